@@ -1,0 +1,36 @@
+"""An offline-first sync server for Cloudflare. docs/reference.md describes these names."""
+
+from durable.app import App
+from durable.identity import Identity
+from durable.limits import Limits
+from durable.partition.evidence import Commit, Operation, Upsert
+from durable.partition.rejection import Reject
+from durable.partition.view import Caller, QueryError, View
+from durable.schema.columns import BlobRef, Crdt, Encrypted, Json, Row, SchemaError, Since
+from durable.schema.schema import Schema
+from durable.schema.table import Index, Table
+from durable.storage.database import Unavailable
+
+__all__ = [
+    "App",
+    "BlobRef",
+    "Caller",
+    "Commit",
+    "Crdt",
+    "Encrypted",
+    "Identity",
+    "Index",
+    "Json",
+    "Limits",
+    "Operation",
+    "QueryError",
+    "Reject",
+    "Row",
+    "Schema",
+    "SchemaError",
+    "Since",
+    "Table",
+    "Unavailable",
+    "Upsert",
+    "View",
+]

@@ -1,0 +1,52 @@
+"""The `durable` command."""
+
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import click
+
+from durable.cli.common import current_project
+from durable.cli.demo import demo
+from durable.cli.dev import dev
+from durable.project import bundle, tools
+from durable.project.config import ProjectError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ProjectError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name=bundle.DISTRIBUTION)
+@click.option(
+    "--folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    help="The app's folder, if it is not this one.",
+)
+@click.pass_context
+def main(ctx: click.Context, folder: Path) -> None:
+    """An offline-first sync server for Cloudflare."""
+    ctx.obj = folder.resolve()
+
+
+@main.command()
+def build() -> None:
+    """Fill python_modules/ with the kit and its dependencies. Wrangler runs this before it deploys."""
+    bundle.build(current_project())
+
+
+@main.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def wrangler(arguments: tuple[str, ...]) -> None:
+    """Run the wrangler release that the kit is tested with, on a Node that is new enough."""
+    raise SystemExit(subprocess.call([*tools.wrangler(), *arguments], env=tools.environment()))
+
+
+for _command in (demo, dev):
+    main.add_command(_command)

@@ -1,0 +1,77 @@
+"""`durable dev`: the app on this machine."""
+
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+
+from durable.cli.common import command_name, current_project, state_option
+from durable.cli.demo import DEMO_TABLES
+from durable.project import migrations, tools
+from durable.project.config import Project, ProjectError
+from durable.testing.workerd import Workerd
+from durable.tokens import SECRET_VARIABLE
+
+
+def _parse_variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    for pair in pairs:
+        if not pair.partition("=")[0] or "=" not in pair:
+            raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=8787, show_default=True, help="0 picks a free one.")
+@state_option
+@click.option(
+    "--var", "overrides", multiple=True, callback=_parse_variables, metavar="NAME=VALUE", help="Overrides .dev.vars."
+)
+@click.option("--d1-latency", type=click.FloatRange(0), default=0, metavar="MS", help="Added to each D1 call.")
+@click.option("--native", is_flag=True, help="Use workerd's own Python loader, which downloads its interpreter.")
+def dev(port: int, state: Path | None, overrides: dict[str, str], d1_latency: float, native: bool) -> None:
+    """Apply the migrations and serve the app on 127.0.0.1."""
+    if native and d1_latency:
+        raise click.UsageError("--d1-latency needs the kit's loader, so it does not go with --native")
+    project = current_project()
+    app = project.load_app()
+    _check_port(port)
+    if SECRET_VARIABLE not in overrides:
+        project.ensure_secret()
+    state = state or project.state
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    variables = None if native else project.variables() | overrides
+    workerd = Workerd(project, state, variables=variables, port=0 if native else port, latency_ms=d1_latency)
+    try:
+        migrations.apply_locally(project, workerd)
+        if not native:
+            click.echo(f"Ready on {workerd.url}")
+            if app.schema.tables.keys() >= DEMO_TABLES:
+                secret = f" --secret {shlex.quote(overrides[SECRET_VARIABLE])}" if SECRET_VARIABLE in overrides else ""
+                click.echo(f"Play two clients against it:\n  {command_name(project, 'demo')} --url {workerd.url}{secret}")
+            sys.exit(workerd.wait())
+    except KeyboardInterrupt:
+        return
+    finally:
+        workerd.stop()
+    _run_wrangler(project, port, state, overrides)
+
+
+def _check_port(port: int) -> None:
+    with socket.socket() as probe:
+        if os.name == "posix":
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError as error:
+            raise ProjectError(f"cannot listen on port {port}: {error.strerror}; choose another with --port") from None
+
+
+def _run_wrangler(project: Project, port: int, state: Path, overrides: dict[str, str]) -> None:
+    options = ["--ip", "127.0.0.1", "--port", str(port), "--persist-to", str(state.resolve())]
+    options += (part for name, value in overrides.items() for part in ("--var", f"{name}:{value}"))
+    sys.exit(subprocess.call([*tools.wrangler(), "dev", *options], cwd=project.root, env=tools.environment()))

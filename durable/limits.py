@@ -1,0 +1,40 @@
+"""Every bound that an app may change. docs/limits.md says what happens past each."""
+
+import msgspec
+
+KIB = 1024
+MIB = 1024 * KIB
+
+MAX_ROW_BYTES = 950_000
+"""A row travels to D1 as hex at worst, and one D1 value holds 2,000,000 bytes."""
+MAX_KEY_BYTES = 1024
+"""Row ids, scope values, actor ids, client ids and commit ids."""
+MAX_PARTITION_BYTES = 256
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    row_bytes: int = MAX_ROW_BYTES
+    commit_bytes: int = 4_500_000
+    request_bytes: int = 17_000_000
+    request_operations: int = 500
+    replaced_bytes: int = 16 * MIB
+    subscriptions: int = 1000
+    subscription_bytes: int = 1_000_000
+    reply_bytes: int = 4 * MIB
+
+    queued_commits: int = 5000
+    open_rounds: int = 2000
+    group_operations: int = 1000
+    group_bytes: int = 2 * MIB
+
+    hook_ms: int = 5000
+    hook_reads: int = 800
+    scan_bytes: int = 16 * MIB
+    aggregate_rows: int = 100_000
+
+    def __post_init__(self) -> None:
+        for name, value in msgspec.structs.asdict(self).items():
+            if type(value) is not int or value < 1:
+                raise ValueError(f"Limits.{name} must be a positive integer")
+        if self.row_bytes > MAX_ROW_BYTES:
+            raise ValueError(f"Limits.row_bytes cannot pass {MAX_ROW_BYTES}: D1 could not store such a row")

@@ -1,0 +1,123 @@
+"""Paged, resumable snapshots of a subscription's rows (§4.7).
+
+Pages hold the rows as they are when read, which is at the pin or later. The commits after the pin are
+pulled next, and bring every row to the same state whichever page it came in.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+from durable.partition.feed import Feed
+from durable.partition.reader import Reader
+from durable.protocol import jsontext, segments
+from durable.protocol.scopes import matches, scope_digest
+from durable.schema.columns import render_key
+from durable.storage import lookups
+from durable.storage.head import Head
+from durable.storage.rows import StoredRow
+
+ROWS_PER_READ = 5000
+VALUES_PER_READ = 1000
+"""A read names only the next so many scope values, so its cost does not grow with their number."""
+
+Position = tuple[str, str | None]
+"""A scope value, and the last row id sent of it."""
+
+
+class Token(msgspec.Struct, rename="camel"):
+    as_of_commit_seq: int
+    tables: list[str]
+    table_index: int
+    row_cursor: str | None
+
+
+class Snapshot:
+    """A walk over a feed's rows, by scope value and then by row id."""
+
+    def __init__(self, feed: Feed, reader: Reader) -> None:
+        self.feed = feed
+        self.digest = scope_digest(feed.effective)
+        self.pin: int | None = None
+        """Taken from the first read, unless a token supplied it."""
+        self.position: Position | None = None
+        self._reader = reader
+        self._sql = reader.tables[feed.table.name]
+        self._parse = feed.table.columns[feed.scope.position].parse_key
+        self._values: list[Any] = sorted(
+            {value for text in feed.effective[feed.scope.variable] if (value := self._parse(text)) is not None}  # type: ignore[type-var]
+        )
+        self.finished = not self._values
+
+    def resume(self, text: str, head: Head) -> None:
+        """Takes up a resume token. One that is unusable restarts the walk, as the protocol asks."""
+        try:
+            token = msgspec.convert(jsontext.parse(text), Token)
+        except (ValueError, msgspec.ValidationError):
+            return
+        if token.tables != [self.feed.table.name] or token.table_index:
+            return
+        if head.horizon <= token.as_of_commit_seq <= head.seq:
+            self.pin = token.as_of_commit_seq
+            self.position = self._read_cursor(token.row_cursor) if token.row_cursor else None
+
+    def _read_cursor(self, text: str) -> Position | None:
+        # Under other effective scopes, rows before the position may be new to the client. The walk then
+        # starts over at the same pin, so that deletes of rows already sent still arrive.
+        try:
+            digest, value, row_id = msgspec.convert(jsontext.parse(text), tuple[str, str, str | None])
+        except (ValueError, msgspec.ValidationError):
+            return None
+        return (value, row_id) if digest == self.digest[:16] and self._parse(value) in self._values else None
+
+    def cursor(self, position: Position | None) -> str | None:
+        return None if position is None else msgspec.json.encode([self.digest[:16], *position]).decode()
+
+    def token(self) -> str | None:
+        if self.finished:
+            return None
+        return msgspec.json.encode(Token(self.as_of, [self.feed.table.name], 0, self.cursor(self.position))).decode()
+
+    @property
+    def as_of(self) -> int:
+        if self.pin is None:
+            self.pin = self._reader.head.seq
+        return self.pin
+
+    def position_of(self, row: StoredRow) -> Position:
+        return render_key(row.values[self.feed.scope.position]), row.row_id
+
+    async def next_rows(self, most_rows: int, most_bytes: int) -> list[StoredRow]:
+        """One step of the walk. It passes at least one row, but may return none of those it passes."""
+        feed, count = self.feed, min(most_rows, ROWS_PER_READ)
+        start = 0 if self.position is None else bisect_left(self._values, self._parse(self.position[0]))  # type: ignore[arg-type, type-var]
+        values, after = self._values[start : start + VALUES_PER_READ], self.position and self.position[1]
+        found = await self._reader.rows(self._sql, [lookups.snapshot(self._sql, feed.scope, values, after, count + 1)])
+        self.pin = self.as_of
+        rows = found[:count]
+        rows = rows[: max(1, bisect_left(list(accumulate(row.size for row in rows)), most_bytes))]
+        if len(rows) < len(found):
+            self.position = self.position_of(rows[-1])
+        elif start + VALUES_PER_READ < len(self._values):
+            self.position = render_key(self._values[start + VALUES_PER_READ]), None
+        else:
+            self.finished = True
+        if len(feed.sets) > 1:
+            rows = [row for row in rows if matches(feed.sets, feed.table.scopes_of(row.values))]
+        if all(row.whole for row in rows):
+            return rows
+        # A row that changes between the two reads is left out, since a commit after the pin will bring it.
+        rows = await self._reader.complete(self._sql, rows)
+        return [row for row in rows if row.whole and matches(feed.sets, feed.table.scopes_of(row.values))]
+
+    def records(self, rows: list[StoredRow]) -> Iterator[bytes]:
+        layout = self.feed.table.layout(self.feed.schema_version)
+        return (segments.record(layout.codec, row.version, layout.narrow(row.values)) for row in rows)
+
+    def segment(self, records: list[bytes]) -> bytes:
+        feed = self.feed
+        columns = feed.table.layout(feed.schema_version).codec.columns
+        return segments.assemble(feed.table.name, feed.schema_version, columns, segments.into_blocks(records))

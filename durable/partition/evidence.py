@@ -1,0 +1,72 @@
+"""What validators are told about a commit (§6.7, §6.8)."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Generic
+
+from durable.identity import Identity
+from durable.limits import Limits
+from durable.partition.candidate import Candidate
+from durable.partition.guard import Guard
+from durable.partition.view import View
+from durable.protocol.frame import Op
+from durable.schema.table import R, Table
+from durable.storage.rows import StoredRow
+
+
+class Operation(Generic[R]):
+    """One write. Versions are None where the row is absent."""
+
+    def __init__(
+        self, identity: Identity, index: int, table: Table[R], row_id: str, old: StoredRow | None, new: StoredRow | None
+    ) -> None:
+        self.actor = identity.actor
+        self.partition = identity.partition
+        self.index = index
+        self.kind: Op = "upsert" if new else "delete"
+        self.table = table
+        self.row_id = row_id
+        self.stored_version = old.version if old else None
+        self.version = new.version if new else None
+        self._old = old
+        self._new = new
+
+    @cached_property
+    def stored(self) -> R | None:
+        """The row just before this operation, earlier operations of the commit included."""
+        return self.table.to_row(self._old.values) if self._old else None
+
+    @cached_property
+    def row(self) -> R | None:
+        """The row that will be stored: scope columns kept, CRDT columns merged. None for a delete."""
+        return self.table.to_row(self._new.values) if self._new else None
+
+
+class Upsert(Operation[R]):
+    """An operation whose `row` is never None."""
+
+    row: R
+
+
+class Commit(View):
+    """A staged commit. Its reads see the partition as it would be with the whole commit applied."""
+
+    def __init__(
+        self,
+        identity: Identity,
+        candidate: Candidate,
+        guard: Guard,
+        limits: Limits,
+        key: tuple[str, str],
+        operations: Sequence[Operation[Any]],
+    ) -> None:
+        super().__init__(identity, candidate, guard, limits)
+        self.client_id, self.client_commit_id = key
+        self.operations = tuple(operations)
+
+    def upserts(self, table: Table[R]) -> list[Upsert[R]]:
+        return [op for op in self.operations if op.table is table and isinstance(op, Upsert)]
+
+    def deletes(self, table: Table[R]) -> list[Operation[R]]:
+        """The deletes from a table. One whose row was already absent has no `stored` row."""
+        return [op for op in self.operations if op.table is table and op.kind == "delete"]

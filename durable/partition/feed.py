@@ -1,0 +1,64 @@
+"""An active subscription, and its share of each commit."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from durable.protocol.envelope import FRAME_HEADER, encode_frame
+from durable.protocol.responses import CommitFrame, SubEnd, SubStart
+from durable.protocol.scopes import ScopeLists, as_sets, matches
+from durable.schema.schema import Schema
+from durable.schema.table import Table
+from durable.storage.commits import Logged
+
+
+class Feed:
+    def __init__(self, table: Table[Any], effective: ScopeLists, schema_version: int) -> None:
+        self.table = table
+        self.effective = effective
+        self.sets = as_sets(effective)
+        self.schema_version = schema_version
+        self.scope = next(scope for scope in reversed(table.scopes) if scope.variable in effective)
+        """The scope whose index finds the rows: the last declared of those requested. The others filter."""
+
+    def can_read(self, entry: Logged, schema: Schema) -> bool:
+        """False when the entry's rows cannot be given truthfully in this feed's layout."""
+        written_at = entry.schema_version
+        if not schema.serves(written_at):
+            return False
+        lacks_columns = self.schema_version > written_at and (
+            self.table.layout(self.schema_version) is not self.table.layout(written_at)
+        )
+        return not (lacks_columns and entry.database_version > written_at)
+
+    def share(self, entry: Logged) -> tuple[bytes, int]:
+        """The encoded COMMIT frame with only this feed's changes, and their count. Empty when there are none."""
+        frame, table = entry.frame, self.table
+        if table.name not in frame.tables:
+            return b"", 0
+        at = frame.tables.index(table.name)
+        changes = [change for change in frame.changes if change.table_index == at and matches(self.sets, change.scopes)]
+        if not changes:
+            return b"", 0
+        source, target = entry.schema_version, self.schema_version
+        if len(changes) == len(frame.changes) and table.layout(source) is table.layout(target):
+            return FRAME_HEADER.pack(CommitFrame.TYPE, len(entry.body)) + entry.body, len(changes)
+        changes = [
+            replace(change, table_index=0, row=change.row and table.convert(change.row, source, target))
+            for change in changes
+        ]
+        return encode_frame(replace(frame, tables=[table.name], changes=changes), 2), len(changes)
+
+    def touches(self, entry: Logged) -> bool:
+        tables = entry.frame.tables
+        return any(
+            tables[change.table_index] == self.table.name and matches(self.sets, change.scopes)
+            for change in entry.frame.changes
+        )
+
+    def start(self, subscription_id: str, *, bootstrap: bool = False) -> bytes:
+        return encode_frame(SubStart(subscription_id, "active", "", self.effective, bootstrap), 2)
+
+
+def end(cursor: int, resume: str | None = None) -> bytes:
+    return encode_frame(SubEnd(cursor, resume), 2)

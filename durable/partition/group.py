@@ -1,0 +1,192 @@
+"""One attempt at a group of commits: read once, stage each in turn, write once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from durable.app import App
+from durable.limits import MAX_KEY_BYTES
+from durable.partition.candidate import CACHE_BYTES, Candidate
+from durable.partition.evidence import Operation
+from durable.partition.host import Host
+from durable.partition.ledger import Ledger
+from durable.partition.overlay import Overlay
+from durable.partition.proposal import Write, examine, is_too_long
+from durable.partition.push import Item, Push
+from durable.partition.reader import EpochChanged, Reader
+from durable.partition.rejection import Rejected
+from durable.partition.staging import Staging, unique_keys
+from durable.protocol.errors import SyncError
+from durable.protocol.responses import CommitFrame
+from durable.protocol.rows import Values
+from durable.schema.table import Index, Table
+from durable.storage import clients, commits, lookups, results
+from durable.storage.commits import Logged
+from durable.storage.database import Record, Statement, Superseded
+from durable.storage.head import Head
+from durable.storage.results import CommitKey, Verdict
+from durable.storage.rows import READ_BYTES
+
+MAX_GROUP_READS = 100
+MAX_GROUP_MS = 1000
+"""Once its hooks have made so many D1 calls or taken so long, a group is written with what it has."""
+
+
+def taken_client_id() -> SyncError:
+    return SyncError("sync.invalid_client_id", "this client id belongs to another actor")
+
+
+class Group:
+    def __init__(self, app: App, host: Host, ledger: Ledger, abandon: Callable[[Item, Exception], None]) -> None:
+        self.taken: list[Item] = []
+        """The leading items that this attempt has dealt with."""
+        self.answers: list[tuple[Push, bytes]] = []
+        """To be revealed only after `write`."""
+        self.entries: list[tuple[CommitKey, Logged]] = []
+        self.operations: list[Operation[Any]] = []
+        self._app = app
+        self._host = host
+        self._ledger = ledger
+        self._abandon = abandon
+        self._proposals: dict[Item, list[Write] | Verdict] = {}
+        self._actors: dict[str, str] = {}
+        self._new_clients: dict[str, str] = {}
+        self._stored: dict[CommitKey, Verdict] = {}
+        self._verdicts: dict[CommitKey, Verdict] = {}
+        self._reply_bytes: dict[Push, int] = {}
+        self._bytes = 0
+        self._base: Head
+        self._candidate: Candidate
+
+    async def stage(self, items: Sequence[Item]) -> None:
+        await self._read(items)
+        deadline = self._host.now() + MAX_GROUP_MS
+        for item in items:
+            if self.taken and (self._is_full() or self._host.now() > deadline):
+                break
+            self.taken.append(item)
+            if item.push.done.is_set():
+                continue
+            try:
+                self._answer(item, await self._decide(item))
+            except Superseded:
+                raise
+            except Exception as error:
+                self._abandon(item, error)
+
+    async def write(self) -> None:
+        if not self._verdicts and not self._new_clients:
+            return
+        now = self._host.now()
+        statements = [
+            *clients.bind(self._new_clients.items(), now),
+            *self._candidate.statements(self._candidate.overlay.tables),
+            *commits.append(self.entries),
+            *results.write(self._verdicts.items(), now),
+        ]
+        await self._ledger.write(self._base, statements, [entry for _, entry in self.entries])
+
+    async def find_refused_operation(self) -> int:
+        """Which operation of a lone commit D1 refuses. D1 does not say, so prefixes are tried and rolled back."""
+        operations = self.operations
+        low, high = 0, len(operations)
+        while high - low > 1:
+            middle = (low + high) // 2
+            prefix = Overlay()
+            for operation in operations[:middle]:
+                prefix.put(operation.table, operation.row_id, operation._new)
+            if await self._ledger.would_refuse(self._base, self._candidate.statements(prefix.tables)):
+                high = middle
+            else:
+                low = middle
+        return low
+
+    def _is_full(self) -> bool:
+        candidate = self._candidate
+        too_many_bytes = self._bytes >= self._app.limits.group_bytes or candidate.held_bytes >= CACHE_BYTES
+        return too_many_bytes or candidate.reader.calls >= MAX_GROUP_READS
+
+    async def _read(self, items: Sequence[Item]) -> None:
+        """Fetches the clients' actors, stored results, the rows named, and who holds the unique keys written."""
+        schema, tables = self._app.schema, self._ledger.store.tables
+        named: dict[Table[Any], dict[str, None]] = {}
+        claimed: dict[tuple[Table[Any], Index], dict[Values, None]] = {}
+        for item in items:
+            version = item.push.schema_version
+            proposal = self._proposals[item] = item.refusal or examine(item.commit, schema, version, self._app.limits)
+            for write in proposal if isinstance(proposal, list) else ():
+                named.setdefault(write.table, {})[write.row_id] = None
+                if write.values is not None and write.table.indexes:
+                    for index, key in unique_keys(write.table, write.table.layout(version).widen(write.values)):
+                        claimed.setdefault((write.table, index), {})[key] = None
+        keys = dict.fromkeys(item.key for item in items if not is_too_long(item.key[1]))
+        row_count = sum(map(len, named.values()))
+        asked: list[list[Statement]] = [
+            clients.actors(dict.fromkeys(item.push.client_id for item in items)),
+            results.read(keys, READ_BYTES // len(items)),
+            *(tables[table.name].by_id(row_ids, row_count) for table, row_ids in named.items()),
+            *(lookups.holders(tables[table.name], index, found) for (table, index), found in claimed.items()),
+        ]
+        self._base, found_rows = await self._ledger.read(list(chain.from_iterable(asked)))
+        remaining = iter(found_rows)
+        answers: Iterator[Iterator[Record]] = (chain.from_iterable(list(islice(remaining, len(a)))) for a in asked)
+        self._actors = {client_id: actor for client_id, actor in next(answers)}
+        self._stored = dict(map(results.parse, next(answers)))
+        self._candidate = Candidate(Reader(self._ledger, self._base, exact=True), self._app.limits)
+        for table, row_ids in named.items():
+            self._candidate.seed_rows(table, row_ids, next(answers))
+        for (_, index), found in claimed.items():
+            self._candidate.seed_holders(index, found, next(answers))
+
+    def _answer(self, item: Item, frames: bytes | None) -> None:
+        if frames is not None:
+            self.answers.append((item.push, frames))
+            self._reply_bytes[item.push] = self._reply_bytes.get(item.push, 0) + len(frames)
+            self._bytes += len(frames)
+
+    async def _decide(self, item: Item) -> bytes | None:
+        push, schema = item.push, self._app.schema
+        if push.epoch != self._base.epoch:
+            push.fail(EpochChanged("the log's epoch changed"))
+            return None
+        if push.client_id not in self._actors:
+            self._actors[push.client_id] = self._new_clients[push.client_id] = push.identity.actor
+        if self._actors[push.client_id] != push.identity.actor:
+            push.fail(taken_client_id())
+            return None
+        if push.reply_bytes + self._reply_bytes.get(push, 0) >= self._app.limits.reply_bytes:
+            return item.postponed()
+        if is_too_long(item.key[1]):
+            # No result can be stored under such an id, but every replay comes to this same verdict.
+            message = f"the commit id is longer than {MAX_KEY_BYTES} bytes"
+            return item.result(Verdict(None, 0, 0, "sync.invalid_request", message), schema, replayed=False)
+        if verdict := self._verdicts.get(item.key) or await self._stored_verdict(item.key):
+            return item.result(verdict, schema, replayed=True)
+        proposal = self._proposals[item]
+        verdict = self._verdicts[item.key] = await self._try(item, proposal) if isinstance(proposal, list) else proposal
+        return item.result(verdict, schema, replayed=False)
+
+    async def _stored_verdict(self, key: CommitKey) -> Verdict | None:
+        verdict = self._stored.get(key)
+        if verdict is not None and verdict.row_version is not None and verdict.row is None:
+            (records,) = await self._candidate.reader.read(results.read([key], READ_BYTES))
+            return results.parse(records[0])[1]
+        return verdict
+
+    async def _try(self, item: Item, writes: list[Write]) -> Verdict:
+        staging = Staging(self._app, self._host, self._candidate, item, writes)
+        try:
+            await staging.run()
+            seq = self._base.seq + len(self.entries) + 1
+            frame = CommitFrame(seq, self._host.now(), item.push.identity.actor, staging.tables, staging.changes)
+            entry = Logged(frame, frame.write(2), self._app.schema.version, self._base.database_version)
+        except BaseException as error:
+            self._candidate.overlay.discard()
+            if isinstance(error, Rejected):
+                return error.verdict
+            raise
+        self._candidate.overlay.accept()
+        self.entries.append((item.key, entry))
+        self.operations += staging.operations
+        self._bytes += staging.size
+        return Verdict(seq, len(writes))

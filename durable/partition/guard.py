@@ -1,0 +1,132 @@
+"""Running an app's hooks, so that neither a slow hook nor a passing fault becomes the wrong answer."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from durable.partition.host import Host
+from durable.partition.rejection import Reject
+from durable.storage.database import Unavailable
+
+T = TypeVar("T")
+
+
+class HookFailed(Exception):
+    """The hook has a bug, which is this error's cause."""
+
+
+class HookExpired(HookFailed):
+    """The hook ran past its deadline."""
+
+
+class Guard:
+    """Runs the hooks of one commit or one scope resolution, within one deadline.
+
+    The deadline counts the time that hooks take, less the time that they wait for the kit's storage.
+    """
+
+    def __init__(self, host: Host, deadline_ms: int) -> None:
+        self.closed = False
+        self._host = host
+        self._left_ms = deadline_ms
+        self._counting_since: int | None = None
+        self._waits = 0
+        self._fault: BaseException | None = None
+
+    async def call(self, hook: Callable[[T], object], argument: T) -> Any:
+        """Returns the hook's result. Raises its Reject, or HookFailed, or Unavailable."""
+        try:
+            result = hook(argument)
+        except BaseException as error:
+            return self._judge(None, error)
+        if not inspect.isawaitable(result):
+            return self._judge(result, None)
+        return self._judge(*await self._within_deadline(result))
+
+    async def wait_for_storage(self, read: Awaitable[T], misuse: tuple[type[Exception], ...]) -> T:
+        """Stops the clock, and notes any failure but `misuse` where the hook cannot catch it."""
+        self._count(False)
+        self._waits += 1
+        try:
+            return await read
+        except misuse:
+            raise
+        except Exception as error:
+            self._fault = self._fault or error
+            raise
+        finally:
+            self._waits -= 1
+            self._count(not self._waits)
+
+    def _judge(self, result: object, error: BaseException | None) -> object:
+        fault = self._fault or (error if error is not None and self._is_passing(error) else None)
+        if isinstance(fault, Unavailable):
+            raise fault
+        if fault is not None:
+            raise Unavailable("a hook met a passing fault") from fault
+        if isinstance(error, Reject | HookExpired):
+            raise error
+        if error is not None:
+            raise HookFailed("a hook raised") from error
+        return result
+
+    def _is_passing(self, error: BaseException) -> bool:
+        if isinstance(error, BaseExceptionGroup):
+            return any(map(self._is_passing, error.exceptions))
+        if isinstance(error, Unavailable | OSError | MemoryError) or self._host.is_platform_failure(error):
+            return True
+        if error.__cause__ is not None and not isinstance(error, Reject) and error.__cause__ is not error:
+            return self._is_passing(error.__cause__)
+        # The runtime's own interruptions, such as the CPU limit, are not Exceptions.
+        return not isinstance(error, Exception | SystemExit)
+
+    def _count(self, running: bool) -> None:
+        now = self._host.now()
+        if self._counting_since is not None:
+            self._left_ms -= now - self._counting_since
+        self._counting_since = now if running else None
+
+    async def _within_deadline(self, work: Awaitable[object]) -> tuple[object, BaseException | None]:
+        outcome: asyncio.Future[tuple[object, BaseException | None]] = asyncio.get_running_loop().create_future()
+
+        async def run() -> None:
+            result: tuple[object, BaseException | None]
+            try:
+                result = await work, None
+            except BaseException as error:
+                result = None, error
+            if not outcome.done():
+                outcome.set_result(result)
+
+        def check() -> None:
+            nonlocal cancel_timer
+            self._count(not self._waits)
+            if self._left_ms > 0:
+                cancel_timer = self._host.call_later(max(self._left_ms, _SHORTEST_TIMER_MS), check)
+            elif not outcome.done():
+                self.closed = True
+                outcome.set_result((None, HookExpired("a hook ran past its deadline")))
+
+        def cancel_timer() -> None:
+            """Most hooks never wait, so the timer starts only for one that does."""
+
+        self._count(True)
+        task = _start(run())
+        try:
+            if not outcome.done():
+                check()
+            return await outcome
+        finally:
+            cancel_timer()
+            task.cancel()
+            self._count(False)
+
+
+_SHORTEST_TIMER_MS = 20
+_EAGER: dict[str, Any] = {"eager_start": True} if hasattr(asyncio, "eager_task_factory") else {}
+
+
+def _start(work: Any) -> asyncio.Task[None]:
+    """A task that has already run up to its first wait, where Python can do that (3.12 on)."""
+    return asyncio.Task(work, loop=asyncio.get_running_loop(), **_EAGER)

@@ -1,0 +1,32 @@
+"""What a partition needs from the object that it runs in."""
+
+from collections.abc import Callable, Coroutine
+from typing import Protocol
+
+
+class Host(Protocol):
+    name: str | None
+    """The name that the object was addressed by, which must be the partition's."""
+
+    def now(self) -> int:
+        """Milliseconds since the Unix epoch."""
+
+    def token(self) -> str:
+        """An unpredictable string."""
+
+    def call_later(self, ms: int, callback: Callable[[], None]) -> Callable[[], None]:
+        """Start a timer, and return what cancels it. A running timer keeps the object from hibernating."""
+
+    def spawn(self, work: Coroutine[object, object, None]) -> None:
+        """Run work that must go on when the request that began it goes away."""
+
+    def set_alarm(self, at_ms: int) -> None:
+        """Have `Partition.alarm` called at that time, in place of any earlier setting."""
+
+    def recall(self, key: str) -> bytes | None:
+        """Read from the object's own storage."""
+
+    def remember(self, key: str, value: bytes | None) -> None:
+        """Write to the object's own storage, or delete. No later output leaves the object before this is durable."""
+
+    def is_platform_failure(self, error: BaseException) -> bool: ...

@@ -1,0 +1,171 @@
+"""The object's knowledge of D1: the head, the fence, the witness, and recovery.
+
+Every D1 call of a partition goes through here, and all but the fenced write read the head as well.
+So each call is a chance to notice that another instance wrote, or that D1 was restored.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from durable.log import log_error
+from durable.partition.host import Host
+from durable.partition.recent import RecentLog
+from durable.storage import head as head_sql
+from durable.storage.commits import Logged
+from durable.storage.database import Record, Refused, Statement, Superseded, Unavailable
+from durable.storage.head import Head, Witness
+from durable.storage.store import Store
+
+FRESH_MS = 30_000
+"""How long memory may answer after the last D1 call."""
+READ_ATTEMPTS = 3
+_WITNESS = "witness"
+
+Results = list[list[Record]]
+
+
+class Ledger:
+    def __init__(self, store: Store, host: Host) -> None:
+        self.store = store
+        self.recent = RecentLog()
+        self.head: Head | None = None
+        """None until a recovery has run, and again after any write whose outcome is in doubt."""
+        self.generation = 0
+        """Goes up whenever memory is dropped. A call that spans a change of it proves nothing."""
+        self.on_head: Callable[[Head], None] = lambda head: None
+        """Told of each head that this instance did not write itself."""
+        self._host = host
+        stored = host.recall(_WITNESS)
+        self._witness = msgspec.json.decode(stored, type=Witness) if stored else None
+        self._heard_at = 0
+        self._recovery: asyncio.Future[Exception | None] | None = None
+        self._writing = False
+        self._seen_meanwhile: Head | None = None
+
+    async def known(self) -> Head:
+        """The head in memory, however old."""
+        while self.head is None:
+            if self._recovery is None:
+                self._recovery = asyncio.get_running_loop().create_future()
+                self._host.spawn(self._recover(self._recovery))
+            if error := await asyncio.shield(self._recovery):
+                raise Unavailable(str(error)) from error
+        return self.head
+
+    async def current(self) -> Head:
+        """A head that is fresh enough to answer from."""
+        head = await self.known()
+        return head if self._host.now() - self._heard_at <= FRESH_MS else (await self.read([]))[0]
+
+    async def read(self, statements: Sequence[Statement]) -> tuple[Head, Results]:
+        """Run statements that need no fence, and return the head of the same snapshot.
+
+        They may run again, after a recovery. The head may be of a new epoch, and may be ahead of memory's.
+        """
+        for _ in range(READ_ATTEMPTS):
+            await self.known()
+            generation, witness, sent_at = self.generation, self._witness, self._host.now()
+            head, results = await self.store.with_head(statements)
+            if generation != self.generation:
+                continue
+            if head is None or (witness is not None and witness.is_ahead_of(head)):
+                self.forget()
+                continue
+            self._testify(head)
+            self._heard_at = max(self._heard_at, sent_at)
+            self._learn(head)
+            return head, results
+        raise Unavailable("the partition kept changing under a read")
+
+    async def write(self, base: Head, statements: Sequence[Statement], entries: Sequence[Logged] = ()) -> Head:
+        """Run statements if D1 is still at `base`. `entries` are the commits that they append."""
+        if self.head is None or (self.head.epoch, self.head.counter) != (base.epoch, base.counter):
+            raise Superseded("the head moved while the group was staged")
+        generation, now = self.generation, self._host.now()
+        self._writing = True
+        try:
+            await self.store.run([head_sql.fence(base, base.seq + len(entries), now), *statements])
+            if self.head is None or generation != self.generation:
+                raise Unavailable("D1 was restored while a batch was in flight")
+            head = replace(self.head, counter=base.counter + 1, seq=base.seq + len(entries))
+            self._testify(head)
+        except Refused:
+            raise  # Rolled back for certain, so memory still holds.
+        except BaseException:
+            self.forget()
+            raise
+        finally:
+            self._writing = False
+        self.head, self._heard_at = head, max(self._heard_at, now)
+        for entry in entries:
+            self.recent.append(entry)
+        return head
+
+    def settle(self) -> None:
+        """Take up what reads saw during a write. Call it once the write's own commits have been announced."""
+        seen, self._seen_meanwhile = self._seen_meanwhile, None
+        if seen is not None:
+            self._learn(seen)
+
+    async def would_refuse(self, base: Head, statements: Sequence[Statement]) -> bool:
+        """Try statements in a batch that always rolls back, because it ends in a fence that cannot hold."""
+        try:
+            await self.store.run([*statements, head_sql.fence(replace(base, counter=-1), base.seq, 0)])
+        except Refused:
+            return True
+        except Superseded:
+            return False
+        raise AssertionError("a fence that cannot hold let a batch through")
+
+    def forget(self) -> None:
+        self.head = self._seen_meanwhile = None
+        self.generation += 1
+        self.recent.clear()
+
+    async def _recover(self, done: asyncio.Future[Exception | None]) -> None:
+        outcome: Exception | None = Unavailable("recovery was interrupted")
+        try:
+            generation, witness, now = self.generation, self._witness, self._host.now()
+            head, _ = await self.store.with_head([head_sql.advance(witness, self._host.token(), now)])
+            assert head is not None
+            if witness is not None and witness.epoch != head.epoch:
+                log_error("partition.restored", partition=self.store.partition, epoch=head.epoch)
+            self._testify(head)
+            if generation == self.generation:
+                self.head, self._heard_at = head, now
+                self.on_head(head)
+            outcome = None
+        except Exception as error:
+            outcome = error
+        finally:
+            self._recovery = None
+            done.set_result(outcome)
+
+    def _testify(self, head: Head) -> None:
+        witness = self._witness
+        if witness is None or witness.epoch != head.epoch or witness.counter < head.counter:
+            witness = Witness(head.epoch, head.counter)
+            self._host.remember(_WITNESS, msgspec.json.encode(witness))
+            self._witness = witness
+
+    def _learn(self, head: Head) -> None:
+        known = self.head
+        if known is None:
+            return
+        if head.counter <= known.counter:
+            if head.horizon > known.horizon or head.database_version != known.database_version:
+                self.head = replace(
+                    known, horizon=max(head.horizon, known.horizon), database_version=head.database_version
+                )
+        elif self._writing:
+            # Most likely this instance's own batch, whose reply is still on its way.
+            if self._seen_meanwhile is None or head.counter > self._seen_meanwhile.counter:
+                self._seen_meanwhile = head
+        else:
+            if head.seq != known.seq:
+                self.recent.clear()
+            self.head = head
+            self.on_head(head)

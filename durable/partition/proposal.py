@@ -1,0 +1,69 @@
+"""A pushed commit, checked as far as it can be without looking at any stored row."""
+
+from typing import Any
+
+import msgspec
+
+from durable.limits import MAX_KEY_BYTES, Limits
+from durable.protocol.errors import SyncError, invalid
+from durable.protocol.requests import PushCommit, PushOperation
+from durable.protocol.rows import Values
+from durable.schema.columns import render_key
+from durable.schema.schema import Schema
+from durable.schema.table import Table
+from durable.storage.results import Verdict
+
+
+class Write(msgspec.Struct):
+    table: Table[Any]
+    row_id: str
+    base_version: int | None
+    values: Values | None
+    """In the client's layout. None for a delete."""
+    payload: bytes | memoryview | None
+
+
+def commit_size(commit: PushCommit) -> int:
+    return sum(len(op.payload or b"") + len(op.row_id) for op in commit.operations)
+
+
+def is_too_long(key: str) -> bool:
+    return len(key) > MAX_KEY_BYTES // 4 and len(key.encode()) > MAX_KEY_BYTES
+
+
+def examine(commit: PushCommit, schema: Schema, version: int, limits: Limits) -> list[Write] | Verdict:
+    """The commit's writes, or the verdict on one that could never be applied."""
+    writes: list[Write] = []
+    size = 0
+    try:
+        for operation in commit.operations:
+            writes.append(_examine(operation, schema, version, limits))
+            size += len(operation.payload or b"") + len(operation.row_id)
+            if size > limits.commit_bytes:
+                writes.pop()
+                raise invalid(f"the commit is larger than {limits.commit_bytes} bytes")
+    except SyncError as error:
+        return Verdict(None, len(commit.operations), len(writes), error.code, error.message)
+    return writes
+
+
+def _examine(operation: PushOperation, schema: Schema, version: int, limits: Limits) -> Write:
+    table = schema.table(operation.table, version)
+    if table is None:
+        raise SyncError("sync.unknown_table", "the server has no such table")
+    if is_too_long(operation.row_id):
+        raise invalid(f"the row id is longer than {MAX_KEY_BYTES} bytes")
+    if operation.payload is None:
+        return Write(table, operation.row_id, None, None, None)
+    if len(operation.payload) > limits.row_bytes:
+        raise invalid(f"the row is larger than {limits.row_bytes} bytes")
+    layout = table.layout(version)
+    values = layout.codec.decode(operation.payload)
+    full = layout.widen(values)
+    if render_key(full[table.key_position]) != operation.row_id:
+        raise invalid("the row id differs from the primary key in the payload")
+    if any(map(is_too_long, table.scopes_of(full).values())):
+        raise invalid(f"a scope value is longer than {MAX_KEY_BYTES} bytes")
+    if any(value != value for value in values):
+        raise invalid("a float is NaN, which SQLite cannot store, here or in any client")
+    return Write(table, operation.row_id, operation.base_version, values, operation.payload)

@@ -1,0 +1,170 @@
+"""The pull half of a round (§4)."""
+
+import asyncio
+from collections.abc import Iterable
+
+from durable.app import App
+from durable.partition.bootstrap import Snapshot
+from durable.partition.feed import Feed, end
+from durable.partition.intake import Request
+from durable.partition.ledger import Ledger
+from durable.partition.reader import Reader
+from durable.protocol.envelope import encode_frame
+from durable.protocol.errors import invalid
+from durable.protocol.requests import ACCEPT_INLINE, PullHeader, Subscription
+from durable.protocol.responses import CommitFrame, SegmentInline, SubStart, SubStatus
+from durable.protocol.scopes import ScopeSets, effective_scopes
+from durable.storage import commits
+from durable.storage.commits import Logged, Want
+
+MAX_CHANGES = 1000
+MAX_PAGE_ROWS = 50_000
+MAX_PAGES = 50
+WINDOW_COMMITS = 4000
+"""The log positions that one pull looks up, shared among its subscriptions."""
+MEMORY_SCAN_STEPS = 20_000
+MAX_PULL_READS = 40
+CONCURRENT_READS = 3
+"""Pulls of one partition that may hold rows from D1 at once. The rest wait their turn."""
+
+
+def _clamp(value: int, most: int, default: int) -> int:
+    return default if value == 0 else max(1, min(value, most))
+
+
+class Section:
+    """One subscription's part of the reply."""
+
+    def __init__(self, subscription: Subscription, feed: Feed | None) -> None:
+        self.subscription = subscription
+        self.feed = feed
+        self.parts: list[bytes] = []
+        self.cursor: int | None = None
+        """The next cursor, while the subscription is active."""
+        self.complete = False
+        """Whether the client now has everything up to that cursor."""
+
+    def close(self, status: SubStatus, reason: str) -> None:
+        start = SubStart(self.subscription.id, status, reason, {}, False)
+        self.parts = [encode_frame(start, 2), end(self.subscription.cursor)]
+
+
+class Pull:
+    def __init__(self, app: App, ledger: Ledger, reader: Reader, turns: asyncio.Semaphore, room: int) -> None:
+        self._schema = app.schema
+        self._ledger = ledger
+        self._reader = reader
+        self._turns = turns
+        self._room = room
+        self._sent_data = False
+
+    async def run(self, request: Request, header: PullHeader, allowed: ScopeSets | None) -> list[Section]:
+        reader, version = self._reader, request.header.schema_version
+        sections = []
+        for subscription in request.subscriptions:
+            effective = effective_scopes(subscription.scopes, allowed or {})
+            feed = Feed(self._schema.tables[subscription.table], effective, version) if effective else None
+            sections.append(Section(subscription, feed))
+        head = await self._ledger.current()
+        if head.epoch != reader.head.epoch or any(section.subscription.cursor > head.seq for section in sections):
+            await reader.read([])  # Only D1 can say that a cursor is from the future.
+        else:
+            reader.head = head
+        following, bootstrapping = [], []
+        for section in sections:
+            subscription = section.subscription
+            if section.feed is None:
+                section.close("revoked", "sync.scope_revoked")
+            elif subscription.bootstrap_state is None and 0 <= subscription.cursor <= reader.head.seq:
+                following.append((section, section.feed))
+            else:
+                bootstrapping.append((section, section.feed))
+        await self._follow(following, _clamp(header.limit_commits, MAX_CHANGES, MAX_CHANGES))
+        for section, feed in bootstrapping:
+            async with self._turns:
+                await self._bootstrap(section, feed, header)
+        return sections
+
+    async def _follow(self, following: list[tuple[Section, Feed]], limit: int) -> None:
+        head, recent = self._reader.head, self._ledger.recent
+        following = self._drop_expired(following)
+        gaps = [head.seq - section.subscription.cursor for section, _ in following]
+        if not any(gaps) or (self._ledger.head == head and max(gaps) <= len(recent) and sum(gaps) <= MEMORY_SCAN_STEPS):
+            for (section, feed), gap in zip(following, gaps, strict=True):
+                self._send_commits(section, feed, recent.last(gap), head.seq, limit)
+            return
+        each = max(1, min(limit, WINDOW_COMMITS // len(following)))
+        wants = [
+            Want(feed.table.name, feed.scope.variable, feed.effective[feed.scope.variable], section.subscription.cursor)
+            for section, feed in following
+        ]
+        async with self._turns:
+            (records,) = await self._reader.read([commits.window(wants, each + 1, max(self._room, 1))])
+        found, entries = commits.parse_window(records)
+        kept = {section for section, _ in self._drop_expired(following)}
+        for (section, feed), seqs in zip(following, found, strict=True):
+            if section in kept:
+                fetched = [entries[seq] for seq in seqs[:each] if seq in entries]
+                # Everything before the first commit that was not fetched has been looked at.
+                scanned = seqs[len(fetched)] - 1 if len(fetched) < len(seqs) else self._reader.head.seq
+                self._send_commits(section, feed, fetched, scanned, limit)
+
+    def _drop_expired(self, following: list[tuple[Section, Feed]]) -> list[tuple[Section, Feed]]:
+        horizon = self._reader.head.horizon
+        for section, _ in following:
+            if section.subscription.cursor < horizon:
+                section.close("reset", "sync.cursor_expired")
+        return [pair for pair in following if not pair[0].parts]
+
+    def _send_commits(self, section: Section, feed: Feed, entries: Iterable[Logged], scanned: int, limit: int) -> None:
+        """`entries` include all of the feed's commits from its cursor up to `scanned`."""
+        frames: list[bytes] = []
+        changes, delivered = 0, section.subscription.cursor
+        for entry in entries:
+            if not feed.can_read(entry, self._schema):
+                if feed.touches(entry):
+                    return section.close("reset", "sync.cursor_expired")
+                continue
+            frame, count = feed.share(entry)
+            if not count:
+                continue
+            if (frames and changes + count > limit) or (self._sent_data and len(frame) > self._room):
+                scanned = delivered
+                break
+            frames.append(frame)
+            changes, delivered = changes + count, entry.frame.commit_seq
+            self._room, self._sent_data = self._room - len(frame), True
+        cut_short = scanned < self._reader.head.seq
+        if cut_short and frames:
+            scanned = delivered
+        elif cut_short and not self._sent_data and scanned > section.subscription.cursor:
+            # The window held only rows that a second scope variable filters out. A client pulls again only
+            # after a reply with a commit in it, so it gets an empty one.
+            frames.append(encode_frame(CommitFrame(scanned, 0, "", [], []), 2))
+        section.cursor, section.complete = scanned, True
+        section.parts = [feed.start(section.subscription.id), *frames, end(scanned)]
+        return None
+
+    async def _bootstrap(self, section: Section, feed: Feed, header: PullHeader) -> None:
+        if not header.accept & ACCEPT_INLINE:
+            raise invalid("this server sends rows segments inline only")
+        snapshot = Snapshot(feed, self._reader)
+        if section.subscription.bootstrap_state is not None:
+            snapshot.resume(section.subscription.bootstrap_state, self._reader.head)
+        page_rows = _clamp(header.limit_snapshot_rows, MAX_PAGE_ROWS, 1000)
+        most = page_rows * _clamp(header.max_snapshot_pages, MAX_PAGES, 4)
+        records: list[bytes] = []
+        while not snapshot.finished and len(records) < most and self._may_read():
+            fresh = list(snapshot.records(await snapshot.next_rows(most - len(records), self._room)))
+            records += fresh
+            self._room -= sum(map(len, fresh))
+            self._sent_data = True
+        # Even with no rows there is a segment, because the first one makes the client clear its old rows.
+        pages = [records[start : start + page_rows] for start in range(0, len(records), page_rows)] or [[]]
+        frames = [encode_frame(SegmentInline(snapshot.segment(page)), 2) for page in pages]
+        section.cursor, section.complete = snapshot.as_of, snapshot.finished
+        section.parts = [feed.start(section.subscription.id, bootstrap=True), *frames]
+        section.parts.append(end(snapshot.as_of, snapshot.token()))
+
+    def _may_read(self) -> bool:
+        return not self._sent_data or (self._room > 0 and self._reader.calls < MAX_PULL_READS)

@@ -1,0 +1,85 @@
+"""One request's commits, on their way through the queue."""
+
+import asyncio
+
+from durable.identity import Identity
+from durable.partition.proposal import commit_size
+from durable.protocol.envelope import encode_frame
+from durable.protocol.errors import RETRY_LATER
+from durable.protocol.frame import Frame
+from durable.protocol.requests import PushCommit
+from durable.protocol.responses import Applied, Conflict, Detail, Failed, PushResult, PushResultDetails
+from durable.protocol.scopes import ScopeSets
+from durable.schema.schema import Schema
+from durable.storage.results import CommitKey, Verdict
+
+
+class Push:
+    def __init__(
+        self, identity: Identity, client_id: str, epoch: str, schema_version: int, allowed: ScopeSets | None
+    ) -> None:
+        self.identity = identity
+        self.client_id = client_id
+        self.epoch = epoch
+        self.schema_version = schema_version
+        self.allowed = allowed
+        """None when the scope resolver failed, which forbids every write."""
+        self.frames: list[bytes] = []
+        """The encoded results so far. They are the same under both wire versions."""
+        self.reply_bytes = 0
+        self.unanswered = 0
+        self.error: Exception | None = None
+        self.done = asyncio.Event()
+
+    def answer(self, frames: bytes) -> None:
+        self.frames.append(frames)
+        self.reply_bytes += len(frames)
+        self.unanswered -= 1
+        if not self.unanswered:
+            self.done.set()
+
+    def fail(self, error: Exception) -> None:
+        if not self.done.is_set():
+            self.error = error
+            self.done.set()
+
+
+class Item:
+    """A queued commit."""
+
+    def __init__(self, push: Push, commit: PushCommit) -> None:
+        self.push = push
+        self.commit = commit
+        self.key: CommitKey = (push.client_id, commit.client_commit_id)
+        self.size = commit_size(commit)
+        self.refusal: Verdict | None = None
+        """Set once D1 has refused this commit on its own."""
+
+    def result(self, verdict: Verdict, schema: Schema, *, replayed: bool) -> bytes:
+        commit_id = self.commit.client_commit_id
+        if verdict.seq is not None:
+            applied = [Applied(index) for index in range(verdict.operations)]
+            return _encode(PushResult(commit_id, "cached" if replayed else "applied", verdict.seq, [*applied]))
+        index = verdict.op_index or 0
+        frames = _encode(PushResult(commit_id, "rejected", None, [self._record(verdict, index, schema)]))
+        if verdict.details:
+            frames += _encode(PushResultDetails(commit_id, [Detail(index, verdict.details)]))
+        return frames
+
+    def postponed(self) -> bytes:
+        """The result that makes a client keep the commit and send it again (§6.3)."""
+        record = Failed(0, RETRY_LATER, "the reply is full; send this commit again", retryable=True)
+        return _encode(PushResult(self.commit.client_commit_id, "rejected", None, [record]))
+
+    def _record(self, verdict: Verdict, index: int, schema: Schema) -> Conflict | Failed:
+        code, message, version = verdict.code or "", verdict.message or "", self.push.schema_version
+        table = schema.table(verdict.table or "", version)
+        written_at = verdict.schema_version or 0
+        # A conflict stored under a schema version that is no longer served replays without its row.
+        if table is None or verdict.row is None or verdict.row_version is None or not schema.serves(written_at):
+            return Failed(index, code, message)
+        return Conflict(index, code, message, verdict.row_version, table.convert(verdict.row, written_at, version))
+
+
+def _encode(frame: Frame) -> bytes:
+    return encode_frame(frame, 2)

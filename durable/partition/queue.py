@@ -1,0 +1,125 @@
+"""The commit queue: the one place where a partition's writes take turns."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import dropwhile
+
+from durable.app import App
+from durable.log import log_error
+from durable.partition.group import Group
+from durable.partition.host import Host
+from durable.partition.ledger import Ledger
+from durable.partition.push import Item, Push
+from durable.protocol.errors import SyncError, retry_later
+from durable.protocol.requests import PushCommit
+from durable.storage.database import Refused, Superseded, Unavailable
+from durable.storage.results import Verdict
+
+FENCE_ATTEMPTS = 3
+"""How often a group is staged when another instance keeps writing first."""
+
+
+class CommitQueue:
+    """Commits that arrive while a batch is in flight form the next group. No timer is waited for."""
+
+    def __init__(self, app: App, host: Host, ledger: Ledger) -> None:
+        self.on_written: Callable[[Group], None] = lambda group: None
+        """Told of each group that D1 has acknowledged, before any reply."""
+        self.on_doubt: Callable[[], None] = lambda: None
+        """Told when a batch may have landed unannounced."""
+        self._app = app
+        self._host = host
+        self._ledger = ledger
+        self._items: deque[Item] = deque()
+        self._draining = False
+
+    async def submit(self, push: Push, commits: Sequence[PushCommit]) -> list[bytes]:
+        """The encoded result of each commit."""
+        if self._items and len(self._items) + len(commits) > self._app.limits.queued_commits:
+            raise SyncError("sync.rate_limited", "the partition's commit queue is full")
+        push.unanswered = len(commits)
+        self._items.extend(Item(push, commit) for commit in commits)
+        if not self._draining:
+            self._draining = True
+            self._host.spawn(self._drain())
+        await push.done.wait()
+        if push.error is not None:
+            raise push.error
+        return push.frames
+
+    async def _drain(self) -> None:
+        most = None
+        try:
+            while items := self._next_group(most):
+                try:
+                    most = await self._commit(items)
+                except Exception as error:
+                    most = None
+                    self._abandon(items, error)
+                    if self._ledger.head is None:
+                        self.on_doubt()
+                finally:
+                    self._ledger.settle()
+        except BaseException:
+            self._abandon(list(self._items), Unavailable("the commit queue was interrupted"))
+            self._items.clear()
+            raise
+        finally:
+            self._draining = False
+
+    def _next_group(self, most: int | None) -> list[Item]:
+        """The leading items. They stay queued until they are answered."""
+        limits = self._app.limits
+        while self._items and self._items[0].push.done.is_set():
+            self._items.popleft()
+        items: list[Item] = []
+        operations = size = 0
+        for item in self._items:
+            operations += len(item.commit.operations)
+            size += item.size
+            if items and (len(items) == most or operations > limits.group_operations or size > limits.group_bytes):
+                break
+            items.append(item)
+        return items
+
+    async def _commit(self, items: list[Item]) -> int | None:
+        """Answers some leading items, or returns how many the next attempt may take."""
+        for attempts_left in reversed(range(FENCE_ATTEMPTS)):
+            group = Group(self._app, self._host, self._ledger, lambda item, error: self._abandon([item], error))
+            try:
+                await group.stage(items)
+                await group.write()
+                break
+            except Superseded:
+                if not attempts_left:
+                    raise
+            except Refused as refusal:
+                if len(group.taken) > 1:
+                    return len(group.taken) // 2
+                await self._refuse(group, items[0], refusal)
+                return 1
+        try:
+            self.on_written(group)
+        except Exception as error:
+            log_error("fanout.failed", error, partition=self._ledger.store.partition)
+        for _ in group.taken:
+            self._items.popleft()
+        for push, frames in group.answers:
+            push.answer(frames)
+        return None
+
+    async def _refuse(self, group: Group, item: Item, refusal: Refused) -> None:
+        if not group.entries:
+            raise refusal  # D1 would not even store a rejection, so this says nothing about the commit.
+        log_error("commit.refused", refusal, partition=self._ledger.store.partition)
+        index = await group.find_refused_operation()
+        message = "the database refused the write"
+        item.refusal = Verdict(None, len(item.commit.operations), index, "sync.constraint_violation", message)
+
+    def _abandon(self, items: Sequence[Item], error: Exception) -> None:
+        """Fails these commits and the same clients' later ones, so that each client's order holds."""
+        log_error("commit.abandoned", error, partition=self._ledger.store.partition)
+        clients = {(item.push.identity.actor, item.push.client_id) for item in items}
+        for item in dropwhile(lambda item: item is not items[0], self._items):
+            if (item.push.identity.actor, item.push.client_id) in clients:
+                item.push.fail(retry_later())

@@ -1,0 +1,94 @@
+"""One sync round, whichever transport carried it (§1.5, §1.6, §2.1)."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from durable.app import App
+from durable.identity import Identity
+from durable.partition.access import Access, resolve
+from durable.partition.clients import Clients
+from durable.partition.host import Host
+from durable.partition.intake import Request, check_client_id, check_pull
+from durable.partition.ledger import Ledger
+from durable.partition.pull import CONCURRENT_READS, Pull, Section
+from durable.partition.push import Push
+from durable.partition.queue import CommitQueue
+from durable.partition.reader import EpochChanged, Reader
+from durable.protocol.envelope import END, encode_frame, opening
+from durable.protocol.errors import SyncError, invalid
+from durable.protocol.responses import RespHeader
+from durable.storage.head import Head
+
+
+class Outcome(NamedTuple):
+    parts: list[bytes]
+    """The reply, in pieces."""
+    sections: Sequence[Section] | None = None
+    """None unless a pull was served."""
+    access: Access | None = None
+
+
+class Rounds:
+    def __init__(self, app: App, host: Host, ledger: Ledger, queue: CommitQueue, clients: Clients) -> None:
+        self._app = app
+        self._host = host
+        self._ledger = ledger
+        self._queue = queue
+        self._clients = clients
+        self._turns = asyncio.Semaphore(CONCURRENT_READS)
+        self._open = 0
+
+    async def run(self, identity: Identity, request: Request) -> Outcome:
+        if self._open >= self._app.limits.open_rounds:
+            raise SyncError("sync.rate_limited", "the partition has too many requests in flight")
+        self._open += 1
+        try:
+            return await self._run(identity, request)
+        finally:
+            self._open -= 1
+
+    async def _run(self, identity: Identity, request: Request) -> Outcome:
+        ledger, header = self._ledger, request.header
+        check_client_id(header.client_id)
+        if request.wire > 1 and header.log_epoch is None and request.commits:
+            raise invalid("a request that pushes must carry the log epoch")
+        head = await (ledger.known() if request.commits else ledger.current())
+        if header.log_epoch not in (None, head.epoch):
+            head, _ = await ledger.read([])  # A reset costs the client its rows, so memory is not trusted with it.
+        stale = request.wire > 1 and header.log_epoch != head.epoch
+        if stale or (request.wire == 1 and head.rotated) or not self._app.schema.serves(header.schema_version):
+            return self._turn_away(request, head, reset=stale)
+        try:
+            return await self._serve(identity, request, Reader(ledger, head))
+        except EpochChanged:
+            return self._turn_away(request, await ledger.known(), reset=True)
+
+    def opening(self, wire: int, epoch: str, *, reset: bool = False, floor: int | None = None) -> bytes:
+        header = RespHeader(floor, self._app.schema.version, epoch, reset)
+        return opening(wire, "response") + encode_frame(header, wire)
+
+    def _turn_away(self, request: Request, head: Head, *, reset: bool) -> Outcome:
+        if request.wire == 1 and head.rotated:
+            raise SyncError("sync.client_wire_unsupported", "this partition's log was reset; upgrade to wire version 2")
+        schema, version = self._app.schema, request.header.schema_version
+        # A client ahead of the server is told the server's version, and one behind it the oldest served.
+        floor = None if schema.serves(version) else min(max(version, schema.floor), schema.version)
+        return Outcome([self.opening(request.wire, head.epoch, reset=reset, floor=floor), END])
+
+    async def _serve(self, identity: Identity, request: Request, reader: Reader) -> Outcome:
+        app, header, epoch = self._app, request.header, reader.head.epoch
+        registration = check_pull(request, app.schema, app.limits) if request.pull else b""
+        access = await resolve(app, self._host, Reader(self._ledger, reader.head), identity)
+        parts = [self.opening(request.wire, epoch)]
+        if request.commits:
+            push = Push(identity, header.client_id, epoch, header.schema_version, access.allowed)
+            parts += await self._queue.submit(push, request.commits)
+        if request.pull is None:
+            return Outcome([*parts, END])
+        record = await self._clients.register(reader, header.client_id, identity.actor, registration)
+        pull = Pull(app, self._ledger, reader, self._turns, app.limits.reply_bytes - sum(map(len, parts)))
+        sections = await pull.run(request, request.pull, access.allowed)
+        cursor = min((section.cursor for section in sections if section.cursor is not None), default=None)
+        self._clients.move(epoch, header.client_id, record, cursor)
+        return Outcome([*parts, *(part for section in sections for part in section.parts), END], sections, access)

@@ -1,0 +1,174 @@
+"""Staging one commit: authorization, conflicts, validators and unique indexes, in the protocol's order (§6)."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from durable.app import App
+from durable.log import log_error
+from durable.partition.candidate import Candidate
+from durable.partition.evidence import Commit, Operation, Upsert
+from durable.partition.guard import Guard, HookExpired, HookFailed
+from durable.partition.host import Host
+from durable.partition.proposal import Write
+from durable.partition.push import Item
+from durable.partition.rejection import Reject, Rejected
+from durable.protocol.responses import Change
+from durable.protocol.rows import Values
+from durable.protocol.scopes import permits
+from durable.schema.table import Index, Table
+from durable.storage.results import Verdict
+from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow
+
+T = TypeVar("T")
+
+
+def unique_keys(table: Table[Any], values: Values) -> list[tuple[Index, Values]]:
+    """The row's key in each unique index. A key with a null in it collides with nothing, as in SQL."""
+    keys = (
+        (index, tuple([values[table.positions[name]] for name in index.columns]))
+        for index in table.indexes.values()
+        if index.unique
+    )
+    return [(index, key) for index, key in keys if None not in key]
+
+
+class Staging:
+    """One attempt at one commit. `run` leaves its rows pending in the candidate's overlay."""
+
+    def __init__(self, app: App, host: Host, candidate: Candidate, item: Item, writes: Sequence[Write]) -> None:
+        self.operations: list[Operation[Any]] = []
+        self.tables: list[str] = []
+        self.changes: list[Change] = []
+        self.size = 0
+        self._app = app
+        self._candidate = candidate
+        self._item = item
+        self._writes = writes
+        self._guard = Guard(host, app.limits.hook_ms)
+        self._index = 0
+
+    async def run(self) -> None:
+        """Raises Rejected with the verdict, or Unavailable."""
+        try:
+            if self._item.push.allowed is None:
+                self._reject("sync.forbidden", "the actor's scopes could not be resolved")
+            await self._load_stored_rows()
+            for self._index, write in enumerate(self._writes):
+                await self._stage(write)
+            self._index = 0
+            if self._app._commit_validators:
+                identity, limits = self._item.push.identity, self._app.limits
+                commit = Commit(identity, self._candidate, self._guard, limits, self._item.key, self.operations)
+                for validator in self._app._commit_validators:
+                    await self._validate(validator, commit)
+        finally:
+            self._guard.closed = True
+
+    def _reject(self, code: str, message: str, **more: Any) -> NoReturn:
+        raise Rejected(Verdict(None, len(self._writes), self._index, code, message, **more))
+
+    def _authorize(self, table: Table[Any], values: Values) -> None:
+        if not permits(self._item.push.allowed or {}, table.scopes_of(values)):
+            self._reject("sync.forbidden", "the row is outside the actor's scopes")
+
+    async def _load_stored_rows(self) -> None:
+        """Fetches the long values that the group's read left out, for the rows whose old values matter."""
+        wanted: dict[Table[Any], dict[str, None]] = {}
+        size, most, app = 0, self._app.limits.replaced_bytes, self._app
+        for self._index, write in enumerate(self._writes):
+            table = write.table
+            row = self._candidate.peek(table, write.row_id)
+            if row is None or row.whole or write.row_id in wanted.get(table, ()):
+                continue
+            if write.values is None and not app._commit_validators and table.name not in app._row_validators:
+                continue
+            self._authorize(table, row.values)
+            wanted.setdefault(table, {})[write.row_id] = None
+            size += row.size
+            if size > most:
+                self._reject("sync.invalid_request", f"the commit replaces more than {most} bytes of stored rows")
+        for table, row_ids in wanted.items():
+            await self._candidate.fill(table, row_ids)
+
+    async def _stage(self, write: Write) -> None:
+        table, identity = write.table, self._item.push.identity
+        old = self._candidate.peek(table, write.row_id)
+        if old is not None:
+            self._authorize(table, old.values)
+        new, payload = (None, None) if write.values is None else await self._upserted(write, write.values, old)
+        operation = (Upsert if new else Operation)(identity, self._index, table, write.row_id, old, new)
+        self.operations.append(operation)
+        row = new or old
+        if row is None:
+            return
+        for validator in self._app._row_validators.get(table.name, ()):
+            await self._validate(validator, operation)
+        if new is not None:
+            await self._check_unique(table, old, new)
+        self._candidate.overlay.put(table, write.row_id, new)
+        if table.name not in self.tables:
+            self.tables.append(table.name)
+        at, scopes = self.tables.index(table.name), table.scopes_of(row.values)
+        self.changes.append(Change(at, write.row_id, operation.kind, operation.version, scopes, payload))
+
+    async def _upserted(self, write: Write, pushed: Values, old: StoredRow | None) -> tuple[StoredRow, bytes]:
+        table, limits = write.table, self._app.limits
+        layout = table.layout(self._item.push.schema_version)
+        values = list(layout.widen(pushed, old.values if old else None))
+        if old is None:
+            self._authorize(table, tuple(values))
+            if write.base_version:
+                self._reject("sync.row_missing", "the row to update does not exist")
+        else:
+            if write.base_version not in (None, old.version):
+                self._reject(
+                    "sync.version_conflict",
+                    "the row has changed since the version that this write is based on",
+                    table=table.name,
+                    schema_version=self._app.schema.version,
+                    row_version=old.version,
+                    row=table.codec.encode(old.values),
+                )
+            for scope in table.scopes:
+                values[scope.position] = old.values[scope.position]
+        await self._resolve_references(table, values, old)
+        final = tuple(values)
+        # The copy matters: the payload is a view of the whole request, and this outlives it in the recent log.
+        payload = bytes(write.payload) if write.payload and final == pushed else table.codec.encode(final)
+        self.size += len(payload)
+        if len(payload) > limits.row_bytes:
+            self._reject("sync.invalid_request", f"the stored row would be larger than {limits.row_bytes} bytes")
+        if self.size > limits.commit_bytes:
+            self._reject("sync.invalid_request", f"the stored commit would be larger than {limits.commit_bytes} bytes")
+        return StoredRow(write.row_id, old.version + 1 if old else 1, final, len(payload) + ROW_OVERHEAD_BYTES), payload
+
+    async def _resolve_references(self, table: Table[Any], values: list[Any], old: StoredRow | None) -> None:
+        for column, value in zip(table.columns, values, strict=True):
+            if value is not None and column.type == "crdt":
+                self._reject("sync.crdt_merge_failed", "the server has no merger for this column")
+            if value is not None and column.type == "blob_ref":
+                self._reject("blob.not_found", "the row names a blob that has not been uploaded")
+
+    async def _check_unique(self, table: Table[Any], old: StoredRow | None, new: StoredRow) -> None:
+        kept = unique_keys(table, old.values) if old else ()
+        for index, key in unique_keys(table, new.values):
+            if (index, key) not in kept and not await self._candidate.claim(table, index, new.row_id, key):
+                self._reject("sync.constraint_violation", "another row has the same values in a unique index")
+
+    async def _validate(self, validator: Callable[[T], object], argument: T) -> None:
+        try:
+            await self._guard.call(validator, argument)
+        except Reject as reject:
+            if isinstance(argument, Commit) and reject.op_index is not None:
+                if type(reject.op_index) is not int or not 0 <= reject.op_index < len(self._writes):
+                    self._blame(validator, ValueError("Reject names an operation outside the commit"))
+                self._index = reject.op_index
+            self._reject(reject.code, reject.message, details=reject.details)
+        except HookFailed as failure:
+            self._blame(validator, failure)
+
+    def _blame(self, validator: object, failure: Exception) -> NoReturn:
+        name = getattr(validator, "__qualname__", "?")
+        log_error("validator.failed", failure.__cause__ or failure, partition=self._item.push.identity.partition, hook=name)
+        late = isinstance(failure, HookExpired)
+        self._reject("sync.constraint_violation", "a validator ran out of time" if late else "a validator failed")

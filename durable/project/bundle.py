@@ -1,0 +1,89 @@
+"""What gets deployed: the Worker's folder, and python_modules/ with the kit and its dependencies."""
+
+import importlib.metadata
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from durable.project import tools
+from durable.project.config import Project, ProjectError
+
+DISTRIBUTION = "durable-edge-sync"
+KIT = Path(__file__).parent.parent
+HOST_ONLY = ("cli", "client", "project", "testing")
+UPLOADED_SUFFIXES = (".py", ".txt", ".html", ".sql", ".bin", ".wasm")
+"""What wrangler takes from the Worker's folder."""
+
+_TARGET = ["--python-version", "3.14", "--python-platform", "wasm32-pyemscripten_2026_0", "--only-binary", ":all:"]
+_MARKERS = {
+    "sys_platform": "emscripten",
+    "platform_system": "Emscripten",
+    "platform_machine": "wasm32",
+    "python_version": "3.14",
+    "python_full_version": "3.14.2",
+    "extra": "",
+}
+
+
+def _requirements(project: Project) -> list[str]:
+    """The kit's and the app's dependencies inside the Worker. The kit itself is copied from where it is installed."""
+    lines = [*(importlib.metadata.requires(DISTRIBUTION) or ()), *project.pyproject().get("project", {}).get("dependencies", ())]
+    try:
+        wanted = [Requirement(line) for line in lines]
+    except InvalidRequirement as error:
+        raise ProjectError(f"pyproject.toml has a malformed dependency: {error}") from None
+    return sorted(
+        {
+            str(requirement)
+            for requirement in wanted
+            if canonicalize_name(requirement.name) != DISTRIBUTION
+            and (requirement.marker is None or requirement.marker.evaluate(_MARKERS))
+        }
+    )
+
+
+def _files(folder: Path) -> Iterator[tuple[str, Path]]:
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder)
+        if path.is_file() and not any(part == "__pycache__" or part.startswith(".") for part in name.parts):
+            yield name.as_posix(), path
+
+
+def build(project: Project) -> None:
+    """Makes python_modules/ hold exactly what the Worker needs, whatever was there before."""
+    requirements = _requirements(project)
+    wheels = tools.installed(
+        "wheels",
+        "\n".join(requirements).encode(),
+        "the Worker's Python dependencies",
+        lambda folder: tools.run(
+            "install the Worker's dependencies",
+            [find_uv_bin(), "pip", "install", *_TARGET, "--target", folder, *requirements],
+        ),
+    )
+    wanted = dict(_files(wheels))
+    wanted |= {f"durable/{name}": path for name, path in _files(KIT) if name.split("/")[0] not in HOST_ONLY}
+    for path in sorted(project.modules.rglob("*"), reverse=True):
+        if path.is_dir() and not path.is_symlink():
+            if not any(path.iterdir()):
+                path.rmdir()
+        elif path.relative_to(project.modules).as_posix() not in wanted:
+            path.unlink()
+    for name, source in wanted.items():
+        target = project.modules / name
+        if not target.exists() or target.read_bytes() != source.read_bytes():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.unlink(missing_ok=True)  # It may be a hard link into another tool's cache.
+            shutil.copyfile(source, target)
+
+
+def upload(project: Project) -> dict[str, Path]:
+    """The files that wrangler would upload, by their names in the Worker."""
+    if not project.main.is_file():
+        raise ProjectError(f"{project.main} does not exist, though wrangler.toml names it as main")
+    own = {name: path for name, path in _files(project.main.parent) if path.suffix in UPLOADED_SUFFIXES}
+    return own | {f"python_modules/{name}": path for name, path in _files(project.modules)}

@@ -1,0 +1,130 @@
+"""An app's folder, read through its wrangler.toml."""
+
+import importlib
+import io
+import secrets
+import sys
+import tomllib
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dotenv
+
+from durable.app import App
+from durable.tokens import SECRET_VARIABLE
+
+
+class ProjectError(Exception):
+    """Something that the user can fix. The command line prints it without a traceback."""
+
+
+@dataclass(frozen=True)
+class DatabaseBinding:
+    binding: str
+    local_id: str
+    """The name under which wrangler's own local commands find the same database."""
+    migrations: Path
+
+
+def read_text(path: Path) -> str:
+    """A text file as any editor may have saved it: with a byte order mark or without, with any line ending."""
+    try:
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise ProjectError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise ProjectError(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise ProjectError(f"{path} is not valid TOML: {error}") from None
+
+
+class Project:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self.wrangler = read_toml(self.root / "wrangler.toml")
+        try:
+            self.main = self.root / self.wrangler["main"]
+            self.databases = [
+                DatabaseBinding(
+                    entry["binding"],
+                    entry.get("preview_database_id") or entry.get("database_id") or entry["binding"],
+                    self.root / entry.get("migrations_dir", "migrations"),
+                )
+                for entry in self.wrangler["d1_databases"]
+            ]
+            self.objects = {entry["name"]: entry["class_name"] for entry in self.wrangler["durable_objects"]["bindings"]}
+            self.buckets = {
+                entry["binding"]: entry.get("bucket_name", entry["binding"])
+                for entry in self.wrangler.get("r2_buckets", ())
+            }
+            self.compatibility_date = str(self.wrangler["compatibility_date"])
+        except KeyError as error:
+            raise ProjectError(f"{self.root / 'wrangler.toml'} lacks the setting {error}") from None
+        except (TypeError, AttributeError):
+            raise ProjectError(f"{self.root / 'wrangler.toml'} has a binding of the wrong shape") from None
+        self.modules = self.root / "python_modules"
+        self.state = self.root / ".wrangler" / "state"
+
+    @classmethod
+    def find(cls, start: Path) -> "Project":
+        for folder in (start, *start.parents):
+            if (folder / "wrangler.toml").is_file():
+                return cls(folder)
+        raise ProjectError("no wrangler.toml here or above; run this in an app's folder")
+
+    def pyproject(self) -> dict[str, Any]:
+        path = self.root / "pyproject.toml"
+        return read_toml(path) if path.exists() else {}
+
+    def variables(self) -> dict[str, Any]:
+        """The local Worker's variables: wrangler.toml's, then those of `.dev.vars`."""
+        path = self.root / ".dev.vars"
+        local = dotenv.dotenv_values(stream=io.StringIO(read_text(path) if path.exists() else ""), interpolate=False)
+        return {**self.wrangler.get("vars", {}), **{name: value for name, value in local.items() if value is not None}}
+
+    def ensure_secret(self) -> None:
+        """Writes a random signing secret into `.dev.vars`, unless there is one."""
+        if self.variables().get(SECRET_VARIABLE):
+            return
+        path = self.root / ".dev.vars"
+        before = read_text(path).rstrip("\n") + "\n" if path.exists() else ""
+        path.touch(mode=0o600)
+        path.write_text(f"{before}{SECRET_VARIABLE}={secrets.token_urlsafe(32)}\n", encoding="utf-8")
+
+    def load_app(self) -> App:
+        """Imports the app under this Python. `[tool.durable] app = "module:name"` says where it is."""
+        module, _, name = self.pyproject().get("tool", {}).get("durable", {}).get("app", "app:app").partition(":")
+        folder = str(self.main.parent)
+        before = set(sys.modules)
+        sys.path.insert(0, folder)
+        writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        try:
+            importlib.invalidate_caches()
+            app = getattr(importlib.import_module(module), name or "app", None)
+        except Exception as error:
+            raise ProjectError(f"cannot load the app: {_describe(error, self.main.parent)}") from error
+        finally:
+            sys.path.remove(folder)
+            sys.dont_write_bytecode = writes_bytecode
+            # Apps use the same few module names, and one process may load several apps.
+            for loaded in set(sys.modules) - before:
+                if str(getattr(sys.modules[loaded], "__file__", "")).startswith(folder):
+                    del sys.modules[loaded]
+        if not isinstance(app, App):
+            raise ProjectError(f"{self.main.parent / module}.py has no App called {name or 'app'}")
+        return app
+
+
+def _describe(error: Exception, folder: Path) -> str:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(str(folder))]
+    place = f"{frames[-1].filename}, line {frames[-1].lineno}: " if frames else ""
+    return f"{place}{type(error).__name__}: {error}"

@@ -1,0 +1,82 @@
+"""The positional row codec (§2.4)."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from durable.protocol import binary
+from durable.protocol.binary import Buffer, Reader
+from durable.protocol.errors import invalid
+from durable.protocol.jsontext import blob_id
+
+ColumnType = Literal["string", "integer", "float", "boolean", "json", "bytes", "blob_ref", "crdt"]
+COLUMN_TYPES: tuple[ColumnType, ...] = ("string", "integer", "float", "boolean", "json", "bytes", "blob_ref", "crdt")
+"""In the order of their wire tags, from 1."""
+
+Value = str | int | float | bool | bytes | None
+Values = tuple[Value, ...]
+
+
+class WireColumn(msgspec.Struct, frozen=True):
+    name: str
+    type: ColumnType
+    nullable: bool
+
+
+def _read_bytes(reader: Reader) -> bytes:
+    return bytes(reader.blob())
+
+
+def _read_blob_ref(reader: Reader) -> str:
+    value = reader.text()
+    if blob_id(value) is None:
+        raise invalid("a blob_ref value is not a canonical BlobRef")
+    return value
+
+
+_CODECS: dict[ColumnType, tuple[Callable[[Reader], Value], Callable[[Any], bytes]]] = {
+    "string": (Reader.text, binary.text),
+    "integer": (Reader.i64, binary.i64),
+    "float": (Reader.f64, binary.f64),
+    "boolean": (Reader.flag, binary.flag),
+    "json": (Reader.json, binary.text),
+    "bytes": (_read_bytes, binary.blob),
+    "blob_ref": (_read_blob_ref, binary.text),
+    "crdt": (_read_bytes, binary.blob),
+}
+
+
+class RowCodec:
+    """Encodes and decodes the rows of one table under one schema version."""
+
+    def __init__(self, columns: Sequence[WireColumn]) -> None:
+        self.columns = tuple(columns)
+        self._bitmap_size = (len(columns) + 7) // 8
+        self._not_nullable = ~sum(1 << at for at, column in enumerate(columns) if column.nullable)
+        self._readers = [(1 << at, _CODECS[column.type][0]) for at, column in enumerate(columns)]
+        self._writers = [(1 << at, _CODECS[column.type][1]) for at, column in enumerate(columns)]
+
+    def read(self, reader: Reader) -> Values:
+        nulls = int.from_bytes(reader.take(self._bitmap_size), "little")
+        if nulls & self._not_nullable:
+            raise invalid("a null bit is set for padding or for a column that is not nullable")
+        return tuple([None if nulls & bit else read(reader) for bit, read in self._readers])
+
+    def decode(self, payload: Buffer) -> Values:
+        reader = Reader(payload)
+        values = self.read(reader)
+        reader.finish("the row")
+        return values
+
+    def encode(self, values: Sequence[Value]) -> bytes:
+        nulls, parts = 0, [b""]
+        for (bit, write), value in zip(self._writers, values, strict=True):
+            if value is None:
+                nulls |= bit
+            else:
+                parts.append(write(value))
+        if nulls & self._not_nullable:
+            raise ValueError("null in a column that is not nullable")
+        parts[0] = nulls.to_bytes(self._bitmap_size, "little")
+        return b"".join(parts)

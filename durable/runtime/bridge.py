@@ -1,0 +1,55 @@
+"""Values across the boundary between Python and JavaScript.
+
+The SDK's wrappers walk every value in Python, so the kit works on the raw objects behind them.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import js
+import msgspec
+from pyodide.ffi import to_js
+
+from durable.protocol.errors import SyncError
+
+# Looked up once, since every attribute read crosses the boundary. Only functions and classes survive a snapshot.
+_parse = js.JSON.parse
+_Response = js.Response
+_now = js.Date.now
+
+
+def now() -> int:
+    """Python's own clock runs ahead in a Worker, and steps back."""
+    return int(_now())
+
+
+def raw_env(env: Any) -> Any:
+    return getattr(env, "_env", env)
+
+
+def setting(env: Any, name: str) -> str:
+    value = getattr(raw_env(env), name, None)
+    return value if isinstance(value, str) else ""
+
+
+def header(headers: Any, name: str) -> str:
+    return headers.get(name) or ""
+
+
+def plain(value: object) -> Any:
+    """A JavaScript object from JSON-like Python data."""
+    return _parse(msgspec.json.encode(value).decode())
+
+
+def respond(body: bytes | None, status: int, headers: Mapping[str, str]) -> Any:
+    return _Response.new(None if body is None else to_js(body), plain({"status": status, "headers": headers}))
+
+
+def respond_json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Any:
+    fixed = {"content-type": "application/json", "cache-control": "no-store"}
+    return respond(msgspec.json.encode(value), status, {**fixed, **(headers or {})})
+
+
+def respond_error(error: SyncError, headers: Mapping[str, str] | None = None) -> Any:
+    retry = {"retry-after": "1"} if error.status in (429, 503) else {}
+    return respond_json(error.as_json(), error.status, {**retry, **(headers or {})})

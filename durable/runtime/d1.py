@@ -1,0 +1,49 @@
+"""The D1 binding, as the kit's database interface."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import js
+import msgspec
+from pyodide.ffi import jsnull, to_js
+
+from durable.storage.database import Param, Record, Statement
+
+PREPARED_STATEMENTS = 200
+_SHORT_TEXT_BYTES = 512
+
+
+class _Result(msgspec.Struct):
+    results: list[dict[str, Any]] | None = None
+
+
+_decode = msgspec.json.Decoder(list[_Result]).decode
+
+
+class D1:
+    def __init__(self, binding: Any) -> None:
+        self._binding = binding
+        self._prepared: dict[str, Any] = {}
+        self._text = js.TextDecoder.new()
+        self._utf8 = js.TextEncoder.new()
+
+    async def batch(self, statements: Sequence[Statement]) -> list[list[Record]]:
+        bound = to_js([self._prepare(sql).bind(*map(self._param, params)) for sql, params in statements])
+        pending = self._binding.batch(bound)
+        del bound
+        # One JSON text crosses the boundary many times faster than the rows' objects would.
+        text = await pending.then(js.JSON.stringify).then(self._utf8.encode.bind(self._utf8))
+        return [[tuple(row.values()) for row in result.results or ()] for result in _decode(text.to_bytes())]
+
+    def _prepare(self, sql: str) -> Any:
+        if sql not in self._prepared:
+            if len(self._prepared) >= PREPARED_STATEMENTS:
+                self._prepared.clear()
+            self._prepared[sql] = self._binding.prepare(sql)
+        return self._prepared[sql]
+
+    def _param(self, value: Param) -> Any:
+        if isinstance(value, bytes):
+            # Pyodide builds a JavaScript string one character at a time.
+            return value.decode() if len(value) < _SHORT_TEXT_BYTES else self._text.decode(to_js(value))
+        return jsnull if value is None else value

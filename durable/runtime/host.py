@@ -1,0 +1,66 @@
+"""A Durable Object's state, as the partition's host."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import js
+from pyodide.ffi import JsException, create_proxy, to_js
+
+from durable.runtime import bridge
+
+
+class ObjectHost:
+    def __init__(self, state: Any) -> None:
+        self.name: str | None = state.id.name or None
+        self.tasks: set[asyncio.Future[None]] = set()
+        self._state = state
+        self._storage = state.storage
+        self._kv = state.storage.kv
+
+    def now(self) -> int:
+        return bridge.now()
+
+    def token(self) -> str:
+        return secrets.token_urlsafe(16)
+
+    def call_later(self, ms: int, callback: Callable[[], None]) -> Callable[[], None]:
+        # asyncio's timers cannot be cleared, and a pending one keeps the object awake and billed.
+        live = True
+
+        def cancel() -> None:
+            nonlocal live
+            if live:
+                live = False
+                js.clearTimeout(timer)
+                proxy.destroy()
+
+        def fire() -> None:
+            asyncio.get_event_loop().call_soon(lambda: (cancel(), callback()) if live else None)  # type: ignore[func-returns-value]
+
+        proxy = create_proxy(fire)
+        timer = js.setTimeout(proxy, max(ms, 1))
+        return cancel
+
+    def spawn(self, work: Coroutine[object, object, None]) -> None:
+        # An object stays alive while it has I/O pending, so the task needs only to be held on to.
+        task = asyncio.ensure_future(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    def set_alarm(self, at_ms: int) -> None:
+        self._storage.setAlarm(at_ms)
+
+    def recall(self, key: str) -> bytes | None:
+        value = self._kv.get(key)
+        return None if value is None else bytes(value.to_bytes())
+
+    def remember(self, key: str, value: bytes | None) -> None:
+        if value is None:
+            self._kv.delete(key)
+        else:
+            self._kv.put(key, to_js(value))
+
+    def is_platform_failure(self, error: BaseException) -> bool:
+        return isinstance(error, JsException)

@@ -1,0 +1,56 @@
+"""The partitions that live in this isolate.
+
+Nothing tells Python when an object hibernates or is evicted, and its instance may never be freed. So an
+instance holds no state. The state lives here, and is dropped once it has been idle for a while; an
+instance that turns out to be alive builds it again, as it would after hibernation.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+from durable.partition.intake import Hold
+from durable.partition.partition import Partition
+from durable.runtime import bridge
+from durable.runtime.d1 import D1
+from durable.runtime.host import ObjectHost
+
+IDLE_MS = 30_000
+ABANDONED_MS = 20 * 60_000
+"""Longer than any event may run. An object that was reset never finishes its work."""
+
+_residents: dict[int, "Resident"] = {}
+_holds: dict[Hold, int] = {}
+_numbers = count()
+
+
+class Resident:
+    def __init__(self, instance: Any) -> None:
+        self.host = ObjectHost(instance.ctx._ctx)
+        if self.host.name is None:
+            raise RuntimeError("a partition's object must be addressed by name")
+        database = D1(getattr(bridge.raw_env(instance.env), instance.database))
+        self.partition = Partition(instance.app, self.host.name, database, self.host, _holds)
+        self.events = 0
+        self.used_at = bridge.now()
+
+    def is_gone(self, now: int) -> bool:
+        return now - self.used_at > (ABANDONED_MS if self.events or self.host.tasks else IDLE_MS)
+
+
+@contextmanager
+def visit(instance: Any) -> Iterator[Resident]:
+    resident = _residents.get(instance.__dict__.get("_resident", -1))
+    if resident is None:
+        now = bridge.now()
+        for number in [number for number, other in _residents.items() if other.is_gone(now)]:
+            del _residents[number]
+        instance._resident = next(_numbers)
+        resident = _residents[instance._resident] = Resident(instance)
+    resident.events += 1
+    resident.used_at = bridge.now()
+    try:
+        yield resident
+    finally:
+        resident.events -= 1

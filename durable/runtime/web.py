@@ -1,0 +1,80 @@
+"""The HTTP around the protocol: CORS, content types and compression."""
+
+import re
+from typing import Any
+
+import js
+
+from durable.protocol.errors import invalid
+from durable.runtime import bridge
+
+ORIGINS_VARIABLE = "SYNC_CORS_ORIGINS"
+SMALLEST_GZIP_BYTES = 256
+_REFUSED = re.compile(r";\s*q\s*=\s*0(\.0*)?\s*$")
+
+
+def path_of(url: str) -> str:
+    return "/" + url.split("/", 3)[3].partition("?")[0]
+
+
+def media_type(headers: Any) -> str:
+    return bridge.header(headers, "content-type").partition(";")[0].strip().lower()
+
+
+def declared_length(headers: Any) -> int | None:
+    value = bridge.header(headers, "content-length")
+    return int(value) if value.isascii() and value.isdigit() and len(value) < 16 else None
+
+
+def is_gzip(headers: Any) -> bool:
+    encoding = bridge.header(headers, "content-encoding").strip().lower()
+    if encoding not in ("", "identity", "gzip", "x-gzip"):
+        raise invalid("the body's encoding must be gzip or none", status=415)
+    return encoding.endswith("gzip")
+
+
+def accepts_gzip(headers: Any) -> bool:
+    offers = {
+        offer.partition(";")[0].strip(): not _REFUSED.search(offer)
+        for offer in bridge.header(headers, "accept-encoding").lower().split(",")
+    }
+    return offers.get("gzip", offers.get("*", False))
+
+
+def cors_headers(headers: Any, env: Any) -> dict[str, str]:
+    origin = bridge.header(headers, "origin")
+    if not origin:
+        return {}
+    allowed = {entry.strip().rstrip("/") for entry in bridge.setting(env, ORIGINS_VARIABLE).split(",")}
+    granted = {"vary": "Origin", "access-control-expose-headers": "etag, retry-after"}
+    if origin in allowed:
+        return {**granted, "access-control-allow-origin": origin, "access-control-allow-credentials": "true"}
+    return {**granted, "access-control-allow-origin": "*"} if "*" in allowed else {"vary": "Origin"}
+
+
+def preflight(headers: Any, cors: dict[str, str]) -> Any:
+    if "access-control-allow-origin" not in cors:
+        return bridge.respond(None, 204, cors)
+    wanted = bridge.header(headers, "access-control-request-headers")
+    granted = {
+        "access-control-allow-methods": "GET, POST, PUT",
+        "access-control-allow-headers": wanted or "authorization, content-type, content-encoding",
+        "access-control-max-age": "86400",
+    }
+    return bridge.respond(None, 204, {**cors, **granted})
+
+
+def finish(response: Any, request_headers: Any, cors: dict[str, str]) -> Any:
+    """Adds CORS and compression. The runtime compresses a body whose headers say gzip, as it streams out."""
+    compress = (declared_length(response.headers) or 0) >= SMALLEST_GZIP_BYTES and accepts_gzip(request_headers)
+    if not cors and not compress:
+        return response
+    response = js.Response.new(response.body, response)
+    headers = response.headers
+    for name, value in cors.items():
+        headers.append(name, value)
+    if compress:
+        headers.delete("content-length")
+        headers.set("content-encoding", "gzip")
+        headers.append("vary", "Accept-Encoding")
+    return response

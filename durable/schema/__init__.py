@@ -1,0 +1,1 @@
+"""Declarations, DDL and migration plans, with no I/O."""

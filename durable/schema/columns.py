@@ -1,0 +1,133 @@
+"""Columns, as the fields of a msgspec struct declare them."""
+
+import types
+from dataclasses import dataclass
+from typing import Annotated, Any, Union, get_args, get_origin
+
+import msgspec
+
+from durable.protocol.binary import MAX_SAFE_INTEGER
+from durable.protocol.rows import ColumnType, Value, WireColumn
+
+
+class SchemaError(ValueError):
+    """A declaration that cannot be served."""
+
+
+class Row(msgspec.Struct, frozen=True):
+    """The base of a table's row type. Each field is a column, in wire order."""
+
+
+@dataclass(frozen=True)
+class _Text:
+    type: ColumnType
+
+
+@dataclass(frozen=True)
+class Crdt:
+    """Marks a `bytes` field that the server merges: `Annotated[bytes, Crdt("yjs-doc")]`."""
+
+    merger: str = "yjs-doc"
+
+
+@dataclass(frozen=True)
+class Encrypted:
+    """Marks a `bytes` field that clients encrypt, with the type of its plain text."""
+
+    declared: ColumnType = "string"
+
+
+@dataclass(frozen=True)
+class Since:
+    """Marks a nullable field with the schema version that added it. Older clients do not see it."""
+
+    version: int
+
+
+Json = Annotated[str, _Text("json")]
+"""The text of a JSON document, kept byte for byte."""
+BlobRef = Annotated[str, _Text("blob_ref")]
+"""The JSON text that names an uploaded blob."""
+
+_BY_PYTHON_TYPE: dict[Any, ColumnType] = {
+    str: "string",
+    int: "integer",
+    float: "float",
+    bool: "boolean",
+    bytes: "bytes",
+}
+TEXT_TYPES = frozenset({"string", "json", "blob_ref"})
+BYTES_TYPES = frozenset({"bytes", "crdt"})
+KEY_TYPES = frozenset({"string", "integer", "boolean"})
+
+
+class Column(WireColumn, frozen=True, omit_defaults=True):
+    since: int = 1
+    merger: str | None = None
+    encrypted: ColumnType | None = None
+
+    def holds(self, value: object) -> bool:
+        """Whether a non-null Python value has this column's type."""
+        if self.type in TEXT_TYPES:
+            return isinstance(value, str)
+        if self.type in BYTES_TYPES:
+            return isinstance(value, bytes)
+        if isinstance(value, bool) or self.type == "boolean":
+            return isinstance(value, bool) and self.type == "boolean"
+        if isinstance(value, int):
+            return abs(value) <= MAX_SAFE_INTEGER
+        return self.type == "float" and isinstance(value, float) and value == value
+
+    def parse_key(self, text: str) -> Value:
+        """The value that `render_key` turns into `text`, or None when this column has no such value."""
+        if self.type == "boolean":
+            return {"true": True, "false": False}.get(text)
+        if self.type != "integer":
+            return text
+        try:
+            number = int(text[:20])
+        except ValueError:
+            return None
+        return number if str(number) == text and self.holds(number) else None
+
+
+def render_key(value: Value) -> str:
+    """A primary key or scope value as the wire spells it. Null is the empty string, which nobody holds."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else str(value).lower()
+
+
+def column_of(name: str, annotation: Any) -> Column:
+    """Raises SchemaError with a cause that reads on from the table's name."""
+    nullable, marks = False, []
+    while True:
+        origin, arguments = get_origin(annotation), get_args(annotation)
+        if origin is Annotated:
+            annotation, *more = arguments
+            marks += more
+        elif origin in (Union, types.UnionType) and len(arguments) == 2 and type(None) in arguments:
+            nullable = True
+            (annotation,) = (argument for argument in arguments if argument is not type(None))
+        else:
+            break
+    if origin is not None or annotation not in _BY_PYTHON_TYPE:
+        raise SchemaError(
+            f"column {name!r} has the type {annotation!r}; use str, int, float, bool, bytes, Json, BlobRef or "
+            "Annotated[bytes, Crdt()], with '| None' if it is nullable"
+        )
+    fields: dict[str, Any] = {"type": _BY_PYTHON_TYPE[annotation]}
+    for mark in marks:
+        if isinstance(mark, Crdt | Encrypted) and (fields["type"] != "bytes" or "encrypted" in fields):
+            raise SchemaError(f"column {name!r} must be plain bytes to be marked {type(mark).__name__}")
+        if isinstance(mark, _Text):
+            fields["type"] = mark.type
+        elif isinstance(mark, Crdt):
+            fields.update(type="crdt", merger=mark.merger)
+        elif isinstance(mark, Encrypted):
+            fields["encrypted"] = mark.declared
+        elif isinstance(mark, Since):
+            fields["since"] = mark.version
+        elif isinstance(mark, msgspec.Meta):
+            raise SchemaError(f"column {name!r} has a msgspec.Meta, which nothing would enforce; write a validator")
+    return Column(name=name, nullable=nullable, **fields)

@@ -1,0 +1,91 @@
+"""How a declared table lies in D1."""
+
+from typing import Any, NamedTuple
+
+from durable.protocol.rows import ColumnType
+from durable.schema.columns import Column
+from durable.schema.table import Scope, Table
+
+PARTITION = "_sync_partition"
+VERSION = "_sync_version"
+ROW_ID = Column("_sync_row_id", "string", False)
+"""The key of a table whose primary key is not text, because row ids order as text."""
+PAYLOAD = Column("_sync_payload", "bytes", False)
+PAYLOAD_SCHEMA = Column("_sync_schema", "integer", False)
+
+SQL_TYPES: dict[ColumnType, str] = {
+    "string": "TEXT",
+    "integer": "INTEGER",
+    "float": "REAL",
+    "boolean": "INTEGER",
+    "json": "TEXT",
+    "bytes": "BLOB",
+    "blob_ref": "TEXT",
+    "crdt": "BLOB",
+}
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+class StoredIndex(NamedTuple):
+    name: str
+    table: str
+    columns: tuple[str, ...]
+    unique: bool
+
+    def create(self) -> str:
+        unique = "UNIQUE " if self.unique else ""
+        columns = ", ".join(map(quote, self.columns))
+        return f"CREATE {unique}INDEX IF NOT EXISTS {quote(self.name)} ON {quote(self.table)} ({columns})"
+
+
+def key_column(table: Table[Any]) -> Column:
+    declared = table.columns[table.key_position]
+    return declared if declared.type == "string" else ROW_ID
+
+
+def stored_columns(table: Table[Any]) -> list[Column]:
+    """The table's columns in D1, apart from the partition and the version."""
+    columns = list(table.columns)
+    if table.payload_only:
+        kept = {table.primary_key, *(scope.column for scope in table.scopes)}
+        columns = [*(column for column in columns if column.name in kept), PAYLOAD, PAYLOAD_SCHEMA]
+    return [*columns, ROW_ID] if key_column(table) is ROW_ID else columns
+
+
+def scope_index(table: Table[Any], scope: Scope) -> str | None:
+    """The index that finds a scope value's rows in row id order. None when the primary key does."""
+    if scope.column == key_column(table).name:
+        return None
+    same = (index.name for index in table.indexes.values() if index.columns == (scope.column,) and not index.unique)
+    return next(same, f"_sync_scope:{table.name}:{scope.column}")
+
+
+def stored_indexes(table: Table[Any]) -> list[StoredIndex]:
+    # An index of a WITHOUT ROWID table ends with the primary key, which gives the row id order for free.
+    keys = {name: ((scope.column,), False) for scope in table.scopes if (name := scope_index(table, scope))}
+    declared = {index.name: (index.columns, index.unique) for index in table.indexes.values()}
+    return [
+        StoredIndex(name, table.name, (PARTITION, *columns), unique)
+        for name, (columns, unique) in {**keys, **declared}.items()
+    ]
+
+
+def column_definition(column: Column) -> str:
+    return f"{quote(column.name)} {SQL_TYPES[column.type]}{'' if column.nullable else ' NOT NULL'}"
+
+
+def create_table(table: Table[Any], name: str | None = None) -> str:
+    lines = [
+        f"{quote(PARTITION)} TEXT NOT NULL",
+        *map(column_definition, stored_columns(table)),
+        f"{quote(VERSION)} INTEGER NOT NULL",
+        f"PRIMARY KEY ({quote(PARTITION)}, {quote(key_column(table).name)})",
+    ]
+    return f"CREATE TABLE {quote(name or table.name)} (\n  " + ",\n  ".join(lines) + "\n) WITHOUT ROWID"

@@ -1,0 +1,72 @@
+"""The kit's own tables. docs/storage.md describes them."""
+
+STORAGE_FORMAT = 1
+FENCE = "_sync_fence"
+"""The name of the constraints that stop a batch staged on a state that no longer holds."""
+
+SYSTEM_DDL = (
+    """CREATE TABLE _sync_schema (
+  id INTEGER PRIMARY KEY CHECK (id = 1),
+  format INTEGER NOT NULL,
+  version INTEGER NOT NULL,
+  oldest_code INTEGER NOT NULL
+)""",
+    f"""CREATE TABLE _sync_partitions (
+  _sync_partition TEXT NOT NULL PRIMARY KEY,
+  epoch TEXT NOT NULL,
+  rotated INTEGER NOT NULL,
+  counter INTEGER CONSTRAINT {FENCE} CHECK (counter IS NOT NULL),
+  seq INTEGER NOT NULL,
+  horizon INTEGER NOT NULL,
+  created_at INTEGER NOT NULL,
+  active_at INTEGER NOT NULL
+) WITHOUT ROWID""",
+    f"""CREATE TABLE _sync_clients (
+  _sync_partition TEXT NOT NULL,
+  client_id TEXT NOT NULL,
+  actor TEXT CONSTRAINT {FENCE} CHECK (actor IS NOT NULL),
+  seen_at INTEGER NOT NULL,
+  epoch TEXT,
+  cursor INTEGER,
+  registration TEXT,
+  PRIMARY KEY (_sync_partition, client_id)
+) WITHOUT ROWID""",
+    """CREATE TABLE _sync_results (
+  _sync_partition TEXT NOT NULL,
+  client_id TEXT NOT NULL,
+  commit_id TEXT NOT NULL,
+  created_at INTEGER NOT NULL,
+  seq INTEGER,
+  operations INTEGER NOT NULL,
+  op_index INTEGER,
+  code TEXT,
+  message TEXT,
+  details TEXT,
+  table_name TEXT,
+  schema_version INTEGER,
+  row_version INTEGER,
+  server_row BLOB,
+  PRIMARY KEY (_sync_partition, client_id, commit_id)
+) WITHOUT ROWID""",
+    """CREATE TABLE _sync_commits (
+  _sync_partition TEXT NOT NULL,
+  seq INTEGER NOT NULL,
+  part INTEGER NOT NULL,
+  size INTEGER NOT NULL,
+  created_at INTEGER NOT NULL,
+  client_id TEXT NOT NULL,
+  commit_id TEXT NOT NULL,
+  schema_version INTEGER NOT NULL,
+  database_version INTEGER NOT NULL,
+  body BLOB NOT NULL,
+  PRIMARY KEY (_sync_partition, seq, part)
+) WITHOUT ROWID""",
+    """CREATE TABLE _sync_commit_scopes (
+  _sync_partition TEXT NOT NULL,
+  table_name TEXT NOT NULL,
+  variable TEXT NOT NULL,
+  scope_value TEXT NOT NULL,
+  seq INTEGER NOT NULL,
+  PRIMARY KEY (_sync_partition, table_name, variable, scope_value, seq)
+) WITHOUT ROWID""",
+)

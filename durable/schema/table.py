@@ -1,0 +1,207 @@
+"""One synced table: its columns, scopes and indexes, and its row layout under each schema version."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from durable.protocol.rows import RowCodec, Values
+from durable.schema.columns import KEY_TYPES, Column, Row, SchemaError, column_of, render_key
+
+R = TypeVar("R", bound=Row)
+
+MAX_COLUMNS = 97
+"""D1 takes 100, and a table may need three of the kit's own."""
+MAX_INDEX_COLUMNS = 16
+MAX_SCOPES = 8
+MAX_NAME_LENGTH = 128
+_RESERVED = ("_sync", "_cf_", "sqlite_", "d1_migrations")
+_PATTERN = re.compile(r"([^{}]+):\{([^{}:]+)\}")
+
+
+class Index:
+    """An index over columns of one table. In D1 it starts with the partition, so `unique` holds per partition."""
+
+    def __init__(self, name: str, *columns: str, unique: bool = False) -> None:
+        self.name = name
+        self.columns = columns
+        self.unique = unique
+
+
+class Scope(NamedTuple):
+    prefix: str
+    variable: str
+    column: str
+    position: int
+
+    @property
+    def pattern(self) -> str:
+        return f"{self.prefix}:{{{self.variable}}}"
+
+
+class Layout:
+    """The columns that one schema version knows, and how its rows map to the newest version's."""
+
+    def __init__(self, columns: Sequence[Column], version: int) -> None:
+        self._positions = [at for at, column in enumerate(columns) if column.since <= version]
+        self._width = len(columns)
+        self.codec = RowCodec([columns[at] for at in self._positions])
+        self.is_newest = len(self._positions) == len(columns)
+
+    def narrow(self, values: Values) -> Values:
+        return values if self.is_newest else tuple([values[at] for at in self._positions])
+
+    def widen(self, values: Values, rest: Values | None = None) -> Values:
+        """A row of the newest version. Columns that this version lacks come from `rest`, or are null."""
+        if self.is_newest:
+            return values
+        full = list(rest or [None] * self._width)
+        for at, value in zip(self._positions, values, strict=True):
+            full[at] = value
+        return tuple(full)
+
+
+def check_name(kind: str, name: object) -> None:
+    # D1's remote parser splits a migration on semicolons without regard for quoting.
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable() or ";" in name:
+        raise SchemaError(f"{kind} {name!r} needs a name of 1 to {MAX_NAME_LENGTH} printable characters with no ';'")
+    if name.lower().startswith(_RESERVED):
+        raise SchemaError(f"{kind} {name!r} starts with a reserved prefix ({', '.join(_RESERVED)})")
+
+
+def check_distinct(kind: str, names: Iterable[str]) -> None:
+    seen = set()
+    for name in names:
+        if name.lower() in seen:
+            raise SchemaError(f"{kind} {name!r} is declared twice (SQLite ignores letter case in names)")
+        seen.add(name.lower())
+
+
+class Table(Generic[R]):
+    """A synced table.
+
+    `scopes` lists patterns such as "project:{project_id}", or maps each pattern to its column when the
+    variable has another name. With `payload_only`, D1 holds the encoded row instead of typed columns.
+    `since` is the schema version that added the table.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        row: type[R],
+        *,
+        scopes: Sequence[str] | Mapping[str, str] = (),
+        indexes: Sequence[Index] = (),
+        primary_key: str = "id",
+        payload_only: bool = False,
+        since: int = 1,
+    ) -> None:
+        check_name("table", name)
+        self.name = name
+        self.row = row
+        self.primary_key = primary_key
+        self.payload_only = payload_only
+        self.since = since
+        self.indexes = {index.name: index for index in indexes}
+        try:
+            if not (isinstance(row, type) and issubclass(row, Row)):
+                raise SchemaError("its row type must be a subclass of durable.Row")
+            fields = msgspec.structs.fields(row)
+            self._attributes = [field.name for field in fields]
+            self.columns = tuple(column_of(field.encode_name, field.type) for field in fields)
+            self.positions = {column.name: at for at, column in enumerate(self.columns)}
+            self._check_columns()
+            self.key_position = self._key_column(primary_key, "the primary key")
+            if self.columns[self.key_position].nullable:
+                raise SchemaError(f"the primary key {primary_key!r} cannot be nullable")
+            self.scopes = self._parse_scopes(scopes)
+            self._check_indexes(indexes)
+        except SchemaError as error:
+            raise SchemaError(f"table {name!r}: {error}") from None
+        self.variables = {scope.variable: scope for scope in self.scopes}
+        self._newest = max(column.since for column in self.columns)
+        self._layouts = {column.since: Layout(self.columns, column.since) for column in self.columns}
+        self.codec = self._layouts[self._newest].codec
+
+    def __repr__(self) -> str:
+        return f"<Table {self.name}>"
+
+    def row_id(self, row: R) -> str:
+        """The id of a row: what `get` takes, and what a scan continues `after`."""
+        return render_key(getattr(row, self._attributes[self.key_position]))
+
+    def layout(self, version: int) -> Layout:
+        if version >= self._newest:
+            return self._layouts[self._newest]
+        return self._layouts[max(since for since in self._layouts if since <= version)]
+
+    def convert(self, payload: bytes | memoryview, source: int, target: int) -> bytes | memoryview:
+        """An encoded row of one schema version as another version encodes it."""
+        old, new = self.layout(source), self.layout(target)
+        return payload if old is new else new.codec.encode(new.narrow(old.widen(old.codec.decode(payload))))
+
+    def to_row(self, values: Values) -> R:
+        return self.row(**dict(zip(self._attributes, values, strict=True)))
+
+    def to_values(self, row: R) -> Values:
+        return msgspec.structs.astuple(row)
+
+    def scopes_of(self, values: Values) -> dict[str, str]:
+        return {scope.variable: render_key(values[scope.position]) for scope in self.scopes}
+
+    def _check_columns(self) -> None:
+        check_distinct("column", (column.name for column in self.columns))
+        if len(self.columns) > MAX_COLUMNS and not self.payload_only:
+            raise SchemaError(
+                f"it has {len(self.columns)} columns, and D1 has room for {MAX_COLUMNS}; "
+                "split it, or declare it payload_only"
+            )
+        for column in self.columns:
+            check_name("column", column.name)
+            if type(column.since) is not int or column.since < 1:
+                raise SchemaError(f"column {column.name!r} needs a schema version of 1 or more in Since")
+            if column.since > self.since and not column.nullable:
+                raise SchemaError(f"column {column.name!r} must be nullable, since older clients do not send it")
+
+    def _position(self, name: str, role: str) -> int:
+        if name not in self.positions:
+            raise SchemaError(f"{role} names the unknown column {name!r}")
+        return self.positions[name]
+
+    def _key_column(self, name: str, role: str) -> int:
+        at = self._position(name, role)
+        if self.columns[at].type not in KEY_TYPES:
+            raise SchemaError(f"{role} needs a str, int or bool column, and {name!r} is {self.columns[at].type}")
+        if self.columns[at].since != 1:
+            raise SchemaError(f"{role} needs a column that every client knows, and {name!r} is marked Since")
+        return at
+
+    def _parse_scopes(self, patterns: Sequence[str] | Mapping[str, str]) -> tuple[Scope, ...]:
+        if not patterns or isinstance(patterns, str):
+            raise SchemaError('it has no scope; declare a list such as scopes=["project:{project_id}"]')
+        if len(patterns) > MAX_SCOPES:
+            raise SchemaError(f"it has more than {MAX_SCOPES} scopes")
+        scopes = []
+        for pattern in patterns:
+            match = _PATTERN.fullmatch(pattern)
+            if match is None:
+                raise SchemaError(f"the scope {pattern!r} does not have the form 'prefix:{{variable}}'")
+            column = patterns[pattern] if isinstance(patterns, Mapping) else match[2]
+            scopes.append(Scope(match[1], match[2], column, self._key_column(column, f"the scope {pattern!r}")))
+        check_distinct("the scope variable", (scope.variable for scope in scopes))
+        return tuple(scopes)
+
+    def _check_indexes(self, indexes: Sequence[Index]) -> None:
+        check_distinct("index", (index.name for index in indexes))
+        for index in indexes:
+            check_name("index", index.name)
+            if self.payload_only:
+                raise SchemaError(f"index {index.name!r} has no columns to cover, because the table is payload_only")
+            if not index.columns:
+                raise SchemaError(f"index {index.name!r} is empty; give it at least one column")
+            if len(index.columns) > MAX_INDEX_COLUMNS:
+                raise SchemaError(f"index {index.name!r} has more than {MAX_INDEX_COLUMNS} columns")
+            for name in index.columns:
+                self._position(name, f"index {index.name!r}")
+            check_distinct(f"in index {index.name!r}, column", index.columns)

@@ -1,0 +1,58 @@
+"""Each client id's actor, cursor and subscriptions (§1.5, §4.5, §8.1)."""
+
+from collections.abc import Iterable
+
+from durable.storage.database import Statement, fields, for_each
+from durable.storage.head import IN_EPOCH
+
+REFRESH_MS = 3_600_000
+"""How stale a record's time may be before a pull that changes nothing rewrites it."""
+
+
+def actors(client_ids: Iterable[str]) -> list[Statement]:
+    return for_each(
+        "SELECT client_id, actor FROM json_each(?2) j CROSS JOIN _sync_clients "
+        "ON _sync_partition = ?1 AND client_id = j.value",
+        client_ids,
+    )
+
+
+def bind(pairs: Iterable[tuple[str, str]], now: int) -> list[Statement]:
+    """Binds client ids inside a fenced batch. If another actor came first, the batch fails as superseded."""
+    return for_each(
+        "INSERT INTO _sync_clients (_sync_partition, client_id, actor, seen_at) "
+        "SELECT ?1, j.value->>0, j.value->>1, ?3 FROM json_each(?2) j WHERE true "
+        "ON CONFLICT DO UPDATE SET actor = NULL WHERE actor != excluded.actor",
+        pairs,
+        now,
+    )
+
+
+def register(client_id: str, actor: str, registration: bytes | None, epoch: str, now: int) -> list[Statement]:
+    """Binds the id if it is free, stores the registration if one is given and new, and reads the record back."""
+    return [
+        Statement(
+            "INSERT INTO _sync_clients (_sync_partition, client_id, actor, registration, seen_at) "
+            f"SELECT ?1, ?2, ?3, ?4, ?6 WHERE {IN_EPOCH.format(5)} "
+            "ON CONFLICT DO UPDATE SET registration = ?4, seen_at = ?6 "
+            "WHERE actor = ?3 AND ?4 IS NOT NULL AND registration IS NOT ?4",
+            (client_id, actor, registration, epoch, now),
+        ),
+        Statement(
+            "SELECT actor, iif(epoch = ?3, cursor, NULL) AS cursor, seen_at, iif(?4, registration, NULL) AS registration "
+            "FROM _sync_clients WHERE _sync_partition = ?1 AND client_id = ?2",
+            (client_id, epoch, int(registration is None)),
+        ),
+    ]
+
+
+def save_cursors(cursors: Iterable[tuple[str, str, int | None]], epoch: str, now: int) -> list[Statement]:
+    """Takes each client id with its actor and cursor."""
+    return for_each(
+        "INSERT INTO _sync_clients (_sync_partition, client_id, actor, cursor, epoch, seen_at) "
+        f"SELECT ?1, {fields(3)}, ?3, ?4 FROM json_each(?2) j WHERE {IN_EPOCH.format(3)} "
+        "ON CONFLICT DO UPDATE SET cursor = excluded.cursor, epoch = ?3, seen_at = ?4 WHERE actor = excluded.actor",
+        cursors,
+        epoch,
+        now,
+    )

@@ -1,0 +1,65 @@
+"""What the kit needs from D1, and what can go wrong there."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+
+Param = str | bytes | int | float | None
+"""`bytes` is UTF-8 text, which spares a large JSON document two conversions. Binary data travels as hex."""
+Record = Sequence[Any]
+
+MAX_LIST_BYTES = 1_000_000
+"""Lists are cut into JSON parameters of about this size. One item may be up to twice as large."""
+
+to_json = msgspec.json.encode
+
+
+class Statement(NamedTuple):
+    sql: str
+    params: tuple[Param, ...] = ()
+    """From ?2 on when given to a store, which supplies ?1."""
+
+
+class Database(Protocol):
+    async def batch(self, statements: Sequence[Statement]) -> list[list[Record]]:
+        """Run the statements as one transaction, and return the rows of each. Raises on any failure."""
+
+
+class Unavailable(Exception):
+    """A passing fault. The request gets a retryable 503, and nothing is stored about it.
+
+    Raise it from a hook when something that the hook depends on is down.
+    """
+
+
+class Superseded(Unavailable):
+    """D1 has moved on from the state that a group was staged on. Nothing of the group was written."""
+
+
+class Refused(Unavailable):
+    """D1 rolled a batch back for what it held: a constraint, or a value's size."""
+
+
+def json_lists(items: Iterable[bytes]) -> Iterator[bytes]:
+    """JSON arrays of already encoded items, each small enough to be one parameter."""
+    chunk: list[bytes] = []
+    size = 0
+    for item in items:
+        if chunk and size + len(item) > MAX_LIST_BYTES:
+            yield b"[%b]" % b",".join(chunk)
+            chunk, size = [], 0
+        chunk.append(item)
+        size += len(item) + 1
+    if chunk:
+        yield b"[%b]" % b",".join(chunk)
+
+
+def for_each(sql: str, items: Iterable[object], *params: Param) -> list[Statement]:
+    """`sql` over `json_each(?2)`, as often as the items' size demands. `params` follow from ?3."""
+    return [Statement(sql, (chunk, *params)) for chunk in json_lists(map(to_json, items))]
+
+
+def fields(count: int, start: int = 0) -> str:
+    """The SQL for consecutive members of the array that `json_each` calls `j`."""
+    return ", ".join(f"j.value->>{at}" for at in range(start, start + count))

@@ -1,0 +1,68 @@
+"""A partition's row: where its log stands, and the fence that every commit passes."""
+
+import msgspec
+
+from durable.storage.database import Record, Statement
+
+
+class Head(msgspec.Struct, frozen=True):
+    epoch: str
+    rotated: bool
+    """Whether the epoch has ever changed, which ends wire version 1 for the partition."""
+    counter: int
+    """Counts fenced writes and recoveries."""
+    seq: int
+    horizon: int
+    database_version: int
+
+
+class Witness(msgspec.Struct, frozen=True):
+    """The latest state of D1 that the object has seen. It lives in the object's own storage."""
+
+    epoch: str
+    counter: int
+
+    def is_ahead_of(self, head: Head | None) -> bool:
+        return head is None or head.epoch != self.epoch or head.counter < self.counter
+
+
+READ = Statement(
+    "SELECT s.format, s.oldest_code, s.version, p.epoch, p.rotated, p.counter, p.seq, p.horizon "
+    "FROM _sync_schema s LEFT JOIN _sync_partitions p ON p._sync_partition = ?1 WHERE s.id = 1"
+)
+IN_EPOCH = "EXISTS (SELECT 1 FROM _sync_partitions WHERE _sync_partition = ?1 AND epoch = ?{})"
+"""The guard of a write outside the queue, given the number of the parameter that holds the epoch."""
+
+_INSERT = "INSERT INTO _sync_partitions (_sync_partition, epoch, rotated, counter, seq, horizon, created_at, active_at)"
+_RESTORED = "(?3 IS NOT NULL AND (epoch != ?3 OR counter < ?4))"
+
+
+def parse(record: Record) -> Head | None:
+    _, _, database_version, epoch, rotated, counter, seq, horizon = record
+    return None if epoch is None else Head(epoch, bool(rotated), counter, seq, horizon, database_version)
+
+
+def advance(witness: Witness | None, new_epoch: str, now: int) -> Statement:
+    """Creates the partition, or advances its counter so that no earlier batch can land.
+
+    The same statement rotates the epoch when D1 is behind the witness. Were that a second step, an
+    advance whose reply was lost could lift a restored counter up to the witness and hide the restore.
+    """
+    return Statement(
+        f"{_INSERT} VALUES (?1, ?2, ?3 IS NOT NULL, 1, 0, 0, ?5, ?5) ON CONFLICT DO UPDATE SET "
+        f"epoch = iif({_RESTORED}, ?2, epoch), rotated = rotated OR {_RESTORED}, counter = counter + 1, active_at = ?5",
+        (new_epoch, witness.epoch if witness else None, witness.counter if witness else 0, now),
+    )
+
+
+def fence(base: Head, seq: int, now: int) -> Statement:
+    """Moves the head to `seq`, and raises unless D1 is still at `base`.
+
+    An UPDATE that matches nothing would let the batch go on, so this inserts a null counter instead.
+    """
+    return Statement(
+        f"{_INSERT} VALUES (?1, ?2, 0, (SELECT p.counter + 1 FROM _sync_partitions p CROSS JOIN _sync_schema s "
+        "WHERE p._sync_partition = ?1 AND p.epoch = ?2 AND p.counter = ?3 AND s.id = 1 AND s.version = ?4), "
+        "?5, 0, ?6, ?6) ON CONFLICT DO UPDATE SET counter = excluded.counter, seq = ?5, active_at = ?6",
+        (base.epoch, base.counter, base.database_version, seq, now),
+    )

@@ -1,0 +1,112 @@
+"""Finding a synced table's rows by scope or by index, always through an index."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from durable.protocol.rows import Value, Values
+from durable.schema import ddl
+from durable.schema.ddl import PARTITION, quote
+from durable.schema.table import Index, Scope, Table
+from durable.storage import cells
+from durable.storage.database import Param, Record, Statement, for_each, to_json
+from durable.storage.rows import RowSql
+
+MAX_HOLDERS = 100
+"""More than one row holds a unique key only where the index could not be built over old duplicates."""
+_SPLIT = 2**26  # Integer sums are taken in two halves, so that neither overflows.
+
+
+class Lookup(NamedTuple):
+    """The rows whose columns at `positions` each have one of the matching `choices`. Null matches null."""
+
+    table: Table[Any]
+    positions: tuple[int, ...]
+    choices: tuple[frozenset[Value], ...]
+    scope: Scope | None = None
+    """The scope whose index to use. Without one, the positions are those of a declared index."""
+
+    def matches(self, values: Values) -> bool:
+        return all(values[at] in choice for at, choice in zip(self.positions, self.choices, strict=True))
+
+
+def _source(sql: RowSql, scope: Scope | None) -> str:
+    # With no statistics, SQLite would rather walk the primary key than sort a few rows.
+    index = ddl.scope_index(sql.table, scope) if scope else None
+    return f"{sql.name} t INDEXED BY {quote(index)}" if index else f"{sql.name} t"
+
+
+def _where(lookup: Lookup, first: int) -> tuple[str, list[Param]]:
+    terms = [f"t.{PARTITION} = ?1"]
+    params: list[Param] = []
+    for number, (at, choice) in enumerate(zip(lookup.positions, lookup.choices, strict=True), first):
+        column = lookup.table.columns[at]
+        name = f"t.{quote(column.name)}"
+        if len(choice) == 1:
+            terms.append(f"{name} IS {cells.unpack_sql(column, f'?{number}', 0)}")
+            params.append(to_json([cells.pack(column, value) for value in choice]))
+        else:
+            terms.append(f"{name} IN (SELECT value FROM json_each(?{number}))")
+            params.append(to_json(sorted(choice, key=str)))
+    return " AND ".join(terms), params
+
+
+def page(sql: RowSql, lookup: Lookup, after: str | None, limit: int) -> Statement:
+    """Up to `limit` rows in row id order."""
+    where, params = _where(lookup, 5)
+    return Statement(
+        f"SELECT {sql.select} FROM {_source(sql, lookup.scope)} "
+        f"WHERE {where} AND {sql.key} {'>=' if after is None else '>'} ?2 ORDER BY {sql.key} LIMIT ?4",
+        (after or "", sql.longest_value(limit), limit, *params),
+    )
+
+
+def aggregate(sql: RowSql, lookup: Lookup, summed: int | None, without: Sequence[str], limit: int) -> Statement:
+    """The count of up to `limit` rows, and the sum of one column. `parse_aggregate` reads it."""
+    where, params = _where(lookup, 4)
+    column = None if summed is None else lookup.table.columns[summed]
+    if column is not None and column.type == "float":
+        sums = "iif(abs(total(v)) = 9e999, CAST(total(v) AS TEXT), total(v)) AS low, NULL AS high"
+    else:
+        sums = f"CAST(coalesce(sum(v % {_SPLIT}), 0) AS TEXT) AS low, CAST(coalesce(sum(v / {_SPLIT}), 0) AS TEXT) AS high"
+    return Statement(
+        f"SELECT count(*) AS n, {sums} FROM (SELECT {f't.{quote(column.name)}' if column else '0'} AS v "
+        f"FROM {_source(sql, lookup.scope)} "
+        f"WHERE {where} AND {sql.key} NOT IN (SELECT value FROM json_each(?2)) LIMIT ?3)",
+        (to_json(without), limit, *params),
+    )
+
+
+def parse_aggregate(record: Record) -> tuple[int, int | float]:
+    count, low, high = record
+    if high is None:
+        return count, float("nan" if low is None else low)
+    return count, int(high) * _SPLIT + int(low)
+
+
+def holders(sql: RowSql, index: Index, keys: Iterable[Values]) -> list[Statement]:
+    """One record for each key, in order, holding a JSON list of the ids of the rows that have it."""
+    columns = [sql.table.columns[sql.table.positions[name]] for name in index.columns]
+    match = " AND ".join(f"t.{quote(c.name)} = {cells.unpack_sql(c, 'j.value', at)}" for at, c in enumerate(columns))
+    return for_each(
+        f"SELECT (SELECT json_group_array(id) FROM (SELECT {sql.key} AS id FROM {sql.name} t "
+        f"WHERE t.{PARTITION} = ?1 AND {match} LIMIT {MAX_HOLDERS})) AS ids FROM json_each(?2) j",
+        ([cells.pack(*pair) for pair in zip(columns, key, strict=True)] for key in keys),
+    )
+
+
+def snapshot(sql: RowSql, scope: Scope, values: Sequence[Value], after: str | None, limit: int) -> Statement:
+    """Rows in the order of the scope's index: those of `values[0]` past `after`, then those of the other values.
+
+    `values` ascend. Walking the index this way reads each row once, however far in the page starts.
+    """
+    column = f"t.{quote(scope.column)}"
+    select = f"SELECT {sql.select} FROM {_source(sql, scope)} WHERE t.{PARTITION} = ?1"
+    rest = f"{select} AND {column} = ?5->>0 AND {sql.key} {'>=' if after is None else '>'} ?2 ORDER BY {sql.key} LIMIT ?4"
+    params = (after or "", sql.longest_value(limit), limit, to_json(values))
+    if len(values) == 1:
+        return Statement(rest, params)
+    later = (
+        f"{select} AND {column} IN (SELECT value FROM json_each(?5) WHERE key > 0) "
+        f"ORDER BY {column}, {sql.key} LIMIT ?4"
+    )
+    return Statement(f"SELECT * FROM ({rest}) UNION ALL SELECT * FROM ({later}) LIMIT ?4", params)

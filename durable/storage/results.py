@@ -1,0 +1,56 @@
+"""The stored verdict on each commit, which makes a replay return the first answer (§2.3)."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from durable.storage.database import Record, Statement, fields, for_each
+
+CommitKey = tuple[str, str]
+"""A client id and that client's commit id."""
+
+_COLUMNS = "seq, operations, op_index, code, message, details, table_name, schema_version, row_version"
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    seq: int | None
+    """None for a rejection."""
+    operations: int
+    op_index: int | None = None
+    code: str | None = None
+    message: str | None = None
+    details: str | None = None
+    table: str | None = None
+    schema_version: int | None = None
+    row_version: int | None = None
+    """Set for a conflict, with the server's row, its table and the schema version that encoded it."""
+    row: bytes | None = None
+    """None for a conflict when the read left a long row in D1."""
+
+
+def read(keys: Iterable[CommitKey], longest_row: int) -> list[Statement]:
+    return for_each(
+        f"SELECT client_id, commit_id, {_COLUMNS}, iif(length(server_row) <= ?3, hex(server_row), NULL) AS server_row "
+        "FROM json_each(?2) j CROSS JOIN _sync_results "
+        "ON _sync_partition = ?1 AND client_id = j.value->>0 AND commit_id = j.value->>1",
+        keys,
+        longest_row,
+    )
+
+
+def parse(record: Record) -> tuple[CommitKey, Verdict]:
+    client_id, commit_id, *columns, row = record
+    columns.append(None if row is None else bytes.fromhex(row))
+    return (client_id, commit_id), Verdict(*columns)
+
+
+def write(verdicts: Iterable[tuple[CommitKey, Verdict]], now: int) -> list[Statement]:
+    return for_each(
+        f"INSERT INTO _sync_results (_sync_partition, created_at, client_id, commit_id, {_COLUMNS}, server_row) "
+        f"SELECT ?1, ?3, {fields(11)}, unhex(j.value->>11) FROM json_each(?2) j",
+        (
+            (*key, *msgspec.structs.astuple(verdict)[:-1], None if verdict.row is None else verdict.row.hex())
+            for key, verdict in verdicts
+        ),
+        now,
+    )

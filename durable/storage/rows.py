@@ -1,0 +1,139 @@
+"""Reading and writing a synced table's rows by key."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from durable.protocol.rows import Values
+from durable.schema import ddl
+from durable.schema.columns import BYTES_TYPES, TEXT_TYPES
+from durable.schema.ddl import PARTITION, VERSION, quote
+from durable.schema.table import Table
+from durable.storage import cells
+from durable.storage.database import Record, Statement, Unavailable, for_each, json_lists, to_json
+
+READ_BYTES = 4 * 1024 * 1024
+"""About the most row data that one read returns. Rows too large for their share are fetched afterwards."""
+ROW_OVERHEAD_BYTES = 100
+
+
+class StoredRow(msgspec.Struct, frozen=True):
+    row_id: str
+    version: int
+    values: Values
+    size: int
+    """About what the whole row takes in memory."""
+    whole: bool = True
+    """False when long values were left in D1 and stand as null. The key and scope columns are always there."""
+
+
+class RowSql:
+    """One table's statements. Those that select rows take the longest value to return as ?3."""
+
+    def __init__(self, table: Table[Any], schema_version: int) -> None:
+        self.table = table
+        self.name = quote(table.name)
+        self.key = f"t.{quote(ddl.key_column(table).name)}"
+        self._schema_version = schema_version
+        self._columns = columns = ddl.stored_columns(table)
+        self._key_at = columns.index(ddl.key_column(table))
+        fixed = {table.primary_key, ddl.ROW_ID.name, *(scope.column for scope in table.scopes)}
+        self._long = [
+            at for at, column in enumerate(columns) if column.type in TEXT_TYPES | BYTES_TYPES and column.name not in fixed
+        ]
+        self._parsers = [(at, parse) for at, column in enumerate(columns) if (parse := cells.parser(column))]
+        selected = [
+            cells.select_sql(column, f"t.{quote(column.name)}", "?3" if at in self._long else None)
+            for at, column in enumerate(columns)
+        ]
+        # The last term mentions ?3 because D1 refuses a parameter that the statement does not use.
+        self.select = ", ".join(f"{sql} AS c{at}" for at, sql in enumerate([*selected, f"t.{VERSION} + 0 * ?3"]))
+        source = f"FROM json_each(?2) j CROSS JOIN {self.name} t ON t.{PARTITION} = ?1"
+        self._by_id = f"SELECT {self.select} {source} AND {self.key} = j.value"
+        self._by_version = f"SELECT {self.select} {source} AND {self.key} = j.value->>0 AND t.{VERSION} = j.value->>1"
+        self._delete = (
+            f"DELETE FROM {self.name} AS t WHERE {PARTITION} = ?1 AND {self.key} IN (SELECT value FROM json_each(?2))"
+        )
+        self._upserts = {hex_text: self._upsert_sql(fixed, hex_text) for hex_text in (False, True)}
+        self._packers = {
+            hex_text: [(at, pack) for at, column in enumerate(columns) if (pack := cells.packer(column, hex_text))]
+            for hex_text in (False, True)
+        }
+
+    def _upsert_sql(self, fixed: set[str], hex_text: bool) -> str:
+        names = [*(quote(column.name) for column in self._columns), VERSION]
+        values = [cells.unpack_sql(column, "j.value", at, hex_text) for at, column in enumerate(self._columns)]
+        # Leaving the scope columns out of the update spares a write to their indexes.
+        changed = [*(quote(column.name) for column in self._columns if column.name not in fixed), VERSION]
+        return (
+            f"INSERT INTO {self.name} ({PARTITION}, {', '.join(names)}) "
+            f"SELECT ?1, {', '.join(values)}, j.value->>{len(values)} FROM json_each(?2) j WHERE true "
+            f"ON CONFLICT ({PARTITION}, {names[self._key_at]}) "
+            f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in changed)}"
+        )
+
+    def longest_value(self, rows: int) -> int:
+        """The value of ?3 that keeps a read of so many rows within READ_BYTES."""
+        return READ_BYTES // max(rows * len(self._long), 1)
+
+    def by_id(self, row_ids: Iterable[str], rows_in_read: int) -> list[Statement]:
+        return for_each(self._by_id, row_ids, self.longest_value(rows_in_read))
+
+    def whole(self, rows: Iterable[StoredRow]) -> list[Statement]:
+        """Fetches all of these rows' values, leaving out a row that has changed since."""
+        return for_each(self._by_version, ((row.row_id, row.version) for row in rows), READ_BYTES)
+
+    def parse(self, record: Record) -> StoredRow:
+        *values, version = record
+        size, whole = ROW_OVERHEAD_BYTES + 16 * len(values), True
+        for at in self._long:
+            value = values[at]
+            if type(value) is int:
+                size, whole, values[at] = size + value, False, None
+            elif value is not None:
+                size += len(value)
+        for at, parse in self._parsers:
+            if values[at] is not None:
+                values[at] = parse(values[at])
+        row_id = values[self._key_at]
+        if self.table.payload_only:
+            return StoredRow(row_id, int(version), self._from_payload(values), size, whole)
+        return StoredRow(row_id, int(version), tuple(values[: len(self.table.columns)]), size, whole)
+
+    def _from_payload(self, cells_read: list[Any]) -> Values:
+        found = {column.name: value for column, value in zip(self._columns, cells_read, strict=True)}
+        payload, written_at = found[ddl.PAYLOAD.name], found[ddl.PAYLOAD_SCHEMA.name]
+        if payload is None:
+            return tuple(found.get(column.name) for column in self.table.columns)
+        if written_at > self._schema_version:
+            raise Unavailable(f"a row of {self.table.name!r} was written by schema version {written_at}; deploy that")
+        layout = self.table.layout(written_at)
+        return layout.widen(layout.codec.decode(payload))
+
+    def delete(self, row_ids: Iterable[str]) -> list[Statement]:
+        return for_each(self._delete, row_ids)
+
+    def upsert(self, rows: Sequence[StoredRow]) -> list[Statement]:
+        """Writes whole rows. A row whose scope changes must be deleted first."""
+        items: dict[bool, list[bytes]] = {False: [], True: []}
+        for row in rows:
+            item = self._pack(row, hex_text=False)
+            # JSON spends six bytes on a control character, and hex two.
+            hex_text = len(item) > 2 * row.size + 1024
+            items[hex_text].append(self._pack(row, hex_text=True) if hex_text else item)
+        return [Statement(self._upserts[form], (chunk,)) for form in items for chunk in json_lists(items[form])]
+
+    def _pack(self, row: StoredRow, hex_text: bool) -> bytes:
+        values: list[Any] = list(row.values)
+        if self.table.payload_only:
+            positions = self.table.positions
+            values = [row.values[positions[column.name]] for column in self._columns if column.name in positions]
+            values += self.table.codec.encode(row.values), self._schema_version
+        if len(values) < len(self._columns):
+            values.append(row.row_id)
+        for at, pack in self._packers[hex_text]:
+            if values[at] is not None:
+                values[at] = pack(values[at])
+        values.append(row.version)
+        return to_json(values)

@@ -1,0 +1,64 @@
+"""One partition's way into D1."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from durable.schema.schema import Schema
+from durable.schema.system import FENCE, STORAGE_FORMAT
+from durable.storage import head
+from durable.storage.database import Database, Record, Refused, Statement, Superseded, Unavailable
+from durable.storage.head import Head
+from durable.storage.rows import RowSql
+
+_MIGRATE = "D1 is behind this code's schema. Run `durable migrate apply`, with --remote for a deployment."
+_BEHIND = ("no such table", "no such column", "has no column named", "no such index")
+
+
+class NotTheOwner(RuntimeError):
+    """A write was attempted outside the partition's Durable Object, where nothing would serialize it."""
+
+
+@lru_cache(maxsize=8)
+def _row_sql(schema: Schema) -> dict[str, RowSql]:
+    return {name: RowSql(table, schema.version) for name, table in schema.tables.items()}
+
+
+class Store:
+    """Runs statements for one partition. `owner` is the name of the object that this code runs in, if any."""
+
+    def __init__(self, database: Database, schema: Schema, partition: str, owner: str | None = None) -> None:
+        self._database = database
+        self._schema = schema
+        self._owner = owner
+        self.partition = partition
+        self.tables = _row_sql(schema)
+
+    async def with_head(self, statements: Sequence[Statement]) -> tuple[Head | None, list[list[Record]]]:
+        """Run the statements, and read the head from the same snapshot."""
+        *results, found = await self.run([*statements, head.READ])
+        if not found:
+            raise Unavailable(_MIGRATE)
+        storage_format, oldest_code, version = found[0][:3]
+        if storage_format < STORAGE_FORMAT or version < self._schema.version:
+            raise Unavailable(_MIGRATE)
+        if storage_format > STORAGE_FORMAT or oldest_code > self._schema.version:
+            raise Unavailable(f"D1 was migrated for newer code (schema version {version}). Deploy that code.")
+        return head.parse(found[0]), results
+
+    async def run(self, statements: Sequence[Statement]) -> list[list[Record]]:
+        """Raises Unavailable. Unless it is Superseded or Refused, a write may or may not have landed."""
+        if self._owner != self.partition and not all(sql.startswith(("SELECT", "WITH")) for sql, _ in statements):
+            raise NotTheOwner("only the partition's Durable Object may write to the partition")
+        try:
+            return await self._database.batch([Statement(sql, (self.partition, *rest)) for sql, rest in statements])
+        except Exception as error:
+            raise _classify(str(error)) from error
+
+
+def _classify(text: str) -> Unavailable:
+    # D1's errors carry no code but in their text.
+    if f"constraint failed: {FENCE}" in text:
+        return Superseded(text)
+    if "SQLITE_CONSTRAINT" in text or "SQLITE_TOOBIG" in text:
+        return Refused(text)
+    return Unavailable(f"{_MIGRATE} ({text})" if any(sign in text for sign in _BEHIND) else text)

@@ -1,0 +1,182 @@
+"""A bare SSP2 client that keeps its rows in memory. It sends exactly what it is told to, and retries nothing."""
+
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+
+from durable.protocol import responses as r
+from durable.protocol.envelope import CONTENT_TYPE, decode_message, encode_message
+from durable.protocol.errors import SyncError
+from durable.protocol.frame import Frame
+from durable.protocol.requests import PullHeader, PushCommit, PushOperation, ReqHeader, Subscription
+from durable.protocol.rows import Values
+from durable.protocol.scopes import as_sets, matches
+from durable.protocol.segments import decode_segment
+from durable.schema.columns import render_key
+from durable.schema.schema import Schema
+from durable.schema.table import R, Table
+
+MAX_ROUNDS = 1000
+
+
+def upsert(table: Table[R], row: R, base_version: int | None = None) -> PushOperation:
+    return PushOperation(table.name, table.row_id(row), "upsert", base_version, table.codec.encode(table.to_values(row)))
+
+
+def delete(table: Table[Any], row_id: str) -> PushOperation:
+    return PushOperation(table.name, row_id, "delete")
+
+
+@dataclass
+class Section:
+    start: r.SubStart
+    body: list[Frame] = field(default_factory=list)
+    end: r.SubEnd | None = None
+
+    @property
+    def commits(self) -> list[r.CommitFrame]:
+        return [frame for frame in self.body if isinstance(frame, r.CommitFrame)]
+
+
+class Reply:
+    """A decoded response. Raises SyncError if it holds an ERROR frame."""
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        header, *self.frames = decode_message(body).frames
+        assert isinstance(header, r.RespHeader)
+        self.header = header
+        self.results = [frame for frame in self.frames if isinstance(frame, r.PushResult)]
+        self.sections: dict[str, Section] = {}
+        section = None
+        for frame in self.frames:
+            if isinstance(frame, r.ErrorFrame):
+                raise SyncError(frame.code, frame.message)
+            if isinstance(frame, r.SubStart):
+                section = self.sections[frame.id] = Section(frame)
+            elif section and isinstance(frame, r.SubEnd):
+                section.end = frame
+            elif section:
+                section.body.append(frame)
+
+    @property
+    def outcomes(self) -> list[str]:
+        """For each commit, "applied", "cached", or the code of its rejection."""
+        return [getattr(result.results[0], "code", result.status) for result in self.results]
+
+
+class Device:
+    def __init__(
+        self, http: httpx.Client, schema: Schema, headers: Mapping[str, str], *, client_id: str | None = None
+    ) -> None:
+        self.http = http
+        self.schema = schema
+        self.headers = dict(headers)
+        self.client_id = client_id or f"device-{uuid.uuid4()}"
+        self.epoch: str | None = None
+        self.wire = 2
+        self.pull = PullHeader()
+        self.subscriptions: dict[str, Subscription] = {}
+        self._rows: dict[str, dict[str, tuple[int, Values]]] = {name: {} for name in schema.tables}
+        self._effective: dict[str, dict[str, list[str]]] = {}
+
+    def subscribe(self, table: Table[Any], name: str | None = None, /, **scopes: Sequence[str]) -> None:
+        wanted = {variable: [values] if isinstance(values, str) else list(values) for variable, values in scopes.items()}
+        self.subscriptions[name or table.name] = Subscription(name or table.name, table.name, wanted)
+
+    def rows(self, table: Table[R]) -> dict[str, R]:
+        return {row_id: table.to_row(values) for row_id, (_, values) in sorted(self._rows[table.name].items())}
+
+    def versions(self, table: Table[Any]) -> dict[str, int]:
+        return {row_id: version for row_id, (version, _) in sorted(self._rows[table.name].items())}
+
+    def commit(self, *operations: PushOperation, commit_id: str | None = None) -> str:
+        """Pushes one commit. Returns "applied", "cached", or the code of its rejection."""
+        return self.send([PushCommit(commit_id or str(uuid.uuid4()), list(operations))]).outcomes[0]
+
+    def push(self, *commits: Iterable[PushOperation]) -> Reply:
+        """Pushes several commits in one request."""
+        return self.send([PushCommit(str(uuid.uuid4()), list(operations)) for operations in commits])
+
+    def sync_once(self) -> Reply:
+        reply = self.send([self.pull, *self.subscriptions.values()])
+        self.apply(reply)
+        return reply
+
+    def sync(self) -> None:
+        """Pulls until there is nothing more."""
+        for _ in range(MAX_ROUNDS):
+            reply = self.sync_once()
+            busy = any(section.body or section.start.status == "reset" for section in reply.sections.values())
+            if not busy and not reply.header.reset_required:
+                return
+        raise RuntimeError(f"the server still had more after {MAX_ROUNDS} rounds")
+
+    def send(self, frames: Sequence[Frame]) -> Reply:
+        """One request. Raises SyncError when the server refuses it as a whole."""
+        return self._reply(self.post(self.encode(frames)))
+
+    def encode(self, frames: Sequence[Frame]) -> bytes:
+        """A request's body. The first one asks the server for the log epoch."""
+        if self.epoch is None and self.wire > 1:
+            self.epoch = self._reply(self.post(self._encode([PullHeader()]))).header.log_epoch
+        return self._encode(frames)
+
+    def post(self, body: bytes | Iterable[bytes], headers: Mapping[str, str] | None = None) -> httpx.Response:
+        return self.http.post("/sync", content=body, headers={"content-type": CONTENT_TYPE, **self.headers, **(headers or {})})
+
+    def apply(self, reply: Reply) -> None:
+        """Applies a reply or a delta to the rows and cursors."""
+        if reply.header.reset_required:
+            self.epoch = reply.header.log_epoch
+            for rows in self._rows.values():
+                rows.clear()
+            for subscription in self.subscriptions.values():
+                subscription.cursor, subscription.bootstrap_state = -1, None
+        for name, section in reply.sections.items():
+            if name in self.subscriptions and section.end is not None:
+                self._apply_section(self.subscriptions[name], section, section.end)
+
+    def _apply_section(self, subscription: Subscription, section: Section, end: r.SubEnd) -> None:
+        table, status = self.schema.tables[subscription.table], section.start.status
+        rows = self._rows[table.name]
+        if status == "reset":
+            subscription.cursor, subscription.bootstrap_state = -1, None
+            return
+        if status == "active":
+            self._effective[subscription.id] = section.start.effective_scopes
+        fresh = section.start.bootstrap and subscription.cursor < 0 and subscription.bootstrap_state is None
+        if (fresh or status == "revoked") and (effective := as_sets(self._effective.get(subscription.id, {}))):
+            for row_id in [key for key, (_, values) in rows.items() if matches(effective, table.scopes_of(values))]:
+                del rows[row_id]
+        for frame in section.body:
+            if isinstance(frame, r.CommitFrame):
+                for change in frame.changes:
+                    if change.row is None:
+                        rows.pop(change.row_id, None)
+                    else:
+                        rows[change.row_id] = change.row_version or 0, table.codec.decode(change.row)
+            else:
+                for version, values in self._segment_rows(subscription, frame):
+                    rows[render_key(values[table.key_position])] = version, values
+        subscription.cursor, subscription.bootstrap_state = end.next_cursor, end.bootstrap_state
+
+    def _segment_rows(self, subscription: Subscription, frame: Frame) -> list[tuple[int, Values]]:
+        assert isinstance(frame, r.SegmentInline)
+        return [row for block in decode_segment(frame.payload).blocks for row in block]
+
+    def _encode(self, frames: Sequence[Frame]) -> bytes:
+        return encode_message(self.wire, "request", [ReqHeader(self.client_id, self.schema.version, self.epoch), *frames])
+
+    def _reply(self, response: httpx.Response) -> Reply:
+        return Reply(checked(response).content)
+
+
+def checked(response: httpx.Response) -> httpx.Response:
+    if response.is_error and response.headers.get("content-type") == "application/json":
+        error = response.json()
+        raise SyncError(error["code"], error["message"], status=response.status_code)
+    return response.raise_for_status()

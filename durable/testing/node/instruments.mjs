@@ -1,0 +1,145 @@
+// Counters, latency and injected faults around the D1 bindings, and the /__dev/ routes that drive them.
+// This runs inside workerd, beside the app, and is never part of a deployment.
+import { AsyncLocalStorage } from "node:async_hooks";
+import settingsText from "./_settings.json";
+
+const settings = JSON.parse(settingsText);
+const MAX_RECORDED_STATEMENTS = 2000;
+const POLL_MS = 5;
+
+const totals = { calls: 0, statements: 0, rows_read: 0, rows_written: 0 };
+const inAlarm = new AsyncLocalStorage();
+const recorded = new Map(); // SQL text to the parameters it last ran with
+let faults = [];
+let waiting = []; // Held calls, and batches that have yet to land late
+
+const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+function takeFault(statements) {
+  for (const fault of faults) {
+    if (fault.times > 0 && statements.some((s) => s.statement.includes(fault.match)) && fault.skip-- <= 0) {
+      fault.times--;
+      return fault;
+    }
+  }
+}
+
+/** Polls, because a promise cannot be resolved from another request. */
+async function hold() {
+  const held = {};
+  waiting.push(held);
+  while (waiting.includes(held)) await sleep(POLL_MS);
+}
+
+/** One call to D1. `send` makes it, and returns the result of each statement. */
+async function call(binding, statements, send) {
+  const counted = !inAlarm.getStore();
+  const fault = counted ? takeFault(statements) : undefined;
+  if (counted) {
+    totals.calls += 1;
+    totals.statements += statements.length;
+  }
+  if (settings.record && recorded.size < MAX_RECORDED_STATEMENTS) {
+    for (const { statement, params } of statements) {
+      recorded.set(statement, params.map((p) => (typeof p === "string" && p.length > 200 ? "[]" : p)));
+    }
+  }
+  if (settings.latencyMs) await sleep(settings.latencyMs);
+  if (fault?.mode === "hold") await hold();
+  if (fault?.mode === "late") waiting.push({ binding, statements: statements.map((s) => [s.statement, s.params]) });
+  if (fault?.mode === "before" || fault?.mode === "late") throw new Error(fault.message);
+  const results = await send();
+  for (const result of counted ? results : []) {
+    totals.rows_read += result?.meta?.rows_read ?? 0;
+    totals.rows_written += result?.meta?.rows_written ?? 0;
+  }
+  if (fault?.mode === "hold-reply") await hold();
+  if (fault?.mode === "after") throw new Error(fault.message);
+  return results;
+}
+
+class Statement {
+  constructor(binding, real) {
+    Object.assign(this, { binding, real });
+  }
+  bind(...values) {
+    return new Statement(this.binding, this.real.bind(...values));
+  }
+  async #alone(method, args) {
+    return (await call(this.binding, [this.real], async () => [await this.real[method](...args)]))[0];
+  }
+  all() {
+    return this.#alone("all", []);
+  }
+  run() {
+    return this.#alone("run", []);
+  }
+  first(...args) {
+    return this.#alone("first", args);
+  }
+  raw(...args) {
+    return this.#alone("raw", args);
+  }
+}
+
+/** A proxy, so that the SDK still knows the binding by its constructor's name. */
+function instrument(binding, database) {
+  const own = {
+    prepare: (sql) => new Statement(binding, database.prepare(sql)),
+    batch(statements) {
+      const real = statements.map((statement) => statement.real);
+      return call(binding, real, () => database.batch(real));
+    },
+  };
+  return new Proxy(database, { get: (target, name) => (Object.hasOwn(own, name) ? own[name] : target[name]) });
+}
+
+const envs = new WeakMap();
+
+/** The app's env. A request marked as the twin's reaches a second instance of each object, over the same D1. */
+export function envFor(env, [request]) {
+  if (!envs.has(env)) {
+    const plain = Object.fromEntries(Object.entries(env).filter(([name]) => !/^(TWIN_|UNSAFE_EVAL$)/.test(name)));
+    for (const name of settings.databases) plain[name] = instrument(name, env[name]);
+    const twins = Object.fromEntries(settings.objects.map((name) => [name, env[`TWIN_${name}`]]));
+    envs.set(env, { plain, twin: { ...plain, ...twins } });
+  }
+  const isTwin = request instanceof Request && request.headers.get("x-dev-twin") === settings.key;
+  return envs.get(env)[isTwin ? "twin" : "plain"];
+}
+
+export const aroundObject = (method, _args, _env, next) => inAlarm.run(method === "alarm", next);
+
+async function runBatch(database, statements) {
+  try {
+    return { results: await database.batch(statements.map(([sql, params]) => database.prepare(sql).bind(...params))) };
+  } catch (error) {
+    return { error: error.message };
+  }
+}
+
+const controls = {
+  sql: ({ binding, statements }, env) => runBatch(env[binding], statements),
+  inject: (fault) => faults.push(fault),
+  waiting: () => waiting.length,
+  statements: () => [...recorded],
+  async release(_, env) {
+    const late = waiting.filter((entry) => entry.statements);
+    [waiting, faults] = [[], []];
+    return Promise.all(late.map(({ binding, statements }) => runBatch(env[binding], statements)));
+  },
+};
+
+/** Answers a /__dev/ route, or returns undefined for any other request. */
+export function control(request, env, more = {}) {
+  if (!request.url.includes("/__dev/")) return undefined;
+  const [, name] = new URL(request.url).pathname.match(/^\/__dev\/(\w+)$/) ?? [];
+  if (name === undefined) return undefined;
+  if (name === "d1") return Response.json(totals);
+  // The rest can change data, and any web page can send a request to this machine.
+  const routes = { ...controls, ...more };
+  if (request.headers.get("x-dev-key") !== settings.key || !Object.hasOwn(routes, name)) {
+    return new Response("Not found", { status: 404 });
+  }
+  return request.json().then(async (body) => Response.json(await routes[name](body, env)));
+}

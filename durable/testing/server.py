@@ -1,0 +1,154 @@
+"""An app on real workerd, for tests."""
+
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import httpx
+
+from durable import tokens
+from durable.project import migrations
+from durable.project.config import Project
+from durable.testing.device import Device
+from durable.testing.workerd import Workerd
+
+FaultMode = Literal["before", "after", "late", "hold", "hold-reply"]
+WAIT_SECONDS = 30
+
+
+class Server:
+    """Starts the app in `folder` with its migrations applied. Use it as a context manager.
+
+    Its data lasts as long as it does, unless `state` names a folder. `.dev.vars` is not read.
+    """
+
+    def __init__(
+        self,
+        folder: str | Path = ".",
+        *,
+        state: str | Path | None = None,
+        variables: Mapping[str, str] | None = None,
+        d1_latency_ms: float = 0,
+        migrate: bool = True,
+    ) -> None:
+        self._project = Project(Path(folder))
+        self.app = self._project.load_app()
+        self._scratch = tempfile.TemporaryDirectory(prefix="durable-")
+        self._state = Path(state or self._scratch.name)
+        self._log = Path(self._scratch.name) / "log"
+        self._latency_ms = d1_latency_ms
+        secret = {tokens.SECRET_VARIABLE: "a secret that only this test server knows"}
+        self._variables = {**self._project.wrangler.get("vars", {}), **secret, **(variables or {})}
+        self._start(port=0)
+        self.url = self._workerd.url
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False, limits=httpx.Limits(keepalive_expiry=2))
+        if migrate:
+            try:
+                migrations.apply_locally(self._project, self._workerd)
+            except BaseException:
+                self.close()
+                raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.http.close()
+        self._workerd.stop()
+        self._scratch.cleanup()
+
+    def token(
+        self, actor: str, partition: str, scopes: Mapping[str, Sequence[str]], *, seconds: float = 3600, **claims: object
+    ) -> str:
+        given = {"sub": actor, "partition": partition, "scopes": scopes, "exp": time.time() + seconds}
+        return tokens.sign({**given, **claims}, self._variables[tokens.SECRET_VARIABLE])
+
+    def device(
+        self,
+        partition: str,
+        actor: str = "alice",
+        scopes: Mapping[str, Sequence[str]] | None = None,
+        *,
+        client_id: str | None = None,
+        twin: bool = False,
+    ) -> Device:
+        """A client, with every scope unless given some. A `twin` reaches a second instance of the object."""
+        allowed = {variable: ["*"] for variable in self.app.schema.variables} if scopes is None else scopes
+        headers = {"authorization": f"Bearer {self.token(actor, partition, allowed)}"}
+        if twin:
+            headers["x-dev-twin"] = self._workerd.key
+        return Device(self.http, self.app.schema, headers, client_id=client_id)
+
+    def sql(self, sql: str, *params: object) -> list[dict[str, Any]]:
+        """Runs a statement on D1 directly, past the counters and faults."""
+        return self._workerd.batch(self._project.databases[0].binding, [(sql, params)])[0]
+
+    def d1_totals(self) -> dict[str, int]:
+        """Calls, statements, rows read and rows written so far. Alarm work is left out."""
+        totals: dict[str, int] = self._workerd.control("d1")
+        return totals
+
+    def inject(
+        self,
+        mode: FaultMode,
+        *,
+        match: str = "",
+        skip: int = 0,
+        times: int = 1,
+        message: str = "Network connection lost.",
+    ) -> None:
+        """Disturbs D1 calls that have a statement containing `match`, after letting `skip` of them pass.
+
+        "before" fails a call without running it, and "after" once it has run. "late" fails it, and runs it
+        on `release`. "hold" delays it until `release`, and "hold-reply" runs it and delays its answer.
+        """
+        self._workerd.control("inject", {"mode": mode, "match": match, "skip": skip, "times": times, "message": message})
+
+    def wait_until_held(self, calls: int = 1) -> None:
+        deadline = time.monotonic() + WAIT_SECONDS
+        while self._workerd.control("waiting") < calls:
+            if time.monotonic() > deadline:
+                raise TimeoutError("no D1 call met the injected fault")
+            time.sleep(0.01)
+
+    def release(self) -> list[str | None]:
+        """Lets held calls go on, and drops unused faults. Returns each late batch's error, or None if it landed."""
+        return [outcome.get("error") for outcome in self._workerd.control("release")]
+
+    def evict(self, partition: str) -> None:
+        """Discards the object's memory as hibernation does. Its sockets stay open."""
+        class_name = next(iter(self._project.objects.values()))
+        self._workerd.command({"className": class_name, "name": partition, "webSockets": "hibernate"})
+
+    def crash(self) -> None:
+        """Kills workerd with SIGKILL, and starts it again on the same data and port."""
+        self._workerd.kill()
+        self._start(port=httpx.URL(self.url).port or 0)
+
+    def heap_bytes(self) -> int:
+        """The size of Python's WebAssembly memory, which only ever grows."""
+        return int(self._workerd.control("heap"))
+
+    def log(self) -> str:
+        return self._log.read_text(encoding="utf-8", errors="replace")
+
+    def _start(self, port: int) -> None:
+        with self._log.open("ab") as output:
+            try:
+                self._workerd = Workerd(
+                    self._project,
+                    self._state,
+                    variables=self._variables,
+                    port=port,
+                    latency_ms=self._latency_ms,
+                    output=output,
+                    for_tests=True,
+                )
+            except Exception as error:
+                error.add_note(self.log())
+                raise

@@ -1,0 +1,107 @@
+"""The miniflare process, and the /__dev/ routes of the instruments inside it."""
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import httpx
+
+from durable.project import bundle, tools
+from durable.project.config import Project, ProjectError
+
+STOP_SECONDS = 10
+
+
+class SqlError(Exception):
+    """D1 refused a batch."""
+
+
+class Workerd:
+    """With `variables`, runs the project's Worker. Without, only its databases."""
+
+    def __init__(
+        self,
+        project: Project,
+        state: Path,
+        *,
+        variables: Mapping[str, Any] | None = None,
+        port: int = 0,
+        latency_ms: float = 0,
+        output: IO[bytes] | None = None,
+        for_tests: bool = False,
+    ) -> None:
+        self.key = secrets.token_urlsafe(16)
+        config: dict[str, Any] = {
+            "nodeModules": str(tools.node_modules()),
+            "port": port,
+            "state": str(state.resolve() / "v3"),  # Where wrangler's --persist-to puts it.
+            "compatibilityDate": project.compatibility_date,
+            "databases": {database.binding: database.local_id for database in project.databases},
+            "buckets": project.buckets,
+            "objects": {},
+            "instruments": {"key": self.key, "latencyMs": latency_ms, "record": for_tests},
+        }
+        if variables is not None:
+            bundle.build(project)
+            files = {name: str(path) for name, path in bundle.upload(project).items()}
+            config |= {"entry": project.main.stem, "files": files, "objects": project.objects, "variables": variables}
+        self._process = subprocess.Popen(
+            [tools.node(), tools.NODE_FILES / "serve.mjs"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=output,
+            env=tools.environment(),
+            encoding="utf-8",
+            start_new_session=for_tests,
+        )
+        try:
+            self.url: str = self.command(config)["url"]
+        except BaseException:
+            self.stop()
+            raise
+        self._http = httpx.Client(base_url=self.url, headers={"x-dev-key": self.key}, timeout=120, trust_env=False)
+
+    def command(self, message: object) -> dict[str, Any]:
+        process = self._process
+        assert process.stdin and process.stdout
+        print(json.dumps(message), file=process.stdin, flush=True)
+        for line in process.stdout:
+            if line.startswith("{"):
+                answer: dict[str, Any] = json.loads(line)
+                if "error" in answer:
+                    raise ProjectError(f"workerd: {answer['error']}")
+                return answer
+        raise ProjectError("workerd stopped; its output is above")
+
+    def control(self, name: str, body: object = None) -> Any:
+        return self._http.post(f"/__dev/{name}", content=json.dumps(body)).raise_for_status().json()
+
+    def batch(self, binding: str, statements: Sequence[tuple[str, Sequence[object]]]) -> list[list[dict[str, Any]]]:
+        answer = self.control("sql", {"binding": binding, "statements": statements})
+        if "error" in answer:
+            raise SqlError(answer["error"])
+        return [result["results"] for result in answer["results"]]
+
+    def wait(self) -> int:
+        return self._process.wait()
+
+    def kill(self) -> None:
+        """SIGKILL for Node and workerd at once. Only for a process started `for_tests`, which has its own group."""
+        os.killpg(self._process.pid, signal.SIGKILL)
+        self.stop()
+
+    def stop(self) -> None:
+        if http := getattr(self, "_http", None):
+            http.close()
+        try:
+            self._process.communicate(timeout=STOP_SECONDS)
+        except ValueError:
+            pass  # Already stopped.
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
