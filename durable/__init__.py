@@ -6,7 +6,7 @@ from durable.limits import Limits
 from durable.partition.evidence import Commit, Operation, Upsert
 from durable.partition.rejection import Reject
 from durable.partition.view import Caller, QueryError, View
-from durable.schema.columns import BlobRef, Crdt, Encrypted, Json, Row, SchemaError, Since
+from durable.schema.columns import BlobRef, Crdt, Encrypted, Json, Named, Row, SchemaError, Since
 from durable.schema.schema import Schema
 from durable.schema.table import Index, Table
 from durable.storage.database import Unavailable
@@ -22,6 +22,7 @@ __all__ = [
     "Index",
     "Json",
     "Limits",
+    "Named",
     "Operation",
     "QueryError",
     "Reject",

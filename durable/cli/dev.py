@@ -52,7 +52,9 @@ def dev(port: int, state: Path | None, overrides: dict[str, str], d1_latency: fl
             click.echo(f"Ready on {workerd.url}")
             if app.schema.tables.keys() >= DEMO_TABLES:
                 secret = f" --secret {shlex.quote(overrides[SECRET_VARIABLE])}" if SECRET_VARIABLE in overrides else ""
-                click.echo(f"Play two clients against it:\n  {command_name(project, 'demo')} --url {workerd.url}{secret}")
+                click.echo(
+                    f"Play two clients against it:\n  {command_name(project, 'demo')} --url {workerd.url}{secret}"
+                )
             sys.exit(workerd.wait())
     except KeyboardInterrupt:
         return

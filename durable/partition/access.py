@@ -27,7 +27,9 @@ class Access(NamedTuple):
 
 
 async def resolve(app: App, host: Host, reader: Reader, identity: Identity) -> Access:
-    access = await _ask_resolver(app, host, reader, identity) if app._scope_resolver else Access(as_sets(identity.scopes))
+    access = (
+        await _ask_resolver(app, host, reader, identity) if app._scope_resolver else Access(as_sets(identity.scopes))
+    )
     if access.allowed and not access.allowed.keys() <= app.schema.variables:
         unknown = sorted(access.allowed.keys() - app.schema.variables)[:10]
         log_error("scopes.undeclared", partition=identity.partition, variables=unknown)

@@ -48,7 +48,7 @@ class Snapshot:
         self._sql = reader.tables[feed.table.name]
         self._parse = feed.table.columns[feed.scope.position].parse_key
         self._values: list[Any] = sorted(
-            {value for text in feed.effective[feed.scope.variable] if (value := self._parse(text)) is not None}  # type: ignore[type-var]
+            {value for text in feed.effective[feed.scope.variable] if (value := self._parse(text)) is not None}
         )
         self.finished = not self._values
 
@@ -93,7 +93,7 @@ class Snapshot:
     async def next_rows(self, most_rows: int, most_bytes: int) -> list[StoredRow]:
         """One step of the walk. It passes at least one row, but may return none of those it passes."""
         feed, count = self.feed, min(most_rows, ROWS_PER_READ)
-        start = 0 if self.position is None else bisect_left(self._values, self._parse(self.position[0]))  # type: ignore[arg-type, type-var]
+        start = 0 if self.position is None else bisect_left(self._values, self._parse(self.position[0]))  # type: ignore[type-var]
         values, after = self._values[start : start + VALUES_PER_READ], self.position and self.position[1]
         found = await self._reader.rows(self._sql, [lookups.snapshot(self._sql, feed.scope, values, after, count + 1)])
         self.pin = self.as_of

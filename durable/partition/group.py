@@ -130,7 +130,7 @@ class Group:
         self._base, found_rows = await self._ledger.read(list(chain.from_iterable(asked)))
         remaining = iter(found_rows)
         answers: Iterator[Iterator[Record]] = (chain.from_iterable(list(islice(remaining, len(a)))) for a in asked)
-        self._actors = {client_id: actor for client_id, actor in next(answers)}
+        self._actors = {record[0]: record[1] for record in next(answers)}
         self._stored = dict(map(results.parse, next(answers)))
         self._candidate = Candidate(Reader(self._ledger, self._base, exact=True), self._app.limits)
         for table, row_ids in named.items():

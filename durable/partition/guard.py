@@ -11,6 +11,10 @@ from durable.storage.database import Unavailable
 
 T = TypeVar("T")
 
+_SHORTEST_TIMER_MS = 20
+# From Python 3.12, a task can run up to its first wait as it is made.
+_EAGER: dict[str, Any] = {"eager_start": True} if hasattr(asyncio, "eager_task_factory") else {}
+
 
 class HookFailed(Exception):
     """The hook has a bug, which is this error's cause."""
@@ -90,6 +94,8 @@ class Guard:
     async def _within_deadline(self, work: Awaitable[object]) -> tuple[object, BaseException | None]:
         outcome: asyncio.Future[tuple[object, BaseException | None]] = asyncio.get_running_loop().create_future()
 
+        cancel_timer: Callable[[], None] | None = None  # Most hooks never wait, and get no timer.
+
         async def run() -> None:
             result: tuple[object, BaseException | None]
             try:
@@ -108,25 +114,14 @@ class Guard:
                 self.closed = True
                 outcome.set_result((None, HookExpired("a hook ran past its deadline")))
 
-        def cancel_timer() -> None:
-            """Most hooks never wait, so the timer starts only for one that does."""
-
         self._count(True)
-        task = _start(run())
+        task = asyncio.Task(run(), loop=asyncio.get_running_loop(), **_EAGER)
         try:
             if not outcome.done():
                 check()
             return await outcome
         finally:
-            cancel_timer()
+            if cancel_timer is not None:
+                cancel_timer()
             task.cancel()
             self._count(False)
-
-
-_SHORTEST_TIMER_MS = 20
-_EAGER: dict[str, Any] = {"eager_start": True} if hasattr(asyncio, "eager_task_factory") else {}
-
-
-def _start(work: Any) -> asyncio.Task[None]:
-    """A task that has already run up to its first wait, where Python can do that (3.12 on)."""
-    return asyncio.Task(work, loop=asyncio.get_running_loop(), **_EAGER)

@@ -1,6 +1,6 @@
 """Staging one commit: authorization, conflicts, validators and unique indexes, in the protocol's order (§6)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from durable.app import App
@@ -53,7 +53,7 @@ class Staging:
             if self._item.push.allowed is None:
                 self._reject("sync.forbidden", "the actor's scopes could not be resolved")
             await self._load_stored_rows()
-            for self._index, write in enumerate(self._writes):
+            for write in self._each_write():
                 await self._stage(write)
             self._index = 0
             if self._app._commit_validators:
@@ -63,6 +63,12 @@ class Staging:
                     await self._validate(validator, commit)
         finally:
             self._guard.closed = True
+
+    def _each_write(self) -> Iterator[Write]:
+        """Keeps note of which operation a rejection is to name."""
+        for index, write in enumerate(self._writes):
+            self._index = index
+            yield write
 
     def _reject(self, code: str, message: str, **more: Any) -> NoReturn:
         raise Rejected(Verdict(None, len(self._writes), self._index, code, message, **more))
@@ -75,7 +81,7 @@ class Staging:
         """Fetches the long values that the group's read left out, for the rows whose old values matter."""
         wanted: dict[Table[Any], dict[str, None]] = {}
         size, most, app = 0, self._app.limits.replaced_bytes, self._app
-        for self._index, write in enumerate(self._writes):
+        for write in self._each_write():
             table = write.table
             row = self._candidate.peek(table, write.row_id)
             if row is None or row.whole or write.row_id in wanted.get(table, ()):
@@ -169,6 +175,8 @@ class Staging:
 
     def _blame(self, validator: object, failure: Exception) -> NoReturn:
         name = getattr(validator, "__qualname__", "?")
-        log_error("validator.failed", failure.__cause__ or failure, partition=self._item.push.identity.partition, hook=name)
+        log_error(
+            "validator.failed", failure.__cause__ or failure, partition=self._item.push.identity.partition, hook=name
+        )
         late = isinstance(failure, HookExpired)
         self._reject("sync.constraint_violation", "a validator ran out of time" if late else "a validator failed")

@@ -9,6 +9,7 @@ from durable.partition.candidate import Candidate, TooLarge
 from durable.partition.guard import Guard
 from durable.protocol.rows import Value
 from durable.schema.columns import render_key
+from durable.schema.ddl import scope_index
 from durable.schema.table import R, Table
 from durable.storage.database import Refused
 from durable.storage.lookups import Lookup
@@ -77,7 +78,9 @@ class View:
         row = await self._get(table, row_id)
         return row.version if row else None
 
-    async def scan(self, table: Table[R], scopes: ScopeFilter, *, after: Key | None = None, limit: int = 100) -> list[R]:
+    async def scan(
+        self, table: Table[R], scopes: ScopeFilter, *, after: Key | None = None, limit: int = 100
+    ) -> list[R]:
         """Rows by scope. `scopes` maps scope variables to one value or to several."""
         return await self._scan(self._by_scope(table, scopes), after, limit)
 
@@ -126,7 +129,7 @@ class View:
                 raise QueryError("scan_too_large")
             parse = table.columns[scope.position].parse_key
             choices.append(frozenset(parse(text) for text in texts if _size(text) <= MAX_KEY_BYTES) - {None})
-        return Lookup(table, tuple(scope.position for scope in used), tuple(choices), used[-1])
+        return Lookup(table, tuple(scope.position for scope in used), tuple(choices), scope_index(table, used[-1]))
 
     def _by_index(self, table: Table[Any], name: str, values: tuple[Value, ...]) -> Lookup:
         self._check(table)
@@ -142,14 +145,16 @@ class View:
                 raise QueryError("invalid_value")
             if isinstance(value, str | bytes) and _size(value) > MAX_ROW_BYTES:
                 raise QueryError("invalid_value")
-        return Lookup(table, positions, tuple(frozenset([value]) for value in values))
+        return Lookup(table, positions, tuple(frozenset([value]) for value in values), name)
 
     async def _get(self, table: Table[Any], row_id: Key) -> StoredRow | None:
         self._check(table)
         text = _key(row_id)
         if _size(text) > MAX_KEY_BYTES:
             return None
-        self._note(Lookup(table, (table.key_position,), (frozenset([table.columns[table.key_position].parse_key(text)]),)))
+        self._note(
+            Lookup(table, (table.key_position,), (frozenset([table.columns[table.key_position].parse_key(text)]),))
+        )
         return await self._read(lambda: self._candidate.get(table, text))
 
     async def _scan(self, lookup: Lookup, after: Key | None, limit: int) -> list[Any]:

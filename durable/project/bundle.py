@@ -31,7 +31,10 @@ _MARKERS = {
 
 def _requirements(project: Project) -> list[str]:
     """The kit's and the app's dependencies inside the Worker. The kit itself is copied from where it is installed."""
-    lines = [*(importlib.metadata.requires(DISTRIBUTION) or ()), *project.pyproject().get("project", {}).get("dependencies", ())]
+    lines = [
+        *(importlib.metadata.requires(DISTRIBUTION) or ()),
+        *project.pyproject().get("project", {}).get("dependencies", ()),
+    ]
     try:
         wanted = [Requirement(line) for line in lines]
     except InvalidRequirement as error:

@@ -61,7 +61,9 @@ class Project:
                 )
                 for entry in self.wrangler["d1_databases"]
             ]
-            self.objects = {entry["name"]: entry["class_name"] for entry in self.wrangler["durable_objects"]["bindings"]}
+            self.objects = {
+                entry["name"]: entry["class_name"] for entry in self.wrangler["durable_objects"]["bindings"]
+            }
             self.buckets = {
                 entry["binding"]: entry.get("bucket_name", entry["binding"])
                 for entry in self.wrangler.get("r2_buckets", ())

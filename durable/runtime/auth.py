@@ -18,10 +18,11 @@ def bearer_token(request: Any) -> str | None:
     """The token in `Authorization: Bearer`, or, for a WebSocket upgrade only, in `?access_token=`."""
     raw = request.js_object
     scheme, _, token = bridge.header(raw.headers, "authorization").partition(" ")
+    url: str = raw.url
     if scheme.lower() == "bearer" and token.strip():
         return token.strip()
     if raw.method == "GET" and bridge.header(raw.headers, "upgrade").lower() == "websocket":
-        return parse_qs(urlsplit(raw.url).query).get("access_token", [None])[0]
+        return parse_qs(urlsplit(url).query).get("access_token", [None])[0]
     return None
 
 

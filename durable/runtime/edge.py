@@ -31,7 +31,7 @@ class Edge:
         try:
             if raw.method == "OPTIONS":
                 return web.preflight(raw.headers, cors)
-            return web.finish(await self._route(request, raw, env), raw.headers, cors)
+            return web.finish(await self._route(request, raw, env), raw, cors)
         except SyncError as error:
             return bridge.respond_error(error, cors)
         except Exception as error:

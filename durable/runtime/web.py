@@ -33,11 +33,10 @@ def is_gzip(headers: Any) -> bool:
     return encoding.endswith("gzip")
 
 
-def accepts_gzip(headers: Any) -> bool:
-    offers = {
-        offer.partition(";")[0].strip(): not _REFUSED.search(offer)
-        for offer in bridge.header(headers, "accept-encoding").lower().split(",")
-    }
+def accepts_gzip(request: Any) -> bool:
+    # Cloudflare replaces the header with its own, and keeps the client's in `cf`.
+    accepted = getattr(request.cf, "clientAcceptEncoding", None) or bridge.header(request.headers, "accept-encoding")
+    offers = {offer.partition(";")[0].strip(): not _REFUSED.search(offer) for offer in accepted.lower().split(",")}
     return offers.get("gzip", offers.get("*", False))
 
 
@@ -64,9 +63,9 @@ def preflight(headers: Any, cors: dict[str, str]) -> Any:
     return bridge.respond(None, 204, {**cors, **granted})
 
 
-def finish(response: Any, request_headers: Any, cors: dict[str, str]) -> Any:
+def finish(response: Any, request: Any, cors: dict[str, str]) -> Any:
     """Adds CORS and compression. The runtime compresses a body whose headers say gzip, as it streams out."""
-    compress = (declared_length(response.headers) or 0) >= SMALLEST_GZIP_BYTES and accepts_gzip(request_headers)
+    compress = (declared_length(response.headers) or 0) >= SMALLEST_GZIP_BYTES and accepts_gzip(request)
     if not cors and not compress:
         return response
     response = js.Response.new(response.body, response)

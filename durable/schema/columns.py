@@ -2,7 +2,7 @@
 
 import types
 from dataclasses import dataclass
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 
 import msgspec
 
@@ -14,8 +14,14 @@ class SchemaError(ValueError):
     """A declaration that cannot be served."""
 
 
-class Row(msgspec.Struct, frozen=True):
-    """The base of a table's row type. Each field is a column, in wire order."""
+if TYPE_CHECKING:
+    # msgspec passes `frozen` on to subclasses. Type checkers would have each of them repeat it.
+    class Row(msgspec.Struct): ...
+
+else:
+
+    class Row(msgspec.Struct, frozen=True):
+        """The base of a table's row type. Each field is a column, in wire order."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,13 @@ class Since:
     """Marks a nullable field with the schema version that added it. Older clients do not see it."""
 
     version: int
+
+
+@dataclass(frozen=True)
+class Named:
+    """Gives a field's column a name that is no Python identifier."""
+
+    name: str
 
 
 Json = Annotated[str, _Text("json")]
@@ -116,7 +129,7 @@ def column_of(name: str, annotation: Any) -> Column:
             f"column {name!r} has the type {annotation!r}; use str, int, float, bool, bytes, Json, BlobRef or "
             "Annotated[bytes, Crdt()], with '| None' if it is nullable"
         )
-    fields: dict[str, Any] = {"type": _BY_PYTHON_TYPE[annotation]}
+    fields: dict[str, Any] = {"name": name, "type": _BY_PYTHON_TYPE[annotation]}
     for mark in marks:
         if isinstance(mark, Crdt | Encrypted) and (fields["type"] != "bytes" or "encrypted" in fields):
             raise SchemaError(f"column {name!r} must be plain bytes to be marked {type(mark).__name__}")
@@ -128,6 +141,8 @@ def column_of(name: str, annotation: Any) -> Column:
             fields["encrypted"] = mark.declared
         elif isinstance(mark, Since):
             fields["since"] = mark.version
+        elif isinstance(mark, Named):
+            fields["name"] = mark.name
         elif isinstance(mark, msgspec.Meta):
             raise SchemaError(f"column {name!r} has a msgspec.Meta, which nothing would enforce; write a validator")
-    return Column(name=name, nullable=nullable, **fields)
+    return Column(nullable=nullable, **fields)

@@ -8,7 +8,7 @@ from durable.schema.columns import BYTES_TYPES, TEXT_TYPES, Column
 
 
 def _pack_float(value: float) -> list[int]:
-    # SQLite does not promise to parse decimal text to the nearest double, but m × 2^e is exact.
+    # SQLite does not promise to parse decimal text to the nearest double, but m * 2^e is exact.
     if math.isinf(value):
         return [1 if value > 0 else -1, 2000]
     exponent = max(math.frexp(value)[1] - 53, -1074)

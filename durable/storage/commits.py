@@ -106,7 +106,9 @@ def window(wants: Sequence[Want], limit: int, most_bytes: int) -> Statement:
 def parse_window(records: Sequence[Record]) -> tuple[list[list[int]], dict[int, Logged]]:
     found = sorted((want, seqs) for want, part, _, _, seqs in records if part is None)
     entries = parse_parts(record for record in records if record[1] is not None)
-    return [sorted(msgspec.json.decode(seqs)) for _, seqs in found], {entry.frame.commit_seq: entry for entry in entries}
+    return [sorted(msgspec.json.decode(seqs)) for _, seqs in found], {
+        entry.frame.commit_seq: entry for entry in entries
+    }
 
 
 def parse_parts(records: Iterable[Record]) -> Iterator[Logged]:

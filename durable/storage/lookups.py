@@ -22,17 +22,20 @@ class Lookup(NamedTuple):
     table: Table[Any]
     positions: tuple[int, ...]
     choices: tuple[frozenset[Value], ...]
-    scope: Scope | None = None
-    """The scope whose index to use. Without one, the positions are those of a declared index."""
+    through: str | None = None
+    """The index that finds them. None for the primary key."""
 
     def matches(self, values: Values) -> bool:
         return all(values[at] in choice for at, choice in zip(self.positions, self.choices, strict=True))
 
 
-def _source(sql: RowSql, scope: Scope | None) -> str:
-    # With no statistics, SQLite would rather walk the primary key than sort a few rows.
-    index = ddl.scope_index(sql.table, scope) if scope else None
-    return f"{sql.name} t INDEXED BY {quote(index)}" if index else f"{sql.name} t"
+def indexed_by(index: str) -> str:
+    # Left to itself, SQLite often walks the whole partition by its primary key, which covers every column.
+    return f" INDEXED BY {quote(index)}"
+
+
+def _source(sql: RowSql, index: str | None) -> str:
+    return f"{sql.name} t{indexed_by(index) if index else ''}"
 
 
 def _where(lookup: Lookup, first: int) -> tuple[str, list[Param]]:
@@ -54,7 +57,7 @@ def page(sql: RowSql, lookup: Lookup, after: str | None, limit: int) -> Statemen
     """Up to `limit` rows in row id order."""
     where, params = _where(lookup, 5)
     return Statement(
-        f"SELECT {sql.select} FROM {_source(sql, lookup.scope)} "
+        f"SELECT {sql.select} FROM {_source(sql, lookup.through)} "
         f"WHERE {where} AND {sql.key} {'>=' if after is None else '>'} ?2 ORDER BY {sql.key} LIMIT ?4",
         (after or "", sql.longest_value(limit), limit, *params),
     )
@@ -67,10 +70,12 @@ def aggregate(sql: RowSql, lookup: Lookup, summed: int | None, without: Sequence
     if column is not None and column.type == "float":
         sums = "iif(abs(total(v)) = 9e999, CAST(total(v) AS TEXT), total(v)) AS low, NULL AS high"
     else:
-        sums = f"CAST(coalesce(sum(v % {_SPLIT}), 0) AS TEXT) AS low, CAST(coalesce(sum(v / {_SPLIT}), 0) AS TEXT) AS high"
+        sums = (
+            f"CAST(coalesce(sum(v % {_SPLIT}), 0) AS TEXT) AS low, CAST(coalesce(sum(v / {_SPLIT}), 0) AS TEXT) AS high"
+        )
     return Statement(
         f"SELECT count(*) AS n, {sums} FROM (SELECT {f't.{quote(column.name)}' if column else '0'} AS v "
-        f"FROM {_source(sql, lookup.scope)} "
+        f"FROM {_source(sql, lookup.through)} "
         f"WHERE {where} AND {sql.key} NOT IN (SELECT value FROM json_each(?2)) LIMIT ?3)",
         (to_json(without), limit, *params),
     )
@@ -88,7 +93,7 @@ def holders(sql: RowSql, index: Index, keys: Iterable[Values]) -> list[Statement
     columns = [sql.table.columns[sql.table.positions[name]] for name in index.columns]
     match = " AND ".join(f"t.{quote(c.name)} = {cells.unpack_sql(c, 'j.value', at)}" for at, c in enumerate(columns))
     return for_each(
-        f"SELECT (SELECT json_group_array(id) FROM (SELECT {sql.key} AS id FROM {sql.name} t "
+        f"SELECT (SELECT json_group_array(id) FROM (SELECT {sql.key} AS id FROM {_source(sql, index.name)} "
         f"WHERE t.{PARTITION} = ?1 AND {match} LIMIT {MAX_HOLDERS})) AS ids FROM json_each(?2) j",
         ([cells.pack(*pair) for pair in zip(columns, key, strict=True)] for key in keys),
     )
@@ -100,8 +105,10 @@ def snapshot(sql: RowSql, scope: Scope, values: Sequence[Value], after: str | No
     `values` ascend. Walking the index this way reads each row once, however far in the page starts.
     """
     column = f"t.{quote(scope.column)}"
-    select = f"SELECT {sql.select} FROM {_source(sql, scope)} WHERE t.{PARTITION} = ?1"
-    rest = f"{select} AND {column} = ?5->>0 AND {sql.key} {'>=' if after is None else '>'} ?2 ORDER BY {sql.key} LIMIT ?4"
+    select = f"SELECT {sql.select} FROM {_source(sql, ddl.scope_index(sql.table, scope))} WHERE t.{PARTITION} = ?1"
+    rest = (
+        f"{select} AND {column} = ?5->>0 AND {sql.key} {'>=' if after is None else '>'} ?2 ORDER BY {sql.key} LIMIT ?4"
+    )
     params = (after or "", sql.longest_value(limit), limit, to_json(values))
     if len(values) == 1:
         return Statement(rest, params)

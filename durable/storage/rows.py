@@ -40,7 +40,9 @@ class RowSql:
         self._key_at = columns.index(ddl.key_column(table))
         fixed = {table.primary_key, ddl.ROW_ID.name, *(scope.column for scope in table.scopes)}
         self._long = [
-            at for at, column in enumerate(columns) if column.type in TEXT_TYPES | BYTES_TYPES and column.name not in fixed
+            at
+            for at, column in enumerate(columns)
+            if column.type in TEXT_TYPES | BYTES_TYPES and column.name not in fixed
         ]
         self._parsers = [(at, parse) for at, column in enumerate(columns) if (parse := cells.parser(column))]
         selected = [

@@ -1,17 +1,22 @@
 """One partition's way into D1."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+from durable.log import log_error
 from durable.schema.schema import Schema
 from durable.schema.system import FENCE, STORAGE_FORMAT
 from durable.storage import head
 from durable.storage.database import Database, Record, Refused, Statement, Superseded, Unavailable
 from durable.storage.head import Head
+from durable.storage.lookups import indexed_by
 from durable.storage.rows import RowSql
 
-_MIGRATE = "D1 is behind this code's schema. Run `durable migrate apply`, with --remote for a deployment."
-_BEHIND = ("no such table", "no such column", "has no column named", "no such index")
+_APPLY = "Run `durable migrate apply`, with --remote for a deployment."
+_MIGRATE = f"D1 is behind this code's schema. {_APPLY}"
+_MISSING_INDEX = re.compile(r"no such index: (.+?)(?: at offset \d+)?: SQLITE_ERROR")
+_BEHIND = ("no such table", "no such column", "has no column named")
 
 
 class NotTheOwner(RuntimeError):
@@ -49,10 +54,19 @@ class Store:
         """Raises Unavailable. Unless it is Superseded or Refused, a write may or may not have landed."""
         if self._owner != self.partition and not all(sql.startswith(("SELECT", "WITH")) for sql, _ in statements):
             raise NotTheOwner("only the partition's Durable Object may write to the partition")
-        try:
-            return await self._database.batch([Statement(sql, (self.partition, *rest)) for sql, rest in statements])
-        except Exception as error:
-            raise _classify(str(error)) from error
+        bound = [Statement(sql, (self.partition, *rest)) for sql, rest in statements]
+        while True:
+            try:
+                return await self._database.batch(bound)
+            except Exception as error:
+                # An index may be missing for a while, as when old duplicates keep a unique one from being
+                # built. The answers are the same without it, only dearer.
+                missing = _MISSING_INDEX.search(str(error))
+                hint = indexed_by(missing[1]) if missing else None
+                if hint is None or not any(hint in sql for sql, _ in bound):
+                    raise _classify(str(error)) from error
+                log_error("index.missing", partition=self.partition, cause=str(error), fix=_APPLY)
+                bound = [Statement(sql.replace(hint, ""), params) for sql, params in bound]
 
 
 def _classify(text: str) -> Unavailable:

@@ -23,7 +23,9 @@ MAX_ROUNDS = 1000
 
 
 def upsert(table: Table[R], row: R, base_version: int | None = None) -> PushOperation:
-    return PushOperation(table.name, table.row_id(row), "upsert", base_version, table.codec.encode(table.to_values(row)))
+    return PushOperation(
+        table.name, table.row_id(row), "upsert", base_version, table.codec.encode(table.to_values(row))
+    )
 
 
 def delete(table: Table[Any], row_id: str) -> PushOperation:
@@ -84,7 +86,9 @@ class Device:
         self._effective: dict[str, dict[str, list[str]]] = {}
 
     def subscribe(self, table: Table[Any], name: str | None = None, /, **scopes: Sequence[str]) -> None:
-        wanted = {variable: [values] if isinstance(values, str) else list(values) for variable, values in scopes.items()}
+        wanted = {
+            variable: [values] if isinstance(values, str) else list(values) for variable, values in scopes.items()
+        }
         self.subscriptions[name or table.name] = Subscription(name or table.name, table.name, wanted)
 
     def rows(self, table: Table[R]) -> dict[str, R]:
@@ -126,7 +130,9 @@ class Device:
         return self._encode(frames)
 
     def post(self, body: bytes | Iterable[bytes], headers: Mapping[str, str] | None = None) -> httpx.Response:
-        return self.http.post("/sync", content=body, headers={"content-type": CONTENT_TYPE, **self.headers, **(headers or {})})
+        return self.http.post(
+            "/sync", content=body, headers={"content-type": CONTENT_TYPE, **self.headers, **(headers or {})}
+        )
 
     def apply(self, reply: Reply) -> None:
         """Applies a reply or a delta to the rows and cursors."""
@@ -169,7 +175,9 @@ class Device:
         return [row for block in decode_segment(frame.payload).blocks for row in block]
 
     def _encode(self, frames: Sequence[Frame]) -> bytes:
-        return encode_message(self.wire, "request", [ReqHeader(self.client_id, self.schema.version, self.epoch), *frames])
+        return encode_message(
+            self.wire, "request", [ReqHeader(self.client_id, self.schema.version, self.epoch), *frames]
+        )
 
     def _reply(self, response: httpx.Response) -> Reply:
         return Reply(checked(response).content)

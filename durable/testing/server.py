@@ -43,7 +43,9 @@ class Server:
         self._variables = {**self._project.wrangler.get("vars", {}), **secret, **(variables or {})}
         self._start(port=0)
         self.url = self._workerd.url
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False, limits=httpx.Limits(keepalive_expiry=2))
+        self.http = httpx.Client(
+            base_url=self.url, timeout=120, trust_env=False, limits=httpx.Limits(keepalive_expiry=2)
+        )
         if migrate:
             try:
                 migrations.apply_locally(self._project, self._workerd)
@@ -63,7 +65,13 @@ class Server:
         self._scratch.cleanup()
 
     def token(
-        self, actor: str, partition: str, scopes: Mapping[str, Sequence[str]], *, seconds: float = 3600, **claims: object
+        self,
+        actor: str,
+        partition: str,
+        scopes: Mapping[str, Sequence[str]],
+        *,
+        seconds: float = 3600,
+        **claims: object,
     ) -> str:
         given = {"sub": actor, "partition": partition, "scopes": scopes, "exp": time.time() + seconds}
         return tokens.sign({**given, **claims}, self._variables[tokens.SECRET_VARIABLE])
@@ -107,7 +115,9 @@ class Server:
         "before" fails a call without running it, and "after" once it has run. "late" fails it, and runs it
         on `release`. "hold" delays it until `release`, and "hold-reply" runs it and delays its answer.
         """
-        self._workerd.control("inject", {"mode": mode, "match": match, "skip": skip, "times": times, "message": message})
+        self._workerd.control(
+            "inject", {"mode": mode, "match": match, "skip": skip, "times": times, "message": message}
+        )
 
     def wait_until_held(self, calls: int = 1) -> None:
         deadline = time.monotonic() + WAIT_SECONDS

@@ -1,0 +1,114 @@
+"""Stand-ins for D1 and a Durable Object under CPython. They serve for speed and simulation, never as proof."""
+
+import asyncio
+import random
+from collections.abc import Callable, Coroutine, Sequence
+
+import apsw
+
+from durable.storage.database import Param, Record, Statement
+
+
+class SqliteD1:
+    """SQLite with D1's limits, and with its habit of binding every number as a float."""
+
+    def __init__(self, migrations: Sequence[str] = ()) -> None:
+        self.calls = 0
+        self.connection = apsw.Connection(":memory:")
+        self.connection.pragma("foreign_keys", True)
+        for text in migrations:
+            self.connection.execute(text).fetchall()
+        for limit, value in (
+            (apsw.SQLITE_LIMIT_VARIABLE_NUMBER, 100),
+            (apsw.SQLITE_LIMIT_SQL_LENGTH, 100_000),
+            (apsw.SQLITE_LIMIT_LENGTH, 2_000_000),
+            (apsw.SQLITE_LIMIT_COLUMN, 100),
+            (apsw.SQLITE_LIMIT_COMPOUND_SELECT, 5),
+            (apsw.SQLITE_LIMIT_EXPR_DEPTH, 100),
+            (apsw.SQLITE_LIMIT_FUNCTION_ARG, 32),
+            (apsw.SQLITE_LIMIT_VDBE_OP, 25_000),
+        ):
+            self.connection.limit(limit, value)
+
+    async def batch(self, statements: Sequence[Statement]) -> list[list[Record]]:
+        await asyncio.sleep(0)
+        return self.run(statements)
+
+    def run(self, statements: Sequence[Statement]) -> list[list[Record]]:
+        self.calls += 1
+        try:
+            with self.connection:
+                results: list[list[Record]] = [
+                    [tuple(map(_returned, row)) for row in self.connection.execute(sql, tuple(map(_bound, params)))]
+                    for sql, params in statements
+                ]
+        except apsw.Error as error:
+            code = apsw.mapping_result_codes.get(getattr(error, "result", apsw.SQLITE_ERROR))
+            raise RuntimeError(f"D1_ERROR: {error}: {code}") from None
+        return results
+
+
+def _bound(value: Param) -> str | float | None:
+    if isinstance(value, bytes):
+        return value.decode()
+    return float(value) if isinstance(value, int) else value
+
+
+def _returned(value: object) -> object:
+    """JSON does not tell 1.0 from 1."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e21 else value
+
+
+class MemoryHost:
+    """An object's surroundings, with a clock that moves only through `advance`."""
+
+    def __init__(self, name: str | None, seed: int = 0) -> None:
+        self.name = name
+        self.storage: dict[str, bytes] = {}
+        self.alarm_at: int | None = None
+        self.timers: dict[object, tuple[int, Callable[[], None]]] = {}
+        self.tasks: set[asyncio.Future[None]] = set()
+        self._now = 1_800_000_000_000
+        self._random = random.Random(seed)
+
+    def advance(self, ms: int) -> None:
+        self._now += ms
+        for key, (at, callback) in list(self.timers.items()):
+            if at <= self._now and key in self.timers:
+                del self.timers[key]
+                callback()
+
+    def now(self) -> int:
+        return self._now
+
+    def token(self) -> str:
+        return self._random.randbytes(16).hex()
+
+    def call_later(self, ms: int, callback: Callable[[], None]) -> Callable[[], None]:
+        key = object()
+        self.timers[key] = self._now + ms, callback
+
+        def cancel() -> None:
+            self.timers.pop(key, None)
+
+        return cancel
+
+    def spawn(self, work: Coroutine[object, object, None]) -> None:
+        task = asyncio.ensure_future(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    def set_alarm(self, at_ms: int) -> None:
+        self.alarm_at = at_ms
+
+    def recall(self, key: str) -> bytes | None:
+        return self.storage.get(key)
+
+    def remember(self, key: str, value: bytes | None) -> None:
+        if value is None:
+            self.storage.pop(key, None)
+        else:
+            self.storage[key] = value
+
+    def is_platform_failure(self, error: BaseException) -> bool:
+        return False

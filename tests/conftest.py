@@ -1,0 +1,66 @@
+import os
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from durable.testing import Server
+from support import ROOT, InProcess, make_project
+
+hypothesis.settings.register_profile("kit", deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("kit")
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    folder = os.environ.get("SSP2_FIXTURES")
+    if not folder:
+        pytest.skip("SSP2_FIXTURES is not set; it names a folder with Syncular's vectors/ and schemas/")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def example_server():
+    with Server(ROOT, variables={"SYNC_CORS_ORIGINS": "https://app.example, https://other.example/"}) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def lab_server(tmp_path_factory):
+    with Server(make_project(tmp_path_factory.mktemp("lab"), (ROOT / "tests/lab.py").read_text())) as server:
+        yield server
+
+
+@pytest.fixture
+def server(example_server):
+    """The example app on workerd."""
+    yield example_server
+    example_server.release()
+
+
+@pytest.fixture
+def labs(lab_server):
+    """The app in lab.py on workerd."""
+    yield lab_server
+    lab_server.release()
+
+
+@pytest.fixture
+def partition():
+    return f"tenant-{uuid.uuid4()}"
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(40) as executor:
+        yield executor
+
+
+@pytest.fixture
+def in_process():
+    made = []
+    yield lambda *args, **kwargs: made.append(InProcess(*args, **kwargs)) or made[-1]
+    for world in made:
+        world.close()

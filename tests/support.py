@@ -1,0 +1,150 @@
+"""What several test modules share."""
+
+import asyncio
+import json
+import shutil
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+
+import lab
+from durable import Identity
+from durable.partition.partition import Partition
+from durable.project.config import Project
+from durable.project.migrations import first_migration
+from durable.protocol.errors import SyncError
+from durable.protocol.requests import PushCommit
+from durable.testing import Device, upsert
+from durable.testing.standin import MemoryHost, SqliteD1
+
+ROOT = Path(__file__).parent.parent
+WRITE = "INSERT INTO _sync_results"
+"""Matches the batch that writes a group."""
+
+example_app = Project(ROOT).load_app()
+tasks, task_events, labels, notes = example_app.schema.tables.values()
+
+
+def task(row_id, project="p", title="t", done=False, priority=None, meta=None, base=None):
+    return upsert(tasks, tasks.row(row_id, project, title, done, priority, meta), base)
+
+
+def label(row_id, name, project="p"):
+    return upsert(labels, labels.row(row_id, project, name))
+
+
+def item(row_id, **fields):
+    return upsert(lab.items, lab.Item(row_id, **fields))
+
+
+def probe(*steps):
+    return upsert(lab.probes, lab.Probe(str(uuid.uuid4()), "p", json.dumps(steps)))
+
+
+def report(device, *steps, beside=()):
+    """What the lab's validator saw when it ran the steps, in a commit that is then rejected."""
+    (record,) = device.push([*beside, probe(*steps, ["report"])]).results[0].results
+    assert record.code == "probe.report", record
+    return json.loads(record.message)
+
+
+def commit(*operations, commit_id=None):
+    return PushCommit(commit_id or str(uuid.uuid4()), list(operations))
+
+
+def fill(device, operations):
+    operations = list(operations)
+    for start in range(0, len(operations), 500):
+        assert device.commit(*operations[start : start + 500]) == "applied"
+
+
+def make_project(folder, app_source):
+    """An app's folder with the example's Worker around another app."""
+    (folder / "worker").mkdir(parents=True)
+    (folder / "migrations").mkdir()
+    for name in ("wrangler.toml", "worker/entry.py", "worker/auth.py"):
+        shutil.copyfile(ROOT / name, folder / name)
+    (folder / "worker/app.py").write_text(app_source)
+    (folder / "migrations/0001_initial.sql").write_text(first_migration(Project(folder).load_app().schema))
+    return folder
+
+
+@contextmanager
+def refused(code, status=None):
+    with pytest.raises(SyncError) as caught:
+        yield caught
+    assert caught.value.code == code, caught.value.message
+    assert status in (None, caught.value.status)
+
+
+def retryable():
+    return refused("sync.idempotency_cache_miss", 503)
+
+
+@contextmanager
+def d1_cost(server):
+    """Yields a dict that holds, after the block, what the block cost in D1."""
+    before, cost = server.d1_totals(), {}
+    yield cost
+    cost.update({name: total - before[name] for name, total in server.d1_totals().items()})
+
+
+def together(*calls):
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return [future.result() for future in [pool.submit(call) for call in calls]]
+
+
+def eventually(check, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+def stored(server, partition, table, columns="*"):
+    return server.sql(f'SELECT {columns} FROM "{table}" WHERE _sync_partition = ?', partition)
+
+
+def stored_ids(server, partition, table):
+    return sorted(row["id"] for row in stored(server, partition, table, "id"))
+
+
+class InProcess:
+    """A partition under CPython, with a clock that tests move."""
+
+    def __init__(self, app, owner="tenant"):
+        self.app = app
+        self.loop = asyncio.new_event_loop()
+        self.database = SqliteD1([first_migration(app.schema)])
+        self.host = MemoryHost(owner)
+        self.restart()
+
+    def restart(self):
+        self.partition = Partition(self.app, "tenant", self.database, self.host, {})
+
+    def close(self):
+        self.loop.close()
+
+    def identity(self, actor="alice"):
+        return Identity(actor, "tenant", {variable: ["*"] for variable in self.app.schema.variables})
+
+    async def sync(self, body, actor="alice"):
+        async def chunks():
+            yield body
+
+        return await self.partition.sync(self.identity(actor), chunks())
+
+    def device(self, actor="alice"):
+        def handle(request):
+            try:
+                return httpx.Response(200, content=self.loop.run_until_complete(self.sync(request.read(), actor)))
+            except SyncError as error:
+                return httpx.Response(error.status, json=error.as_json())
+
+        return Device(httpx.Client(base_url="http://test", transport=httpx.MockTransport(handle)), self.app.schema, {})
