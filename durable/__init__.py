@@ -8,6 +8,7 @@ from durable.partition.rejection import Reject
 from durable.partition.view import Caller, QueryError, View
 from durable.schema.columns import BlobRef, Crdt, Encrypted, Json, Named, Row, SchemaError, Since
 from durable.schema.schema import Schema
+from durable.schema.syncular import load_ir
 from durable.schema.table import Index, Table
 from durable.storage.database import Unavailable
 
@@ -34,4 +35,5 @@ __all__ = [
     "Unavailable",
     "Upsert",
     "View",
+    "load_ir",
 ]

@@ -17,7 +17,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     commit_bytes: int = 4_500_000
     request_bytes: int = 17_000_000
     request_operations: int = 500
-    replaced_bytes: int = 16 * MIB
+    replaced_bytes: int = 4 * 4_500_000
     subscriptions: int = 1000
     subscription_bytes: int = 1_000_000
     reply_bytes: int = 4 * MIB

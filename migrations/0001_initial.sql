@@ -1,3 +1,13 @@
+CREATE TABLE IF NOT EXISTS _sync_migrations (
+  name TEXT NOT NULL PRIMARY KEY,
+  checksum TEXT NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE _sync_tables (
+  name TEXT NOT NULL PRIMARY KEY,
+  declaration TEXT NOT NULL
+) WITHOUT ROWID;
+
 CREATE TABLE _sync_schema (
   id INTEGER PRIMARY KEY CHECK (id = 1),
   format INTEGER NOT NULL,
@@ -122,4 +132,14 @@ CREATE TABLE "notes" (
 
 CREATE INDEX IF NOT EXISTS "_sync_scope:notes:project_id" ON "notes" ("_sync_partition", "project_id");
 
-INSERT INTO _sync_schema VALUES (1, 1, 1, 1);
+INSERT OR REPLACE INTO _sync_tables VALUES ('tasks', '{"name":"tasks","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"title","type":"string","nullable":false},{"name":"done","type":"boolean","nullable":false},{"name":"priority","type":"integer","nullable":true},{"name":"meta","type":"json","nullable":true}],"scopes":{"project:{project_id}":"project_id"},"indexes":[{"name":"tasks_by_priority","columns":["project_id","priority"]}]}');
+
+INSERT OR REPLACE INTO _sync_tables VALUES ('task_events', '{"name":"task_events","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"task_id","type":"string","nullable":false},{"name":"done","type":"boolean","nullable":false}],"scopes":{"project:{project_id}":"project_id"}}');
+
+INSERT OR REPLACE INTO _sync_tables VALUES ('labels', '{"name":"labels","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"name","type":"string","nullable":false}],"scopes":{"project:{project_id}":"project_id"},"indexes":[{"name":"labels_by_name","columns":["project_id","name"],"unique":true}]}');
+
+INSERT OR REPLACE INTO _sync_tables VALUES ('notes', '{"name":"notes","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"title","type":"string","nullable":false},{"name":"body","type":"crdt","nullable":true,"merger":"yjs-doc"},{"name":"attachment","type":"blob_ref","nullable":true}],"scopes":{"project:{project_id}":"project_id"}}');
+
+INSERT OR REPLACE INTO _sync_schema (id, format, version, oldest_code) VALUES (1, 1, 1, 1);
+
+INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', '99776548ea9f078e413573ed48b6f16d7e9e2a2b4bb751a13e7ce2a441f3f54e');

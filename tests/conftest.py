@@ -7,7 +7,7 @@ import hypothesis
 import pytest
 
 from durable.testing import Server
-from support import ROOT, InProcess, make_project
+from support import ROOT, InProcess, make_project, scanning_queries
 
 hypothesis.settings.register_profile("kit", deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("kit")
@@ -25,12 +25,14 @@ def fixtures():
 def example_server():
     with Server(ROOT, variables={"SYNC_CORS_ORIGINS": "https://app.example, https://other.example/"}) as server:
         yield server
+        assert scanning_queries(server) == []
 
 
 @pytest.fixture(scope="session")
 def lab_server(tmp_path_factory):
     with Server(make_project(tmp_path_factory.mktemp("lab"), (ROOT / "tests/lab.py").read_text())) as server:
         yield server
+        assert scanning_queries(server) == []
 
 
 @pytest.fixture

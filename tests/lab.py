@@ -1,6 +1,7 @@
 """An app for tests: odd tables, and hooks that do what a row or a token tells them to."""
 
 import asyncio
+import gzip
 import json
 from collections import Counter
 from typing import Annotated
@@ -175,6 +176,16 @@ async def step(commit, name, *arguments):
             raise Reject("probe.blamed", at=index)
         case "raise", kind:
             raise {"bug": KeyError, "network": ConnectionError, "unavailable": Unavailable}[kind]("secret cause")
+        case ("wrap_a_network_error",):
+            try:
+                raise ConnectionError
+            except ConnectionError:
+                raise RuntimeError("the lookup failed") from None
+        case ("unzip_junk",):
+            return gzip.decompress(b"junk")
+        case ("forget_to_page",):
+            while await commit.scan(probes, {"project_id": "p"}):
+                pass
         case ("fail_in_javascript",):
             import js
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 import time
 import uuid
@@ -11,14 +12,20 @@ from pathlib import Path
 
 import httpx
 import pytest
+from click.testing import CliRunner
 
 import lab
 from durable import Identity
+from durable.cli import main
+from durable.partition.intake import Body
+from durable.partition.isolate import Isolate
 from durable.partition.partition import Partition
 from durable.project.config import Project
-from durable.project.migrations import first_migration
+from durable.project.migrations import compose
 from durable.protocol.errors import SyncError
 from durable.protocol.requests import PushCommit
+from durable.schema.inventory import Inventory
+from durable.schema.plan import Plan
 from durable.testing import Device, upsert
 from durable.testing.standin import MemoryHost, SqliteD1
 
@@ -63,6 +70,10 @@ def fill(device, operations):
         assert device.commit(*operations[start : start + 500]) == "applied"
 
 
+def first_migration(schema):
+    return compose(Path("no such folder"), "", Plan(Inventory(), schema)).text
+
+
 def make_project(folder, app_source):
     """An app's folder with the example's Worker around another app."""
     (folder / "worker").mkdir(parents=True)
@@ -70,7 +81,7 @@ def make_project(folder, app_source):
     for name in ("wrangler.toml", "worker/entry.py", "worker/auth.py"):
         shutil.copyfile(ROOT / name, folder / name)
     (folder / "worker/app.py").write_text(app_source)
-    (folder / "migrations/0001_initial.sql").write_text(first_migration(Project(folder).load_app().schema))
+    (folder / "migrations/0001_schema.sql").write_text(first_migration(Project(folder).load_app().schema))
     return folder
 
 
@@ -115,6 +126,35 @@ def stored_ids(server, partition, table):
     return sorted(row["id"] for row in stored(server, partition, table, "id"))
 
 
+def query_plans(server):
+    """The plan, on workerd's D1, of each statement that the kit has sent."""
+    return {
+        sql: [step["detail"] for step in server.sql(f"EXPLAIN QUERY PLAN {sql}", *[1] * count)]
+        for sql, count in server._workerd.control("statements")
+    }
+
+
+def scanning_queries(server):
+    """Those that walk a stored table, or a whole partition of one. The shared servers check this when they stop."""
+
+    def scans(sql, step):
+        named_here = re.findall(r"(\w+)(?:\(.*?\))? AS (?:MATERIALIZED )?\(", sql)
+        aliases = [alias for name in named_here for alias in re.findall(rf"FROM {name} (\w+)", sql)]
+        if step.startswith("SCAN"):
+            passing = ("VIRTUAL TABLE", "CONSTANT ROW", "(subquery-")
+            return step.split()[1] not in named_here + aliases and not any(word in step for word in passing)
+        if not step.startswith("SEARCH") or step.split()[1] in ("p", "_sync_partitions"):
+            return False
+        return "AUTOMATIC" in step or not re.search(r"\(rowid=\?|\(_sync_partition=\? AND (seq[<>]|[^<>]+=\?)", step)
+
+    return [(sql, step) for sql, steps in query_plans(server).items() for step in steps if scans(sql, step)]
+
+
+def durable(folder, *arguments):
+    """Runs the command line in this process."""
+    return CliRunner().invoke(main, ["--folder", str(folder), *map(str, arguments)], catch_exceptions=False)
+
+
 class InProcess:
     """A partition under CPython, with a clock that tests move."""
 
@@ -126,7 +166,7 @@ class InProcess:
         self.restart()
 
     def restart(self):
-        self.partition = Partition(self.app, "tenant", self.database, self.host, {})
+        self.partition = Partition(self.app, "tenant", self.database, self.host, Isolate())
 
     def close(self):
         self.loop.close()
@@ -138,7 +178,7 @@ class InProcess:
         async def chunks():
             yield body
 
-        return await self.partition.sync(self.identity(actor), chunks())
+        return await self.partition.sync(self.identity(actor), Body(chunks()))
 
     def device(self, actor="alice"):
         def handle(request):

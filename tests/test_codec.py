@@ -128,12 +128,12 @@ def test_json_check_agrees_with_the_standard_library(pieces):
         expected = False
     else:
         expected = True
-    assert jsontext.is_json(text) == jsontext._follows_grammar(text) == expected
+    assert jsontext.is_json(text) == expected
 
 
-def test_json_check_takes_any_depth_and_no_extensions():
-    assert jsontext.is_json("[" * 50_000 + "]" * 50_000)
-    assert not any(map(jsontext.is_json, ["[" * 50_000, "NaN", "Infinity", "", "\ufeff1", "[1,]", "{1:2}"]))
+def test_json_check_bounds_depth_and_takes_no_extensions():
+    assert jsontext.is_json("[" * 500 + '"[[\\"[", "\\ud800"' + "]" * 500)
+    assert not any(map(jsontext.is_json, ["[" * 501 + "]" * 501, "NaN", "Infinity", "", "\ufeff1", "[1,]", "{1:2}"]))
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,7 @@ def test_paging_gives_each_row_once_in_byte_order(labs, partition, method, argum
         (call("get", "\ud800"), "invalid_value"),
         (call("sum", "kind", P), "column_not_numeric"),
         (["read_for_ever"], "too_many_reads"),
+        (["forget_to_page"], "too_many_reads"),
     ],
 )
 def test_misuse_has_a_stable_code_and_a_private_message(labs, partition, step, code):
@@ -119,14 +120,18 @@ def test_misuse_has_a_stable_code_and_a_private_message(labs, partition, step, c
 
 
 def test_a_bug_in_a_validator_is_logged_and_not_shown(labs, partition):
-    reply = labs.device(partition).push([item("a"), probe(["raise", "bug"])], [probe(["blame", 5])], [item("b")])
-    assert reply.outcomes == ["sync.constraint_violation", "sync.constraint_violation", "applied"]
+    reply = labs.device(partition).push(
+        [item("a"), probe(["raise", "bug"])], [probe(["blame", 5])], [probe(["unzip_junk"])], [item("b")]
+    )
+    assert reply.outcomes == ["sync.constraint_violation"] * 3 + ["applied"]
     assert b"secret" not in reply.body
     line = eventually(lambda: next((line for line in labs.log().splitlines() if partition in line), None))
     assert "secret cause" in json.loads(line)["traceback"]
 
 
-@pytest.mark.parametrize("step", [["raise", "network"], ["raise", "unavailable"], ["fail_in_javascript"]])
+@pytest.mark.parametrize(
+    "step", [["raise", "network"], ["raise", "unavailable"], ["fail_in_javascript"], ["wrap_a_network_error"]]
+)
 def test_a_platform_failure_in_a_validator_is_no_verdict(labs, partition, step):
     with retryable():
         labs.device(partition).commit(probe(step))

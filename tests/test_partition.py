@@ -6,12 +6,12 @@ import pytest
 
 import lab
 from durable import App, Limits
-from durable.partition.intake import HOLD_MS, SHARED_BODY_BYTES, Hold
+from durable.partition.isolate import HOLD_MS, SHARED_BODY_BYTES, Hold, Isolate
 from durable.protocol.errors import SyncError
 from durable.storage.database import Statement
 from durable.storage.store import NotTheOwner, Store
 from durable.testing import Reply
-from support import commit, example_app, item, probe, refused, retryable, task, tasks
+from support import WRITE, commit, example_app, item, probe, refused, retryable, task, tasks
 
 
 def race(world, *bodies):
@@ -88,12 +88,27 @@ def test_an_idle_partition_keeps_no_timer_and_no_alarm(in_process):
 
 
 def test_large_bodies_share_one_budget(in_process):
-    host, holds = in_process(example_app).host, {}
-    first, second = Hold(holds, host.now), Hold(holds, host.now)
+    host, isolate = in_process(example_app).host, Isolate()
+    first, second = Hold(isolate, host.now), Hold(isolate, host.now)
     first.grow_to(SHARED_BODY_BYTES)
     second.grow_to(500_000)
     with refused("sync.rate_limited", 429):
         second.grow_to(5_000_000)
     host.advance(HOLD_MS + 1)  # The first request's object was reset, so nothing released its hold.
     second.grow_to(5_000_000)
-    assert list(holds) == [second]
+    assert list(isolate.holds) == [second]
+
+
+def test_a_lost_fence_is_no_rejection_however_d1_words_it(in_process):
+    world = in_process(example_app)
+    device, run = world.device(), world.database.run
+
+    def overtaken(statements):
+        if any(WRITE in sql for sql, _ in statements):
+            world.database.run = run
+            world.database.connection.execute("UPDATE _sync_partitions SET counter = counter + 1")
+            raise RuntimeError("D1_ERROR: a constraint failed: SQLITE_CONSTRAINT")
+        return run(statements)
+
+    world.database.run = overtaken
+    assert (device.commit(task("a")), world.database.run) == ("applied", run)

@@ -132,6 +132,7 @@ def test_a_bad_commit_is_rejected_alone(server, partition):
             PushOperation("tasks", "a", "upsert", None, good.payload + b"\0"),
             PushOperation("tasks", "a", "upsert", None, b""),
             task("a", meta="{not json"),
+            task("a", meta="[" * 400_000 + "]" * 400_000),
             task("x" * 1025),
             task("a", "p" * 1025),
         ],
@@ -226,6 +227,7 @@ def test_changing_done_needs_an_event(server, partition):
         [event("e", "a", True), delete(task_events, "e")],
     ):
         assert device.commit(finish, *siblings) == "task.event_required"
+    assert device.commit(delete(tasks, "a"), finish) == "task.event_required"
     assert device.commit(finish, event("e", "a", True)) == "applied"
     assert device.commit(task("a", title="renamed", done=True)) == "applied"
 

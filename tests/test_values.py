@@ -11,7 +11,7 @@ import lab
 from durable import Limits
 from durable.protocol.requests import PullHeader
 from durable.testing import Server, delete, upsert
-from support import ROOT, commit, report, stored, stored_ids, task, tasks
+from support import ROOT, commit, fill, report, stored, stored_ids, task, tasks, together
 
 LIMITS = Limits()
 FLOATS = [0.1, 1.0, -2.5e-300, 5e-324, 1.7976931348623157e308, 1e21, 2.0**63, math.inf, -math.inf, 1 / 3]
@@ -20,7 +20,7 @@ EDGES = {
     "number": [0, -1, 2**53 - 1, -(2**53) + 1],
     "real": FLOATS + [x for x in struct.unpack("<200d", random.Random(1).randbytes(1600)) if x == x],
     "flag": [False, True],
-    "doc": ["null", ' {"a" :1.50,\n"a":2} ', '"\\ud800"', "7", "[" * 20_000 + "]" * 20_000],
+    "doc": ["null", ' {"a" :1.50,\n"a":2} ', '"\\ud800"', "7", "[" * 500 + "]" * 500],
     "data": [b"", bytes(range(256)), b"\0"],
 }
 
@@ -164,9 +164,27 @@ def test_the_largest_requests_fit_the_isolate(partition):
             outcomes, conflicts = outcomes + final, conflicts[len(final) :]
         assert outcomes == ["sync.version_conflict"] * 21
         deletes = [delete(tasks, row_id) for row_id in reader.rows(tasks)]
-        assert device.push(deletes, deletes[:18], deletes[18:]).outcomes == [
+        device.commit(big("one more"))
+        deletes.append(delete(tasks, "one more"))
+        assert device.push(deletes, deletes[:15], deletes[15:]).outcomes == [
             "sync.invalid_request",
             "applied",
             "applied",
         ]
+
+        # In Python, one emoji makes every character of a string take four bytes.
+        wide = [task(str(n), meta=f'"😀{"x" * 900_000}"') for n in range(8)]
+        assert [device.commit(*wide[:4]), device.commit(*wide[4:])] == ["applied"] * 2
+        deletes = [delete(tasks, str(n)) for n in range(8)]
+        assert device.push(deletes, deletes[:4]).outcomes == ["sync.invalid_request", "applied"]
+
+        # Many clients and many partitions share the one heap.
+        fill(device, (big(f"crowd{n}", 8000, project="crowd") for n in range(500)))
+        crowd = [server.device(partition) for _ in range(16)]
+        for each in crowd:
+            each.subscribe(tasks, "first", project_id="crowd")
+            each.subscribe(tasks, "second", project_id="crowd")
+        together(*(each.sync_once for each in crowd))
+        for n in range(30):
+            assert server.device(f"{partition}-{n}").commit(big("a")) == "applied"
         assert server.heap_bytes() < 96 * 2**20

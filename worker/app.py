@@ -17,8 +17,10 @@ def completions_are_recorded(commit: Commit) -> None:
     # An event counts only if the commit leaves it standing.
     final = {op.row_id: op.row for op in commit.operations if op.table is task_events}
     events = {(event.task_id, event.done) for event in final.values() if event}
+    deleted = {op.row_id: op.stored for op in commit.deletes(tasks) if op.stored}
     for op in commit.upserts(tasks):
-        if op.stored and op.stored.done != op.row.done and (op.row.id, op.row.done) not in events:
+        before = op.stored or deleted.get(op.row_id)
+        if before and before.done != op.row.done and (op.row.id, op.row.done) not in events:
             raise Reject("task.event_required", "changing done needs a task event", at=op, fields=["done"])
 
 

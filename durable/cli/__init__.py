@@ -9,15 +9,17 @@ import click
 from durable.cli.common import current_project
 from durable.cli.demo import demo
 from durable.cli.dev import dev
+from durable.cli.migrate import migrate
 from durable.project import bundle, tools
 from durable.project.config import ProjectError
+from durable.schema.columns import SchemaError
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except ProjectError as error:
+        except (ProjectError, SchemaError) as error:
             raise click.ClickException(str(error)) from None
 
 
@@ -48,5 +50,5 @@ def wrangler(arguments: tuple[str, ...]) -> None:
     raise SystemExit(subprocess.call([*tools.wrangler(), *arguments], env=tools.environment()))
 
 
-for _command in (demo, dev):
+for _command in (demo, dev, migrate):
     main.add_command(_command)

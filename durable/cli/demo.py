@@ -8,7 +8,7 @@ import httpx
 from msgspec.structs import replace
 
 from durable import tokens
-from durable.cli.common import current_project
+from durable.cli.common import current_project, http_client, signing_secret
 from durable.project.config import ProjectError
 from durable.protocol.errors import SyncError
 from durable.schema.schema import Schema
@@ -24,15 +24,12 @@ def demo(url: str, secret: str | None) -> None:
     """Play two clients against the example app: a write, a sync, a conflict and a rejected commit."""
     project = current_project()
     schema = project.load_app().schema
-    secret = secret or project.variables().get(tokens.SECRET_VARIABLE)
-    if not secret:
-        raise ProjectError(f"no {tokens.SECRET_VARIABLE} in .dev.vars; start the server first, or pass --secret")
     if not schema.tables.keys() >= DEMO_TABLES:
         raise ProjectError("the demo needs the example app's tables")
     try:
-        with httpx.Client(base_url=url, timeout=30, trust_env="127.0.0.1" not in url) as http:
-            _play(http, schema, secret)
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        with http_client(url) as http:
+            _play(http, schema, signing_secret(project, secret))
+    except httpx.HTTPError as error:
         raise ProjectError(f"no sync server answers at {url}: {error}") from None
     except SyncError as error:
         raise ProjectError(f"the server answered {error.code}: {error.message}") from None

@@ -6,15 +6,18 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
 
+from durable.app import App
 from durable.cli.common import command_name, current_project, state_option
 from durable.cli.demo import DEMO_TABLES
-from durable.project import migrations, tools
+from durable.project import applying, tools
 from durable.project.config import Project, ProjectError
-from durable.testing.workerd import Workerd
+from durable.project.targets import Local
+from durable.project.workerd import Workerd
 from durable.tokens import SECRET_VARIABLE
 
 
@@ -47,7 +50,7 @@ def dev(port: int, state: Path | None, overrides: dict[str, str], d1_latency: fl
     variables = None if native else project.variables() | overrides
     workerd = Workerd(project, state, variables=variables, port=0 if native else port, latency_ms=d1_latency)
     try:
-        migrations.apply_locally(project, workerd)
+        _migrate(project, app, workerd)
         if not native:
             click.echo(f"Ready on {workerd.url}")
             if app.schema.tables.keys() >= DEMO_TABLES:
@@ -61,6 +64,16 @@ def dev(port: int, state: Path | None, overrides: dict[str, str], d1_latency: fl
     finally:
         workerd.stop()
     _run_wrangler(project, port, state, overrides)
+
+
+def _migrate(project: Project, app: App, workerd: Workerd) -> None:
+    """Prints to standard error, so that the first line of standard output is the ready line."""
+    warn = partial(click.echo, err=True)
+    for database in project.databases:
+        for failure in applying.apply(Local(workerd), database, warn):
+            warn(failure)
+    if problems := applying.check_files(project.migrations, app.schema):
+        warn("\n  ".join([f"Warning: see `{command_name(project, 'migrate')} plan`, because:", *problems]))
 
 
 def _check_port(port: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from durable.limits import Limits
-from durable.partition.overlay import Overlay, TableOverlay
+from durable.partition.overlay import Overlay, Put
 from durable.partition.reader import Reader
 from durable.protocol.rows import Values
 from durable.schema.table import Index, Table
@@ -37,7 +37,7 @@ class Candidate:
         self.held_bytes = 0
         self._limits = limits
         self._holders: dict[tuple[str, Values], list[str]] = {}
-        self._displaced: set[RowKey] = set()
+        self._handed_over: set[str] = set()
         self._pages: dict[tuple[Lookup, str | None, int], list[StoredRow]] = {}
         self._totals: dict[tuple[Lookup, int | None, tuple[str, ...]], tuple[int, int | float]] = {}
 
@@ -120,28 +120,33 @@ class Candidate:
         holders = [holder for holder in self._holders[index.name, key] if holder != row_id]
         if len(holders) >= lookups.MAX_HOLDERS or any(holder not in layer.rows for holder in holders):
             return False
-        self._displaced.update((table.name, holder) for holder in holders)
+        if holders:
+            self._handed_over.add(table.name)
         return True
 
-    def statements(self, tables: dict[str, TableOverlay]) -> list[Statement]:
-        """What makes D1 hold these staged rows.
+    def statements(self, puts: Sequence[Put]) -> list[Statement]:
+        """What makes D1 hold the outcome of these staged writes.
 
-        Only final rows are written. So a row that gave a unique key to another is deleted first, and
-        so is one that changed scope.
+        Deletes go first, which only frees unique keys sooner. Of the upserts after a row's last delete, only
+        the final one is written, unless a unique key passed between two of the table's rows. Then all are
+        written in their staged order, the one order that is known to keep the index.
         """
-        deletes: list[Statement] = []
-        upserts: list[Statement] = []
-        for name, layer in tables.items():
-            sql = self.reader.tables[name]
-            scopes = sql.table.scopes_of
-            deletes += sql.delete(
-                row_id
-                for row_id, row in layer.rows.items()
-                if (origin := self.origins[name, row_id])
-                and (row is None or (name, row_id) in self._displaced or scopes(row.values) != scopes(origin.values))
-            )
-            upserts += sql.upsert(list(filter(None, layer.rows.values())))
-        return deletes + upserts
+        deleted: dict[Table[Any], dict[str, None]] = {}
+        written: dict[Table[Any], list[StoredRow]] = {}
+        settled: set[RowKey] = set()
+        for table, row_id, row in reversed(puts):
+            key = (table.name, row_id)
+            if row is None and self.origins[key]:
+                deleted.setdefault(table, {})[row_id] = None
+            if row is not None and key not in settled:
+                written.setdefault(table, []).append(row)
+            if row is None or table.name not in self._handed_over:
+                settled.add(key)
+        sql = self.reader.tables
+        return [
+            *(statement for table, row_ids in deleted.items() for statement in sql[table.name].delete(row_ids)),
+            *(statement for table in reversed(written) for statement in sql[table.name].upsert(written[table][::-1])),
+        ]
 
     async def _page(self, lookup: Lookup, after: str | None, size: int) -> list[StoredRow]:
         page = self._pages.get((lookup, after, size))

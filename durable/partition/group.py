@@ -10,7 +10,6 @@ from durable.partition.candidate import CACHE_BYTES, Candidate
 from durable.partition.evidence import Operation
 from durable.partition.host import Host
 from durable.partition.ledger import Ledger
-from durable.partition.overlay import Overlay
 from durable.partition.proposal import Write, examine, is_too_long
 from durable.partition.push import Item, Push
 from durable.partition.reader import EpochChanged, Reader
@@ -55,7 +54,7 @@ class Group:
         self._verdicts: dict[CommitKey, Verdict] = {}
         self._reply_bytes: dict[Push, int] = {}
         self._bytes = 0
-        self._base: Head
+        self.base: Head
         self._candidate: Candidate
 
     async def stage(self, items: Sequence[Item]) -> None:
@@ -80,26 +79,24 @@ class Group:
         now = self._host.now()
         statements = [
             *clients.bind(self._new_clients.items(), now),
-            *self._candidate.statements(self._candidate.overlay.tables),
+            *self._candidate.statements(self._candidate.overlay.puts),
             *commits.append(self.entries),
             *results.write(self._verdicts.items(), now),
         ]
-        await self._ledger.write(self._base, statements, [entry for _, entry in self.entries])
+        await self._ledger.write(self.base, statements, [entry for _, entry in self.entries])
 
     async def find_refused_operation(self) -> int:
         """Which operation of a lone commit D1 refuses. D1 does not say, so prefixes are tried and rolled back."""
-        operations = self.operations
-        low, high = 0, len(operations)
+        puts = self._candidate.overlay.puts
+        low, high = 0, len(puts)
         while high - low > 1:
             middle = (low + high) // 2
-            prefix = Overlay()
-            for operation in operations[:middle]:
-                prefix.put(operation.table, operation.row_id, operation._new)
-            if await self._ledger.would_refuse(self._base, self._candidate.statements(prefix.tables)):
+            if await self._ledger.would_refuse(self.base, self._candidate.statements(puts[:middle])):
                 high = middle
             else:
                 low = middle
-        return low
+        indexes = [operation.index for operation in self.operations if operation.version or operation.stored_version]
+        return indexes[low] if indexes else 0
 
     def _is_full(self) -> bool:
         candidate = self._candidate
@@ -127,12 +124,12 @@ class Group:
             *(tables[table.name].by_id(row_ids, row_count) for table, row_ids in named.items()),
             *(lookups.holders(tables[table.name], index, found) for (table, index), found in claimed.items()),
         ]
-        self._base, found_rows = await self._ledger.read(list(chain.from_iterable(asked)))
+        self.base, found_rows = await self._ledger.read(list(chain.from_iterable(asked)))
         remaining = iter(found_rows)
         answers: Iterator[Iterator[Record]] = (chain.from_iterable(list(islice(remaining, len(a)))) for a in asked)
         self._actors = {record[0]: record[1] for record in next(answers)}
         self._stored = dict(map(results.parse, next(answers)))
-        self._candidate = Candidate(Reader(self._ledger, self._base, exact=True), self._app.limits)
+        self._candidate = Candidate(Reader(self._ledger, self.base, exact=True), self._app.limits)
         for table, row_ids in named.items():
             self._candidate.seed_rows(table, row_ids, next(answers))
         for (_, index), found in claimed.items():
@@ -146,7 +143,7 @@ class Group:
 
     async def _decide(self, item: Item) -> bytes | None:
         push, schema = item.push, self._app.schema
-        if push.epoch != self._base.epoch:
+        if push.epoch != self.base.epoch:
             push.fail(EpochChanged("the log's epoch changed"))
             return None
         if push.client_id not in self._actors:
@@ -177,9 +174,9 @@ class Group:
         staging = Staging(self._app, self._host, self._candidate, item, writes)
         try:
             await staging.run()
-            seq = self._base.seq + len(self.entries) + 1
+            seq = self.base.seq + len(self.entries) + 1
             frame = CommitFrame(seq, self._host.now(), item.push.identity.actor, staging.tables, staging.changes)
-            entry = Logged(frame, frame.write(2), self._app.schema.version, self._base.database_version)
+            entry = Logged.of(frame, self._app.schema.version, self.base.database_version)
         except BaseException as error:
             self._candidate.overlay.discard()
             if isinstance(error, Rejected):

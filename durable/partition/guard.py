@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from gzip import BadGzipFile
 from typing import Any, TypeVar
 
 from durable.partition.host import Host
@@ -12,6 +13,9 @@ from durable.storage.database import Unavailable
 T = TypeVar("T")
 
 _SHORTEST_TIMER_MS = 20
+_LONGEST_CHAIN = 20
+# OSErrors about data or files, which a retry would meet again.
+_LASTING = (BadGzipFile, FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 # From Python 3.12, a task can run up to its first wait as it is made.
 _EAGER: dict[str, Any] = {"eager_start": True} if hasattr(asyncio, "eager_task_factory") else {}
 
@@ -75,15 +79,19 @@ class Guard:
             raise HookFailed("a hook raised") from error
         return result
 
-    def _is_passing(self, error: BaseException) -> bool:
+    def _is_passing(self, error: BaseException, depth: int = 0) -> bool:
+        """Whether the error, or one that it was raised in handling, may be gone on the next attempt."""
+        if isinstance(error, Reject | HookExpired) or depth > _LONGEST_CHAIN:
+            return False
         if isinstance(error, BaseExceptionGroup):
-            return any(map(self._is_passing, error.exceptions))
-        if isinstance(error, Unavailable | OSError | MemoryError) or self._host.is_platform_failure(error):
+            return any(self._is_passing(member, depth + 1) for member in error.exceptions)
+        if isinstance(error, Unavailable | OSError | MemoryError) and not isinstance(error, _LASTING):
             return True
-        if error.__cause__ is not None and not isinstance(error, Reject) and error.__cause__ is not error:
-            return self._is_passing(error.__cause__)
         # The runtime's own interruptions, such as the CPU limit, are not Exceptions.
-        return not isinstance(error, Exception | SystemExit)
+        if self._host.is_platform_failure(error) or not isinstance(error, Exception | SystemExit):
+            return True
+        earlier = error.__cause__ or error.__context__
+        return earlier is not None and self._is_passing(earlier, depth + 1)
 
     def _count(self, running: bool) -> None:
         now = self._host.now()

@@ -1,13 +1,13 @@
 """Taking a request in: its bytes, within the isolate's memory, and its frames, within the app's limits."""
 
 import zlib
-from collections.abc import AsyncIterator, Callable
-from types import TracebackType
-from typing import NamedTuple, Self
+from collections.abc import AsyncIterator
+from typing import NamedTuple
 
 import msgspec
 
 from durable.limits import MAX_KEY_BYTES, Limits
+from durable.partition.isolate import MEDIUM_BODY_BYTES, Hold
 from durable.partition.proposal import is_too_long
 from durable.protocol.envelope import decode_message
 from durable.protocol.errors import SyncError, invalid
@@ -15,15 +15,6 @@ from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, PullHeader
 from durable.protocol.scopes import ANY, ScopeLists
 from durable.schema.schema import Schema
 
-SHARED_BODY_BYTES = 20 * 1024 * 1024
-"""What the large requests of all partitions in one isolate may hold together."""
-SMALL_BODY_BYTES = 8 * 1024
-"""A request this small is always let in. `Limits.open_rounds` bounds how many."""
-MEDIUM_BODY_BYTES = 1024 * 1024
-MEDIUM_RESERVE_BYTES = 4 * 1024 * 1024
-"""Extra room that only requests of medium size may use, so that slow large uploads do not shut them out."""
-HOLD_MS = 120_000
-"""A hold lapses after this, since an object that is reset never gets to release its own."""
 MAX_UNKNOWN_FRAMES = 100
 _INFLATE_STEP = 256 * 1024
 _COMMAND_CLIENT_PREFIX = '["remote-command",'
@@ -33,63 +24,51 @@ def too_large(limits: Limits) -> SyncError:
     return invalid(f"the request is larger than {limits.request_bytes} bytes", status=413)
 
 
-class Hold:
-    """One request's share of the isolate's memory."""
-
-    def __init__(self, holds: dict["Hold", int], now: Callable[[], int]) -> None:
-        self._holds = holds
-        self._now = now
-        self._size = 0
-
-    def grow_to(self, size: int) -> None:
-        if size <= SMALL_BODY_BYTES:
-            return
-        now = self._now()
-        for hold in [hold for hold, since in self._holds.items() if now - since > HOLD_MS]:
-            del self._holds[hold]
-        others = sum(hold._size for hold in self._holds if hold is not self)
-        if others and others + size > SHARED_BODY_BYTES + (MEDIUM_RESERVE_BYTES if size <= MEDIUM_BODY_BYTES else 0):
-            raise SyncError("sync.rate_limited", "the server is busy with other large requests")
-        self._size, self._holds[self] = size, now
-
-    def release(self) -> None:
-        self._holds.pop(self, None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        self.release()
+class Body(NamedTuple):
+    chunks: AsyncIterator[bytes]
+    gzip: bool = False
+    length: int | None = None
+    """As declared, before any inflating."""
 
 
-async def read_body(chunks: AsyncIterator[bytes], gzip: bool, limits: Limits, hold: Hold) -> bytearray:
-    body = bytearray()
-    inflater = zlib.decompressobj(wbits=31)
-    received = 0
-    async for chunk in chunks:
-        received += len(chunk)
+async def read_body(source: Body, limits: Limits, hold: Hold) -> bytearray:
+    # Growing a large buffer leaves holes in a heap that never shrinks, so it gets its declared size at once,
+    # as soon as enough has arrived to show that the upload is real.
+    expected = 0 if source.gzip else min(source.length or 0, limits.request_bytes)
+    body, size = bytearray(), 0
+    async for piece in _inflated(source.chunks, limits) if source.gzip else source.chunks:
+        end = size + len(piece)
+        if end > limits.request_bytes:
+            raise too_large(limits)
+        if MEDIUM_BODY_BYTES < end < expected and len(body) < expected:
+            hold.grow_to(expected)
+            start, body = body, bytearray(expected)
+            body[:size] = start
+        hold.grow_to(max(end, len(body)))
+        body[size:end], size = piece, end
+    del body[size:]
+    return body
+
+
+async def _inflated(chunks: AsyncIterator[bytes], limits: Limits) -> AsyncIterator[bytes]:
+    inflater, received = zlib.decompressobj(wbits=31), 0
+    async for pending in chunks:
+        received += len(pending)
         if received > limits.request_bytes:
             raise too_large(limits)
-        pending, more = chunk, bool(chunk)
+        more = bool(pending)
         while more:
-            if gzip:
-                if inflater.eof:  # A gzip stream may have several members.
-                    inflater = zlib.decompressobj(wbits=31)
-                try:
-                    piece = inflater.decompress(pending, _INFLATE_STEP)
-                except zlib.error:
-                    raise invalid("the body is not valid gzip") from None
-                pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-                more = bool(pending) or (len(piece) == _INFLATE_STEP and not inflater.eof)
-            else:
-                piece, more = pending, False
-            if len(body) + len(piece) > limits.request_bytes:
-                raise too_large(limits)
-            hold.grow_to(len(body) + len(piece))
-            body += piece
-    if gzip and not inflater.eof:
+            if inflater.eof:  # A gzip stream may have several members.
+                inflater = zlib.decompressobj(wbits=31)
+            try:
+                piece = inflater.decompress(pending, _INFLATE_STEP)
+            except zlib.error:
+                raise invalid("the body is not valid gzip") from None
+            pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            more = bool(pending) or (len(piece) == _INFLATE_STEP and not inflater.eof)
+            yield piece
+    if not inflater.eof:
         raise invalid("the gzip body is cut short")
-    return body
 
 
 class Registration(msgspec.Struct, frozen=True):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from durable.log import log_error
 from durable.partition.host import Host
-from durable.partition.recent import RecentLog
+from durable.partition.isolate import Isolate, RecentLog
 from durable.storage import head as head_sql
 from durable.storage.commits import Logged
 from durable.storage.database import Record, Refused, Statement, Superseded, Unavailable
@@ -28,9 +28,9 @@ Results = list[list[Record]]
 
 
 class Ledger:
-    def __init__(self, store: Store, host: Host) -> None:
+    def __init__(self, store: Store, host: Host, isolate: Isolate) -> None:
         self.store = store
-        self.recent = RecentLog()
+        self.recent = RecentLog(isolate)
         self.head: Head | None = None
         """None until a recovery has run, and again after any write whose outcome is in doubt."""
         self.generation = 0

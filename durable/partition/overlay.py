@@ -1,7 +1,7 @@
 """The rows that a group has staged and D1 has not seen yet."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from durable.protocol.rows import Values
 from durable.schema.table import Table
@@ -49,21 +49,32 @@ def _key(row: StoredRow, positions: Positions) -> Values:
     return tuple([row.values[at] for at in positions])
 
 
+class Put(NamedTuple):
+    """A staged write. A `row` of None is a delete."""
+
+    table: Table[Any]
+    row_id: str
+    row: StoredRow | None
+
+
 class Overlay:
     """Two layers in one: the accepted commits' rows, and over them the pending commit's, which can be undone."""
 
     def __init__(self) -> None:
-        self.tables: dict[str, TableOverlay] = {}
-        self._undo: list[tuple[TableOverlay, str, bool, StoredRow | None]] = []
+        self.puts: list[Put] = []
+        """Everything staged, in order."""
+        self._tables: dict[str, TableOverlay] = {}
+        self._undo: list[tuple[bool, StoredRow | None]] = []
 
     def of(self, table: Table[Any]) -> TableOverlay:
-        if table.name not in self.tables:
-            self.tables[table.name] = TableOverlay()
-        return self.tables[table.name]
+        if table.name not in self._tables:
+            self._tables[table.name] = TableOverlay()
+        return self._tables[table.name]
 
     def put(self, table: Table[Any], row_id: str, row: StoredRow | None) -> None:
         layer = self.of(table)
-        self._undo.append((layer, row_id, row_id in layer.rows, layer.rows.get(row_id)))
+        self._undo.append((row_id in layer.rows, layer.rows.get(row_id)))
+        self.puts.append(Put(table, row_id, row))
         layer.put(row_id, row)
 
     def accept(self) -> None:
@@ -71,8 +82,8 @@ class Overlay:
 
     def discard(self) -> None:
         while self._undo:
-            layer, row_id, was_staged, row = self._undo.pop()
+            (was_staged, before), (table, row_id, _) = self._undo.pop(), self.puts.pop()
             if was_staged:
-                layer.put(row_id, row)
+                self.of(table).put(row_id, before)
             else:
-                layer.drop(row_id)
+                self.of(table).drop(row_id)

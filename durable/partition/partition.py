@@ -1,6 +1,5 @@
 """One partition: its parts put together."""
 
-from collections.abc import AsyncIterator
 
 from durable.app import App
 from durable.identity import Identity
@@ -8,7 +7,8 @@ from durable.log import log_error
 from durable.partition.alarm import Alarm
 from durable.partition.clients import Clients
 from durable.partition.host import Host
-from durable.partition.intake import Hold, decode_request, read_body
+from durable.partition.intake import Body, decode_request, read_body
+from durable.partition.isolate import Hold, Isolate
 from durable.partition.ledger import Ledger
 from durable.partition.queue import CommitQueue
 from durable.partition.rounds import Rounds
@@ -21,27 +21,25 @@ SAVE_CURSORS_MS = 5000
 
 
 class Partition:
-    """`holds` is shared by the partitions of one isolate, since they share its memory."""
-
-    def __init__(self, app: App, name: str, database: Database, host: Host, holds: dict[Hold, int]) -> None:
+    def __init__(self, app: App, name: str, database: Database, host: Host, isolate: Isolate) -> None:
         self.name = name
         self._app = app
         self._host = host
-        self._holds = holds
-        self._ledger = Ledger(Store(database, app.schema, name, owner=host.name), host)
+        self._isolate = isolate
+        self._ledger = Ledger(Store(database, app.schema, name, owner=host.name), host, isolate)
         self._clients = Clients(host, self._ledger)
         self._queue = CommitQueue(app, host, self._ledger)
         self._rounds = Rounds(app, host, self._ledger, self._queue, self._clients)
         self._alarm = Alarm(host)
         self._alarm.jobs["cursors"] = self._save_cursors
 
-    async def sync(self, identity: Identity, body: AsyncIterator[bytes], *, gzip: bool = False) -> bytes:
+    async def sync(self, identity: Identity, body: Body) -> bytes:
         """Serves `POST /sync`. Raises only SyncError."""
         try:
             if identity.partition != self.name:
                 raise RuntimeError("a request for another partition reached this object")
-            with Hold(self._holds, self._host.now) as hold:
-                request = decode_request(await read_body(body, gzip, self._app.limits, hold), self._app.limits)
+            with Hold(self._isolate, self._host.now) as hold:
+                request = decode_request(await read_body(body, self._app.limits, hold), self._app.limits)
                 outcome = await self._rounds.run(identity, request)
             self._save_cursors_soon()
             return b"".join(outcome.parts)

@@ -57,8 +57,22 @@ class Pull:
         self._turns = turns
         self._room = room
         self._sent_data = False
+        self._has_turn = False
 
     async def run(self, request: Request, header: PullHeader, allowed: ScopeSets | None) -> list[Section]:
+        try:
+            return await self._run(request, header, allowed)
+        finally:
+            if self._has_turn:
+                self._turns.release()
+
+    async def _take_turn(self) -> None:
+        """Kept to the end of the pull, so that nobody waits in line with a reply half built."""
+        if not self._has_turn:
+            await self._turns.acquire()
+            self._has_turn = True
+
+    async def _run(self, request: Request, header: PullHeader, allowed: ScopeSets | None) -> list[Section]:
         reader, version = self._reader, request.header.schema_version
         sections = []
         for subscription in request.subscriptions:
@@ -79,10 +93,11 @@ class Pull:
                 following.append((section, section.feed))
             else:
                 bootstrapping.append((section, section.feed))
+        if bootstrapping:
+            await self._take_turn()
         await self._follow(following, _clamp(header.limit_commits, MAX_CHANGES, MAX_CHANGES))
         for section, feed in bootstrapping:
-            async with self._turns:
-                await self._bootstrap(section, feed, header)
+            await self._bootstrap(section, feed, header)
         return sections
 
     async def _follow(self, following: list[tuple[Section, Feed]], limit: int) -> None:
@@ -98,8 +113,8 @@ class Pull:
             Want(feed.table.name, feed.scope.variable, feed.effective[feed.scope.variable], section.subscription.cursor)
             for section, feed in following
         ]
-        async with self._turns:
-            (records,) = await self._reader.read([commits.window(wants, each + 1, max(self._room, 1))])
+        await self._take_turn()
+        (records,) = await self._reader.read([commits.window(wants, each + 1, max(self._room, 1))])
         found, entries = commits.parse_window(records)
         kept = {section for section, _ in self._drop_expired(following)}
         for (section, feed), seqs in zip(following, found, strict=True):

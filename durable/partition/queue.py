@@ -109,6 +109,8 @@ class CommitQueue:
         return None
 
     async def _refuse(self, group: Group, item: Item, refusal: Refused) -> None:
+        if (await self._ledger.read([]))[0] != group.base:
+            return  # It may have been the fence after all, in words that were not recognized. So stage again.
         if not group.entries:
             raise refusal  # D1 would not even store a rejection, so this says nothing about the commit.
         log_error("commit.refused", refusal, partition=self._ledger.store.partition)

@@ -12,6 +12,7 @@ from durable.partition.host import Host
 from durable.partition.proposal import Write
 from durable.partition.push import Item
 from durable.partition.rejection import Reject, Rejected
+from durable.protocol.binary import Buffer
 from durable.protocol.responses import Change
 from durable.protocol.rows import Values
 from durable.protocol.scopes import permits
@@ -20,6 +21,9 @@ from durable.storage.results import Verdict
 from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow
 
 T = TypeVar("T")
+
+FILL_BYTES = 1_500_000
+"""Long stored rows are fetched in steps of this size, since only then is it known what they take in memory."""
 
 
 def unique_keys(table: Table[Any], values: Values) -> list[tuple[Index, Values]]:
@@ -79,22 +83,24 @@ class Staging:
 
     async def _load_stored_rows(self) -> None:
         """Fetches the long values that the group's read left out, for the rows whose old values matter."""
+        candidate, app = self._candidate, self._app
+        most, held_before = app.limits.replaced_bytes, candidate.held_bytes
         wanted: dict[Table[Any], dict[str, None]] = {}
-        size, most, app = 0, self._app.limits.replaced_bytes, self._app
+        waiting = 0
         for write in self._each_write():
             table = write.table
-            row = self._candidate.peek(table, write.row_id)
-            if row is None or row.whole or write.row_id in wanted.get(table, ()):
-                continue
-            if write.values is None and not app._commit_validators and table.name not in app._row_validators:
-                continue
-            self._authorize(table, row.values)
-            wanted.setdefault(table, {})[write.row_id] = None
-            size += row.size
-            if size > most:
-                self._reject("sync.invalid_request", f"the commit replaces more than {most} bytes of stored rows")
-        for table, row_ids in wanted.items():
-            await self._candidate.fill(table, row_ids)
+            row = candidate.peek(table, write.row_id)
+            matters = write.values is not None or app._commit_validators or table.name in app._row_validators
+            if row is not None and not row.whole and matters:
+                self._authorize(table, row.values)
+                wanted.setdefault(table, {})[write.row_id] = None
+                waiting += row.size
+            if wanted and (waiting >= FILL_BYTES or write is self._writes[-1]):
+                while wanted:
+                    await candidate.fill(*wanted.popitem())
+                waiting = 0
+                if candidate.held_bytes - held_before > most:
+                    self._reject("sync.invalid_request", f"the commit replaces more than {most} bytes of stored rows")
 
     async def _stage(self, write: Write) -> None:
         table, identity = write.table, self._item.push.identity
@@ -117,7 +123,7 @@ class Staging:
         at, scopes = self.tables.index(table.name), table.scopes_of(row.values)
         self.changes.append(Change(at, write.row_id, operation.kind, operation.version, scopes, payload))
 
-    async def _upserted(self, write: Write, pushed: Values, old: StoredRow | None) -> tuple[StoredRow, bytes]:
+    async def _upserted(self, write: Write, pushed: Values, old: StoredRow | None) -> tuple[StoredRow, Buffer]:
         table, limits = write.table, self._app.limits
         layout = table.layout(self._item.push.schema_version)
         values = list(layout.widen(pushed, old.values if old else None))
@@ -139,8 +145,7 @@ class Staging:
                 values[scope.position] = old.values[scope.position]
         await self._resolve_references(table, values, old)
         final = tuple(values)
-        # The copy matters: the payload is a view of the whole request, and this outlives it in the recent log.
-        payload = bytes(write.payload) if write.payload and final == pushed else table.codec.encode(final)
+        payload = write.payload if write.payload and final == pushed else table.codec.encode(final)
         self.size += len(payload)
         if len(payload) > limits.row_bytes:
             self._reject("sync.invalid_request", f"the stored row would be larger than {limits.row_bytes} bytes")

@@ -21,6 +21,9 @@ ScopeFilter = Mapping[str, Key | Iterable[Key]]
 
 MAX_SCAN_LIMIT = 1000
 MAX_FILTER_VALUES = 1000
+MAX_VIEW_READS = 20_000
+MAX_VIEW_ROWS = 300_000
+"""These count reads from memory too. A loop over those never waits, so no timer could end it."""
 
 _MESSAGES = {
     "scan_requires_scope": "a scan needs at least one of the table's scope variables, each with a value",
@@ -32,7 +35,7 @@ _MESSAGES = {
     "table_not_found": "the table is not in the app's schema",
     "column_not_numeric": "a sum needs an integer or float column of the table",
     "scan_too_large": "the read covers more than the app's limits allow",
-    "too_many_reads": "the hooks made more storage calls than the app's limits allow",
+    "too_many_reads": "the hooks read more often than the limits allow",
     "view_closed": "the view is closed, because its hook has returned or run past its deadline",
 }
 
@@ -67,6 +70,7 @@ class View:
         self.claims = identity.claims
         self._candidate = candidate
         self._guard = guard
+        self._reads = self._rows = 0
         self._last_call = candidate.reader.calls + limits.hook_reads
 
     async def get(self, table: Table[R], row_id: Key) -> R | None:
@@ -165,6 +169,7 @@ class View:
             raise QueryError("invalid_value")
         self._note(lookup)
         rows = await self._read(lambda: self._candidate.scan(lookup, cursor, limit))
+        self._rows += len(rows)
         return [lookup.table.to_row(row.values) for row in rows]
 
     async def _total(self, lookup: Lookup, column: str | None) -> tuple[int, int | float]:
@@ -179,7 +184,12 @@ class View:
         return await self._read(lambda: self._candidate.total(lookup, summed))
 
     async def _read(self, read: Callable[[], Awaitable[T]]) -> T:
-        if self._candidate.reader.calls >= self._last_call:
+        self._reads += 1
+        if (
+            self._candidate.reader.calls >= self._last_call
+            or self._reads > MAX_VIEW_READS
+            or self._rows > MAX_VIEW_ROWS
+        ):
             raise QueryError("too_many_reads")
         try:
             result = await self._guard.wait_for_storage(read(), misuse=(TooLarge, Refused))

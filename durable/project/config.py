@@ -2,22 +2,29 @@
 
 import importlib
 import io
+import json
 import secrets
 import sys
 import tomllib
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import dotenv
 
 from durable.app import App
 from durable.tokens import SECRET_VARIABLE
 
+T = TypeVar("T")
+
 
 class ProjectError(Exception):
     """Something that the user can fix. The command line prints it without a traceback."""
+
+
+class SqlError(ProjectError):
+    """D1 refused a batch."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,8 @@ def read_text(path: Path) -> str:
         raise ProjectError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise ProjectError(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8") from None
+    if "\0" in text:
+        raise ProjectError(f"{path} has a NUL character in it; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -53,7 +62,7 @@ class Project:
         self.wrangler = read_toml(self.root / "wrangler.toml")
         try:
             self.main = self.root / self.wrangler["main"]
-            self.databases = [
+            self.bound_databases = [
                 DatabaseBinding(
                     entry["binding"],
                     entry.get("preview_database_id") or entry.get("database_id") or entry["binding"],
@@ -73,6 +82,9 @@ class Project:
             raise ProjectError(f"{self.root / 'wrangler.toml'} lacks the setting {error}") from None
         except (TypeError, AttributeError):
             raise ProjectError(f"{self.root / 'wrangler.toml'} has a binding of the wrong shape") from None
+        self.databases = [self.database(name) for name in self._setting("databases", ["DB"])]
+        """Those that hold partitions. Migrations leave any other bound database alone."""
+        self.migrations = self.databases[0].migrations
         self.modules = self.root / "python_modules"
         self.state = self.root / ".wrangler" / "state"
 
@@ -86,6 +98,18 @@ class Project:
     def pyproject(self) -> dict[str, Any]:
         path = self.root / "pyproject.toml"
         return read_toml(path) if path.exists() else {}
+
+    def database(self, binding: str) -> DatabaseBinding:
+        for database in self.bound_databases:
+            if database.binding == binding:
+                return database
+        raise ProjectError(f"wrangler.toml binds no D1 database as {binding}")
+
+    def _setting(self, name: str, default: T) -> T:
+        value = self.pyproject().get("tool", {}).get("durable", {}).get(name, default)
+        if not value or not isinstance(value, type(default)):
+            raise ProjectError(f"[tool.durable] {name} in pyproject.toml must be like {json.dumps(default)}")
+        return value
 
     def variables(self) -> dict[str, Any]:
         """The local Worker's variables: wrangler.toml's, then those of `.dev.vars`."""
@@ -104,7 +128,7 @@ class Project:
 
     def load_app(self) -> App:
         """Imports the app under this Python. `[tool.durable] app = "module:name"` says where it is."""
-        module, _, name = self.pyproject().get("tool", {}).get("durable", {}).get("app", "app:app").partition(":")
+        module, _, name = self._setting("app", "app:app").partition(":")
         folder = str(self.main.parent)
         before = set(sys.modules)
         sys.path.insert(0, folder)

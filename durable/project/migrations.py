@@ -1,42 +1,106 @@
-"""The files in migrations/, and applying them to the local database."""
+"""The files in migrations/."""
 
-import sqlite3
-from typing import TYPE_CHECKING
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-from durable.project.config import Project, read_text
-from durable.schema import ddl
-from durable.schema.schema import Schema
-from durable.schema.system import STORAGE_FORMAT, SYSTEM_DDL
+import apsw
 
-if TYPE_CHECKING:
-    from durable.testing.workerd import Workerd
+from durable.project.config import ProjectError, read_text
+from durable.schema.ddl import literal
+from durable.schema.plan import Plan
 
-_TRACKING = """CREATE TABLE IF NOT EXISTS d1_migrations (
-  id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, applied_at TIMESTAMP DEFAULT CURRENT_TIMESTAMP NOT NULL)"""
-
-
-def first_migration(schema: Schema) -> str:
-    statements = list(SYSTEM_DDL)
-    for table in schema.tables.values():
-        statements += ddl.create_table(table), *(index.create() for index in ddl.stored_indexes(table))
-    statements.append(f"INSERT INTO _sync_schema VALUES (1, {STORAGE_FORMAT}, {schema.version}, 1)")
-    return "\n".join(f"{statement};\n" for statement in statements)
+INDEX_SECTION = "-- Indexes on existing tables. The kit builds what follows this line apart from the rest."
+MAX_STATEMENT_BYTES = 100_000
+_SEAL = re.compile(r"^INSERT OR REPLACE INTO _sync_migrations VALUES \('(.*)', '([0-9a-f]*)'\);[ \t]*\n?", re.MULTILINE)
+_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|(--[^\n]*|/\*.*?(?:\*/|\Z))|;|[^'"`\[;/-]+|.""", re.DOTALL)
+_TRANSACTION = re.compile(r"(BEGIN|COMMIT|END|ROLLBACK|SAVEPOINT|RELEASE)\b", re.IGNORECASE)
 
 
-def split(text: str) -> list[str]:
-    statements, pending = [], ""
-    for piece in text.split(";"):
-        pending += piece + ";"
-        if sqlite3.complete_statement(pending):
-            statements.append(pending.strip())
+def split(text: str) -> Iterator[str]:
+    """The statements, without comments or closing semicolons."""
+    pending = ""
+    for token in _TOKEN.finditer(text):
+        if token[0] == ";" and apsw.complete(pending + ";"):
+            if pending.strip():
+                yield pending.strip()
             pending = ""
-    return [statement for statement in statements if statement != ";"]
+        else:
+            pending += " " if token[1] else token[0]
+    if pending.strip():
+        yield pending.strip()
 
 
-def apply_locally(project: Project, workerd: "Workerd") -> None:
-    for database in project.databases:
-        _, done = workerd.batch(database.binding, [(_TRACKING, ()), ("SELECT name FROM d1_migrations", ())])
-        for path in sorted(database.migrations.glob("*.sql")):
-            if {"name": path.name} not in done:
-                record = ("INSERT INTO d1_migrations (name) VALUES (?)", [path.name])
-                workerd.batch(database.binding, [*((sql, ()) for sql in split(read_text(path))), record])
+def checksum_statement(name: str, checksum: str) -> str:
+    return f"INSERT OR REPLACE INTO _sync_migrations VALUES ({literal(name)}, '{checksum}')"
+
+
+@dataclass(frozen=True)
+class Migration:
+    path: Path
+    text: str
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def number(self) -> int | None:
+        digits = re.match(r"[0-9]+", self.name)
+        return int(digits[0]) if digits else None
+
+    @property
+    def checksum(self) -> str:
+        """Of everything but the seal, and but for the spaces and blank lines that editors add or trim."""
+        lines = filter(None, (line.rstrip() for line in _SEAL.sub("", self.text).split("\n")))
+        return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+
+    def resealed(self) -> str:
+        """A generated file records its own checksum, so that an edit shows even where wrangler applied it."""
+        return _SEAL.sub(lambda _: f"{checksum_statement(self.name, self.checksum)};\n", self.text)
+
+    @property
+    def is_sealed(self) -> bool:
+        return all(found == (self.name.replace("'", "''"), self.checksum) for found in _SEAL.findall(self.text))
+
+    def sections(self) -> tuple[list[str], list[str]]:
+        """The statements that run as one transaction, and the indexes that are built after it."""
+        main, _, rest = _SEAL.sub("", self.text).partition(INDEX_SECTION)
+        statements = list(split(main))
+        indexes: list[str] = []
+        for statement in split(rest):
+            is_index = re.match(r"CREATE (UNIQUE )?INDEX IF NOT EXISTS ", statement)
+            (indexes if is_index else statements).append(statement)
+        # Wrangler takes this one pair away too.
+        if len(statements) > 1 and (statements[0], statements[-1]) == ("BEGIN TRANSACTION", "COMMIT"):
+            statements = statements[1:-1]
+        for statement in statements:
+            if _TRANSACTION.match(statement):
+                raise ProjectError(f"{self.name}: remove `{statement[:40]}`; D1 runs each file as one transaction")
+            if len(statement.encode()) > MAX_STATEMENT_BYTES:
+                raise ProjectError(f"{self.name}: a statement is longer than D1's {MAX_STATEMENT_BYTES} bytes")
+        return statements, indexes
+
+
+def read_folder(folder: Path) -> list[Migration]:
+    """In wrangler's order: by number, then by name."""
+    found = [Migration(path, read_text(path)) for path in folder.glob("*.sql")]
+    return sorted(found, key=lambda migration: (migration.number is None, migration.number or 0, migration.name))
+
+
+def compose(folder: Path, title: str, plan: Plan, more: Sequence[str] = ()) -> Migration:
+    """The next file of the folder, not yet written."""
+    number = 1 + max((migration.number or 0 for migration in read_folder(folder)), default=0)
+    path = folder / f"{number:04}_{re.sub(r'[^a-z0-9]+', '_', title.lower()).strip('_') or 'schema'}.sql"
+    statements = [*plan.statements, *more, checksum_statement(path.name, "")]
+    indexes = [index.create() for index in plan.indexes]
+    for statement in statements + indexes:
+        if ";" in statement or "\r" in statement or "BEGIN TRANSACTION" in statement:
+            advice = "D1's remote parser would split it. For a semicolon in a string, use char(59)"
+            raise ProjectError(f"`{statement[:200]}` has a semicolon, carriage return or BEGIN TRANSACTION: {advice}")
+    parts = [f"{statement};" for statement in statements]
+    if indexes:
+        parts += INDEX_SECTION, *(f"{statement};" for statement in indexes)
+    return Migration(path, Migration(path, "\n\n".join(parts) + "\n").resealed())

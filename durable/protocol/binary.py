@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from durable.protocol.errors import invalid
-from durable.protocol.jsontext import is_json
+from durable.protocol.jsontext import MAX_VALUE_DEPTH, is_json
 
 T = TypeVar("T")
 Buffer = bytes | memoryview
@@ -101,7 +101,7 @@ class Reader:
     def json(self) -> str:
         value = self.text()
         if not is_json(value):
-            raise invalid("a json value does not parse")
+            raise invalid(f"a json value does not parse, or nests deeper than {MAX_VALUE_DEPTH} levels")
         return value
 
     def choice(self, names: tuple[T, ...], field: str) -> T:

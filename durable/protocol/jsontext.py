@@ -6,12 +6,11 @@ from typing import Any
 
 import msgspec
 
+# Overflowing the stack kills a WebAssembly interpreter, so depth is measured before a recursive parser runs.
 MAX_PARSE_DEPTH = 100
-"""Deeper documents never reach a recursive parser: overflowing the stack kills a WebAssembly interpreter."""
+MAX_VALUE_DEPTH = 500
 
-_STRING = r'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
-_SCALAR = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?|true|false|null"
-_TOKEN = re.compile(rf"[ \t\n\r]*+(?:({_STRING})|({_SCALAR})|([][{{}}:,]))")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
 _DEPTH_STEP = {"[": 1, "{": 1, "]": -1, "}": -1}
 _BLOB_ID = re.compile(r"sha256:[0-9a-f]{64}")
@@ -19,16 +18,16 @@ _BLOB_REF_KEYS = ("blobId", "byteLength", "mediaType", "name")
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 
 
-def is_shallow(text: str) -> bool:
-    if text.count("[") + text.count("{") <= MAX_PARSE_DEPTH:
+def _is_within(text: str, depth: int) -> bool:
+    if text.count("[") + text.count("{") <= depth:
         return True
     steps = map(_DEPTH_STEP.__getitem__, _NOT_BRACKETS.sub("", text))
-    return max(accumulate(steps), default=0) <= MAX_PARSE_DEPTH
+    return max(accumulate(steps), default=0) <= depth
 
 
 def parse(text: str) -> Any:
     """Parse untrusted JSON. Raises ValueError, also when it nests too deeply."""
-    if not is_shallow(text):
+    if not _is_within(text, MAX_PARSE_DEPTH):
         raise ValueError(f"JSON nests deeper than {MAX_PARSE_DEPTH} levels")
     try:
         return msgspec.json.decode(text)
@@ -37,42 +36,15 @@ def parse(text: str) -> Any:
 
 
 def is_json(text: str) -> bool:
-    """Whether `text` is an RFC 8259 document."""
-    if is_shallow(text):
-        try:
-            _skim(text)
-        except msgspec.DecodeError:
-            pass  # msgspec also refuses an escaped lone surrogate, which the grammar allows.
-        else:
-            return True
-    return _follows_grammar(text)
-
-
-def _follows_grammar(text: str) -> bool:
-    closers: list[str] = []
-    expect, at, may_close = "value", 0, False
-    while match := _TOKEN.match(text, at):
-        at = match.end()
-        string, _, mark = match.groups()
-        opened = False
-        if may_close and closers and mark == closers[-1]:
-            closers.pop()
-            expect = ","
-        elif expect == "value" and mark in ("[", "{"):
-            closers.append("]" if mark == "[" else "}")
-            expect, opened = ("value" if mark == "[" else "key"), True
-        elif expect == "value" and not mark:
-            expect = ","
-        elif expect == "key" and string:
-            expect = ":"
-        elif expect == mark == ":":
-            expect = "value"
-        elif expect == mark == "," and closers:
-            expect = "value" if closers[-1] == "]" else "key"
-        else:
-            return False
-        may_close = opened or expect == ","
-    return expect == "," and not closers and not text[at:].strip(" \t\n\r")
+    """Whether `text` is an RFC 8259 document of at most MAX_VALUE_DEPTH levels."""
+    if not _is_within(text, MAX_VALUE_DEPTH):
+        return False
+    try:
+        # msgspec refuses an escaped lone surrogate, which the grammar allows.
+        _skim(_SURROGATE.sub(r"\\u00", text) if "\\u" in text else text)
+    except msgspec.DecodeError:
+        return False
+    return True
 
 
 def is_content_id(text: str) -> bool:

@@ -4,6 +4,8 @@ The SDK's wrappers walk every value in Python, so the kit works on the raw objec
 """
 
 from collections.abc import Mapping
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import js
@@ -12,15 +14,16 @@ from pyodide.ffi import to_js
 
 from durable.protocol.errors import SyncError
 
-# Looked up once, since every attribute read crosses the boundary. Only functions and classes survive a snapshot.
-_parse = js.JSON.parse
-_Response = js.Response
-_now = js.Date.now
+
+@cache
+def builtin(path: str) -> Any:
+    """A JavaScript global. It is looked up once, and not at import, where a deploy's snapshot must keep it."""
+    return attrgetter(path)(js)
 
 
 def now() -> int:
     """Python's own clock runs ahead in a Worker, and steps back."""
-    return int(_now())
+    return int(builtin("Date.now")())
 
 
 def raw_env(env: Any) -> Any:
@@ -38,11 +41,11 @@ def header(headers: Any, name: str) -> str:
 
 def plain(value: object) -> Any:
     """A JavaScript object from JSON-like Python data."""
-    return _parse(msgspec.json.encode(value).decode())
+    return builtin("JSON.parse")(msgspec.json.encode(value).decode())
 
 
 def respond(body: bytes | None, status: int, headers: Mapping[str, str]) -> Any:
-    return _Response.new(None if body is None else to_js(body), plain({"status": status, "headers": headers}))
+    return builtin("Response.new")(None if body is None else to_js(body), plain({"status": status, "headers": headers}))
 
 
 def respond_json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Any:

@@ -8,7 +8,8 @@ from workers import DurableObject
 from durable.app import App
 from durable.log import log_error
 from durable.partition.call import CALL_HEADER, Call, decode_call
-from durable.partition.intake import SMALL_BODY_BYTES
+from durable.partition.intake import Body
+from durable.partition.isolate import SMALL_BODY_BYTES
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, retry_later
 from durable.runtime import bridge
@@ -44,7 +45,7 @@ class PartitionObject(DurableObject):
 async def _serve(resident: Resident, call: Call, request: Any) -> Any:
     if call.route != "sync":
         raise ValueError(f"this object does not know the route {call.route!r}")
-    reply = await resident.partition.sync(call.identity, _chunks(request, call.length), gzip=call.gzip)
+    reply = await resident.partition.sync(call.identity, Body(_chunks(request, call.length), call.gzip, call.length))
     headers = {"content-type": CONTENT_TYPE, "cache-control": "no-store", "content-length": str(len(reply))}
     return bridge.respond(reply, 200, headers)
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
-from durable.partition.intake import Hold
+from durable.partition.isolate import Isolate
 from durable.partition.partition import Partition
 from durable.runtime import bridge
 from durable.runtime.d1 import D1
@@ -21,7 +21,7 @@ ABANDONED_MS = 20 * 60_000
 """Longer than any event may run. An object that was reset never finishes its work."""
 
 _residents: dict[int, "Resident"] = {}
-_holds: dict[Hold, int] = {}
+_isolate = Isolate()
 _numbers = count()
 
 
@@ -31,7 +31,7 @@ class Resident:
         if self.host.name is None:
             raise RuntimeError("a partition's object must be addressed by name")
         database = D1(getattr(bridge.raw_env(instance.env), instance.database))
-        self.partition = Partition(instance.app, self.host.name, database, self.host, _holds)
+        self.partition = Partition(instance.app, self.host.name, database, self.host, _isolate)
         self.events = 0
         self.used_at = bridge.now()
 

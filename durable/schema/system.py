@@ -1,10 +1,22 @@
 """The kit's own tables. docs/storage.md describes them."""
 
+import re
+
 STORAGE_FORMAT = 1
 FENCE = "_sync_fence"
 """The name of the constraints that stop a batch staged on a state that no longer holds."""
 
+MIGRATIONS_DDL = """CREATE TABLE IF NOT EXISTS _sync_migrations (
+  name TEXT NOT NULL PRIMARY KEY,
+  checksum TEXT NOT NULL
+) WITHOUT ROWID"""
+
 SYSTEM_DDL = (
+    MIGRATIONS_DDL,
+    """CREATE TABLE _sync_tables (
+  name TEXT NOT NULL PRIMARY KEY,
+  declaration TEXT NOT NULL
+) WITHOUT ROWID""",
     """CREATE TABLE _sync_schema (
   id INTEGER PRIMARY KEY CHECK (id = 1),
   format INTEGER NOT NULL,
@@ -70,3 +82,5 @@ SYSTEM_DDL = (
   PRIMARY KEY (_sync_partition, table_name, variable, scope_value, seq)
 ) WITHOUT ROWID""",
 )
+SYSTEM_OBJECTS = {re.findall(r"_sync_\w+", sql)[0]: sql for sql in SYSTEM_DDL}
+"""By name. A migration creates whichever of them the earlier files did not."""

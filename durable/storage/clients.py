@@ -40,7 +40,8 @@ def register(client_id: str, actor: str, registration: bytes | None, epoch: str,
         ),
         Statement(
             "SELECT actor, iif(epoch = ?3, cursor, NULL) AS cursor, seen_at, "
-            "iif(?4, registration, NULL) AS registration FROM _sync_clients WHERE _sync_partition = ?1 AND client_id = ?2",
+            "iif(?4, registration, NULL) AS registration "
+            "FROM _sync_clients WHERE _sync_partition = ?1 AND client_id = ?2",
             (client_id, epoch, int(registration is None)),
         ),
     ]

@@ -12,6 +12,7 @@ from durable.storage.database import Record, Statement, fields, for_each, to_jso
 
 PART_BYTES = 480_000
 """A commit is stored in parts, since one D1 row holds 2 MB."""
+_COPY_BYTES = 64 * 1024
 
 ScopeKey = tuple[str, str, str]
 """A table, a scope variable and a value."""
@@ -27,6 +28,17 @@ class Logged(msgspec.Struct):
     """The version whose layouts encode its rows."""
     database_version: int
     """When this is higher, the rows may have had columns that the code did not know."""
+
+    @classmethod
+    def of(cls, frame: CommitFrame, schema_version: int, database_version: int) -> "Logged":
+        """Takes a frame whose rows are views of a whole request, which must not be kept alive by the result."""
+        body = frame.write(2)
+        if len(body) > _COPY_BYTES:
+            frame = CommitFrame.read(Reader(body), 2)
+        else:
+            for change in frame.changes:
+                change.row = change.row and bytes(change.row)
+        return cls(frame, body, schema_version, database_version)
 
     def scope_keys(self) -> dict[ScopeKey, None]:
         tables = self.frame.tables
@@ -90,16 +102,17 @@ found AS MATERIALIZED (
     SELECT json_group_array(seq) FROM (SELECT DISTINCT seq FROM merged WHERE seq IS NOT NULL LIMIT ?3)) AS seqs
   FROM wants w),
 sized AS (
-  SELECT c.seq, sum(c.size) OVER (ORDER BY c.seq) - c.size AS bytes_before FROM _sync_commits c
+  SELECT c.seq, c.size, sum(c.size) OVER (ORDER BY c.seq) AS total FROM _sync_commits c
   WHERE c._sync_partition = ?1 AND c.part = 0 AND c.seq IN (SELECT s.value FROM found, json_each(found.seqs) s))
 SELECT want AS a, NULL AS b, NULL AS c, NULL AS d, seqs AS e FROM found
 UNION ALL
 SELECT c.seq, c.part, c.schema_version, c.database_version, hex(c.body)
-FROM sized CROSS JOIN _sync_commits c ON c._sync_partition = ?1 AND c.seq = sized.seq WHERE sized.bytes_before < ?4"""
+FROM sized CROSS JOIN _sync_commits c ON c._sync_partition = ?1 AND c.seq = sized.seq
+WHERE sized.total <= max(?4, sized.size)"""
 
 
 def window(wants: Sequence[Want], limit: int, most_bytes: int) -> Statement:
-    """Each want's first `limit` sequence numbers, and the lowest of those commits up to about `most_bytes`."""
+    """Each want's first `limit` positions, and the lowest of those commits that fit `most_bytes`, or just one."""
     return Statement(_WINDOW, (to_json(wants), limit, most_bytes))
 
 

@@ -1,6 +1,7 @@
 """Reading and writing a synced table's rows by key."""
 
 from collections.abc import Iterable, Sequence
+from sys import getsizeof
 from typing import Any
 
 import msgspec
@@ -94,7 +95,7 @@ class RowSql:
             if type(value) is int:
                 size, whole, values[at] = size + value, False, None
             elif value is not None:
-                size += len(value)
+                size += getsizeof(value)  # One emoji makes every character of a string take four bytes.
         for at, parse in self._parsers:
             if values[at] is not None:
                 values[at] = parse(values[at])
@@ -117,14 +118,15 @@ class RowSql:
         return for_each(self._delete, row_ids)
 
     def upsert(self, rows: Sequence[StoredRow]) -> list[Statement]:
-        """Writes whole rows. A row whose scope changes must be deleted first."""
-        items: dict[bool, list[bytes]] = {False: [], True: []}
+        """Writes whole rows, in order. A row whose scope changes must be deleted first."""
+        items, hex_text = [], False
         for row in rows:
-            item = self._pack(row, hex_text=False)
+            items.append(self._pack(row, hex_text=False))
             # JSON spends six bytes on a control character, and hex two.
-            hex_text = len(item) > 2 * row.size + 1024
-            items[hex_text].append(self._pack(row, hex_text=True) if hex_text else item)
-        return [Statement(self._upserts[form], (chunk,)) for form in items for chunk in json_lists(items[form])]
+            if len(items[-1]) > 2 * row.size + 1024:
+                items, hex_text = [self._pack(row, hex_text=True) for row in rows], True
+                break
+        return [Statement(self._upserts[hex_text], (chunk,)) for chunk in json_lists(items)]
 
     def _pack(self, row: StoredRow, hex_text: bool) -> bytes:
         values: list[Any] = list(row.values)

@@ -9,10 +9,11 @@ from typing import Any, Literal, Self
 import httpx
 
 from durable import tokens
-from durable.project import migrations
-from durable.project.config import Project
+from durable.project import applying
+from durable.project.config import Project, ProjectError
+from durable.project.targets import Local
+from durable.project.workerd import Workerd
 from durable.testing.device import Device
-from durable.testing.workerd import Workerd
 
 FaultMode = Literal["before", "after", "late", "hold", "hold-reply"]
 WAIT_SECONDS = 30
@@ -48,7 +49,8 @@ class Server:
         )
         if migrate:
             try:
-                migrations.apply_locally(self._project, self._workerd)
+                if failures := self.migrate():
+                    raise ProjectError("\n".join(failures))
             except BaseException:
                 self.close()
                 raise
@@ -63,6 +65,11 @@ class Server:
         self.http.close()
         self._workerd.stop()
         self._scratch.cleanup()
+
+    def migrate(self) -> list[str]:
+        """Applies pending migrations under the running app. Returns a report on each index that failed."""
+        target = Local(self._workerd)
+        return [failure for database in self._project.databases for failure in applying.apply(target, database)]
 
     def token(
         self,

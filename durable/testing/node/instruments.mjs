@@ -9,7 +9,7 @@ const POLL_MS = 5;
 
 const totals = { calls: 0, statements: 0, rows_read: 0, rows_written: 0 };
 const inAlarm = new AsyncLocalStorage();
-const recorded = new Map(); // SQL text to the parameters it last ran with
+const recorded = new Map(); // SQL text to its number of parameters
 let faults = [];
 let waiting = []; // Held calls, and batches that have yet to land late
 
@@ -41,7 +41,7 @@ async function call(binding, statements, send) {
   }
   if (settings.record && recorded.size < MAX_RECORDED_STATEMENTS) {
     for (const { statement, params } of statements) {
-      recorded.set(statement, params.map((p) => (typeof p === "string" && p.length > 200 ? "[]" : p)));
+      recorded.set(statement, params.length);
     }
   }
   if (settings.latencyMs) await sleep(settings.latencyMs);

@@ -12,13 +12,9 @@ from typing import IO, Any
 import httpx
 
 from durable.project import bundle, tools
-from durable.project.config import Project, ProjectError
+from durable.project.config import Project, ProjectError, SqlError
 
 STOP_SECONDS = 10
-
-
-class SqlError(Exception):
-    """D1 refused a batch."""
 
 
 class Workerd:
@@ -41,7 +37,7 @@ class Workerd:
             "port": port,
             "state": str(state.resolve() / "v3"),  # Where wrangler's --persist-to puts it.
             "compatibilityDate": project.compatibility_date,
-            "databases": {database.binding: database.local_id for database in project.databases},
+            "databases": {database.binding: database.local_id for database in project.bound_databases},
             "buckets": project.buckets,
             "objects": {},
             "instruments": {"key": self.key, "latencyMs": latency_ms, "record": for_tests},

@@ -1,0 +1,158 @@
+"""`durable migrate`: schema changes."""
+
+import math
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from durable.cli.adopt import adopt
+from durable.cli.common import current_project, target_options
+from durable.cli.inspect import inspect
+from durable.cli.syncular import export, import_ir
+from durable.project import applying, migrations
+from durable.project.config import Project, ProjectError
+from durable.project.survey import replay, survey
+from durable.project.targets import open_target
+from durable.schema import alter
+from durable.schema.choices import Choices
+from durable.schema.ddl import literal
+from durable.schema.plan import Plan
+
+
+@click.group()
+def migrate() -> None:
+    """Change the database's schema without losing data."""
+
+
+for _command in (adopt, export, import_ir, inspect):
+    migrate.add_command(_command)
+
+
+def _choice_options(command: Callable[..., None]) -> Callable[..., None]:
+    for name, metavar, text in (
+        ("drop", "TARGET", "Discard the rows of a table, or the values of a TABLE.COLUMN."),
+        ("replace", "TARGET[=SQL]", "Carry the data over to its new type, or compute it with an SQL expression."),
+        ("preserve", "TARGET", "Keep the old data under another name, no longer synced."),
+        ("rename", "TARGET=NEW", "A table, or a TABLE.COLUMN, has a new name."),
+    ):
+        command = click.option(f"--{name}", multiple=True, metavar=metavar, help=text)(command)
+    return command
+
+
+def _plan(project: Project, given: dict[str, tuple[str, ...]]) -> Plan:
+    def pairs(name: str) -> dict[str, Any]:
+        return {target: value or None for target, _, value in (text.partition("=") for text in given[name])}
+
+    if None in pairs("rename").values():
+        raise click.UsageError("--rename takes TABLE=NEW or TABLE.COLUMN=NEW")
+    choices = Choices(pairs("rename"), given["preserve"], given["drop"], pairs("replace"))
+    return Plan(replay(migrations.read_folder(project.migrations)), project.load_app().schema, choices)
+
+
+def _show(title: str, lines: list[str]) -> None:
+    if lines:
+        click.echo("\n  ".join([title, *lines]))
+
+
+@migrate.command()
+@_choice_options
+@target_options
+@click.option("--sql", is_flag=True, help="Show the statements too.")
+def plan(remote: bool, state: Path | None, sql: bool, **given: tuple[str, ...]) -> None:
+    """Show what `new` would write and what `apply` would run. Writes nothing."""
+    project = current_project()
+    found = _plan(project, given)
+    _show("`migrate new` would:", found.changes)
+    _show("It needs to know more first:", found.problems)
+    if sql and found.statements and not found.problems:
+        click.echo("\n" + migrations.compose(project.migrations, "", found).text)
+    if not found.changes and not found.problems:
+        click.echo("The migration files match the schema.")
+    with open_target(project, remote=remote, state=state) as target:
+        for database in project.databases:
+            held, files = survey(target, database.binding), migrations.read_folder(database.migrations)
+            steps = [f"run {file.name}" for file in files if file.name not in held.applied]
+            steps += (f"build the missing index {index.name}" for index in applying.missing_indexes(held))
+            place = f"the {'remote' if remote else 'local'} {database.binding}"
+            _show(f"On {place}, `migrate apply` would:", steps)
+            _show("It would refuse, because:", applying.edited(files, held))
+            if not steps:
+                click.echo(f"Nothing is pending on {place}.")
+
+
+def _expected(text: str) -> str:
+    if text.upper() == "NULL" or (re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text) and math.isfinite(float(text))):
+        return text
+    return literal(text)
+
+
+@migrate.command()
+@click.argument("title", default="")
+@_choice_options
+@click.option(
+    "--assert",
+    "assertions",
+    type=(str, str),
+    multiple=True,
+    metavar="QUERY EXPECTED",
+    help="Abort the whole migration unless the query gives this value after the changes.",
+)
+def new(title: str, assertions: tuple[tuple[str, str], ...], **given: tuple[str, ...]) -> None:
+    """Write the next numbered file in migrations/."""
+    project = current_project()
+    found = _plan(project, given)
+    if found.problems:
+        raise ProjectError("\n  ".join(["nothing was written:", *found.problems]))
+    if not found.statements and not assertions:
+        return click.echo("The migration files already match the schema.")
+    queries = [(query.strip().removesuffix(";"), _expected(expected)) for query, expected in assertions]
+    checks = [alter.assertion(query, query, expected) for query, expected in queries]
+    file = migrations.compose(project.migrations, title, found, checks)
+    # Running it here finds a mistyped expression before a file exists. Assertions are only compiled.
+    trial = file.text + "".join(f"SELECT ({query}) LIMIT 0;\n" for query, _ in queries)
+    replay([*migrations.read_folder(project.migrations), migrations.Migration(file.path, trial)])
+    project.migrations.mkdir(parents=True, exist_ok=True)
+    file.path.write_text(file.text, encoding="utf-8", newline="\n")
+    return _show(f"Wrote {os.path.relpath(file.path)}:", found.changes or ["assert only"])
+
+
+@migrate.command()
+@target_options
+def apply(remote: bool, state: Path | None) -> None:
+    """Run the pending files, and build any index that is missing."""
+    project, failures = current_project(), []
+    with open_target(project, remote=remote, state=state, create=True) as target:
+        for database in project.databases:
+            failures += applying.apply(target, database, click.echo)
+    if failures:
+        click.echo("\n".join(failures), err=True)
+        sys.exit(1)
+    click.echo("No migration is pending.")
+
+
+@migrate.command()
+@target_options
+def check(remote: bool, state: Path | None) -> None:
+    """Fail if the files do not match the schema, or an applied file was edited."""
+    project = current_project()
+    problems = applying.check_files(project.migrations, project.load_app().schema)
+    with open_target(project, remote=remote, state=state) as target:
+        for database in project.databases:
+            problems += applying.edited(migrations.read_folder(database.migrations), survey(target, database.binding))
+    if problems:
+        raise ProjectError("\n  ".join(["the migrations are not in order:", *problems]))
+    click.echo("The migration files match the schema.")
+
+
+@migrate.command()
+def seal() -> None:
+    """Accept your edits to generated files that have not been applied anywhere."""
+    for file in migrations.read_folder(current_project().migrations):
+        if not file.is_sealed:
+            file.path.write_text(file.resealed(), encoding="utf-8", newline="\n")
+            click.echo(f"Sealed {file.name}")

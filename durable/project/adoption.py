@@ -1,0 +1,158 @@
+"""Copying a plain table's rows into partitions, through the commit path of a running server."""
+
+import hashlib
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import httpx
+
+from durable.limits import MAX_PARTITION_BYTES, Limits
+from durable.project.config import ProjectError
+from durable.project.source_table import Unfit, natural, value_of
+from durable.protocol.errors import RETRY_LATER, SyncError
+from durable.protocol.requests import PushCommit, PushOperation
+from durable.protocol.responses import Conflict, Failed, PushResult
+from durable.protocol.rows import Value
+from durable.schema.columns import render_key
+from durable.schema.table import Table
+from durable.testing.device import Device
+
+REQUEST_BYTES = 4_000_000
+ATTEMPTS = 6
+
+
+class Adoption:
+    """Each row is its own commit, inserted only if absent, under an id made from its content.
+
+    So a run can be cut off and repeated at any point: a row is never copied twice, never overwrites a
+    later edit, and does not come back once a user has deleted it.
+    """
+
+    def __init__(
+        self,
+        table: Table[Any],
+        limits: Limits,
+        device_for: Callable[[str], Device],
+        refuse: Callable[[str], None],
+        *,
+        partition: str | None,
+        partition_column: str | None,
+        constants: Mapping[str, Value],
+    ) -> None:
+        self.counts: Counter[str] = Counter()
+        """Of rows copied, present already, and refused."""
+        self._table = table
+        self._limits = limits
+        self._device_for = device_for
+        self._report = refuse
+        self._partition = partition
+        self._partition_column = partition_column
+        self._constants = constants
+
+    def copy(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        by_partition: dict[str, list[PushOperation]] = {}
+        for row in rows:
+            try:
+                by_partition.setdefault(self._partition_of(row), []).append(self._operation(row))
+            except Unfit as error:
+                self._refuse(self._describe(row), str(error))
+        for partition, operations in by_partition.items():
+            device = self._device_for(partition)
+            for batch in self._batches(operations):
+                commits = [PushCommit(hashlib.sha256(op.payload or b"").hexdigest()[:32], [op]) for op in batch]
+                # A stored rejection may date from before the rules were mended, so it gets a second hearing.
+                doubtful = self._push(device, commits)
+                retries = [PushCommit(str(uuid.uuid4()), commit.operations) for commit, _ in doubtful]
+                for commit, record in self._push(device, retries):
+                    self._refuse(
+                        repr(commit.operations[0].row_id), f"the server rejected it: {record.code}: {record.message}"
+                    )
+
+    def _refuse(self, row: str, cause: str) -> None:
+        self.counts["refused"] += 1
+        self._report(f"row {row}: {cause}")
+
+    def _describe(self, row: Mapping[str, Any]) -> str:
+        try:
+            return repr(natural(row.get(self._table.primary_key)))
+        except Unfit:
+            return "with an unreadable key"
+
+    def _partition_of(self, row: Mapping[str, Any]) -> str:
+        if self._partition is not None:
+            return self._partition
+        value = natural(row[self._partition_column or ""])
+        if not isinstance(value, str | int) or not 0 < len(render_key(value).encode()) <= MAX_PARTITION_BYTES:
+            raise Unfit(f"column {self._partition_column}: it cannot name a partition")
+        return render_key(value)
+
+    def _operation(self, row: Mapping[str, Any]) -> PushOperation:
+        table, values = self._table, []
+        for column in table.columns:
+            try:
+                known = column.name in self._constants
+                values.append(self._constants[column.name] if known else value_of(column, row.get(column.name)))
+            except Unfit as error:
+                raise Unfit(f"column {column.name}: {error}") from None
+        for scope in table.scopes:
+            if not render_key(values[scope.position]):
+                raise Unfit(f"column {scope.column}: it is empty, so the row would be in nobody's scope")
+        payload = table.codec.encode(values)
+        if len(payload) > self._limits.row_bytes:
+            raise Unfit(f"it is larger than {self._limits.row_bytes} bytes")
+        return PushOperation(table.name, render_key(values[table.key_position]), "upsert", 0, payload)
+
+    def _batches(self, operations: list[PushOperation]) -> Iterator[list[PushOperation]]:
+        batch: list[PushOperation] = []
+        size, most = 0, min(REQUEST_BYTES, self._limits.request_bytes // 2)
+        for operation in operations:
+            if batch and (len(batch) == self._limits.request_operations or size + len(operation.payload or b"") > most):
+                yield batch
+                batch, size = [], 0
+            batch.append(operation)
+            size += len(operation.payload or b"")
+        if batch:
+            yield batch
+
+    def _push(self, device: Device, commits: list[PushCommit]) -> list[tuple[PushCommit, Failed]]:
+        """Counts what is settled, and returns the rejected commits."""
+        rejected = []
+        while commits:
+            answered, commits = zip(commits, _send(device, commits), strict=True), []
+            for commit, result in answered:
+                operation, record = commit.operations[0], result.results[0]
+                if isinstance(record, Failed) and record.code == RETRY_LATER:
+                    commits.append(commit)
+                elif isinstance(record, Failed):
+                    rejected.append((commit, record))
+                elif isinstance(record, Conflict) and record.server_row != operation.payload:
+                    self._refuse(
+                        repr(operation.row_id), "another row has that id in the partition, and was left as it is"
+                    )
+                else:
+                    self.counts["copied" if result.status == "applied" else "present"] += 1
+        return rejected
+
+
+def _send(device: Device, commits: list[PushCommit]) -> list[PushResult]:
+    cause = ""
+    for attempt in range(ATTEMPTS):
+        time.sleep(0.1 * (2**attempt - 1))
+        try:
+            reply = device.send(commits)
+        except httpx.HTTPError as error:
+            cause = f"no sync server answers at {device.http.base_url}: {error}"
+        except SyncError as error:
+            cause = f"the server answered {error.code}: {error.message}"
+            if error.status not in (429, 503):
+                break
+        else:
+            if reply.header.required_schema_version is not None:
+                raise ProjectError("the server does not serve this schema version; migrate and deploy first")
+            if reply.header.reset_required:
+                raise ProjectError("the partition was restored meanwhile; run this again with --restart")
+            return reply.results
+    raise ProjectError(f"{cause}. Run the same command again to resume.")

@@ -1,0 +1,126 @@
+"""Applying migration files to a database, and checking them."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from durable.project import migrations
+from durable.project.config import DatabaseBinding, ProjectError, SqlError
+from durable.project.migrations import Migration
+from durable.project.survey import cascades, replay, survey
+from durable.project.targets import Target
+from durable.schema import ddl
+from durable.schema.alter import ASSERTION
+from durable.schema.ddl import StoredIndex, literal, quote
+from durable.schema.inventory import Inventory
+from durable.schema.plan import Plan
+from durable.schema.schema import Schema
+from durable.schema.system import MIGRATIONS_DDL
+
+_TRACKING = (
+    "CREATE TABLE IF NOT EXISTS d1_migrations (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, "
+    "applied_at TIMESTAMP DEFAULT CURRENT_TIMESTAMP NOT NULL)"
+)  # Wrangler's own, so that either tool can carry on from the other.
+
+
+def check_files(folder: Path, schema: Schema) -> list[str]:
+    """Each way in which the files are not the ones for this schema."""
+    files = migrations.read_folder(folder)
+    found = replay(files)
+    plan = Plan(found, schema)
+    unsealed = (
+        f"{file.name} was edited or renamed. Undo that if it has been applied anywhere; else run `migrate seal`"
+        for file in files
+        if not file.is_sealed
+    )
+    problems = [*unsealed, *(f"no migration yet to {change}" for change in plan.changes), *plan.problems]
+    return problems or [f"the files give a database in which {cause}" for cause in found.drift(schema.tables.values())]
+
+
+def edited(files: Sequence[Migration], database: Inventory) -> list[str]:
+    return [
+        f"{file.name} was edited after it was applied; undo that, and put the change in a new migration"
+        for file in files
+        if database.applied.get(file.name) not in (None, file.checksum)
+    ]
+
+
+def missing_indexes(database: Inventory) -> list[StoredIndex]:
+    """Those that the applied migrations declare, and the database lacks."""
+    declared = (index for table in database.tables() for index in ddl.stored_indexes(table))
+    return [index for index in declared if not database.has_index(index)]
+
+
+def apply(target: Target, database: DatabaseBinding, say: Callable[[str], None] = lambda line: None) -> list[str]:
+    """Runs the pending files, then builds any missing index. Returns a report on each index that is still missing.
+
+    A file that fails raises, and leaves nothing of itself behind.
+    """
+    binding, files = database.binding, migrations.read_folder(database.migrations)
+    found = survey(target, binding)
+    pending = [file for file in files if file.name not in found.applied]
+    if problems := edited(files, found) + cascades(found, pending):
+        raise ProjectError("nothing was applied:\n  " + "\n  ".join(problems))
+    failures: dict[str, str] = {}
+    for file in pending:
+        statements, indexes = file.sections()
+        # The name goes in first, so that of two concurrent runs the second fails before it changes anything.
+        opening = [_TRACKING, f"INSERT INTO d1_migrations (name) VALUES ({literal(file.name)})"]
+        closing = [MIGRATIONS_DDL, migrations.checksum_statement(file.name, file.checksum)]
+        try:
+            target.batch(binding, [*opening, *statements, *closing])
+        except SqlError as error:
+            raise ProjectError(
+                f"{file.name} failed on {binding}, and none of it was applied: {_cause(error)}"
+            ) from None
+        say(f"Applied {file.name} to {binding}")
+        failures |= _build(target, binding, indexes)
+    if pending:
+        found = survey(target, binding)
+    missing = missing_indexes(found)
+    untried = [index for index in missing if index.create() not in failures and not found.find(index.name)]
+    failures |= _build(target, binding, [index.create() for index in untried])
+    built = [index for index in untried if index.create() not in failures]
+    for index in built:
+        say(f"Built index {index.name} on {index.table} in {binding}")
+    other = "an object of that name exists with another definition; drop it, then apply again"
+    return [
+        _report(target, binding, index, failures.get(index.create(), other)) for index in missing if index not in built
+    ]
+
+
+def _cause(error: SqlError) -> str:
+    assertion = re.search(f"({ASSERTION}.*)': SQLITE_ERROR", str(error), re.DOTALL)
+    return assertion[1].replace("''", "'") if assertion else str(error)
+
+
+def _build(target: Target, binding: str, statements: Sequence[str]) -> dict[str, str]:
+    """The database's cause for each statement that fails. They go as one batch, then each alone."""
+    try:
+        if statements:
+            target.batch(binding, statements)
+    except SqlError as error:
+        if len(statements) == 1:
+            return {statements[0]: str(error)}
+        return {sql: cause for alone in statements for sql, cause in _build(target, binding, [alone]).items()}
+    return {}
+
+
+def _report(target: Target, binding: str, index: StoredIndex, cause: str) -> str:
+    def lines() -> Iterator[str]:
+        yield f"Index {index.name!r} on table {index.table!r} is missing in {binding}."
+        yield f"statement:   {index.create()}"
+        yield f"cause:       {cause}"
+        if index.unique and "UNIQUE constraint failed" in cause:
+            columns = list(map(quote, index.columns))
+            keys = (
+                f"SELECT count(*) AS n FROM {quote(index.table)} "
+                f"WHERE {' AND '.join(f'{column} IS NOT NULL' for column in columns)} "
+                f"GROUP BY {', '.join(columns)} HAVING n > 1"
+            )
+            ((count,),) = target.batch(binding, [f"SELECT count(*) AS keys, sum(n) AS holders FROM ({keys})"])
+            yield f"duplicates:  {count['holders']} rows share {count['keys']} key(s). No row was changed."
+        still = ", though no write can add a duplicate" if index.unique else ""
+        yield f"consequence: its lookups read the whole partition{still}. Remove the cause, then apply again."
+
+    return "\n  ".join(lines())

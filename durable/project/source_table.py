@@ -1,0 +1,118 @@
+"""Reading a plain table exactly, in pages, and turning its values into a synced table's."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from durable.limits import MAX_ROW_BYTES
+from durable.project.targets import Target
+from durable.protocol.jsontext import blob_id, is_json
+from durable.protocol.rows import Value
+from durable.schema.columns import Column
+from durable.schema.ddl import quote
+from durable.schema.inventory import DatabaseObject
+
+PAGE_ROWS = 2000
+PAGE_BYTES = 4_000_000
+
+
+class Unfit(ValueError):
+    """A value that would not survive."""
+
+
+class Page(NamedTuple):
+    rows: list[dict[str, Any]]
+    """Cells by column name, for `value_of`."""
+    end: str
+    """The position of the last row, as SQL."""
+
+
+def _exact(column: str) -> str:
+    """D1 answers in JSON, which rounds large integers and repairs bad text. So each value is tagged with its type."""
+    return (
+        f"iif(octet_length({column}) > {MAX_ROW_BYTES}, 'l', iif(typeof({column}) = 'integer', 'i' || {column}, "
+        f"iif(typeof({column}) = 'text', 't' || hex({column}), iif(typeof({column}) = 'blob', 'b' || hex({column}), "
+        f"iif(abs({column}) = 9e999, 'f' || {column}, {column})))))"
+    )
+
+
+def _literal(cell: Any) -> str:
+    if not isinstance(cell, str):
+        return repr(float(cell))
+    text = cell[1:]
+    return {"i": text, "t": f"CAST(x'{text}' AS TEXT)", "b": f"x'{text}'", "f": text.replace("Inf", "9e999")}[cell[0]]
+
+
+def natural(cell: Any) -> Value:
+    if not isinstance(cell, str):
+        return None if cell is None else float(cell)
+    tag, text = cell[0], cell[1:]
+    if tag == "l":
+        raise Unfit(f"it is longer than {MAX_ROW_BYTES} bytes")
+    try:
+        return int(text) if tag == "i" else float(text) if tag == "f" else _bytes_or_text(tag, text)
+    except UnicodeDecodeError:
+        raise Unfit("the text is not valid UTF-8") from None
+
+
+def _bytes_or_text(tag: str, digits: str) -> bytes | str:
+    data = bytes.fromhex(digits)
+    return data.decode() if tag == "t" else data
+
+
+def value_of(column: Column, cell: Any) -> Value:
+    """Raises Unfit."""
+    value = natural(cell)
+    if value is None:
+        if not column.nullable:
+            raise Unfit("it is null, and the column is not nullable")
+        return None
+    if isinstance(value, int):
+        if abs(value) >= 2**53:
+            raise Unfit(f"the integer {value} is outside ±(2^53-1)")
+        if column.type == "boolean" and value in (0, 1):
+            return bool(value)
+    if isinstance(value, int | float) and column.type == "json":
+        value = repr(value)  # A column declared JSON has numeric affinity, so SQLite made a number of the text.
+    if not column.holds(value):
+        raise Unfit(f"{ascii(value)[:40]} is no {column.type}")
+    if column.type == "json" and not is_json(str(value)):
+        raise Unfit("it is not valid JSON")
+    if column.type == "blob_ref" and blob_id(str(value)) is None:
+        raise Unfit("it is not a canonical BlobRef")
+    return value
+
+
+def count(target: Target, binding: str, source: DatabaseObject, after: str | None = None) -> int:
+    sql = f"SELECT count(*) AS n FROM {quote(source.name)} WHERE {_past(source, after)}"
+    return int(target.batch(binding, [sql])[0][0]["n"])
+
+
+def _order(source: DatabaseObject) -> list[str]:
+    return ["_rowid_"] if source.has_rowid else [quote(name or "") for name in source.key]
+
+
+def _past(source: DatabaseObject, after: str | None) -> str:
+    return f"({', '.join(_order(source))}) > ({after})" if after else "true"
+
+
+def pages(
+    target: Target, binding: str, source: DatabaseObject, names: Sequence[str], after: str | None
+) -> Iterator[Page]:
+    """Two reads a page: the rows' positions and sizes, then as many rows as fit."""
+    order, table = _order(source), quote(source.name)
+    lengths = [f"coalesce(octet_length({quote(name)}), 0)" for name in names]
+    size = " + ".join(f"({' + '.join(lengths[at : at + 10])})" for at in range(0, len(lengths), 10))
+    positions = ", ".join(f"{_exact(column)} AS k{at}" for at, column in enumerate(order))
+    cells = ", ".join(f"{_exact(quote(name))} AS c{at}" for at, name in enumerate(names))
+    while True:
+        rest, ordered = f"FROM {table} WHERE {_past(source, after)}", f"ORDER BY {', '.join(order)} LIMIT {PAGE_ROWS}"
+        (found,) = target.batch(binding, [f"SELECT {positions}, {size} AS size {rest} {ordered}"])
+        if not found:
+            return
+        fitting = sum(total <= PAGE_BYTES for total in accumulate(row["size"] for row in found))
+        after = ", ".join(_literal(found[max(fitting, 1) - 1][f"k{at}"]) for at in range(len(order)))
+        (rows,) = target.batch(
+            binding, [f"SELECT {cells} {rest} AND ({', '.join(order)}) <= ({after}) ORDER BY {', '.join(order)}"]
+        )
+        yield Page([{name: row[f"c{at}"] for at, name in enumerate(names)} for row in rows], after)

@@ -1,0 +1,141 @@
+"""Taking the inventory of a real database, or of the one that migration files would make."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+import apsw
+import msgspec
+
+from durable.project.config import ProjectError
+from durable.project.migrations import Migration
+from durable.project.targets import Rows, Target
+from durable.schema.alter import ASSERTION
+from durable.schema.inventory import ColumnInfo, DatabaseObject, ForeignKey, Inventory
+from durable.schema.shape import TableShape
+from durable.schema.system import STORAGE_FORMAT
+
+_OBJECTS = "SELECT type, name, tbl_name, sql FROM sqlite_master ORDER BY type != 'table', rowid"
+_RECORDS = ("_sync_schema", "_sync_tables", "_sync_migrations", "d1_migrations")
+
+
+def survey(target: Target, binding: str) -> Inventory:
+    """At most two round trips, which only read."""
+    return _survey(lambda statements: target.batch(binding, statements))
+
+
+def replay(migrations: Iterable[Migration]) -> Inventory:
+    """Runs the files on an empty SQLite database. Assertions are about real rows, so they are skipped."""
+    with closing(apsw.Connection(":memory:")) as connection:
+        connection.pragma("foreign_keys", True)
+        for migration in migrations:
+            statements, indexes = migration.sections()
+            try:
+                with connection:
+                    for statement in statements + indexes:
+                        if not (statement[:6].upper() == "SELECT" and ASSERTION in statement):
+                            connection.execute(statement).fetchall()
+            except apsw.Error as error:
+                raise ProjectError(f"{migration.name} does not run on an empty database: {error}") from None
+        return _survey(lambda statements: [_query(connection, sql) for sql in statements])
+
+
+def cascades(before: Inventory, migrations: Iterable[Migration]) -> list[str]:
+    """Each DROP TABLE in the files that would delete or change rows of another table, whatever PRAGMA they set."""
+    found: list[str] = []
+    with closing(_copy(before.objects.values())) as connection:
+        dropped: list[str] = []
+
+        def watch(action: int, name: str | None, *_: object) -> int:
+            if action == apsw.SQLITE_DROP_TABLE and name:
+                dropped.append(name)
+            return apsw.SQLITE_OK
+
+        connection.authorizer = watch
+        for migration in migrations:
+            for statement in migration.sections()[0]:
+                with suppress(apsw.Error):  # The real database is the judge of everything else.
+                    connection.execute(statement).fetchall()
+                while dropped:
+                    parent = dropped.pop()
+                    children = connection.execute(
+                        "SELECT DISTINCT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) f "
+                        "WHERE m.type = 'table' AND f.\"table\" = ? COLLATE NOCASE "
+                        "AND f.on_delete NOT IN ('NO ACTION', 'RESTRICT')",
+                        (parent,),
+                    )
+                    found += (
+                        f"{migration.name} drops {parent!r}, which would cascade into {child!r}"
+                        for (child,) in children
+                    )
+    return found
+
+
+def _query(connection: apsw.Connection, sql: str, *params: str) -> Rows:
+    cursor = connection.execute(sql, params)
+    return [dict(zip((column[0] for column in cursor.get_description()), row, strict=True)) for row in cursor]
+
+
+def _survey(batch: Callable[[Sequence[str]], list[Rows]]) -> Inventory:
+    (rows,) = batch([_OBJECTS])
+    objects = [DatabaseObject(row["type"], row["name"], row["tbl_name"], row["sql"], "app") for row in rows]
+    inventory = Inventory({found.name.lower(): found for found in objects})
+    # D1 allows few pragmas, and each would be a round trip. So a local copy of the definitions is asked instead.
+    with closing(_copy(objects)) as connection:
+        for found in objects:
+            _describe(connection, found)
+    present = [name for name in _RECORDS if inventory.find(name)]
+    records = dict(zip(present, batch([f"SELECT * FROM {name}" for name in present]) if present else [], strict=True))
+    for row in records.get("_sync_schema", ()):
+        if row["format"] > STORAGE_FORMAT:
+            raise ProjectError(f"the database has storage format {row['format']}; upgrade durable-edge-sync")
+        inventory.version, inventory.oldest_code = row["version"], row["oldest_code"]
+    try:
+        shapes = [msgspec.json.decode(row["declaration"], type=TableShape) for row in records.get("_sync_tables", ())]
+    except msgspec.DecodeError as error:
+        raise ProjectError(f"a declaration in _sync_tables is damaged: {error}") from None
+    inventory.shapes = {shape.name: shape for shape in shapes}
+    checksums = {row["name"]: row["checksum"] for row in records.get("_sync_migrations", ())}
+    inventory.applied = {row["name"]: checksums.get(row["name"]) for row in records.get("d1_migrations", ())}
+    inventory.mark_owners()
+    return inventory
+
+
+def _copy(objects: Iterable[DatabaseObject]) -> apsw.Connection:
+    connection = apsw.Connection(":memory:")
+    for found in objects:
+        with suppress(apsw.Error):  # SQLite's own tables, and those that a virtual table has already made.
+            connection.execute(found.sql or "")
+    return connection
+
+
+def _describe(connection: apsw.Connection, found: DatabaseObject) -> None:
+    def pragma(name: str, subject: str = found.name) -> list[dict[str, Any]]:
+        return _query(connection, f"SELECT * FROM pragma_{name}(?)", subject)
+
+    if found.kind == "index":
+        found.key = [row["name"] for row in pragma("index_info")]
+        for row in pragma("index_list", found.table):
+            if row["name"] == found.name:
+                found.unique, found.partial = bool(row["unique"]), bool(row["partial"])
+    elif found.kind == "table":
+        columns = [row for row in pragma("table_xinfo") if row["hidden"] != 1]
+        found.columns = [
+            ColumnInfo(
+                row["name"],
+                row["type"],
+                bool(row["notnull"]),
+                row["dflt_value"],
+                bool(row["hidden"]),
+                connection.column_metadata(None, found.name, row["name"])[1],
+            )
+            for row in columns
+        ]
+        found.key = [row["name"] for row in sorted(columns, key=lambda row: row["pk"]) if row["pk"]]
+        found.has_rowid = any(not row["wr"] for row in pragma("table_list"))
+        keys: dict[int, ForeignKey] = {}
+        for row in pragma("foreign_key_list"):
+            key = keys.setdefault(row["id"], ForeignKey([], row["table"], [], row["on_delete"]))
+            key.columns.append(row["from"])
+            key.parent_columns.append(row["to"])
+        found.foreign_keys = list(keys.values())

@@ -1,0 +1,110 @@
+"""What a database holds, and where that differs from a schema."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from durable.schema import ddl
+from durable.schema.shape import TableShape
+from durable.schema.system import SYSTEM_OBJECTS
+from durable.schema.table import Table
+
+Owner = Literal["kit", "app", "platform"]
+
+
+class ColumnInfo(msgspec.Struct):
+    name: str
+    type: str
+    not_null: bool
+    default: str | None
+    generated: bool
+    collation: str
+    owner: Owner = "app"
+
+
+class ForeignKey(msgspec.Struct):
+    columns: list[str]
+    parent: str
+    parent_columns: list[str | None]
+    on_delete: str
+
+
+class DatabaseObject(msgspec.Struct, omit_defaults=True):
+    kind: str
+    """table, index, view or trigger."""
+    name: str
+    table: str
+    sql: str | None
+    owner: Owner
+    columns: list[ColumnInfo] = []
+    key: list[str | None] = []
+    """A table's primary key, or an index's columns, where None is an expression."""
+    unique: bool = False
+    partial: bool = False
+    has_rowid: bool = False
+    foreign_keys: list[ForeignKey] = []
+
+
+class Inventory(msgspec.Struct):
+    objects: dict[str, DatabaseObject] = {}
+    """By name in lower case, as SQLite compares them."""
+    shapes: dict[str, TableShape] = {}
+    """The synced tables, as the last migration declared them."""
+    version: int = 0
+    oldest_code: int = 1
+    applied: dict[str, str | None] = {}
+    """The migration files that have run, each with its checksum if one was recorded."""
+
+    def find(self, name: str) -> DatabaseObject | None:
+        return self.objects.get(name.lower())
+
+    def tables(self) -> list[Table[Any]]:
+        return [shape.table() for shape in self.shapes.values()]
+
+    def mark_owners(self) -> None:
+        tables = self.tables()
+        columns = {t.name: {ddl.PARTITION, ddl.VERSION, *(c.name for c in ddl.stored_columns(t))} for t in tables}
+        ours = {*SYSTEM_OBJECTS, *columns, *(index.name for table in tables for index in ddl.stored_indexes(table))}
+        for found in self.objects.values():
+            if found.table.startswith(("_cf_", "sqlite_", "d1_migrations")):
+                found.owner = "platform"
+            elif found.name in ours:
+                found.owner = "kit"
+            for column in found.columns:
+                column.owner = found.owner if column.name in columns.get(found.name, [column.name]) else "app"
+
+    def has_index(self, index: ddl.StoredIndex) -> bool:
+        found = self.find(index.name)
+        wanted = ("index", index.table, list(index.columns), index.unique, False)
+        return found is not None and (found.kind, found.table, found.key, found.unique, found.partial) == wanted
+
+    def drift(self, tables: Iterable[Table[Any]]) -> Iterator[str]:
+        """Each way in which the database cannot serve these tables as declared."""
+        yield from (f"the kit's {name} is missing" for name in SYSTEM_OBJECTS if not self.find(name))
+        for table in tables:
+            found = self.find(table.name)
+            if found is None or found.kind != "table":
+                yield f"table {table.name!r} is missing"
+                continue
+            yield from (f"table {table.name!r}: {cause}" for cause in _table_drift(table, found))
+            for index in ddl.stored_indexes(table):
+                if not self.has_index(index):
+                    state = "differs from its declaration" if self.find(index.name) else "is missing"
+                    yield f"table {table.name!r}: index {index.name!r} {state}"
+
+
+def _table_drift(table: Table[Any], found: DatabaseObject) -> Iterator[str]:
+    wanted = {column.name: (ddl.SQL_TYPES[column.type], not column.nullable) for column in ddl.stored_columns(table)}
+    wanted |= {ddl.PARTITION: ("TEXT", True), ddl.VERSION: ("INTEGER", True)}
+    if found.key != [ddl.PARTITION, ddl.key_column(table).name]:
+        yield f"its primary key is {found.key}"
+    for column in found.columns:
+        if column.name in wanted:
+            if (column.type.upper(), column.not_null) != wanted.pop(
+                column.name
+            ) or column.collation.upper() != "BINARY":
+                yield f"column {column.name!r} differs from its declaration"
+        elif column.not_null and column.default is None and not column.generated:
+            yield f"the undeclared column {column.name!r} is NOT NULL with no default, so no row can be inserted"
+    yield from (f"column {name!r} is missing" for name in wanted)

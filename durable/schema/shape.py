@@ -1,0 +1,99 @@
+"""A table's declaration as plain data. Migrations record it in D1, and the planner compares against it."""
+
+import keyword
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import msgspec
+
+from durable.schema.columns import BlobRef, Column, Crdt, Encrypted, Json, Named, Row, Since
+from durable.schema.table import Index, Table
+
+_ANNOTATIONS: dict[str, tuple[str, Any]] = {
+    "string": ("str", str),
+    "integer": ("int", int),
+    "float": ("float", float),
+    "boolean": ("bool", bool),
+    "json": ("Json", Json),
+    "bytes": ("bytes", bytes),
+    "blob_ref": ("BlobRef", BlobRef),
+    "crdt": ("bytes", bytes),
+}
+
+
+class IndexShape(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    columns: tuple[str, ...]
+    unique: bool = False
+
+
+class TableShape(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    primary_key: str
+    columns: tuple[Column, ...]
+    scopes: dict[str, str]
+    """Pattern to column."""
+    indexes: tuple[IndexShape, ...] = ()
+    payload_only: bool = False
+    since: int = 1
+
+    @classmethod
+    def of(cls, table: Table[Any]) -> "TableShape":
+        scopes = {scope.pattern: scope.column for scope in table.scopes}
+        indexes = tuple(IndexShape(index.name, index.columns, index.unique) for index in table.indexes.values())
+        return cls(table.name, table.primary_key, table.columns, scopes, indexes, table.payload_only, table.since)
+
+    def table(self) -> Table[Any]:
+        fields = [(name, _annotation(column, name)) for name, column in self.fields()]
+        return Table(
+            self.name,
+            msgspec.defstruct(class_name(self.name), fields, bases=(Row,)),
+            scopes=self.scopes,
+            indexes=[Index(index.name, *index.columns, unique=index.unique) for index in self.indexes],
+            primary_key=self.primary_key,
+            payload_only=self.payload_only,
+            since=self.since,
+        )
+
+    def fields(self) -> list[tuple[str, Column]]:
+        """Each column with the name of its field in Python."""
+        return list(zip(identifiers(column.name for column in self.columns), self.columns, strict=True))
+
+
+def identifiers(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """A distinct Python identifier for each name: the name itself where it is one."""
+    names, used, found = list(names), set(taken), []
+    for name in names:
+        text = re.sub(r"\W", "_", name, flags=re.ASCII)
+        text = text if text[0].isalpha() else f"x{text}"
+        while keyword.iskeyword(text) or text in used or (text != name and text in names):
+            text += "_"
+        used.add(text)
+        found.append(text)
+    return found
+
+
+def class_name(table: str) -> str:
+    return "".join(word.capitalize() for word in identifiers([table])[0].split("_")) + "Row"
+
+
+def marks(column: Column, field: str) -> list[Crdt | Encrypted | Since | Named]:
+    possible = (
+        column.merger and Crdt(column.merger),
+        column.encrypted and Encrypted(column.encrypted),
+        column.since > 1 and Since(column.since),
+        field != column.name and Named(column.name),
+    )
+    return [mark for mark in possible if mark]
+
+
+def type_name(column: Column) -> str:
+    return _ANNOTATIONS[column.type][0]
+
+
+def _annotation(column: Column, field: str) -> Any:
+    annotation = _ANNOTATIONS[column.type][1]
+    for mark in marks(column, field):
+        annotation = Annotated[annotation, mark]
+    return annotation | None if column.nullable else annotation

@@ -1,0 +1,51 @@
+"""Declarations written out as Python."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Sequence
+
+from durable.schema.shape import TableShape, class_name, identifiers, marks, type_name
+
+_NAMES = ("BlobRef", "Crdt", "Encrypted", "Index", "Json", "Named", "Row", "Schema", "Since", "Table")
+
+
+def _text(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def python_source(shapes: Sequence[TableShape], version: int | None = None) -> str:
+    """A module that declares the tables, and with `version` a schema that serves only that version."""
+    variables = identifiers((shape.name for shape in shapes), taken=["schema", "Annotated", *_NAMES])
+    classes = identifiers((class_name(shape.name) for shape in shapes), taken=variables)
+    blocks = [_row_class(shape, name) for shape, name in zip(shapes, classes, strict=True)]
+    blocks.append("\n".join(map(_table, shapes, variables, classes)))
+    if version is not None:
+        blocks[-1] += f"\n\nschema = Schema(version={version}, floor={version}, tables=[{', '.join(variables)}])"
+    body = "\n\n\n".join(blocks)
+    used = ", ".join(name for name in _NAMES if re.search(rf"\b{name}\b", body))
+    typing = "from typing import Annotated\n\n" if "Annotated[" in body else ""
+    return f"{typing}from durable import {used}\n\n\n{body}\n"
+
+
+def _row_class(shape: TableShape, name: str) -> str:
+    lines = [f"class {name}(Row):"]
+    for field, column in shape.fields():
+        notes = [f"{type(mark).__name__}({_text(*dataclasses.astuple(mark))})" for mark in marks(column, field)]
+        annotation = f"Annotated[{type_name(column)}, {', '.join(notes)}]" if notes else type_name(column)
+        lines.append(f"    {field}: {annotation}{' | None' if column.nullable else ''}")
+    return "\n".join(lines)
+
+
+def _table(shape: TableShape, variable: str, row: str) -> str:
+    plain = all(pattern.endswith(f"{{{column}}}") for pattern, column in shape.scopes.items())
+    arguments = [_text(shape.name), row, f"scopes={_text(list(shape.scopes) if plain else shape.scopes)}"]
+    if shape.indexes:
+        indexes = (
+            f"Index({', '.join(map(_text, (index.name, *index.columns)))}{', unique=True' if index.unique else ''})"
+            for index in shape.indexes
+        )
+        arguments.append(f"indexes=[{', '.join(indexes)}]")
+    if shape.primary_key != "id":
+        arguments.append(f"primary_key={_text(shape.primary_key)}")
+    return f"{variable} = Table(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
