@@ -19,9 +19,12 @@ ScopeResolver = TypeVar("ScopeResolver", bound=Callable[[Caller], Awaitable[Allo
 class App:
     """Hooks may be plain or async functions. Validators run in the order in which they were registered."""
 
-    def __init__(self, schema: Schema, *, limits: Limits | None = None) -> None:
+    def __init__(self, schema: Schema, *, limits: Limits | None = None, heartbeat_ms: int | None = None) -> None:
+        if heartbeat_ms is not None and (type(heartbeat_ms) is not int or heartbeat_ms < 1):
+            raise ValueError("heartbeat_ms must be a positive integer or None")
         self.schema = schema
         self.limits = limits or Limits()
+        self.heartbeat_ms = heartbeat_ms
         self._row_validators: dict[str, list[RowValidator[Any]]] = {}
         self._commit_validators: list[Callable[[Commit], object]] = []
         self._scope_resolver: Callable[[Caller], object] | None = None

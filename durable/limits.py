@@ -10,6 +10,8 @@ MAX_ROW_BYTES = 950_000
 MAX_KEY_BYTES = 1024
 """Row ids, scope values, actor ids, client ids and commit ids."""
 MAX_PARTITION_BYTES = 256
+MAX_PRESENCE_BYTES = 48 * KIB
+"""All of one socket's documents must fit one value of the object's storage."""
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,6 +29,13 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     group_operations: int = 1000
     group_bytes: int = 2 * MIB
 
+    sockets: int = 4000
+    sockets_per_client: int = 8
+    socket_bytes: int = 32 * MIB
+    delta_bytes: int = 1 * MIB
+    presence_bytes: int = 16 * KIB
+    round_ms: int = 60_000
+
     hook_ms: int = 5000
     hook_reads: int = 800
     scan_bytes: int = 16 * MIB
@@ -36,5 +45,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
         for name, value in msgspec.structs.asdict(self).items():
             if type(value) is not int or value < 1:
                 raise ValueError(f"Limits.{name} must be a positive integer")
+        if self.presence_bytes > MAX_PRESENCE_BYTES:
+            raise ValueError(f"Limits.presence_bytes cannot pass {MAX_PRESENCE_BYTES}")
         if self.row_bytes > MAX_ROW_BYTES:
             raise ValueError(f"Limits.row_bytes cannot pass {MAX_ROW_BYTES}: D1 could not store such a row")

@@ -1,4 +1,5 @@
 import os
+import shutil
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -30,7 +31,9 @@ def example_server():
 
 @pytest.fixture(scope="session")
 def lab_server(tmp_path_factory):
-    with Server(make_project(tmp_path_factory.mktemp("lab"), (ROOT / "tests/lab.py").read_text())) as server:
+    folder = make_project(tmp_path_factory.mktemp("lab"), (ROOT / "tests/lab.py").read_text())
+    shutil.copyfile(ROOT / "tests/lab_entry.py", folder / "worker/entry.py")
+    with Server(folder) as server:
         yield server
         assert scanning_queries(server) == []
 

@@ -75,8 +75,9 @@ probes = Table("probes", Probe, scopes=PROJECT)
 members = Table("members", Member, scopes=PROJECT, indexes=[Index("members_by_user", "user")])
 
 schema = Schema(version=1, tables=[samples, items, numbered, opaque, wide, probes, members])
-app = App(schema, limits=Limits(hook_ms=600, aggregate_rows=300, queued_commits=600))
+app = App(schema, limits=Limits(hook_ms=600, aggregate_rows=300, queued_commits=600, round_ms=1500))
 runs = Counter()
+directory = {}
 
 
 @app.resolve_scopes
@@ -88,6 +89,8 @@ async def scopes(caller):
             except Exception:
                 return {}  # Swallowing a storage fault must not revoke anything.
             return {"project_id": [row.project_id for row in rows]}
+        case "listed":
+            return {"project_id": directory[caller.actor]}
         case "buggy":
             raise KeyError("secret cause")
         case "down":
@@ -170,6 +173,11 @@ async def step(commit, name, *arguments):
         case ("read_for_ever",):
             for number in range(10_000):
                 await commit.get(items, str(number))
+        case "access_changed", actor:
+            return commit.access_changed(actor)
+        case "grant", actor, projects:
+            directory[actor] = projects
+            return None
         case "runs", key:
             return runs[key]
         case "blame", index:

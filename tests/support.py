@@ -126,6 +126,18 @@ def stored_ids(server, partition, table):
     return sorted(row["id"] for row in stored(server, partition, table, "id"))
 
 
+def rewind(server, partition, seq):
+    """What a Time Travel restore does to one partition."""
+    server.sql("DELETE FROM tasks WHERE _sync_partition = ? AND CAST(id AS INTEGER) > ?", partition, seq)
+    for table in ("_sync_commits", "_sync_commit_scopes", "_sync_results"):
+        server.sql(f"DELETE FROM {table} WHERE _sync_partition = ? AND seq > ?", partition, seq)
+    server.sql(
+        "UPDATE _sync_partitions SET counter = counter - (seq - ?2), seq = ?2 WHERE _sync_partition = ?1",
+        partition,
+        seq,
+    )
+
+
 def query_plans(server):
     """The plan, on workerd's D1, of each statement that the kit has sent."""
     return {

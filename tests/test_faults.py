@@ -18,6 +18,7 @@ from support import (
     label,
     refused,
     retryable,
+    rewind,
     stored,
     stored_ids,
     task,
@@ -220,18 +221,6 @@ def test_a_commit_that_d1_refuses_is_rejected_alone_with_the_right_operation(ser
     assert b"private" not in reply.body
     assert device.send([bad]).results == [reply.results[5]]
     assert len(stored_ids(server, partition, "tasks")) == 8
-
-
-def rewind(server, partition, seq):
-    """What a Time Travel restore does to one partition."""
-    server.sql("DELETE FROM tasks WHERE _sync_partition = ? AND CAST(id AS INTEGER) > ?", partition, seq)
-    for table in ("_sync_commits", "_sync_commit_scopes", "_sync_results"):
-        server.sql(f"DELETE FROM {table} WHERE _sync_partition = ? AND seq > ?", partition, seq)
-    server.sql(
-        "UPDATE _sync_partitions SET counter = counter - (seq - ?2), seq = ?2 WHERE _sync_partition = ?1",
-        partition,
-        seq,
-    )
 
 
 @pytest.mark.parametrize("object_is", ["live", "cold", "cold, and loses its first reply"])

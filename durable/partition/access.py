@@ -1,6 +1,6 @@
 """Resolving what an actor is allowed (§3.2)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from durable.app import App
@@ -9,6 +9,7 @@ from durable.log import log_error
 from durable.partition.candidate import Candidate
 from durable.partition.guard import Guard, HookExpired, HookFailed
 from durable.partition.host import Host
+from durable.partition.ledger import Ledger
 from durable.partition.reader import Reader
 from durable.partition.rejection import Reject
 from durable.partition.view import Caller
@@ -18,40 +19,73 @@ from durable.schema.columns import render_key
 from durable.storage.database import Unavailable
 from durable.storage.lookups import Lookup
 
+REMEMBERED_ACTORS = 1000
+
 
 class Access(NamedTuple):
+    actor: str
     allowed: ScopeSets | None
     """None when the resolver has a bug or refused the actor. Then nothing is allowed."""
+    tick: int | None
+    """When the resolving began, by the authority's count of changes."""
     lookups: Sequence[Lookup] = ()
     """The rows that the resolver read."""
+    until: int | None = None
 
 
-async def resolve(app: App, host: Host, reader: Reader, identity: Identity) -> Access:
-    access = (
-        await _ask_resolver(app, host, reader, identity) if app._scope_resolver else Access(as_sets(identity.scopes))
-    )
-    if access.allowed and not access.allowed.keys() <= app.schema.variables:
-        unknown = sorted(access.allowed.keys() - app.schema.variables)[:10]
-        log_error("scopes.undeclared", partition=identity.partition, variables=unknown)
-        raise SyncError("sync.invalid_subscription", "the actor's scopes name a variable that no table declares")
-    return access
+class Authority:
+    """Resolves scopes, and can tell whether an answer may have gone out of date since it was begun."""
 
+    def __init__(self, app: App, host: Host, ledger: Ledger) -> None:
+        self._app = app
+        self._host = host
+        self._ledger = ledger
+        self._tick = 0
+        self._tables: dict[str, int] = {}
+        self._actors: dict[str, int] = {}
+        self._everyone = 0
 
-async def _ask_resolver(app: App, host: Host, reader: Reader, identity: Identity) -> Access:
-    assert app._scope_resolver is not None
-    guard = Guard(host, app.limits.hook_ms)
-    caller = Caller(identity, Candidate(reader, app.limits), guard, app.limits)
-    allowed = None
-    try:
-        allowed = await guard.call(_normalize, await guard.call(app._scope_resolver, caller))
-    except HookExpired as error:
-        # Clients purge their rows when a resolver fails, and slowness is no reason for that.
-        raise Unavailable("the scope resolver ran past its deadline") from error
-    except (HookFailed, Reject) as error:
-        log_error("resolver.failed", error.__cause__ or error, partition=identity.partition)
-    finally:
-        guard.closed = True
-    return Access(allowed, list(caller._lookups))
+    def note_changes(self, tables: Iterable[str] = (), actors: Iterable[str] = ()) -> None:
+        self._tick += 1
+        self._tables.update(dict.fromkeys(tables, self._tick))
+        self._actors.update(dict.fromkeys(actors, self._tick))
+        if len(self._actors) > REMEMBERED_ACTORS:
+            self._everyone, self._actors = self._tick, {}
+
+    def is_outdated(self, access: Access) -> bool:
+        changes = (self._tables.get(lookup.table.name, 0) for lookup in access.lookups)
+        return (
+            access.tick is not None and max(self._everyone, self._actors.get(access.actor, 0), *changes) > access.tick
+        )
+
+    async def resolve(self, identity: Identity, client_id: str) -> Access:
+        if self._app._scope_resolver is None:
+            access = Access(identity.actor, as_sets(identity.scopes), self._tick)
+        else:
+            access = await self._ask_resolver(identity)
+        if access.allowed and not access.allowed.keys() <= self._app.schema.variables:
+            unknown = sorted(access.allowed.keys() - self._app.schema.variables)[:10]
+            log_error("scopes.undeclared", partition=identity.partition, variables=unknown)
+            raise SyncError("sync.invalid_subscription", "the actor's scopes name a variable that no table declares")
+        return access
+
+    async def _ask_resolver(self, identity: Identity) -> Access:
+        app, tick, allowed = self._app, self._tick, None
+        assert app._scope_resolver is not None
+        guard = Guard(self._host, app.limits.hook_ms)
+        caller = Caller(
+            identity, Candidate(Reader(self._ledger, await self._ledger.known()), app.limits), guard, app.limits
+        )
+        try:
+            allowed = await guard.call(_normalize, await guard.call(app._scope_resolver, caller))
+        except HookExpired as error:
+            # Clients purge their rows when a resolver fails, and slowness is no reason for that.
+            raise Unavailable("the scope resolver ran past its deadline") from error
+        except (HookFailed, Reject) as error:
+            log_error("resolver.failed", error.__cause__ or error, partition=identity.partition)
+        finally:
+            guard.closed = True
+        return Access(identity.actor, allowed, tick, list(caller._lookups))
 
 
 def _normalize(result: object) -> ScopeSets:

@@ -7,7 +7,8 @@ import msgspec
 from durable.log import log_error
 from durable.partition.host import Host
 
-RETRY_MS = 30_000
+FIRST_RETRY_MS = 1000
+LONGEST_RETRY_MS = 3_600_000
 _DUE = "due"
 
 
@@ -18,30 +19,33 @@ class Alarm:
     """
 
     def __init__(self, host: Host) -> None:
-        self.jobs: dict[str, Callable[[], Awaitable[None]]] = {}
+        self.jobs: dict[str, Callable[[], Awaitable[object] | None]] = {}
         self._host = host
-        self._due: dict[str, int] = msgspec.json.decode(host.recall(_DUE) or b"{}")
+        self._due = msgspec.json.decode(host.recall(_DUE) or b"{}", type=dict[str, tuple[int, int]])
+        """Each job's time, and how often it has failed in a row."""
         self._running: set[str] = set()
 
-    def within(self, job: str, ms: int) -> None:
+    def within(self, job: str, ms: int, failures: int = 0) -> None:
         """Have the job run in at most `ms`."""
         at = self._host.now() + ms
-        if job not in self._due or at < self._due[job] or job in self._running:
+        if job not in self._due or at < self._due[job][0] or job in self._running:
             self._running.discard(job)
-            self._due[job] = at
+            self._due[job] = at, failures
             self._arm()
 
     async def ring(self) -> None:
         now = self._host.now()
-        for job in [job for job, at in self._due.items() if at <= now]:
+        for job, (at, failures) in sorted(self._due.items(), key=lambda pair: pair[1]):
+            if at > now:
+                break
             # It stays due while it runs, so that a crash does not lose it.
             self._running.add(job)
             try:
-                if job in self.jobs:
-                    await self.jobs[job]()
+                if job in self.jobs and (work := self.jobs[job]()) is not None:
+                    await work
             except Exception as error:
                 log_error("job.failed", error, partition=self._host.name, job=job)
-                self.within(job, RETRY_MS)
+                self.within(job, min(FIRST_RETRY_MS << failures, LONGEST_RETRY_MS), min(failures + 1, 20))
             if job in self._running:
                 self._running.remove(job)
                 del self._due[job]
@@ -50,4 +54,4 @@ class Alarm:
     def _arm(self) -> None:
         self._host.remember(_DUE, msgspec.json.encode(self._due) if self._due else None)
         if self._due:
-            self._host.set_alarm(min(self._due.values()))
+            self._host.set_alarm(min(self._due.values())[0])

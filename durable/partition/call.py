@@ -23,6 +23,8 @@ class Call(msgspec.Struct, omit_defaults=True):
     """Whether the body is compressed."""
     length: int | None = None
     """The body's declared length."""
+    subject: str = ""
+    """What the route is about, such as a client id."""
 
     def encode(self) -> str:
         return base64.b64encode(msgspec.json.encode(self)).decode()

@@ -5,6 +5,7 @@ from collections import OrderedDict
 
 import msgspec
 
+from durable.partition.alarm import Alarm
 from durable.partition.group import taken_client_id
 from durable.partition.host import Host
 from durable.partition.intake import Registration
@@ -14,6 +15,8 @@ from durable.storage import clients as clients_sql
 
 CACHED_CLIENTS = 5000
 CURSORS_PER_SAVE = 1000
+SAVE_CURSORS_MS = 5000
+"""Shorter than the ten idle seconds after which an object hibernates and forgets them."""
 
 
 class ClientRecord(msgspec.Struct):
@@ -26,16 +29,14 @@ class ClientRecord(msgspec.Struct):
 class Clients:
     """Cursors are saved later and in batches. One that is lost only leaves an older, safe one in D1."""
 
-    def __init__(self, host: Host, ledger: Ledger) -> None:
+    def __init__(self, host: Host, ledger: Ledger, alarm: Alarm) -> None:
+        self._alarm = alarm
+        alarm.jobs["cursors"] = self._save
         self._host = host
         self._ledger = ledger
         self._records: OrderedDict[str, ClientRecord] = OrderedDict()
         self._unsaved: dict[str, ClientRecord] = {}
         self._epoch = ""
-
-    @property
-    def has_unsaved(self) -> bool:
-        return bool(self._unsaved)
 
     async def register(self, reader: Reader, client_id: str, actor: str, registration: bytes) -> ClientRecord:
         """Binds the id to the actor and stores its subscriptions, unless memory shows that D1 has both."""
@@ -57,30 +58,49 @@ class Clients:
         stale = self._host.now() - record.saved_at > clients_sql.REFRESH_MS
         if self._enter(epoch) and (cursor != record.cursor or stale):
             record.cursor = cursor
-            if len(self._unsaved) < CACHED_CLIENTS:
-                self._unsaved[client_id] = record
+            self._save_soon(client_id, record)
 
-    async def save(self) -> None:
-        while self._unsaved:
-            epoch, now = self._epoch, self._host.now()
-            batch = list(self._unsaved.items())[:CURSORS_PER_SAVE]
-            cursors = [(client_id, record.actor, record.cursor) for client_id, record in batch]
+    def acknowledge(self, epoch: str, client_id: str, actor: str, cursor: int | None, *, save: bool) -> bool:
+        """Notes a socket's ack, with no D1 call. Returns whether there was a cursor to note."""
+        if cursor is None or not self._enter(epoch):
+            return False
+        record = self._cached(epoch, client_id) or ClientRecord(actor, cursor, 0)
+        record.cursor = cursor
+        self._cache(client_id, record)
+        if save:
+            self._save_soon(client_id, record)
+        return True
+
+    def _save_soon(self, client_id: str, record: ClientRecord) -> None:
+        if len(self._unsaved) < CACHED_CLIENTS:
+            self._unsaved[client_id] = record
+            self._alarm.within("cursors", SAVE_CURSORS_MS)
+
+    async def _save(self) -> None:
+        epoch, now = self._epoch, self._host.now()
+        batch = list(self._unsaved.items())[:CURSORS_PER_SAVE]
+        cursors = [(client_id, record.actor, record.cursor) for client_id, record in batch]
+        if cursors:
             await self._ledger.read(clients_sql.save_cursors(cursors, epoch, now))
-            for (client_id, record), (_, _, cursor) in zip(batch, cursors, strict=True):
-                record.saved_at = now
-                if record.cursor == cursor:
-                    self._unsaved.pop(client_id, None)
-            if len(batch) < CURSORS_PER_SAVE:
-                return
+        for (client_id, record), (_, _, cursor) in zip(batch, cursors, strict=True):
+            record.saved_at = now
+            if record.cursor == cursor:
+                self._unsaved.pop(client_id, None)
+        if self._unsaved:
+            self._alarm.within("cursors", 0 if len(batch) == CURSORS_PER_SAVE else SAVE_CURSORS_MS)
 
     def _enter(self, epoch: str) -> bool:
         """Whether `epoch` is the current one. Records of any other are dropped."""
-        head = self._ledger.head
-        if head is not None and head.epoch != self._epoch:
-            self._epoch = head.epoch
+        if self._ledger.epoch != self._epoch:
+            self._epoch = self._ledger.epoch
             self._records.clear()
             self._unsaved.clear()
         return epoch == self._epoch
+
+    def _cache(self, client_id: str, record: ClientRecord) -> None:
+        self._records[client_id] = record
+        if len(self._records) > CACHED_CLIENTS:
+            self._records.popitem(last=False)
 
     def _cached(self, epoch: str, client_id: str) -> ClientRecord | None:
         if not self._enter(epoch) or client_id not in self._records:
@@ -98,9 +118,7 @@ class Clients:
         owner, cursor, seen_at, stored = found
         record = self._cached(epoch, client_id) or ClientRecord(owner, cursor, seen_at)
         if self._enter(epoch):
-            self._records[client_id] = record
-            if len(self._records) > CACHED_CLIENTS:
-                self._records.popitem(last=False)
+            self._cache(client_id, record)
         if owner != actor:
             raise taken_client_id()
         return record, stored

@@ -63,6 +63,13 @@ class Commit(View):
         super().__init__(identity, candidate, guard, limits)
         self.client_id, self.client_commit_id = key
         self.operations = tuple(operations)
+        self._changed_actors: set[str] = set()
+
+    def access_changed(self, actor: str) -> None:
+        """If this commit is applied, the actor's sockets have their scopes resolved again before they hear of it."""
+        if not isinstance(actor, str):
+            raise TypeError("an actor is a string")
+        self._changed_actors.add(actor)
 
     def upserts(self, table: Table[R]) -> list[Upsert[R]]:
         return [op for op in self.operations if op.table is table and isinstance(op, Upsert)]

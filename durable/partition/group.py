@@ -43,6 +43,7 @@ class Group:
         """To be revealed only after `write`."""
         self.entries: list[tuple[CommitKey, Logged]] = []
         self.operations: list[Operation[Any]] = []
+        self.changed_actors: set[str] = set()
         self._app = app
         self._host = host
         self._ledger = ledger
@@ -185,5 +186,6 @@ class Group:
         self._candidate.overlay.accept()
         self.entries.append((item.key, entry))
         self.operations += staging.operations
+        self.changed_actors |= staging.changed_actors
         self._bytes += staging.size
         return Verdict(seq, len(writes))

@@ -4,6 +4,23 @@ from collections.abc import Callable, Coroutine
 from typing import Protocol
 
 
+class Socket(Protocol):
+    """A WebSocket that stays open while the object hibernates."""
+
+    def send(self, message: object) -> None:
+        """Send text, or what `Host.binary` returned."""
+
+    def close(self, code: int, reason: str) -> None: ...
+
+    def is_open(self) -> bool: ...
+
+    def recall(self) -> bytes:
+        """Read the socket's attachment."""
+
+    def remember(self, value: bytes) -> None:
+        """Write the socket's attachment, of at most 16 KiB."""
+
+
 class Host(Protocol):
     name: str | None
     """The name that the object was addressed by, which must be the partition's."""
@@ -28,5 +45,11 @@ class Host(Protocol):
 
     def remember(self, key: str, value: bytes | None) -> None:
         """Write to the object's own storage, or delete. No later output leaves the object before this is durable."""
+
+    def sockets(self) -> list[tuple[str, Socket]]:
+        """Every accepted socket with its id, closing ones too."""
+
+    def binary(self, data: bytes) -> object:
+        """A binary message, made once for any number of sockets."""
 
     def is_platform_failure(self, error: BaseException) -> bool: ...

@@ -35,8 +35,8 @@ class Ledger:
         """None until a recovery has run, and again after any write whose outcome is in doubt."""
         self.generation = 0
         """Goes up whenever memory is dropped. A call that spans a change of it proves nothing."""
-        self.on_head: Callable[[Head], None] = lambda head: None
-        """Told of each head that this instance did not write itself."""
+        self.on_move: Callable[[], None] = lambda: None
+        """Told when the log turns out to have commits that this instance did not announce, or a new epoch."""
         self._host = host
         stored = host.recall(_WITNESS)
         self._witness = msgspec.json.decode(stored, type=Witness) if stored else None
@@ -44,6 +44,15 @@ class Ledger:
         self._recovery: asyncio.Future[Exception | None] | None = None
         self._writing = False
         self._seen_meanwhile: Head | None = None
+
+    @property
+    def epoch(self) -> str:
+        """The last one seen. Like `announced`, it is known after hibernation without a D1 call."""
+        return self._witness.epoch if self._witness else ""
+
+    @property
+    def announced(self) -> int:
+        return self._witness.announced if self._witness else 0
 
     async def known(self) -> Head:
         """The head in memory, however old."""
@@ -74,9 +83,9 @@ class Ledger:
             if head is None or (witness is not None and witness.is_ahead_of(head)):
                 self.forget()
                 continue
-            self._testify(head)
-            self._heard_at = max(self._heard_at, sent_at)
             self._learn(head)
+            self._testify(head, self.announced)
+            self._heard_at = max(self._heard_at, sent_at)
             return head, results
         raise Unavailable("the partition kept changing under a read")
 
@@ -91,7 +100,7 @@ class Ledger:
             if self.head is None or generation != self.generation:
                 raise Unavailable("D1 was restored while a batch was in flight")
             head = replace(self.head, counter=base.counter + 1, seq=base.seq + len(entries))
-            self._testify(head)
+            self._testify(head, head.seq)
         except Refused:
             raise  # Rolled back for certain, so memory still holds.
         except BaseException:
@@ -133,10 +142,9 @@ class Ledger:
             assert head is not None
             if witness is not None and witness.epoch != head.epoch:
                 log_error("partition.restored", partition=self.store.partition, epoch=head.epoch)
-            self._testify(head)
             if generation == self.generation:
-                self.head, self._heard_at = head, now
-                self.on_head(head)
+                self._adopt(head)
+                self._heard_at = now
             outcome = None
         except Exception as error:
             outcome = error
@@ -144,12 +152,20 @@ class Ledger:
             self._recovery = None
             done.set_result(outcome)
 
-    def _testify(self, head: Head) -> None:
-        witness = self._witness
-        if witness is None or witness.epoch != head.epoch or witness.counter < head.counter:
-            witness = Witness(head.epoch, head.counter)
+    def _testify(self, head: Head, announced: int) -> None:
+        old = self._witness
+        counter = max(head.counter, old.counter) if old and old.epoch == head.epoch else head.counter
+        if (witness := Witness(head.epoch, counter, announced)) != old:
             self._host.remember(_WITNESS, msgspec.json.encode(witness))
             self._witness = witness
+
+    def _adopt(self, head: Head) -> None:
+        moved = (head.epoch, head.seq) != (self.epoch, self.announced)
+        self._testify(head, head.seq)
+        self.head = head
+        if moved:
+            self.recent.clear()
+            self.on_move()
 
     def _learn(self, head: Head) -> None:
         known = self.head
@@ -165,7 +181,4 @@ class Ledger:
             if self._seen_meanwhile is None or head.counter > self._seen_meanwhile.counter:
                 self._seen_meanwhile = head
         else:
-            if head.seq != known.seq:
-                self.recent.clear()
-            self.head = head
-            self.on_head(head)
+            self._adopt(head)

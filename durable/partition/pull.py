@@ -44,6 +44,10 @@ class Section:
         self.complete = False
         """Whether the client now has everything up to that cursor."""
 
+    @property
+    def has_data(self) -> bool:
+        return len(self.parts) > 2
+
     def close(self, status: SubStatus, reason: str) -> None:
         start = SubStart(self.subscription.id, status, reason, {}, False)
         self.parts = [encode_frame(start, 2), end(self.subscription.cursor)]

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from durable.app import App
 from durable.identity import Identity
-from durable.partition.access import Access, resolve
+from durable.partition.access import Access, Authority
 from durable.partition.clients import Clients
-from durable.partition.host import Host
 from durable.partition.intake import Request, check_client_id, check_pull
 from durable.partition.ledger import Ledger
 from durable.partition.pull import CONCURRENT_READS, Pull, Section
@@ -30,25 +29,26 @@ class Outcome(NamedTuple):
 
 
 class Rounds:
-    def __init__(self, app: App, host: Host, ledger: Ledger, queue: CommitQueue, clients: Clients) -> None:
+    def __init__(self, app: App, ledger: Ledger, authority: Authority, queue: CommitQueue, clients: Clients) -> None:
         self._app = app
-        self._host = host
+        self._authority = authority
         self._ledger = ledger
         self._queue = queue
         self._clients = clients
         self._turns = asyncio.Semaphore(CONCURRENT_READS)
         self._open = 0
 
-    async def run(self, identity: Identity, request: Request) -> Outcome:
+    async def run(self, identity: Identity, request: Request, *, acknowledges: bool = False) -> Outcome:
+        """A client that `acknowledges` has its cursor moved forward by its acks alone."""
         if self._open >= self._app.limits.open_rounds:
             raise SyncError("sync.rate_limited", "the partition has too many requests in flight")
         self._open += 1
         try:
-            return await self._run(identity, request)
+            return await self._run(identity, request, acknowledges)
         finally:
             self._open -= 1
 
-    async def _run(self, identity: Identity, request: Request) -> Outcome:
+    async def _run(self, identity: Identity, request: Request, acknowledges: bool) -> Outcome:
         ledger, header = self._ledger, request.header
         check_client_id(header.client_id)
         if request.wire > 1 and header.log_epoch is None and request.commits:
@@ -60,7 +60,7 @@ class Rounds:
         if stale or (request.wire == 1 and head.rotated) or not self._app.schema.serves(header.schema_version):
             return self._turn_away(request, head, reset=stale)
         try:
-            return await self._serve(identity, request, Reader(ledger, head))
+            return await self._serve(identity, request, Reader(ledger, head), acknowledges)
         except EpochChanged:
             return self._turn_away(request, await ledger.known(), reset=True)
 
@@ -76,10 +76,10 @@ class Rounds:
         floor = None if schema.serves(version) else min(max(version, schema.floor), schema.version)
         return Outcome([self.opening(request.wire, head.epoch, reset=reset, floor=floor), END])
 
-    async def _serve(self, identity: Identity, request: Request, reader: Reader) -> Outcome:
+    async def _serve(self, identity: Identity, request: Request, reader: Reader, acknowledges: bool) -> Outcome:
         app, header, epoch = self._app, request.header, reader.head.epoch
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
-        access = await resolve(app, self._host, Reader(self._ledger, reader.head), identity)
+        access = await self._authority.resolve(identity, header.client_id)
         parts = [self.opening(request.wire, epoch)]
         if request.commits:
             push = Push(identity, header.client_id, epoch, header.schema_version, access.allowed)
@@ -90,5 +90,7 @@ class Rounds:
         pull = Pull(app, self._ledger, reader, self._turns, app.limits.reply_bytes - sum(map(len, parts)))
         sections = await pull.run(request, request.pull, access.allowed)
         cursor = min((section.cursor for section in sections if section.cursor is not None), default=None)
+        if acknowledges and cursor is not None:
+            cursor = None if record.cursor is None else min(cursor, record.cursor)
         self._clients.move(epoch, header.client_id, record, cursor)
         return Outcome([*parts, *(part for section in sections for part in section.parts), END], sections, access)

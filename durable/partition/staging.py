@@ -43,6 +43,7 @@ class Staging:
         self.operations: list[Operation[Any]] = []
         self.tables: list[str] = []
         self.changes: list[Change] = []
+        self.changed_actors: set[str] = set()
         self.size = 0
         self._app = app
         self._candidate = candidate
@@ -65,6 +66,7 @@ class Staging:
                 commit = Commit(identity, self._candidate, self._guard, limits, self._item.key, self.operations)
                 for validator in self._app._commit_validators:
                     await self._validate(validator, commit)
+                self.changed_actors = commit._changed_actors
         finally:
             self._guard.closed = True
 

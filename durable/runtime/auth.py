@@ -2,13 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
 
 from durable import tokens
 from durable.identity import Identity
 from durable.log import log_error
 from durable.protocol.errors import SyncError
-from durable.runtime import bridge
+from durable.runtime import bridge, web
 
 Authenticate = Callable[[Any, Any], Awaitable[Identity | None] | Identity | None]
 """Takes the `workers.Request` and the env. None refuses the request."""
@@ -18,12 +17,9 @@ def bearer_token(request: Any) -> str | None:
     """The token in `Authorization: Bearer`, or, for a WebSocket upgrade only, in `?access_token=`."""
     raw = request.js_object
     scheme, _, token = bridge.header(raw.headers, "authorization").partition(" ")
-    url: str = raw.url
     if scheme.lower() == "bearer" and token.strip():
         return token.strip()
-    if raw.method == "GET" and bridge.header(raw.headers, "upgrade").lower() == "websocket":
-        return parse_qs(urlsplit(url).query).get("access_token", [None])[0]
-    return None
+    return web.query(raw, "access_token") if web.is_upgrade(raw) else None
 
 
 def hs256(secret_variable: str = tokens.SECRET_VARIABLE) -> Authenticate:

@@ -14,6 +14,7 @@ from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, invalid, retry_later
 from durable.runtime import bridge, web
 from durable.runtime.auth import Authenticate
+from durable.storage.database import Unavailable
 
 
 class Edge:
@@ -23,6 +24,7 @@ class Edge:
         self._app = app
         self._authenticate = authenticate
         self._binding = binding
+        self._routes = {"/sync": ("POST", self._sync), "/realtime": ("GET", self._realtime)}
 
     async def fetch(self, request: Any, env: Any) -> Any:
         """Takes the `workers.Request` and the env of an entrypoint's `fetch`, and returns its response."""
@@ -38,19 +40,39 @@ class Edge:
             log_error("edge.failed", error)
             return bridge.respond_error(retry_later(), cors)
 
+    async def access_changed(self, env: Any, partition: str, actor: str) -> None:
+        """Have the actor's open sockets resolve their scopes again, at once. Raises if that could not be done."""
+        response = await self._forward(env, Call(CALL_VERSION, "access-changed", Identity(actor, partition)))
+        if not response.ok:
+            raise Unavailable("the partition's object could not be told")
+
     async def _route(self, request: Any, raw: Any, env: Any) -> Any:
-        if web.path_of(raw.url) != "/sync":
+        route = self._routes.get(web.path_of(raw.url))
+        if route is None:
             raise SyncError("sync.not_found", "there is no such route")
-        if raw.method != "POST":
-            return bridge.respond_error(invalid("this route takes POST", status=405), {"allow": "POST, OPTIONS"})
-        identity = await self._identify(request, env)
-        headers = raw.headers
+        method, serve = route
+        if raw.method != method:
+            return bridge.respond_error(
+                invalid(f"this route takes {method}", status=405), {"allow": f"{method}, OPTIONS"}
+            )
+        return await serve(await self._identify(request, env), raw, env)
+
+    async def _sync(self, identity: Identity, request: Any, env: Any) -> Any:
+        headers = request.headers
         if web.media_type(headers) != CONTENT_TYPE:
             raise invalid(f"the content type must be {CONTENT_TYPE}", status=415)
         length = web.declared_length(headers)
         if length is not None and length > self._app.limits.request_bytes:
             raise too_large(self._app.limits)
-        return await self._forward(env, Call(CALL_VERSION, "sync", identity, web.is_gzip(headers), length), raw.body)
+        return await self._forward(
+            env, Call(CALL_VERSION, "sync", identity, web.is_gzip(headers), length), request.body
+        )
+
+    async def _realtime(self, identity: Identity, request: Any, env: Any) -> Any:
+        if not web.is_upgrade(request):
+            raise invalid("this route takes a WebSocket upgrade", status=426)
+        call = Call(CALL_VERSION, "realtime", identity, subject=web.query(request, "clientId") or "")
+        return await self._forward(env, call, upgrade=True)
 
     async def _identify(self, request: Any, env: Any) -> Identity:
         found = self._authenticate(request, env)
@@ -63,9 +85,11 @@ class Edge:
             raise SyncError("sync.auth_required", "the credentials have expired")
         return identity
 
-    async def _forward(self, env: Any, call: Call, body: Any) -> Any:
+    async def _forward(self, env: Any, call: Call, body: Any = None, *, upgrade: bool = False) -> Any:
         # None of the client's headers go along, so none can pose as the identity.
-        options = bridge.plain({"method": "POST", "headers": {CALL_HEADER: call.encode()}})
-        options.body = body
+        headers = {CALL_HEADER: call.encode(), **({"upgrade": "websocket"} if upgrade else {})}
+        options = bridge.plain({"method": "GET" if upgrade else "POST", "headers": headers})
+        if body:
+            options.body = body
         stub = getattr(bridge.raw_env(env), self._binding).getByName(call.identity.partition)
         return await stub.fetch(js.Request.new("https://partition/", options))

@@ -8,13 +8,33 @@ from typing import Any
 import js
 from pyodide.ffi import JsException, create_proxy, to_js
 
+from durable.partition.host import Socket
 from durable.runtime import bridge
+
+_OPEN = 1
+
+
+class HibernatingSocket:
+    def __init__(self, socket: Any) -> None:
+        self.send = socket.send
+        self.close = socket.close
+        self._socket = socket
+
+    def is_open(self) -> bool:
+        return bool(self._socket.readyState == _OPEN)
+
+    def recall(self) -> bytes:
+        return bytes(self._socket.deserializeAttachment().to_bytes())
+
+    def remember(self, value: bytes) -> None:
+        self._socket.serializeAttachment(to_js(value))
 
 
 class ObjectHost:
     def __init__(self, state: Any) -> None:
         self.name: str | None = state.id.name or None
         self.tasks: set[asyncio.Future[None]] = set()
+        self.timers = 0
         self._state = state
         self._storage = state.storage
         self._kv = state.storage.kv
@@ -33,6 +53,7 @@ class ObjectHost:
             nonlocal live
             if live:
                 live = False
+                self.timers -= 1
                 js.clearTimeout(timer)
                 proxy.destroy()
 
@@ -40,6 +61,7 @@ class ObjectHost:
             asyncio.get_event_loop().call_soon(lambda: (cancel(), callback()) if live else None)  # type: ignore[func-returns-value]
 
         proxy = create_proxy(fire)
+        self.timers += 1
         timer = js.setTimeout(proxy, max(ms, 1))
         return cancel
 
@@ -61,6 +83,19 @@ class ObjectHost:
             self._kv.delete(key)
         else:
             self._kv.put(key, to_js(value))
+
+    def accept(self, socket: Any, socket_id: str) -> Socket:
+        self._state.acceptWebSocket(socket, to_js([socket_id]))
+        return HibernatingSocket(socket)
+
+    def id_of(self, socket: Any) -> str:
+        return str(self._state.getTags(socket)[0])
+
+    def sockets(self) -> list[tuple[str, Socket]]:
+        return [(self.id_of(socket), HibernatingSocket(socket)) for socket in self._state.getWebSockets()]
+
+    def binary(self, data: bytes) -> object:
+        return to_js(data)  # Plain bytes would go out as text.
 
     def is_platform_failure(self, error: BaseException) -> bool:
         return isinstance(error, JsException)

@@ -1,8 +1,10 @@
 """The Durable Object that owns one partition."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any, ClassVar
 
+import js
 from workers import DurableObject
 
 from durable.app import App
@@ -41,13 +43,34 @@ class PartitionObject(DurableObject):
         with visit(self) as resident:
             await resident.partition.alarm()
 
+    async def webSocketMessage(self, socket: Any, message: Any) -> None:
+        with visit(self) as resident:
+            if not isinstance(message, str):
+                message = message.to_bytes() if message.byteLength <= self.app.limits.request_bytes + 1 else None
+            resident.partition.hub.receive(resident.host.id_of(socket), message)
+
+    async def webSocketClose(self, socket: Any, *_: object) -> None:
+        with visit(self) as resident:
+            resident.partition.hub.closed(resident.host.id_of(socket))
+
+    async def webSocketError(self, socket: Any, *_: object) -> None:
+        await self.webSocketClose(socket)
+
 
 async def _serve(resident: Resident, call: Call, request: Any) -> Any:
-    if call.route != "sync":
-        raise ValueError(f"this object does not know the route {call.route!r}")
-    reply = await resident.partition.sync(call.identity, Body(_chunks(request, call.length), call.gzip, call.length))
-    headers = {"content-type": CONTENT_TYPE, "cache-control": "no-store", "content-length": str(len(reply))}
-    return bridge.respond(reply, 200, headers)
+    partition = resident.partition
+    if call.route == "sync":
+        reply = await partition.sync(call.identity, Body(_chunks(request, call.length), call.gzip, call.length))
+        headers = {"content-type": CONTENT_TYPE, "cache-control": "no-store", "content-length": str(len(reply))}
+        return bridge.respond(reply, 200, headers)
+    if call.route == "realtime":
+        client, server = js.Object.values(js.WebSocketPair.new())
+        await partition.connect(call.identity, call.subject, partial(resident.host.accept, server))
+        return js.Response.new(None, status=101, webSocket=client)
+    if call.route == "access-changed":
+        partition.access_changed(call.identity.actor)
+        return bridge.respond(None, 204, {})
+    raise ValueError(f"this object does not know the route {call.route!r}")
 
 
 async def _chunks(request: Any, length: int | None) -> AsyncIterator[bytes]:

@@ -36,7 +36,7 @@ class Resident:
         self.used_at = bridge.now()
 
     def is_gone(self, now: int) -> bool:
-        return now - self.used_at > (ABANDONED_MS if self.events or self.host.tasks else IDLE_MS)
+        return now - self.used_at > (ABANDONED_MS if self.events or self.host.tasks or self.host.timers else IDLE_MS)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import re
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 import js
 
@@ -15,6 +16,15 @@ _REFUSED = re.compile(r";\s*q\s*=\s*0(\.0*)?\s*$")
 
 def path_of(url: str) -> str:
     return "/" + url.split("/", 3)[3].partition("?")[0]
+
+
+def query(request: Any, name: str) -> str | None:
+    url: str = request.url
+    return parse_qs(urlsplit(url).query).get(name, [None])[0]
+
+
+def is_upgrade(request: Any) -> bool:
+    return bool(request.method == "GET" and bridge.header(request.headers, "upgrade").lower() == "websocket")
 
 
 def media_type(headers: Any) -> str:
@@ -66,7 +76,7 @@ def preflight(headers: Any, cors: dict[str, str]) -> Any:
 def finish(response: Any, request: Any, cors: dict[str, str]) -> Any:
     """Adds CORS and compression. The runtime compresses a body whose headers say gzip, as it streams out."""
     compress = (declared_length(response.headers) or 0) >= SMALLEST_GZIP_BYTES and accepts_gzip(request)
-    if not cors and not compress:
+    if (not cors and not compress) or response.status == 101:
         return response
     response = js.Response.new(response.body, response)
     headers = response.headers

@@ -21,6 +21,8 @@ class Witness(msgspec.Struct, frozen=True):
 
     epoch: str
     counter: int
+    announced: int
+    """The last commit that the sockets have been told of."""
 
     def is_ahead_of(self, head: Head | None) -> bool:
         return head is None or head.epoch != self.epoch or head.counter < self.counter

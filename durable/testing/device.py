@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx
 
@@ -18,6 +18,9 @@ from durable.protocol.segments import decode_segment
 from durable.schema.columns import render_key
 from durable.schema.schema import Schema
 from durable.schema.table import R, Table
+
+if TYPE_CHECKING:
+    from durable.testing.connection import Connection
 
 MAX_ROUNDS = 1000
 
@@ -63,6 +66,12 @@ class Reply:
                 section.end = frame
             elif section:
                 section.body.append(frame)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether a client has no reason to pull again."""
+        busy = any(section.body or section.start.status == "reset" for section in self.sections.values())
+        return not busy and not self.header.reset_required
 
     @property
     def outcomes(self) -> list[str]:
@@ -114,8 +123,7 @@ class Device:
         """Pulls until there is nothing more."""
         for _ in range(MAX_ROUNDS):
             reply = self.sync_once()
-            busy = any(section.body or section.start.status == "reset" for section in reply.sections.values())
-            if not busy and not reply.header.reset_required:
+            if reply.is_idle:
                 return
         raise RuntimeError(f"the server still had more after {MAX_ROUNDS} rounds")
 
@@ -133,6 +141,12 @@ class Device:
         return self.http.post(
             "/sync", content=body, headers={"content-type": CONTENT_TYPE, **self.headers, **(headers or {})}
         )
+
+    def connect(self) -> "Connection":
+        """Opens the realtime channel, and reads its hello. Raises SyncError when the server refuses."""
+        from durable.testing.connection import Connection
+
+        return Connection(self)
 
     def apply(self, reply: Reply) -> None:
         """Applies a reply or a delta to the rows and cursors."""

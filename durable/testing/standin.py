@@ -6,7 +6,10 @@ from collections.abc import Callable, Coroutine, Sequence
 
 import apsw
 
+from durable.partition.host import Socket
 from durable.storage.database import Param, Record, Statement
+
+MAX_ATTACHMENT_BYTES = 16_300
 
 
 class SqliteD1:
@@ -59,6 +62,34 @@ def _returned(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e21 else value
 
 
+class MemorySocket:
+    def __init__(self) -> None:
+        self.sent: list[object] = []
+        self.closed: tuple[int, str] | None = None
+        self.closing = False
+        """As when the client has gone and the object has yet to hear of it: still listed, and `send` raises."""
+        self._attachment = b""
+
+    def send(self, message: object) -> None:
+        if not self.is_open():
+            raise RuntimeError("the socket is not open")
+        self.sent.append(message)
+
+    def close(self, code: int, reason: str) -> None:
+        self.closed = code, reason
+
+    def is_open(self) -> bool:
+        return not self.closing and self.closed is None
+
+    def recall(self) -> bytes:
+        return self._attachment
+
+    def remember(self, value: bytes) -> None:
+        if len(value) > MAX_ATTACHMENT_BYTES:
+            raise RuntimeError("the attachment is too large")
+        self._attachment = value
+
+
 class MemoryHost:
     """An object's surroundings, with a clock that moves only through `advance`."""
 
@@ -68,6 +99,7 @@ class MemoryHost:
         self.alarm_at: int | None = None
         self.timers: dict[object, tuple[int, Callable[[], None]]] = {}
         self.tasks: set[asyncio.Future[None]] = set()
+        self.accepted: dict[str, MemorySocket] = {}
         self._now = 1_800_000_000_000
         self._random = random.Random(seed)
 
@@ -109,6 +141,16 @@ class MemoryHost:
             self.storage.pop(key, None)
         else:
             self.storage[key] = value
+
+    def accept(self, socket: MemorySocket, socket_id: str) -> Socket:
+        self.accepted[socket_id] = socket
+        return socket
+
+    def sockets(self) -> list[tuple[str, Socket]]:
+        return [(socket_id, socket) for socket_id, socket in self.accepted.items() if socket.closed is None]
+
+    def binary(self, data: bytes) -> object:
+        return data
 
     def is_platform_failure(self, error: BaseException) -> bool:
         return False

@@ -1,0 +1,100 @@
+"""Keeping each socket's scopes true while it is open."""
+
+import asyncio
+from collections.abc import Iterable
+
+from durable.app import App
+from durable.identity import Identity
+from durable.log import log_error
+from durable.partition.access import Access, Authority
+from durable.partition.host import Host
+from durable.partition.intake import Registration
+from durable.partition.ledger import Ledger
+from durable.partition.realtime.deltas import Deltas
+from durable.partition.realtime.dependents import dependencies_of
+from durable.partition.realtime.outlet import POLICY, TRY_AGAIN
+from durable.partition.realtime.roster import Roster
+from durable.partition.realtime.session import Grant, Session
+from durable.protocol.scopes import effective_scopes
+
+CONCURRENT_RESOLVERS = 4
+RESOLVE_ATTEMPTS = 5
+
+
+def grant_for(identity: Identity, registration: Registration | None, access: Access) -> Grant:
+    requested = registration.subscriptions if registration else ()
+    effective = [effective_scopes(scopes, access.allowed or {}) for _, _, scopes in requested]
+    return Grant(identity, registration, effective, dependencies_of(access.lookups))
+
+
+class Grants:
+    def __init__(
+        self, app: App, host: Host, ledger: Ledger, authority: Authority, roster: Roster, deltas: Deltas
+    ) -> None:
+        self._app = app
+        self._host = host
+        self._ledger = ledger
+        self._authority = authority
+        self._roster = roster
+        self._deltas = deltas
+        self._turns = asyncio.Semaphore(CONCURRENT_RESOLVERS)
+
+    def apply(self, session: Session, grant: Grant, access: Access) -> bool:
+        """Registers the socket, and resolves again if its access changed while that was being worked out."""
+        limits = [at for at in (grant.identity.expires_at_ms, access.until) if at is not None]
+        session.mark.expires_at = min(limits, default=None)
+        outdated = self._authority.is_outdated(access)
+        if outdated:
+            self.recheck([session], self._ledger.announced)
+        return self._roster.register(session, grant)
+
+    def recheck(self, sessions: Iterable[Session], sent_through: int) -> None:
+        """Stops the sockets' deltas and presence until their scopes have been resolved again.
+
+        Without a resolver, scopes come from the credentials. Then the client must present those again.
+        """
+        for session in sessions:
+            if self._app._scope_resolver is None:
+                self._roster.close(session, POLICY, "sync.auth_required")
+                continue
+            session.recheck = True
+            if session.backlog is None:
+                session.backlog = []
+                self._host.spawn(self._resolve(session, sent_through if session.mark.live else None))
+
+    async def _resolve(self, session: Session, sent_through: int | None) -> None:
+        roster, changed = self._roster, False
+        try:
+            for _ in range(RESOLVE_ATTEMPTS):
+                async with self._turns:
+                    if not session.open:
+                        return
+                    session.recheck = False
+                    access = await self._authority.resolve(session.grant.identity, session.mark.client_id)
+                if not session.open:
+                    return
+                old = session.grant
+                grant = grant_for(old.identity, old.registration, access)
+                # While its dependencies stand, a commit that matters sets the flag. Only new ones were unwatched.
+                if grant.dependencies == old.dependencies:
+                    access = access._replace(tick=None)
+                if not session.recheck and not self._authority.is_outdated(access):
+                    changed = self.apply(session, grant, access)
+                    break
+            else:
+                raise RuntimeError("the actor's access kept changing")
+            self._release(session, None if changed else sent_through)
+        except Exception as error:
+            log_error("socket.recheck_failed", error, partition=self._ledger.store.partition)
+            roster.close(session, TRY_AGAIN, "")
+        finally:
+            roster.settle()
+
+    def _release(self, session: Session, sent_through: int | None) -> None:
+        backlog, session.backlog = session.backlog or [], None
+        if sent_through is not None and session.mark.live and not session.in_round:
+            self._deltas.resume(session, sent_through)
+        else:
+            self._roster.outlet.wake(session)  # Its pull tells it of a lost scope, or brings a new one's commits.
+        for action in backlog:
+            action()

@@ -1,0 +1,129 @@
+"""Sending to sockets, with a bound on what may pile up unread.
+
+The runtime does not say how much a socket has buffered. So the only evidence that a client reads is that
+it answers: with an ack for a delta, and with a round for a wake-up.
+"""
+
+from collections.abc import Callable
+
+from durable.limits import MIB
+from durable.partition.host import Host
+from durable.partition.ledger import Ledger
+from durable.partition.realtime.session import Session
+from durable.protocol.control import Control, Wake, WakeReason, encode_control
+
+UNACKED_DELTAS = 128
+UNHEARD_BYTES = 1 * MIB
+"""Past this a socket gets no more deltas, and is woken to see whether it is there."""
+SILENT_BYTES = 3 * MIB
+"""Past this it is closed."""
+SHARED_UNHEARD_BYTES = 32 * MIB
+SILENT_MS = 30_000
+FREE_WAKES = 16
+WAKE_INTERVAL_MS = 1000
+"""After so many wake-ups that it has not answered, a socket gets at most one in each such interval."""
+
+POLICY, TOO_BIG, TRY_AGAIN, MALFORMED, RESTART = 1008, 1009, 1013, 1007, 1012
+
+
+class Outlet:
+    def __init__(self, host: Host, ledger: Ledger, close: Callable[[Session, int, str], None]) -> None:
+        self.unheard_bytes = 0
+        self.close = close
+        self._host = host
+        self._ledger = ledger
+        self._unsaved: dict[Session, None] = {}
+        self._now: int | None = None
+
+    @property
+    def now(self) -> int:
+        """The clock is read once for each burst, which ends with `flush`."""
+        if self._now is None:
+            self._now = self._host.now()
+        return self._now
+
+    def touch(self, session: Session) -> None:
+        self._unsaved[session] = None
+
+    def flush(self) -> None:
+        """Saves attachments. It comes after the sending, so that the last recipient does not wait for it."""
+        while self._unsaved:
+            session, _ = self._unsaved.popitem()
+            try:
+                if session.open:
+                    session.save()
+            except Exception:
+                self.close(session, TRY_AGAIN, "")
+        self._now = None
+
+    def is_current(self, session: Session) -> bool:
+        """Closes the socket if its credentials have expired."""
+        if session.open and session.mark.expires_at is not None and self.now >= session.mark.expires_at:
+            self.close(session, POLICY, "sync.auth_required")
+        return session.open
+
+    def heard(self, session: Session) -> None:
+        """The client has said something, so all but its unacknowledged deltas count as read."""
+        mark = session.mark
+        self.count(session, sum(size for _, size in mark.unacked) - mark.unheard_bytes)
+        mark.heard_at = self.now
+
+    def count(self, session: Session, size: int) -> None:
+        session.mark.unheard_bytes += size
+        self.unheard_bytes += size
+        self.touch(session)
+
+    def send(self, session: Session, message: object, size: int) -> bool:
+        """`message` is text, or comes from `Host.binary`. A socket that fails is closed, and harms no other."""
+        if not self.is_current(session):
+            return False
+        if session.mark.unheard_bytes > SILENT_BYTES:
+            self.close(session, POLICY, "the client does not answer")
+            return False
+        try:
+            session.socket.send(message)
+        except Exception:
+            self.close(session, TRY_AGAIN, "")
+            return False
+        self.count(session, size)
+        return True
+
+    def tell(self, session: Session, message: Control | str) -> None:
+        text = message if isinstance(message, str) else encode_control(message)
+        if (
+            self.send(session, text, len(text))
+            and session.mark.unheard_bytes > UNHEARD_BYTES
+            and not session.mark.wakes
+        ):
+            self.wake(session)
+
+    def wake(self, session: Session, reason: WakeReason = "catchup-required") -> None:
+        mark = session.mark
+        mark.live = False
+        self.touch(session)
+        if session.woken_in_round or (mark.wakes >= FREE_WAKES and self.now - mark.woken_at < WAKE_INTERVAL_MS):
+            self.is_current(session)
+            return
+        mark.wakes, mark.woken_at, session.woken_in_round = mark.wakes + 1, self.now, session.in_round
+        self.tell(session, Wake(self._ledger.announced, True, reason, self.now))
+
+    def deliver(self, session: Session, delta: object, size: int, cursor: int) -> None:
+        mark = session.mark
+        crowded = self.unheard_bytes + size > SHARED_UNHEARD_BYTES
+        if (
+            len(mark.unacked) >= UNACKED_DELTAS
+            or (mark.unacked and mark.unheard_bytes + size > UNHEARD_BYTES)
+            or crowded
+        ):
+            self.wake(session)
+        elif self.send(session, delta, size):
+            mark.unacked.append((cursor, size))
+            mark.told, mark.live = cursor, True
+
+    def relieve(self, sessions: list[Session]) -> None:
+        """Closes sockets that have long been silent with much unread, since they use up what all share."""
+        for session in sessions:
+            mark = session.mark
+            is_heavy = mark.unheard_bytes * len(sessions) * 2 >= self.unheard_bytes
+            if is_heavy and (mark.wakes or mark.unacked) and self.now - mark.heard_at > SILENT_MS:
+                self.close(session, POLICY, "the client does not answer")

@@ -1,0 +1,120 @@
+"""The partition's open sockets. After hibernation they are rebuilt from their attachments, with no D1 call."""
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from durable.app import App
+from durable.log import log_error
+from durable.partition.host import Host, Socket
+from durable.partition.ledger import Ledger
+from durable.partition.realtime.audience import Audiences
+from durable.partition.realtime.dependents import Dependents
+from durable.partition.realtime.outlet import RESTART, TRY_AGAIN, Outlet
+from durable.partition.realtime.presence import Presences
+from durable.partition.realtime.session import Grant, Mark, Session, Shelf
+from durable.protocol.errors import SyncError
+
+REPLACEABLE_MS = 60_000
+"""A client at its limit of sockets may replace one that has been silent this long, which is most likely dead."""
+
+
+class Roster:
+    def __init__(self, app: App, host: Host, ledger: Ledger, on_departure: Callable[[Mark], object]) -> None:
+        self.sessions: dict[str, Session] = {}
+        self.audiences = Audiences(app.schema)
+        self.dependents = Dependents()
+        self.outlet = Outlet(host, ledger, self.close)
+        self.presences = Presences(self.audiences, self.outlet, app.limits)
+        self._on_departure = on_departure
+        self._limits = app.limits
+        self._shelf = Shelf(host)
+        self._weights: dict[Session, int] = {}
+        self._weight = 0
+        self._leaving: deque[Session] = deque()
+        for session_id, socket in host.sockets():
+            self._restore(session_id, socket)
+        self._shelf.keep_only(self.sessions.__contains__)
+
+    @property
+    def room(self) -> int:
+        return self._limits.socket_bytes - self._weight - self.audiences.weight
+
+    def check_room(self, client_id: str) -> None:
+        own = [session for session in self.sessions.values() if session.mark.client_id == client_id]
+        if len(own) >= self._limits.sockets_per_client:
+            quietest = min(own, key=lambda session: session.mark.heard_at)
+            if self.outlet.now - quietest.mark.heard_at < REPLACEABLE_MS:
+                raise SyncError("sync.websocket_connection_limit", "this client has too many sockets open")
+            self.close(quietest, TRY_AGAIN, "sync.websocket_connection_limit")
+        if len(self.sessions) >= self._limits.sockets or self.room <= 0:
+            raise SyncError("sync.websocket_connection_limit", "the partition has too many sockets open")
+
+    def add(self, session_id: str, socket: Socket, mark: Mark) -> Session:
+        session = self.sessions[session_id] = Session(session_id, socket, mark, self._shelf)
+        return session
+
+    def register(self, session: Session, grant: Grant) -> bool:
+        """Gives the socket its view of the partition. Returns whether that changed."""
+        old, audience = session.audience, self.audiences.for_grant(grant)
+        freed = old.weight if old and len(old.sessions) == 1 else 0
+        if audience is not None and not audience.sessions and audience.weight > self.room + freed:
+            self.close(session, TRY_AGAIN, "sync.websocket_connection_limit")
+            return True
+        session.keep_grant(grant)
+        self.audiences.move(session, audience)
+        self.dependents.set(session, grant.dependencies)
+        self.outlet.touch(session)
+        self.presences.regrant(session, old)
+        self.weigh(session)
+        return audience is not old
+
+    def weigh(self, session: Session) -> None:
+        self._weight -= self._weights.pop(session, 0)
+        if session.open:
+            self._weights[session] = session.weight
+            self._weight += session.weight
+
+    def close(self, session: Session, code: int, reason: str) -> None:
+        """Nothing more is sent to it. The others hear that it left at `settle`, outside any loop over them."""
+        if session.open:
+            session.open = False
+            self._leaving.append(session)
+            with suppress(Exception):
+                session.socket.close(code, reason)
+
+    def settle(self) -> None:
+        """Ends each burst of work."""
+        self.outlet.flush()
+        while self._leaving:
+            session = self._leaving.popleft()
+            del self.sessions[session.id]
+            old = session.audience
+            self.audiences.move(session, None)
+            self.dependents.set(session, [])
+            self.presences.regrant(session, old)
+            self.outlet.count(session, -session.mark.unheard_bytes)
+            self.weigh(session)
+            self._on_departure(session.mark)
+            session.discard()
+            self.outlet.flush()
+
+    def _restore(self, session_id: str, socket: Socket) -> None:
+        try:
+            session = Session.restore(session_id, socket, self._shelf)
+            grant = session.grant
+            audience = self.audiences.for_grant(grant)
+        except Exception as error:
+            log_error("socket.unreadable", error)
+            with suppress(Exception):
+                socket.close(RESTART, "")
+            return
+        self.sessions[session_id] = session
+        self.audiences.move(session, audience)
+        self.dependents.set(session, grant.dependencies)
+        self.presences.restore(session)
+        self.outlet.unheard_bytes += session.mark.unheard_bytes
+        self.weigh(session)
+        # A socket that is closing is still listed. A deploy may also have retired the client's schema version.
+        if not socket.is_open() or (audience is None and any(grant.effective)):
+            self.close(session, RESTART, "")

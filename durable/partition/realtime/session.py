@@ -1,0 +1,149 @@
+"""One socket's state, and how it outlives hibernation."""
+
+import zlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from durable.identity import Identity
+from durable.partition.host import Host, Socket
+from durable.partition.intake import Registration
+from durable.protocol.scopes import ScopeLists
+
+if TYPE_CHECKING:
+    from durable.partition.realtime.audience import Audience
+
+PART_BYTES = 5500
+"""An attachment holds 16 KiB: the mark, and two parts of this size. A longer part goes into the object's storage."""
+_SPILLED = "spilled"
+_PARTS = ("grant", "presence")
+
+Dependency = tuple[str, tuple[str, ...], bytes]
+"""A table, some of its columns, and the digest of their values in rows that a scope resolver looked for."""
+
+
+class Grant(msgspec.Struct, frozen=True):
+    """Who a socket is, and what it was found to be allowed."""
+
+    identity: Identity
+    registration: Registration | None = None
+    effective: list[ScopeLists | None] = []
+    """For each subscription. None where it is revoked."""
+    dependencies: list[Dependency] = []
+
+
+class Mark(msgspec.Struct, array_like=True):
+    """The socket's attachment. A release that cannot read one closes the socket, and the client reconnects."""
+
+    client_id: str
+    actor: str
+    epoch: str
+    expires_at: int | None
+    heard_at: int
+    live: bool = False
+    """Whether every commit for the socket has been sent, so that the next may go as a delta."""
+    told: int | None = None
+    """The last cursor that the client was given. Only an ack that reaches it can make the socket live."""
+    acked: int | None = None
+    saved_at: int = 0
+    unacked: list[tuple[int, int]] = []
+    """The cursor and size of each delta in flight."""
+    unheard_bytes: int = 0
+    """Sent since the client last said anything."""
+    wakes: int = 0
+    woken_at: int = 0
+    grant: bytes | None = b""
+    presence: bytes | None = b""
+    """None where the part is in the object's storage."""
+
+
+_encode = msgspec.msgpack.encode
+_decode_mark = msgspec.msgpack.Decoder(Mark).decode
+
+
+class Shelf:
+    """The parts that are too long for their attachment. They go when their socket does."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._keys: set[str] = msgspec.msgpack.decode(host.recall(_SPILLED) or b"\x90", type=set[str])
+
+    def get(self, key: str) -> bytes:
+        return self._host.recall(key) or b""
+
+    def put(self, key: str, value: bytes | None) -> None:
+        if value is not None or key in self._keys:
+            self._host.remember(key, value)
+        if (value is not None) != (key in self._keys):
+            self._keys ^= {key}
+            self._host.remember(_SPILLED, _encode(sorted(self._keys)) if self._keys else None)
+
+    def keep_only(self, is_open: Callable[[str], bool]) -> None:
+        """An object that is reset loses its sockets without hearing of it."""
+        for key in sorted(self._keys):
+            if not is_open(key.partition(":")[2]):
+                self.put(key, None)
+
+
+class Session:
+    def __init__(self, session_id: str, socket: Socket, mark: Mark, shelf: Shelf) -> None:
+        self.id = session_id
+        self.socket = socket
+        self.mark = mark
+        self.open = True
+        self.audience: Audience | None = None
+        self.dependencies: list[Dependency] = []
+        self.documents: dict[str, bytes] = {}
+        """Its presence, by scope key."""
+        self.in_round = False
+        self.woken_in_round = False
+        self.backlog: list[Callable[[], None]] | None = None
+        """Not None while its access is resolved again. Then nothing flows, and presence waits here."""
+        self.recheck = False
+        self._shelf = shelf
+
+    @classmethod
+    def restore(cls, session_id: str, socket: Socket, shelf: Shelf) -> "Session":
+        session = cls(session_id, socket, _decode_mark(socket.recall()), shelf)
+        session.documents = msgspec.msgpack.decode(session._part("presence") or b"\x80", type=dict[str, bytes])
+        return session
+
+    @property
+    def grant(self) -> Grant:
+        return msgspec.msgpack.decode(self._part("grant"), type=Grant)
+
+    @property
+    def weight(self) -> int:
+        """About what it takes in memory."""
+        return (
+            3000
+            + len(self.mark.grant or b"")
+            + 300 * len(self.dependencies)
+            + 2 * sum(map(len, self.documents.values()))
+        )
+
+    def keep_grant(self, grant: Grant) -> None:
+        self._keep("grant", _encode(grant))
+
+    def keep_presence(self) -> None:
+        self._keep("presence", _encode(self.documents))
+
+    def save(self) -> None:
+        self.socket.remember(_encode(self.mark))
+
+    def discard(self) -> None:
+        for name in _PARTS:
+            self._shelf.put(f"{name}:{self.id}", None)
+
+    def _keep(self, name: str, data: bytes) -> None:
+        data = b"z" + zlib.compress(data, 1) if len(data) > PART_BYTES else b"-" + data
+        fits = len(data) <= PART_BYTES + 1
+        self._shelf.put(f"{name}:{self.id}", None if fits else data)
+        setattr(self.mark, name, data if fits else None)
+
+    def _part(self, name: str) -> bytes:
+        data: bytes | None = getattr(self.mark, name)
+        if data is None:
+            data = self._shelf.get(f"{name}:{self.id}")
+        return zlib.decompress(data[1:]) if data[:1] == b"z" else data[1:]
