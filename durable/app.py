@@ -9,7 +9,13 @@ from durable.partition.view import Caller
 from durable.schema.columns import SchemaError
 from durable.schema.schema import Schema
 from durable.schema.table import R, Table
+from durable.settings import Retention, SignedUrls
 
+YJS = "yjs-doc"
+"""The one CRDT type whose merger is built in."""
+
+Merger = Callable[[bytes | None, bytes], Awaitable[bytes] | bytes]
+"""Takes the stored value and the pushed one. It must be commutative, associative and idempotent."""
 Allowed = Mapping[str, Iterable[str]]
 RowValidator = Callable[[Operation[R]], Awaitable[None] | None]
 CommitValidator = TypeVar("CommitValidator", bound=Callable[[Commit], Awaitable[None] | None])
@@ -19,12 +25,35 @@ ScopeResolver = TypeVar("ScopeResolver", bound=Callable[[Caller], Awaitable[Allo
 class App:
     """Hooks may be plain or async functions. Validators run in the order in which they were registered."""
 
-    def __init__(self, schema: Schema, *, limits: Limits | None = None, heartbeat_ms: int | None = None) -> None:
-        if heartbeat_ms is not None and (type(heartbeat_ms) is not int or heartbeat_ms < 1):
-            raise ValueError("heartbeat_ms must be a positive integer or None")
+    def __init__(
+        self,
+        schema: Schema,
+        *,
+        limits: Limits | None = None,
+        retention: Retention | None = None,
+        signed_urls: SignedUrls | None = None,
+        mergers: Mapping[str, Merger] | None = None,
+        heartbeat_ms: int | None = None,
+        lease_ms: int | None = None,
+    ) -> None:
+        for name, value in (("heartbeat_ms", heartbeat_ms), ("lease_ms", lease_ms)):
+            if value is not None and (type(value) is not int or value < 1):
+                raise ValueError(f"{name} must be a positive integer or None")
         self.schema = schema
         self.limits = limits or Limits()
+        self.retention = retention or Retention()
+        self.signed_urls = signed_urls or SignedUrls()
         self.heartbeat_ms = heartbeat_ms
+        self.lease_ms = lease_ms
+        self._mergers = dict(mergers or {})
+        self._needs_yjs = False
+        for table in schema.tables.values():
+            for column in (column for column in table.columns if column.merger and column.merger not in self._mergers):
+                if column.merger != YJS:
+                    raise SchemaError(
+                        f"table {table.name!r}: column {column.name!r} needs a merger for {column.merger!r}"
+                    )
+                self._needs_yjs = True
         self._row_validators: dict[str, list[RowValidator[Any]]] = {}
         self._commit_validators: list[Callable[[Commit], object]] = []
         self._scope_resolver: Callable[[Caller], object] | None = None

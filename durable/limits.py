@@ -24,6 +24,11 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     subscription_bytes: int = 1_000_000
     reply_bytes: int = 4 * MIB
 
+    inline_bytes: int = 256 * KIB
+    image_rows: int = 250_000
+    image_bytes: int = 18 * MIB
+    blob_bytes: int = 100_000_000
+
     queued_commits: int = 5000
     open_rounds: int = 2000
     group_operations: int = 1000

@@ -16,23 +16,27 @@ MAX_TOKEN_LENGTH = 100_000
 _HEADER = b'{"alg":"HS256","typ":"JWT"}'
 
 
-def _encode(data: bytes) -> str:
+def to_base64url(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
 
 
+def from_base64url(text: str) -> bytes:
+    return base64.urlsafe_b64decode(text + "==")
+
+
 def _decode(part: str) -> dict[str, Any]:
-    value = jsontext.parse(base64.urlsafe_b64decode(part + "==").decode())
+    value = jsontext.parse(from_base64url(part).decode())
     if not isinstance(value, dict):
         raise ValueError("a part of the token is not a JSON object")
     return value
 
 
 def _signature(signed: str, secret: str) -> str:
-    return _encode(hmac.digest(secret.encode(), signed.encode(), "sha256"))
+    return to_base64url(hmac.digest(secret.encode(), signed.encode(), "sha256"))
 
 
 def sign(claims: Mapping[str, object], secret: str) -> str:
-    signed = f"{_encode(_HEADER)}.{_encode(msgspec.json.encode(claims))}"
+    signed = f"{to_base64url(_HEADER)}.{to_base64url(msgspec.json.encode(claims))}"
     return f"{signed}.{_signature(signed, secret)}"
 
 

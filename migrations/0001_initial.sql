@@ -78,6 +78,44 @@ CREATE TABLE _sync_commit_scopes (
   PRIMARY KEY (_sync_partition, table_name, variable, scope_value, seq)
 ) WITHOUT ROWID;
 
+CREATE TABLE _sync_segments (
+  _sync_partition TEXT NOT NULL,
+  segment_id TEXT NOT NULL,
+  scope_digest TEXT NOT NULL,
+  epoch TEXT NOT NULL,
+  expires_at INTEGER NOT NULL,
+  size INTEGER NOT NULL,
+  row_count INTEGER NOT NULL,
+  image_key TEXT,
+  PRIMARY KEY (_sync_partition, segment_id, scope_digest)
+) WITHOUT ROWID;
+
+CREATE INDEX _sync_images ON _sync_segments (_sync_partition, image_key) WHERE image_key IS NOT NULL;
+
+CREATE TABLE _sync_blobs (
+  _sync_partition TEXT NOT NULL,
+  blob_id TEXT NOT NULL,
+  idle_since INTEGER NOT NULL,
+  doomed INTEGER NOT NULL,
+  PRIMARY KEY (_sync_partition, blob_id)
+) WITHOUT ROWID;
+
+CREATE INDEX _sync_idle_blobs ON _sync_blobs (_sync_partition, idle_since);
+
+CREATE TABLE _sync_leases (
+  _sync_partition TEXT NOT NULL,
+  client_id TEXT NOT NULL,
+  actor TEXT NOT NULL,
+  epoch TEXT NOT NULL,
+  lease_id TEXT NOT NULL,
+  scopes TEXT NOT NULL,
+  expires_at INTEGER NOT NULL,
+  revoked INTEGER NOT NULL,
+  PRIMARY KEY (_sync_partition, client_id)
+) WITHOUT ROWID;
+
+CREATE INDEX _sync_leases_by_id ON _sync_leases (_sync_partition, lease_id);
+
 CREATE TABLE "tasks" (
   "_sync_partition" TEXT NOT NULL,
   "id" TEXT NOT NULL,
@@ -132,6 +170,8 @@ CREATE TABLE "notes" (
 
 CREATE INDEX IF NOT EXISTS "_sync_scope:notes:project_id" ON "notes" ("_sync_partition", "project_id");
 
+CREATE INDEX IF NOT EXISTS "_sync_blob:notes:attachment" ON "notes" ("_sync_partition", json_extract("attachment", '$.blobId'), "project_id") WHERE "attachment" IS NOT NULL;
+
 INSERT OR REPLACE INTO _sync_tables VALUES ('tasks', '{"name":"tasks","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"title","type":"string","nullable":false},{"name":"done","type":"boolean","nullable":false},{"name":"priority","type":"integer","nullable":true},{"name":"meta","type":"json","nullable":true}],"scopes":{"project:{project_id}":"project_id"},"indexes":[{"name":"tasks_by_priority","columns":["project_id","priority"]}]}');
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('task_events', '{"name":"task_events","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"task_id","type":"string","nullable":false},{"name":"done","type":"boolean","nullable":false}],"scopes":{"project:{project_id}":"project_id"}}');
@@ -142,4 +182,4 @@ INSERT OR REPLACE INTO _sync_tables VALUES ('notes', '{"name":"notes","primary_k
 
 INSERT OR REPLACE INTO _sync_schema (id, format, version, oldest_code) VALUES (1, 1, 1, 1);
 
-INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', '99776548ea9f078e413573ed48b6f16d7e9e2a2b4bb751a13e7ce2a441f3f54e');
+INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', '1df36ef3c7a9df9e0626b63425fe93ecd44bd70e8fc00b8155bdb35d83fe668a');

@@ -17,6 +17,7 @@ from click.testing import CliRunner
 import lab
 from durable import Identity
 from durable.cli import main
+from durable.partition.host import Bindings
 from durable.partition.intake import Body
 from durable.partition.isolate import Isolate
 from durable.partition.partition import Partition
@@ -27,7 +28,7 @@ from durable.protocol.requests import PushCommit
 from durable.schema.inventory import Inventory
 from durable.schema.plan import Plan
 from durable.testing import Device, upsert
-from durable.testing.standin import MemoryHost, SqliteD1
+from durable.testing.standin import MemoryBucket, MemoryHost, SqliteD1
 
 ROOT = Path(__file__).parent.parent
 WRITE = "INSERT INTO _sync_results"
@@ -157,7 +158,9 @@ def scanning_queries(server):
             return step.split()[1] not in named_here + aliases and not any(word in step for word in passing)
         if not step.startswith("SEARCH") or step.split()[1] in ("p", "_sync_partitions"):
             return False
-        return "AUTOMATIC" in step or not re.search(r"\(rowid=\?|\(_sync_partition=\? AND (seq[<>]|[^<>]+=\?)", step)
+        return "AUTOMATIC" in step or not re.search(
+            r"\(rowid=\?|\(_sync_partition=\? AND ((seq|client_id|idle_since)[<>]|[^<>]+=\?|<expr>=\?)", step
+        )
 
     return [(sql, step) for sql, steps in query_plans(server).items() for step in steps if scans(sql, step)]
 
@@ -174,11 +177,34 @@ class InProcess:
         self.app = app
         self.loop = asyncio.new_event_loop()
         self.database = SqliteD1([first_migration(app.schema)])
-        self.host = MemoryHost(owner)
+        self.host, self.bucket = MemoryHost(owner), MemoryBucket()
         self.restart()
 
     def restart(self):
-        self.partition = Partition(self.app, "tenant", self.database, self.host, Isolate())
+        self.partition = Partition(self.app, "tenant", Bindings(self.database, self.bucket), self.host, Isolate())
+
+    def run(self, work):
+        return self.loop.run_until_complete(work)
+
+    def ring(self):
+        """Moves the clock to the alarm, and runs it."""
+        self.host.advance(max(self.host.alarm_at - self.host.now(), 0))
+        self.host.alarm_at = None
+        self.run(self.partition.alarm())
+
+    def pass_time(self, ms):
+        """Runs every alarm on the way, each on a new instance as after hibernation. Returns how many there were."""
+        end, rings = self.host.now() + ms, 0
+        while self.host.alarm_at is not None and self.host.alarm_at <= end:
+            if self.host.alarm_at > self.host.now() + 10_000:
+                self.restart()
+            self.ring()
+            rings += 1
+        self.host.advance(end - self.host.now())
+        return rings
+
+    def sql(self, sql):
+        return self.database.connection.execute(sql).fetchall()
 
     def close(self):
         self.loop.close()
@@ -195,6 +221,10 @@ class InProcess:
     def device(self, actor="alice"):
         def handle(request):
             try:
+                if request.url.path.startswith("/segments/"):
+                    asked = request.url.path.rpartition("/")[2], request.headers["x-syncular-scopes"]
+                    key = self.run(self.partition.locate_segment(self.identity(actor), *asked))
+                    return httpx.Response(200, content=self.bucket.objects[key])
                 return httpx.Response(200, content=self.loop.run_until_complete(self.sync(request.read(), actor)))
             except SyncError as error:
                 return httpx.Response(error.status, json=error.as_json())

@@ -184,6 +184,10 @@ def test_rows_are_copied_exactly_or_refused_by_row_and_column(adopting):
         [{"id": 4, "class": None}],
         [{"id": 2, "class": "edited"}],
     ]
+    old('UPDATE "old todos" SET class = NULL WHERE id = 9')
+    assert copy(adopting, *options).stdout == "1 rows copied, 3 already there, 7 refused.\n"
+    devices["acme"].commit(delete(todos, "9"))
+    assert copy(adopting, *options).stdout == "0 rows copied, 4 already there, 7 refused.\n"
 
 
 def test_an_interrupted_copy_resumes(adopting, monkeypatch):

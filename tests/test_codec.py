@@ -141,6 +141,7 @@ def test_json_check_bounds_depth_and_takes_no_extensions():
     [
         '"byteLength":1,"blobId":ID',
         '"blobId":ID',
+        '"blobId":ID,"blobId":ID,"byteLength":1',
         '"blobId":ID,"byteLength":-1',
         '"blobId":ID,"byteLength":true',
         '"blobId":ID,"byteLength":1,"name":7',

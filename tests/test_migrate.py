@@ -175,7 +175,7 @@ def test_looking_writes_nothing(tmp_path):
     assert 'ALTER TABLE "docs" ADD COLUMN "stars" INTEGER' in run(folder, "plan", "--sql")
     assert "no migration of the kit's has been applied" in run(folder, "inspect")
     run(folder, "check", status=1)
-    assert "no such column: typo" in run(folder, "new", "--replace", "docs.stars=typo", status=1)
+    assert 'no such column: "typo"' in run(folder, "new", "--replace", 'docs.stars="typo"', status=1)
     assert sorted(folder.rglob("*")) == before
 
 

@@ -81,9 +81,7 @@ def test_an_idle_partition_keeps_no_timer_and_no_alarm(in_process):
     device.subscribe(lab.items, projectId="p")
     device.commit(item("a"), probe(["call", "get", "items", ["b"], {}]))
     device.sync()
-    world.host.advance(world.host.alarm_at - world.host.now())
-    world.host.alarm_at = None
-    world.loop.run_until_complete(world.partition.alarm())
+    assert world.pass_time(100 * 86_400_000) == 3  # To save the cursor, to look at the log, and to retire the client.
     assert (world.host.timers, world.host.alarm_at, list(world.host.storage)) == ({}, None, ["witness"])
 
 

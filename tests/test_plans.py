@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 import lab
-from durable import Index, Json, Named, Row, Schema, Since, Table
+from durable import BlobRef, Index, Json, Named, Row, Schema, Since, Table
 from durable.project import applying, migrations
 from durable.project.config import DatabaseBinding, ProjectError, SqlError
 from durable.project.survey import replay, survey
@@ -235,6 +235,8 @@ def test_each_disposition(world, schema, choices, query, rows):
         ({"title": bool}, "2", "that are no boolean"),
         ({"title": int}, "9007199254740992", "that are no integer"),
         ({"size": str}, None, "NOT NULL"),
+        ({"size": float | None}, None, "that the new type would change: expected 0, found 1"),
+        ({"title": BlobRef}, "'1'", "that are no blob_ref"),
     ],
 )
 def test_a_value_that_does_not_fit_aborts_the_whole_migration(world, fields, expression, cause):
@@ -267,12 +269,14 @@ def test_the_apps_own_objects_survive(world):
     assert (world.sql("SELECT * FROM children"), world.sql("SELECT * FROM ids")) == ([("t", "a")], [("a",), ("b",)])
 
 
-@pytest.mark.parametrize("own", [CHILD, "CREATE INDEX mine ON things (size)"])
+@pytest.mark.parametrize(
+    "own", [CHILD, "CREATE INDEX mine ON things (size)", "CREATE VIEW mine AS SELECT id FROM things"]
+)
 def test_a_drop_takes_nothing_of_the_apps_along(world, own):
     world.sql(own)
     before = world.dump()
     file = world.write(breaking(table("items")), drop=["things"])
-    with pytest.raises(ProjectError, match=r"would cascade into 'children'|indexes and triggers of the application"):
+    with pytest.raises(ProjectError, match=r"that refer to things: expected NULL, found '(mine|children)'"):
         applying.apply(world, world.binding)
     with pytest.raises(SqlError, match="assertion failed"):  # As wrangler would run it.
         world.batch("DB", list(migrations.split(file.text)))
@@ -287,6 +291,29 @@ def test_a_hand_written_rebuild_that_would_cascade_is_refused_before_anything_ru
     with pytest.raises(ProjectError, match=r"0003_rebuild.sql drops 'parents', which would cascade into 'kids'"):
         applying.apply(world, world.binding)
     assert survey(world, "DB").find("parents") is None
+
+
+def test_the_apps_index_is_not_mistaken_for_a_declared_one(world):
+    world.sql("CREATE TABLE users (email); CREATE UNIQUE INDEX by_email ON users (email)")
+    file = world.write(Schema(version=1, tables=[table(indexes=[Index("by_email", "title")]), table("others")]))
+    with pytest.raises(ProjectError, match="the application's own index"):
+        applying.apply(world, world.binding)
+    world.batch("DB", list(migrations.split(file.text)))  # Wrangler would not notice.
+    undo = world.write(Schema(version=1, tables=[table(), table("others")]))
+    with pytest.raises(SqlError, match="objects of the application called by_email"):
+        world.batch("DB", list(migrations.split(undo.text)))
+    assert survey(world, "DB").find("by_email").owner == "app"
+
+
+def test_rewritten_values_need_a_new_floor(world):
+    plan = world.plan(Schema(version=1, tables=[table(), table("others")]), replace={"things.title": "upper(title)"})
+    assert plan.problems == ["clients hear of rewritten values only by bootstrapping: set version and floor to 2"]
+
+
+def test_a_deleted_file_is_noticed(world):
+    assert applying.vanished([], survey(world, "DB")) == [
+        "0001_step.sql was applied, but is not in the folder; put it back"
+    ]
 
 
 def test_a_name_that_the_app_has_taken_is_not_reused(world, tmp_path):

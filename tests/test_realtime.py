@@ -353,6 +353,31 @@ def test_access_that_ends_during_a_handshake_is_noticed(labs, partition, pool):
         assert set(heard(socket)) == {"catchup-required", "presence.forbidden"}
 
 
+def test_a_round_holds_no_row_committed_after_its_access_ended(labs, partition, pool):
+    admin, device = labs.device(partition), labs.device(partition, "member:bob")
+    admin.commit(upsert(lab.members, lab.Member("1", "p", "member:bob")))
+    device.subscribe(lab.samples, project_id="p")
+    device.encode([])
+    labs.inject("hold-reply", match='INDEXED BY "members_by_user"')
+    pulling = pool.submit(device.sync_once)
+    labs.wait_until_held()
+    admin.commit(delete(lab.members, "1"), sample("secret", "p"))
+    labs.release()
+    assert pulling.result().sections["samples"].start.status == "revoked"
+
+
+def test_access_changes_even_if_its_batch_reports_failure(labs, partition, listen):
+    admin, actor = labs.device(partition), f"listed:{partition}"
+    admin.commit(probe(["grant", actor, ["p"]]))
+    socket = listen(labs.device(partition, actor), ["p"], lab.samples)
+    labs.inject("after", match=WRITE)
+    with refused("sync.idempotency_cache_miss"):
+        admin.commit(probe(["grant", actor, []], ["access_changed", actor]))
+    admin.sync(), socket.ack(2), socket.drain()
+    admin.commit(sample("secret", "p"))
+    assert heard(socket) == []
+
+
 @pytest.mark.parametrize("from_the", ["hook", "worker"])
 def test_the_app_can_say_that_access_changed(labs, partition, listen, from_the):
     admin, actor = labs.device(partition), f"listed:{partition}"

@@ -24,7 +24,7 @@ class Client:
         identity = Identity("alice", "tenant", {"project_id": ["*"]}, expires_in and world.host.now() + expires_in)
         accept = partial(world.host.accept, self.socket)
         world.loop.run_until_complete(world.partition.connect(identity, self.device.client_id, accept))
-        self.id = json.loads(self.socket.sent.pop())["data"]["sessionId"]
+        self.id = json.loads(self.socket.sent.pop(0))["data"]["sessionId"]
 
     def say(self, message):
         async def run():
@@ -43,12 +43,6 @@ class Client:
 @pytest.fixture
 def world(in_process):
     return in_process(example_app)
-
-
-def ring(world):
-    world.host.advance(world.host.alarm_at - world.host.now())
-    world.host.alarm_at = None
-    world.loop.run_until_complete(world.partition.alarm())
 
 
 @pytest.mark.parametrize("rebuilt", [False, True])
@@ -98,11 +92,63 @@ def test_unread_bytes_are_bounded(world):
     for _ in range(5):
         writer.commit(task("a", meta=json.dumps("x" * 400_000)))
     assert silent.kinds() == ["binary"] * 2 + ["sync"] * 3
+
+
+def test_a_flood_of_presence_closes_nobody_and_ends_in_the_latest_document(world):
     watcher, talker = Client(world), Client(world)
-    for _ in range(300):
+    for n in range(300):
+        talker.say(Publish("project:p", {"n": n, "text": "x" * 16_000}))
+    assert sum(map(len, watcher.socket.sent)) < outlet.UNHEARD_BYTES + 20_000
+    assert (watcher.kinds().count("sync"), watcher.socket.closed) == (1, None)
+    world.restart()
+    watcher.say(Ack(0))
+    assert [json.loads(event)["data"]["doc"]["n"] for event in watcher.socket.sent] == [299]
+
+
+def test_a_full_key_refuses_the_publisher_and_admits_newcomers(world):
+    peers = [Client(world) for _ in range(52)]
+    for peer in peers:
+        peer.say(Publish("project:p", {"text": "x" * 16_000}))
+    newcomer = Client(world)
+    assert "presence.too_large" in peers[-1].socket.sent[-1]
+    assert (newcomer.kinds(), newcomer.socket.closed) == (["presence"] * 49, None)
+
+
+def test_only_sockets_that_owe_an_answer_for_long_are_closed_to_make_room(world):
+    clients, writer = [Client(world) for _ in range(60)], world.device()
+    world.host.advance(60_000)
+    writer.commit(task("a", meta=json.dumps("x" * 300_000)))
+    writer.commit(task("b"))
+    assert all(client.socket.is_open() for client in clients)
+    clients[0].say(Ack(2))
+    world.host.advance(31_000)
+    writer.commit(task("c"))
+    assert [client for client in clients if client.socket.is_open()] == clients[:1]
+
+
+def test_watchers_of_presence_do_not_cost_others_their_deltas(world):
+    watchers, talker, other = [Client(world) for _ in range(45)], Client(world), Client(world, ["q"])
+    for _ in range(55):
         talker.say(Publish("project:p", {"text": "x" * 16_000}))
-    assert sum(map(len, watcher.socket.sent)) < outlet.SILENT_BYTES + 20_000
-    assert (watcher.kinds().count("sync"), watcher.socket.closed[0], talker.socket.closed) == (1, 1008, None)
+    world.device().commit(task("a", "q"))
+    assert (other.kinds(), "sync" in watchers[0].kinds()) == (["binary"], True)
+
+
+def test_a_new_subscription_whose_reply_was_lost_gets_no_delta(world):
+    writer = world.device()
+    writer.commit(task("old", "q"))
+    client = Client(world)
+    client.say(Ack(1))
+    world.pass_time(6000)
+    client.device.subscribe(tasks, "more", project_id="q")
+    client.say(b"\x01" + client.device.encode([PullHeader(), *client.device.subscriptions.values()]))
+    for _ in range(2):
+        socket = MemorySocket()
+        world.run(
+            world.partition.connect(world.identity(), client.device.client_id, partial(world.host.accept, socket))
+        )
+        assert json.loads(socket.sent[0])["data"]["requiresSync"]
+        world.restart()
 
 
 def test_a_delta_is_encoded_once_for_each_view_and_only_for_its_recipients(world, monkeypatch):
@@ -119,18 +165,14 @@ def test_a_delta_is_encoded_once_for_each_view_and_only_for_its_recipients(world
 def test_open_sockets_keep_no_timer_and_heartbeats_are_a_setting(in_process, world):
     client = Client(world)
     client.say(b"\x01" + client.device.encode([commit(task("a")), PullHeader(), *client.device.subscriptions.values()]))
-    ring(world)
-    assert (client.kinds(), world.host.timers, world.host.alarm_at) == (["sync", "binary"], {}, None)
+    assert (world.pass_time(3_600_000), client.kinds(), world.host.timers) == (1, ["sync", "binary"], {})
 
     beating = in_process(App(example_app.schema, heartbeat_ms=30_000))
     client = Client(beating)
-    for _ in range(3):
-        beating.restart()
-        ring(beating)
-    assert client.kinds() == ["heartbeat"] * 2  # The first ring was for the cursors.
+    beating.pass_time(70_000)
+    assert client.kinds() == ["heartbeat"] * 2
     beating.partition.hub.closed(client.id)
-    ring(beating)
-    assert beating.host.alarm_at is None
+    assert beating.pass_time(3_600_000) == 1
 
 
 def test_long_parts_leave_the_objects_storage_with_their_socket(world):

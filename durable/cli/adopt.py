@@ -138,6 +138,9 @@ def _copy(project: Project, target: Target, binding: str, source: DatabaseObject
     checkpoint = project.root / ".wrangler" / f"adopt-{hashlib.sha256(run.encode()).hexdigest()[:16]}"
     checkpoint.parent.mkdir(exist_ok=True)
     after = read_text(checkpoint) if checkpoint.exists() and not to.restart else None
+    tally = checkpoint.with_suffix(".runs")
+    runs = len(tally.read_bytes()) if tally.exists() else 0
+    tally.write_bytes(b"." * (runs + 1))
     total = source_table.count(target, binding, source)
     done = total - source_table.count(target, binding, source, after) if after else 0
     if done:
@@ -154,6 +157,8 @@ def _copy(project: Project, target: Target, binding: str, source: DatabaseObject
             partition=to.partition,
             partition_column=to.partition_column,
             constants=constants,
+            source=source,
+            run=runs,
         )
         task = bar.add_task("Copying", total=total, completed=done)
         for page in source_table.pages(target, binding, source, names, after):

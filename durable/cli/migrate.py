@@ -115,7 +115,7 @@ def new(title: str, assertions: tuple[tuple[str, str], ...], **given: tuple[str,
     file = migrations.compose(project.migrations, title, found, checks)
     # Running it here finds a mistyped expression before a file exists. Assertions are only compiled.
     trial = file.text + "".join(f"SELECT ({query}) LIMIT 0;\n" for query, _ in queries)
-    replay([*migrations.read_folder(project.migrations), migrations.Migration(file.path, trial)])
+    replay(migrations.read_folder(project.migrations), migrations.Migration(file.path, trial))
     project.migrations.mkdir(parents=True, exist_ok=True)
     file.path.write_text(file.text, encoding="utf-8", newline="\n")
     return _show(f"Wrote {os.path.relpath(file.path)}:", found.changes or ["assert only"])
@@ -143,7 +143,8 @@ def check(remote: bool, state: Path | None) -> None:
     problems = applying.check_files(project.migrations, project.load_app().schema)
     with open_target(project, remote=remote, state=state) as target:
         for database in project.databases:
-            problems += applying.edited(migrations.read_folder(database.migrations), survey(target, database.binding))
+            files, held = migrations.read_folder(database.migrations), survey(target, database.binding)
+            problems += applying.edited(files, held) + applying.vanished(files, held)
     if problems:
         raise ProjectError("\n  ".join(["the migrations are not in order:", *problems]))
     click.echo("The migration files match the schema.")

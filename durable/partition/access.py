@@ -9,6 +9,7 @@ from durable.log import log_error
 from durable.partition.candidate import Candidate
 from durable.partition.guard import Guard, HookExpired, HookFailed
 from durable.partition.host import Host
+from durable.partition.leases import Leases, Outage
 from durable.partition.ledger import Ledger
 from durable.partition.reader import Reader
 from durable.partition.rejection import Reject
@@ -31,6 +32,7 @@ class Access(NamedTuple):
     lookups: Sequence[Lookup] = ()
     """The rows that the resolver read."""
     until: int | None = None
+    """Set when the scopes come from a lease, to when that ends."""
 
 
 class Authority:
@@ -40,6 +42,7 @@ class Authority:
         self._app = app
         self._host = host
         self._ledger = ledger
+        self.leases = Leases(app.lease_ms, host, ledger) if app.lease_ms else None
         self._tick = 0
         self._tables: dict[str, int] = {}
         self._actors: dict[str, int] = {}
@@ -58,11 +61,19 @@ class Authority:
             access.tick is not None and max(self._everyone, self._actors.get(access.actor, 0), *changes) > access.tick
         )
 
-    async def resolve(self, identity: Identity, client_id: str) -> Access:
+    async def resolve(self, identity: Identity, client_id: str | None = None) -> Access:
+        """Given a client id, that client's lease may stand in for a resolver that reports an outage."""
+        tick = self._tick
         if self._app._scope_resolver is None:
-            access = Access(identity.actor, as_sets(identity.scopes), self._tick)
+            access = Access(identity.actor, as_sets(identity.scopes), tick)
         else:
-            access = await self._ask_resolver(identity)
+            try:
+                access = await self._ask_resolver(identity)
+            except Outage:
+                if self.leases is None or client_id is None:
+                    raise
+                allowed, until = await self.leases.redeem(client_id, identity.actor)
+                return Access(identity.actor, allowed, tick, until=until)
         if access.allowed and not access.allowed.keys() <= self._app.schema.variables:
             unknown = sorted(access.allowed.keys() - self._app.schema.variables)[:10]
             log_error("scopes.undeclared", partition=identity.partition, variables=unknown)

@@ -25,6 +25,9 @@ class Call(msgspec.Struct, omit_defaults=True):
     """The body's declared length."""
     subject: str = ""
     """What the route is about, such as a client id."""
+    detail: str = ""
+    origin: str = ""
+    """The start of this server's URLs, as the client reached it."""
 
     def encode(self) -> str:
         return base64.b64encode(msgspec.json.encode(self)).decode()

@@ -71,6 +71,17 @@ class Clients:
             self._save_soon(client_id, record)
         return True
 
+    def lowest_unsaved_cursor(self) -> int | None:
+        return min((record.cursor for record in self._unsaved.values() if record.cursor is not None), default=None)
+
+    async def retire(self, reader: Reader, client_ids: list[str], seen_before: int) -> None:
+        idle = [client_id for client_id in client_ids if client_id not in self._unsaved]
+        try:
+            await reader.read(clients_sql.retire(idle, seen_before))
+        finally:
+            for client_id in idle:
+                self._records.pop(client_id, None)
+
     def _save_soon(self, client_id: str, record: ClientRecord) -> None:
         if len(self._unsaved) < CACHED_CLIENTS:
             self._unsaved[client_id] = record
@@ -117,6 +128,8 @@ class Clients:
         _, (found,) = await reader.read(clients_sql.register(client_id, actor, registration, epoch, self._host.now()))
         owner, cursor, seen_at, stored = found
         record = self._cached(epoch, client_id) or ClientRecord(owner, cursor, seen_at)
+        if registration is not None and cursor is None and owner == actor:
+            record.cursor = None
         if self._enter(epoch):
             self._cache(client_id, record)
         if owner != actor:

@@ -7,9 +7,11 @@ from msgspec.structs import replace
 from durable.protocol.envelope import FRAME_HEADER, encode_frame
 from durable.protocol.responses import CommitFrame, SubEnd, SubStart
 from durable.protocol.scopes import ScopeLists, as_sets, matches
+from durable.schema.ddl import scope_index
 from durable.schema.schema import Schema
 from durable.schema.table import Table
 from durable.storage.commits import Logged
+from durable.storage.lookups import Lookup
 
 
 class Feed:
@@ -20,6 +22,16 @@ class Feed:
         self.schema_version = schema_version
         self.scope = next(scope for scope in reversed(table.scopes) if scope.variable in effective)
         """The scope whose index finds the rows: the last declared of those requested. The others filter."""
+
+    def lookup(self) -> Lookup:
+        scopes = [scope for scope in self.table.scopes if scope.variable in self.effective]
+        choices = tuple(
+            frozenset(map(self.table.columns[scope.position].parse_key, self.effective[scope.variable])) - {None}
+            for scope in scopes
+        )
+        return Lookup(
+            self.table, tuple(scope.position for scope in scopes), choices, scope_index(self.table, self.scope)
+        )
 
     def can_read(self, entry: Logged, schema: Schema) -> bool:
         """False when the entry's rows cannot be given truthfully in this feed's layout."""

@@ -6,9 +6,11 @@ from typing import Any
 
 from durable.app import App
 from durable.limits import MAX_KEY_BYTES
+from durable.log import log_error
+from durable.partition.attachments import Attachments, blobs_of
 from durable.partition.candidate import CACHE_BYTES, Candidate
 from durable.partition.evidence import Operation
-from durable.partition.host import Host
+from durable.partition.host import Bindings, Host
 from durable.partition.ledger import Ledger
 from durable.partition.proposal import Write, examine, is_too_long
 from durable.partition.push import Item, Push
@@ -19,7 +21,7 @@ from durable.protocol.errors import SyncError
 from durable.protocol.responses import CommitFrame
 from durable.protocol.rows import Values
 from durable.schema.table import Index, Table
-from durable.storage import clients, commits, lookups, results
+from durable.storage import blobs, clients, commits, lookups, results
 from durable.storage.commits import Logged
 from durable.storage.database import Record, Statement, Superseded
 from durable.storage.head import Head
@@ -36,7 +38,9 @@ def taken_client_id() -> SyncError:
 
 
 class Group:
-    def __init__(self, app: App, host: Host, ledger: Ledger, abandon: Callable[[Item, Exception], None]) -> None:
+    def __init__(
+        self, app: App, host: Host, ledger: Ledger, bindings: Bindings, abandon: Callable[[Item, Exception], None]
+    ) -> None:
         self.taken: list[Item] = []
         """The leading items that this attempt has dealt with."""
         self.answers: list[tuple[Push, bytes]] = []
@@ -44,19 +48,23 @@ class Group:
         self.entries: list[tuple[CommitKey, Logged]] = []
         self.operations: list[Operation[Any]] = []
         self.changed_actors: set[str] = set()
+        self.released_blobs: dict[str, None] = {}
+        """Those that have lost a reference."""
         self._app = app
         self._host = host
         self._ledger = ledger
+        self._bindings = bindings
         self._abandon = abandon
         self._proposals: dict[Item, list[Write] | Verdict] = {}
         self._actors: dict[str, str] = {}
         self._new_clients: dict[str, str] = {}
-        self._stored: dict[CommitKey, Verdict] = {}
+        self._stored: dict[CommitKey, Verdict | None] = {}
         self._verdicts: dict[CommitKey, Verdict] = {}
         self._reply_bytes: dict[Push, int] = {}
         self._bytes = 0
         self.base: Head
         self._candidate: Candidate
+        self._attachments: Attachments
 
     async def stage(self, items: Sequence[Item]) -> None:
         await self._read(items)
@@ -81,6 +89,7 @@ class Group:
         statements = [
             *clients.bind(self._new_clients.items(), now),
             *self._candidate.statements(self._candidate.overlay.puts),
+            *blobs.touch(self.released_blobs, self.base.epoch, now),
             *commits.append(self.entries),
             *results.write(self._verdicts.items(), now),
         ]
@@ -109,18 +118,22 @@ class Group:
         schema, tables = self._app.schema, self._ledger.store.tables
         named: dict[Table[Any], dict[str, None]] = {}
         claimed: dict[tuple[Table[Any], Index], dict[Values, None]] = {}
+        attached: dict[str, None] = {}
         for item in items:
             version = item.push.schema_version
             proposal = self._proposals[item] = item.refusal or examine(item.commit, schema, version, self._app.limits)
             for write in proposal if isinstance(proposal, list) else ():
                 named.setdefault(write.table, {})[write.row_id] = None
-                if write.values is not None and write.table.indexes:
-                    for index, key in unique_keys(write.table, write.table.layout(version).widen(write.values)):
+                if write.values is not None:
+                    values = write.table.layout(version).widen(write.values)
+                    attached.update(dict.fromkeys(blobs_of(write.table, values)))
+                    for index, key in unique_keys(write.table, values):
                         claimed.setdefault((write.table, index), {})[key] = None
         keys = dict.fromkeys(item.key for item in items if not is_too_long(item.key[1]))
         row_count = sum(map(len, named.values()))
         asked: list[list[Statement]] = [
             clients.actors(dict.fromkeys(item.push.client_id for item in items)),
+            blobs.doomed(attached),
             results.read(keys, READ_BYTES // len(items)),
             *(tables[table.name].by_id(row_ids, row_count) for table, row_ids in named.items()),
             *(lookups.holders(tables[table.name], index, found) for (table, index), found in claimed.items()),
@@ -129,6 +142,8 @@ class Group:
         remaining = iter(found_rows)
         answers: Iterator[Iterator[Record]] = (chain.from_iterable(list(islice(remaining, len(a)))) for a in asked)
         self._actors = {record[0]: record[1] for record in next(answers)}
+        doomed = {record[0] for record in next(answers)}
+        self._attachments = Attachments(self._bindings.bucket, self._ledger.store.partition, doomed)
         self._stored = dict(map(results.parse, next(answers)))
         self._candidate = Candidate(Reader(self._ledger, self.base, exact=True), self._app.limits)
         for table, row_ids in named.items():
@@ -152,7 +167,11 @@ class Group:
         if self._actors[push.client_id] != push.identity.actor:
             push.fail(taken_client_id())
             return None
-        if push.reply_bytes + self._reply_bytes.get(push, 0) >= self._app.limits.reply_bytes:
+        if item.key in self._stored and self._stored[item.key] is None:
+            log_error("result.unreadable", partition=push.identity.partition, client=item.key[0], commit=item.key[1])
+            push.postponing = True
+        is_full = push.reply_bytes + self._reply_bytes.get(push, 0) >= self._app.limits.reply_bytes
+        if is_full or push.postponing:
             return item.postponed()
         if is_too_long(item.key[1]):
             # No result can be stored under such an id, but every replay comes to this same verdict.
@@ -172,7 +191,7 @@ class Group:
         return verdict
 
     async def _try(self, item: Item, writes: list[Write]) -> Verdict:
-        staging = Staging(self._app, self._host, self._candidate, item, writes)
+        staging = Staging(self._app, self._host, self._candidate, self._attachments, self._bindings.yjs, item, writes)
         try:
             await staging.run()
             seq = self.base.seq + len(self.entries) + 1
@@ -187,5 +206,6 @@ class Group:
         self.entries.append((item.key, entry))
         self.operations += staging.operations
         self.changed_actors |= staging.changed_actors
+        self.released_blobs |= staging.released_blobs
         self._bytes += staging.size
         return Verdict(seq, len(writes))

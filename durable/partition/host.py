@@ -1,7 +1,18 @@
 """What a partition needs from the object that it runs in."""
 
-from collections.abc import Callable, Coroutine
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import NamedTuple, Protocol
+
+from durable.signing import Signer
+from durable.storage.bucket import Bucket
+from durable.storage.database import Database
+
+
+class Bindings(NamedTuple):
+    database: Database
+    bucket: Bucket
+    signer: Signer | None = None
+    yjs: Callable[[bytes | None, bytes], Awaitable[bytes]] | None = None
 
 
 class Socket(Protocol):

@@ -42,6 +42,7 @@ class Ledger:
         self._witness = msgspec.json.decode(stored, type=Witness) if stored else None
         self._heard_at = 0
         self._recovery: asyncio.Future[Exception | None] | None = None
+        self._rotation = self._rotated = 0
         self._writing = False
         self._seen_meanwhile: Head | None = None
 
@@ -129,6 +130,11 @@ class Ledger:
             return False
         raise AssertionError("a fence that cannot hold let a batch through")
 
+    async def rotate(self) -> Head:
+        self._rotation += 1
+        self.forget()
+        return await self.known()
+
     def forget(self) -> None:
         self.head = self._seen_meanwhile = None
         self.generation += 1
@@ -138,10 +144,14 @@ class Ledger:
         outcome: Exception | None = Unavailable("recovery was interrupted")
         try:
             generation, witness, now = self.generation, self._witness, self._host.now()
-            head, _ = await self.store.with_head([head_sql.advance(witness, self._host.token(), now)])
+            rotation = self._rotation
+            # A witness of no epoch makes any state look restored.
+            expected = witness if rotation == self._rotated else Witness("", 0, 0)
+            head, _ = await self.store.with_head([head_sql.advance(expected, self._host.token(), now)])
+            self._rotated = rotation
             assert head is not None
             if witness is not None and witness.epoch != head.epoch:
-                log_error("partition.restored", partition=self.store.partition, epoch=head.epoch)
+                log_error("epoch.rotated", partition=self.store.partition, restored=expected is witness)
             if generation == self.generation:
                 self._adopt(head)
                 self._heard_at = now

@@ -4,42 +4,54 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
+import msgspec
+
 from durable.app import App
 from durable.identity import Identity
 from durable.log import log_error
 from durable.partition.access import Authority
 from durable.partition.alarm import Alarm
+from durable.partition.blobs import Blobs
 from durable.partition.clients import Clients
 from durable.partition.group import Group
-from durable.partition.host import Host, Socket
+from durable.partition.host import Bindings, Host, Socket
+from durable.partition.images import Images
 from durable.partition.intake import Body, decode_request, read_body
 from durable.partition.isolate import Hold, Isolate
 from durable.partition.ledger import Ledger
+from durable.partition.paging import Stores
+from durable.partition.pruning import Pruning
 from durable.partition.queue import CommitQueue
 from durable.partition.realtime.hub import Hub
 from durable.partition.rounds import Rounds
-from durable.protocol.errors import SyncError, retry_later
-from durable.storage.database import Database
+from durable.partition.segments import Segments
+from durable.protocol import jsontext
+from durable.protocol.errors import SyncError, invalid, retry_later
+from durable.protocol.scopes import ScopeLists, effective_scopes, scope_digest
 from durable.storage.store import Store
 
 
 class Partition:
     """The methods that serve a request raise only SyncError."""
 
-    def __init__(self, app: App, name: str, database: Database, host: Host, isolate: Isolate) -> None:
+    def __init__(self, app: App, name: str, bindings: Bindings, host: Host, isolate: Isolate) -> None:
         self.name = name
         self._app = app
         self._host = host
         self._isolate = isolate
-        self._ledger = ledger = Ledger(Store(database, app.schema, name, owner=host.name), host, isolate)
+        self._ledger = ledger = Ledger(Store(bindings.database, app.schema, name, owner=host.name), host, isolate)
         self._alarm = Alarm(host)
         self._authority = Authority(app, host, ledger)
         self._clients = Clients(host, ledger, self._alarm)
-        self._queue = CommitQueue(app, host, ledger)
-        self._rounds = Rounds(app, ledger, self._authority, self._queue, self._clients)
+        self._queue = CommitQueue(app, host, ledger, bindings)
+        self._segments = Segments(app, host, ledger, self._alarm, bindings.bucket, bindings.signer)
+        self._blobs = Blobs(app, host, ledger, self._alarm, bindings.bucket, self._queue)
+        self._pruning = Pruning(app, host, ledger, self._alarm, self._clients, self._queue)
+        stores = Stores(self._segments, Images(app, host, isolate, ledger, self._segments))
+        self._rounds = Rounds(app, ledger, self._authority, self._queue, self._clients, stores)
         ledger.on_move = self._moved
         self._queue.on_written = self._written
-        self._queue.on_doubt = self._recover_for_sockets
+        self._queue.on_doubt = self._doubted
         self._alarm.jobs |= {
             "recover": ledger.known,
             "expiry": lambda: self.hub.expire(),
@@ -60,15 +72,50 @@ class Partition:
             alarm=self._alarm,
         )
 
-    async def sync(self, identity: Identity, body: Body) -> bytes:
+    async def sync(self, identity: Identity, body: Body, origin: str = "") -> bytes:
         with self._serving(identity), Hold(self._isolate, self._host.now) as hold:
             request = decode_request(await read_body(body, self._app.limits, hold), self._app.limits)
-            return b"".join((await self._rounds.run(identity, request)).parts)
+            return b"".join((await self._rounds.run(identity, request, origin)).parts)
 
-    async def connect(self, identity: Identity, client_id: str, accept: Callable[[str], Socket]) -> None:
+    async def connect(
+        self, identity: Identity, client_id: str, accept: Callable[[str], Socket], origin: str = ""
+    ) -> None:
         """`accept` opens the socket under the given id. It is called only if the connection is allowed."""
         with self._serving(identity):
-            await self.hub.connect(identity, client_id, accept)
+            await self.hub.connect(identity, client_id, origin, accept)
+
+    async def locate_segment(self, identity: Identity, segment_id: str, scopes_header: str) -> str:
+        """The R2 key of a segment, if the actor still holds the scopes that it was built for."""
+        with self._serving(identity):
+            try:
+                requested = msgspec.convert(jsontext.parse(scopes_header), ScopeLists)
+            except (ValueError, msgspec.ValidationError):
+                raise invalid("X-Syncular-Scopes must be the subscription's scopes as JSON") from None
+            effective = effective_scopes(requested, (await self._authority.resolve(identity)).allowed or {})
+            if effective is None:
+                raise SyncError("sync.forbidden", "the actor does not hold these scopes")
+            return await self._segments.locate(segment_id, scope_digest(effective))
+
+    async def locate_signed_segment(self, identity: Identity, segment_id: str, digest: str) -> str:
+        with self._serving(identity):
+            return await self._segments.locate(segment_id, digest)
+
+    async def expect_blob(self, identity: Identity, blob_id: str) -> None:
+        with self._serving(identity):
+            await self._blobs.expect(blob_id)
+
+    async def authorize_blob(self, identity: Identity, blob_id: str) -> None:
+        with self._serving(identity):
+            await self._blobs.authorize(blob_id, (await self._authority.resolve(identity)).allowed)
+
+    async def revoke_lease(self, lease_id: str) -> bool:
+        actor = await self._authority.leases.revoke(lease_id) if self._authority.leases else None
+        if actor is not None:
+            self.access_changed(actor)
+        return actor is not None
+
+    async def rotate_epoch(self) -> str:
+        return (await self._ledger.rotate()).epoch
 
     def access_changed(self, actor: str) -> None:
         self._authority.note_changes(actors=[actor])
@@ -83,6 +130,7 @@ class Partition:
             if identity.partition != self.name:
                 raise RuntimeError("a request for another partition reached this object")
             yield
+            self._pruning.note_activity()
         except SyncError:
             raise
         except Exception as error:
@@ -93,12 +141,19 @@ class Partition:
         tables = (name for _, entry in group.entries for name in entry.frame.tables)
         self._authority.note_changes(tables, group.changed_actors)
         self.hub.written(group)
+        self._pruning.note_activity()
+        if group.released_blobs:
+            self._blobs.sweep_later()
 
     def _moved(self) -> None:
         self._authority.note_changes(self._app.schema.tables)
         self.hub.moved()
 
-    def _recover_for_sockets(self) -> None:
+    def _doubted(self, group: Group) -> None:
         """A request would find out what became of the batch. Sockets must not have to wait for one."""
-        if self.hub.has_sockets:
+        for actor in sorted(group.changed_actors):
+            self.access_changed(actor)
+        if group.released_blobs:
+            self._blobs.sweep_later()
+        if self._ledger.head is None and self.hub.has_sockets:
             self._alarm.within("recover", 0)

@@ -8,28 +8,22 @@ from durable.partition.bootstrap import Snapshot
 from durable.partition.feed import Feed, end
 from durable.partition.intake import Request
 from durable.partition.ledger import Ledger
+from durable.partition.paging import Pager, clamp
 from durable.partition.reader import Reader
 from durable.protocol.envelope import encode_frame
-from durable.protocol.errors import invalid
-from durable.protocol.requests import ACCEPT_INLINE, PullHeader, Subscription
-from durable.protocol.responses import CommitFrame, SegmentInline, SubStart, SubStatus
+from durable.protocol.requests import PullHeader, Subscription
+from durable.protocol.responses import CommitFrame, SubStart, SubStatus
 from durable.protocol.scopes import ScopeSets, effective_scopes
 from durable.storage import commits
 from durable.storage.commits import Logged, Want
 
 MAX_CHANGES = 1000
-MAX_PAGE_ROWS = 50_000
-MAX_PAGES = 50
 WINDOW_COMMITS = 4000
 """The log positions that one pull looks up, shared among its subscriptions."""
 MEMORY_SCAN_STEPS = 20_000
 MAX_PULL_READS = 40
 CONCURRENT_READS = 3
 """Pulls of one partition that may hold rows from D1 at once. The rest wait their turn."""
-
-
-def _clamp(value: int, most: int, default: int) -> int:
-    return default if value == 0 else max(1, min(value, most))
 
 
 class Section:
@@ -54,10 +48,13 @@ class Section:
 
 
 class Pull:
-    def __init__(self, app: App, ledger: Ledger, reader: Reader, turns: asyncio.Semaphore, room: int) -> None:
+    def __init__(
+        self, app: App, ledger: Ledger, reader: Reader, pager: Pager, turns: asyncio.Semaphore, room: int
+    ) -> None:
         self._schema = app.schema
         self._ledger = ledger
         self._reader = reader
+        self._pager = pager
         self._turns = turns
         self._room = room
         self._sent_data = False
@@ -96,12 +93,20 @@ class Pull:
             elif subscription.bootstrap_state is None and 0 <= subscription.cursor <= reader.head.seq:
                 following.append((section, section.feed))
             else:
-                bootstrapping.append((section, section.feed))
-        if bootstrapping:
+                snapshot = Snapshot(section.feed, reader)
+                if subscription.bootstrap_state is not None:
+                    snapshot.resume(subscription.bootstrap_state, reader.head)
+                bootstrapping.append((section, snapshot))
+        # Waiting for an image takes no memory, so it needs no turn.
+        images = await self._pager.images([snapshot for _, snapshot in bootstrapping]) if bootstrapping else {}
+        if len(images) < len(bootstrapping):
             await self._take_turn()
-        await self._follow(following, _clamp(header.limit_commits, MAX_CHANGES, MAX_CHANGES))
-        for section, feed in bootstrapping:
-            await self._bootstrap(section, feed, header)
+        await self._follow(following, clamp(header.limit_commits, MAX_CHANGES, MAX_CHANGES))
+        for section, snapshot in bootstrapping:
+            frames = [images[snapshot]] if snapshot in images else await self._pages(snapshot)
+            section.cursor, section.complete = snapshot.as_of, snapshot.finished
+            start = snapshot.feed.start(section.subscription.id, bootstrap=True)
+            section.parts = [start, *frames, end(snapshot.as_of, snapshot.token())]
         return sections
 
     async def _follow(self, following: list[tuple[Section, Feed]], limit: int) -> None:
@@ -164,26 +169,20 @@ class Pull:
         section.parts = [feed.start(section.subscription.id), *frames, end(scanned)]
         return None
 
-    async def _bootstrap(self, section: Section, feed: Feed, header: PullHeader) -> None:
-        if not header.accept & ACCEPT_INLINE:
-            raise invalid("this server sends rows segments inline only")
-        snapshot = Snapshot(feed, self._reader)
-        if section.subscription.bootstrap_state is not None:
-            snapshot.resume(section.subscription.bootstrap_state, self._reader.head)
-        page_rows = _clamp(header.limit_snapshot_rows, MAX_PAGE_ROWS, 1000)
-        most = page_rows * _clamp(header.max_snapshot_pages, MAX_PAGES, 4)
-        records: list[bytes] = []
-        while not snapshot.finished and len(records) < most and self._may_read():
-            fresh = list(snapshot.records(await snapshot.next_rows(most - len(records), self._room)))
+    async def _pages(self, snapshot: Snapshot) -> list[bytes]:
+        pager, records, starts = self._pager, list[bytes](), [snapshot.position]
+        while not snapshot.finished and len(records) < pager.most_rows and self._may_read():
+            rows = await snapshot.next_rows(pager.most_rows - len(records), self._room)
+            ends = rows[pager.page_rows - 1 - len(records) % pager.page_rows :: pager.page_rows]
+            starts += map(snapshot.position_of, ends)
+            fresh = list(snapshot.records(rows))
             records += fresh
             self._room -= sum(map(len, fresh))
             self._sent_data = True
         # Even with no rows there is a segment, because the first one makes the client clear its old rows.
-        pages = [records[start : start + page_rows] for start in range(0, len(records), page_rows)] or [[]]
-        frames = [encode_frame(SegmentInline(snapshot.segment(page)), 2) for page in pages]
-        section.cursor, section.complete = snapshot.as_of, snapshot.finished
-        section.parts = [feed.start(section.subscription.id, bootstrap=True), *frames]
-        section.parts.append(end(snapshot.as_of, snapshot.token()))
+        pages = [records[at : at + pager.page_rows] for at in range(0, len(records), pager.page_rows)] or [[]]
+        bounds = [*starts[: len(pages)], None if snapshot.finished else snapshot.position]
+        return [await pager.page(snapshot, page, *bounds[at : at + 2]) for at, page in enumerate(pages)]
 
     def _may_read(self) -> bool:
         return not self._sent_data or (self._room > 0 and self._reader.calls < MAX_PULL_READS)

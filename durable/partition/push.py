@@ -28,6 +28,8 @@ class Push:
         """The encoded results so far. They are the same under both wire versions."""
         self.reply_bytes = 0
         self.unanswered = 0
+        self.postponing = False
+        """Once one commit is put off, so are the later ones, to keep their order."""
         self.error: Exception | None = None
         self.done = asyncio.Event()
 
@@ -68,7 +70,7 @@ class Item:
 
     def postponed(self) -> bytes:
         """The result that makes a client keep the commit and send it again (§6.3)."""
-        record = Failed(0, RETRY_LATER, "the reply is full; send this commit again", retryable=True)
+        record = Failed(0, RETRY_LATER, "this commit was not dealt with; send it again", retryable=True)
         return _encode(PushResult(self.commit.client_commit_id, "rejected", None, [record]))
 
     def _record(self, verdict: Verdict, index: int, schema: Schema) -> Conflict | Failed:

@@ -1,13 +1,15 @@
 """The commit queue: the one place where a partition's writes take turns."""
 
+import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from itertools import dropwhile
 
 from durable.app import App
 from durable.log import log_error
 from durable.partition.group import Group
-from durable.partition.host import Host
+from durable.partition.host import Bindings, Host
 from durable.partition.ledger import Ledger
 from durable.partition.push import Item, Push
 from durable.protocol.errors import SyncError, retry_later
@@ -22,16 +24,27 @@ FENCE_ATTEMPTS = 3
 class CommitQueue:
     """Commits that arrive while a batch is in flight form the next group. No timer is waited for."""
 
-    def __init__(self, app: App, host: Host, ledger: Ledger) -> None:
+    def __init__(self, app: App, host: Host, ledger: Ledger, bindings: Bindings) -> None:
         self.on_written: Callable[[Group], None] = lambda group: None
         """Told of each group that D1 has acknowledged, before any reply."""
-        self.on_doubt: Callable[[], None] = lambda: None
-        """Told when a batch may have landed unannounced."""
+        self.on_doubt: Callable[[Group], None] = lambda group: None
+        """Told when a group may have landed unannounced."""
         self._app = app
         self._host = host
         self._ledger = ledger
         self._items: deque[Item] = deque()
         self._draining = False
+        self._bindings = bindings
+        self._turn = asyncio.Lock()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """For a fenced write, between two groups."""
+        async with self._turn:
+            try:
+                yield
+            finally:
+                self._ledger.settle()
 
     async def submit(self, push: Push, commits: Sequence[PushCommit]) -> list[bytes]:
         """The encoded result of each commit."""
@@ -52,14 +65,11 @@ class CommitQueue:
         try:
             while items := self._next_group(most):
                 try:
-                    most = await self._commit(items)
+                    async with self.turn():
+                        most = await self._commit(items)
                 except Exception as error:
                     most = None
                     self._abandon(items, error)
-                    if self._ledger.head is None:
-                        self.on_doubt()
-                finally:
-                    self._ledger.settle()
         except BaseException:
             self._abandon(list(self._items), Unavailable("the commit queue was interrupted"))
             self._items.clear()
@@ -85,19 +95,25 @@ class CommitQueue:
     async def _commit(self, items: list[Item]) -> int | None:
         """Answers some leading items, or returns how many the next attempt may take."""
         for attempts_left in reversed(range(FENCE_ATTEMPTS)):
-            group = Group(self._app, self._host, self._ledger, lambda item, error: self._abandon([item], error))
+            group = Group(
+                self._app, self._host, self._ledger, self._bindings, lambda item, error: self._abandon([item], error)
+            )
             try:
                 await group.stage(items)
                 await group.write()
                 break
             except Superseded:
                 if not attempts_left:
+                    self.on_doubt(group)
                     raise
             except Refused as refusal:
                 if len(group.taken) > 1:
                     return len(group.taken) // 2
                 await self._refuse(group, items[0], refusal)
                 return 1
+            except Unavailable:
+                self.on_doubt(group)
+                raise
         try:
             self.on_written(group)
         except Exception as error:

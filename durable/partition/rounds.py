@@ -10,6 +10,7 @@ from durable.partition.access import Access, Authority
 from durable.partition.clients import Clients
 from durable.partition.intake import Request, check_client_id, check_pull
 from durable.partition.ledger import Ledger
+from durable.partition.paging import Pager, Stores
 from durable.partition.pull import CONCURRENT_READS, Pull, Section
 from durable.partition.push import Push
 from durable.partition.queue import CommitQueue
@@ -17,7 +18,10 @@ from durable.partition.reader import EpochChanged, Reader
 from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.responses import RespHeader
+from durable.storage.database import Unavailable
 from durable.storage.head import Head
+
+PULL_ATTEMPTS = 3
 
 
 class Outcome(NamedTuple):
@@ -29,26 +33,29 @@ class Outcome(NamedTuple):
 
 
 class Rounds:
-    def __init__(self, app: App, ledger: Ledger, authority: Authority, queue: CommitQueue, clients: Clients) -> None:
+    def __init__(
+        self, app: App, ledger: Ledger, authority: Authority, queue: CommitQueue, clients: Clients, stores: Stores
+    ) -> None:
         self._app = app
         self._authority = authority
         self._ledger = ledger
         self._queue = queue
         self._clients = clients
+        self._stores = stores
         self._turns = asyncio.Semaphore(CONCURRENT_READS)
         self._open = 0
 
-    async def run(self, identity: Identity, request: Request, *, acknowledges: bool = False) -> Outcome:
+    async def run(self, identity: Identity, request: Request, origin: str, *, acknowledges: bool = False) -> Outcome:
         """A client that `acknowledges` has its cursor moved forward by its acks alone."""
         if self._open >= self._app.limits.open_rounds:
             raise SyncError("sync.rate_limited", "the partition has too many requests in flight")
         self._open += 1
         try:
-            return await self._run(identity, request, acknowledges)
+            return await self._run(identity, request, origin, acknowledges)
         finally:
             self._open -= 1
 
-    async def _run(self, identity: Identity, request: Request, acknowledges: bool) -> Outcome:
+    async def _run(self, identity: Identity, request: Request, origin: str, acknowledges: bool) -> Outcome:
         ledger, header = self._ledger, request.header
         check_client_id(header.client_id)
         if request.wire > 1 and header.log_epoch is None and request.commits:
@@ -60,7 +67,7 @@ class Rounds:
         if stale or (request.wire == 1 and head.rotated) or not self._app.schema.serves(header.schema_version):
             return self._turn_away(request, head, reset=stale)
         try:
-            return await self._serve(identity, request, Reader(ledger, head), acknowledges)
+            return await self._serve(identity, request, Reader(ledger, head), origin, acknowledges)
         except EpochChanged:
             return self._turn_away(request, await ledger.known(), reset=True)
 
@@ -76,21 +83,47 @@ class Rounds:
         floor = None if schema.serves(version) else min(max(version, schema.floor), schema.version)
         return Outcome([self.opening(request.wire, head.epoch, reset=reset, floor=floor), END])
 
-    async def _serve(self, identity: Identity, request: Request, reader: Reader, acknowledges: bool) -> Outcome:
+    async def _serve(
+        self, identity: Identity, request: Request, reader: Reader, origin: str, acknowledges: bool
+    ) -> Outcome:
         app, header, epoch = self._app, request.header, reader.head.epoch
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
         access = await self._authority.resolve(identity, header.client_id)
-        parts = [self.opening(request.wire, epoch)]
+        results: list[bytes] = []
         if request.commits:
             push = Push(identity, header.client_id, epoch, header.schema_version, access.allowed)
-            parts += await self._queue.submit(push, request.commits)
-        if request.pull is None:
+            results = await self._queue.submit(push, request.commits)
+        record = (
+            await self._clients.register(reader, header.client_id, identity.actor, registration)
+            if request.pull
+            else None
+        )
+        # By now the client id is known to be this actor's.
+        parts = [self.opening(request.wire, epoch)]
+        if self._authority.leases and access.allowed is not None and access.until is None:
+            lease = await self._authority.leases.issue(reader, header.client_id, identity.actor, access.allowed)
+            parts.append(encode_frame(lease, request.wire))
+        parts += results
+        if request.pull is None or record is None:
             return Outcome([*parts, END])
-        record = await self._clients.register(reader, header.client_id, identity.actor, registration)
-        pull = Pull(app, self._ledger, reader, self._turns, app.limits.reply_bytes - sum(map(len, parts)))
-        sections = await pull.run(request, request.pull, access.allowed)
+        pager = Pager(app.limits, self._stores, reader, request.pull, origin)
+        room = app.limits.reply_bytes - sum(map(len, parts))
+        for _ in range(PULL_ATTEMPTS):
+            sections = await Pull(app, self._ledger, reader, pager, self._turns, room).run(
+                request, request.pull, access.allowed
+            )
+            if not self._authority.is_outdated(access):
+                break
+            # The reply may hold rows that were committed after the actor lost them.
+            allowed, access = access.allowed, await self._authority.resolve(identity, header.client_id)
+            if access.allowed == allowed:
+                break
+        else:
+            raise Unavailable("the actor's access kept changing")
         cursor = min((section.cursor for section in sections if section.cursor is not None), default=None)
         if acknowledges and cursor is not None:
-            cursor = None if record.cursor is None else min(cursor, record.cursor)
+            held = [s.subscription.cursor if s.subscription.bootstrap_state is None else -1 for s in sections if s.feed]
+            cursor = min(cursor, -1 if record.cursor is None else record.cursor, *held)
+            cursor = None if cursor < 0 else cursor
         self._clients.move(epoch, header.client_id, record, cursor)
         return Outcome([*parts, *(part for section in sections for part in section.parts), END], sections, access)

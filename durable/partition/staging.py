@@ -1,10 +1,12 @@
 """Staging one commit: authorization, conflicts, validators and unique indexes, in the protocol's order (§6)."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from durable.app import App
+from durable.app import YJS, App, Merger
 from durable.log import log_error
+from durable.partition.attachments import Attachments, blobs_of
 from durable.partition.candidate import Candidate
 from durable.partition.evidence import Commit, Operation, Upsert
 from durable.partition.guard import Guard, HookExpired, HookFailed
@@ -17,6 +19,7 @@ from durable.protocol.responses import Change
 from durable.protocol.rows import Values
 from durable.protocol.scopes import permits
 from durable.schema.table import Index, Table
+from durable.storage.database import Unavailable
 from durable.storage.results import Verdict
 from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow
 
@@ -39,14 +42,26 @@ def unique_keys(table: Table[Any], values: Values) -> list[tuple[Index, Values]]
 class Staging:
     """One attempt at one commit. `run` leaves its rows pending in the candidate's overlay."""
 
-    def __init__(self, app: App, host: Host, candidate: Candidate, item: Item, writes: Sequence[Write]) -> None:
+    def __init__(
+        self,
+        app: App,
+        host: Host,
+        candidate: Candidate,
+        attachments: Attachments,
+        yjs: Merger | None,
+        item: Item,
+        writes: Sequence[Write],
+    ) -> None:
         self.operations: list[Operation[Any]] = []
         self.tables: list[str] = []
         self.changes: list[Change] = []
         self.changed_actors: set[str] = set()
+        self.released_blobs: dict[str, None] = {}
         self.size = 0
         self._app = app
         self._candidate = candidate
+        self._attachments = attachments
+        self._yjs = yjs
         self._item = item
         self._writes = writes
         self._guard = Guard(host, app.limits.hook_ms)
@@ -92,7 +107,8 @@ class Staging:
         for write in self._each_write():
             table = write.table
             row = candidate.peek(table, write.row_id)
-            matters = write.values is not None or app._commit_validators or table.name in app._row_validators
+            validated = app._commit_validators or table.name in app._row_validators
+            matters = write.values is not None or validated or table.blob_positions
             if row is not None and not row.whole and matters:
                 self._authorize(table, row.values)
                 wanted.setdefault(table, {})[write.row_id] = None
@@ -115,6 +131,8 @@ class Staging:
         row = new or old
         if row is None:
             return
+        if table.blob_positions:
+            await self._check_blobs(table, old, new)
         for validator in self._app._row_validators.get(table.name, ()):
             await self._validate(validator, operation)
         if new is not None:
@@ -145,7 +163,8 @@ class Staging:
                 )
             for scope in table.scopes:
                 values[scope.position] = old.values[scope.position]
-        await self._resolve_references(table, values, old)
+        for at in table.crdt_positions:
+            values[at] = await self._merge(table.columns[at].merger or "", old.values[at] if old else None, values[at])
         final = tuple(values)
         payload = write.payload if write.payload and final == pushed else table.codec.encode(final)
         self.size += len(payload)
@@ -155,12 +174,30 @@ class Staging:
             self._reject("sync.invalid_request", f"the stored commit would be larger than {limits.commit_bytes} bytes")
         return StoredRow(write.row_id, old.version + 1 if old else 1, final, len(payload) + ROW_OVERHEAD_BYTES), payload
 
-    async def _resolve_references(self, table: Table[Any], values: list[Any], old: StoredRow | None) -> None:
-        for column, value in zip(table.columns, values, strict=True):
-            if value is not None and column.type == "crdt":
-                self._reject("sync.crdt_merge_failed", "the server has no merger for this column")
-            if value is not None and column.type == "blob_ref":
-                self._reject("blob.not_found", "the row names a blob that has not been uploaded")
+    async def _merge(self, kind: str, stored: Any, pushed: Any) -> Any:
+        """Null is the empty document, so pushing it adds nothing and removes nothing."""
+        if pushed is None or pushed == stored:
+            return stored
+        merger = self._app._mergers.get(kind) or (self._yjs if kind == YJS else None)
+        if merger is None:
+            raise Unavailable("the built-in Yjs merger runs only inside a Worker")
+        try:
+            merged = await self._guard.call(partial(merger, stored), pushed)
+            if not isinstance(merged, bytes):
+                raise HookFailed("a merger must return bytes")
+        except (HookFailed, Reject) as failure:
+            log_error(
+                "merger.failed", failure.__cause__ or failure, partition=self._item.push.identity.partition, hook=kind
+            )
+            self._reject("sync.crdt_merge_failed", "the column's value could not be merged")
+        return merged
+
+    async def _check_blobs(self, table: Table[Any], old: StoredRow | None, new: StoredRow | None) -> None:
+        before, after = (list(blobs_of(table, row.values)) if row else [] for row in (old, new))
+        for blob in after:
+            if blob not in before and not await self._attachments.exists(blob):
+                self._reject("blob.not_found", "the row refers to a blob that has not been uploaded")
+        self.released_blobs |= dict.fromkeys(blob for blob in before if blob not in after)
 
     async def _check_unique(self, table: Table[Any], old: StoredRow | None, new: StoredRow) -> None:
         kept = unique_keys(table, old.values) if old else ()

@@ -2,7 +2,6 @@
 
 import hashlib
 import time
-import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,13 +9,15 @@ from typing import Any
 import httpx
 
 from durable.limits import MAX_PARTITION_BYTES, Limits
+from durable.partition.proposal import commit_size
 from durable.project.config import ProjectError
-from durable.project.source_table import Unfit, natural, value_of
+from durable.project.source_table import Unfit, identifying, natural, value_of
 from durable.protocol.errors import RETRY_LATER, SyncError
 from durable.protocol.requests import PushCommit, PushOperation
 from durable.protocol.responses import Conflict, Failed, PushResult
 from durable.protocol.rows import Value
 from durable.schema.columns import render_key
+from durable.schema.inventory import DatabaseObject
 from durable.schema.table import Table
 from durable.testing.device import Device
 
@@ -25,10 +26,11 @@ ATTEMPTS = 6
 
 
 class Adoption:
-    """Each row is its own commit, inserted only if absent, under an id made from its content.
+    """Each row is its own commit, inserted only if absent, under an id made from its key in the source.
 
     So a run can be cut off and repeated at any point: a row is never copied twice, never overwrites a
-    later edit, and does not come back once a user has deleted it.
+    later edit, and does not come back once a user has deleted it. The server stores rejections too, so
+    each run gives a rejected row one further id. Ids are tried in order, up to the first that was accepted.
     """
 
     def __init__(
@@ -41,6 +43,8 @@ class Adoption:
         partition: str | None,
         partition_column: str | None,
         constants: Mapping[str, Value],
+        source: DatabaseObject,
+        run: int,
     ) -> None:
         self.counts: Counter[str] = Counter()
         """Of rows copied, present already, and refused."""
@@ -51,25 +55,29 @@ class Adoption:
         self._partition = partition
         self._partition_column = partition_column
         self._constants = constants
+        self._source = source
+        self._run = run
 
     def copy(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        by_partition: dict[str, list[PushOperation]] = {}
+        by_partition: dict[str, list[PushCommit]] = {}
         for row in rows:
+            key = repr([self._source.name, *(row[name] for name in identifying(self._source))])
             try:
-                by_partition.setdefault(self._partition_of(row), []).append(self._operation(row))
+                commit = PushCommit(hashlib.sha256(key.encode()).hexdigest()[:32], [self._operation(row)])
+                by_partition.setdefault(self._partition_of(row), []).append(commit)
             except Unfit as error:
                 self._refuse(self._describe(row), str(error))
-        for partition, operations in by_partition.items():
+        for partition, commits in by_partition.items():
             device = self._device_for(partition)
-            for batch in self._batches(operations):
-                commits = [PushCommit(hashlib.sha256(op.payload or b"").hexdigest()[:32], [op]) for op in batch]
-                # A stored rejection may date from before the rules were mended, so it gets a second hearing.
-                doubtful = self._push(device, commits)
-                retries = [PushCommit(str(uuid.uuid4()), commit.operations) for commit, _ in doubtful]
-                for commit, record in self._push(device, retries):
-                    self._refuse(
-                        repr(commit.operations[0].row_id), f"the server rejected it: {record.code}: {record.message}"
+            for batch in self._batches(commits):
+                rejected = self._push(device, batch)
+                for _ in range(self._run):
+                    rejected = self._push(
+                        device, [PushCommit(f"{c.client_commit_id}+", c.operations) for c, _ in rejected]
                     )
+                for commit, record in rejected:
+                    cause = f"the server rejected it: {record.code}: {record.message}"
+                    self._refuse(repr(commit.operations[0].row_id), cause)
 
     def _refuse(self, row: str, cause: str) -> None:
         self.counts["refused"] += 1
@@ -105,15 +113,15 @@ class Adoption:
             raise Unfit(f"it is larger than {self._limits.row_bytes} bytes")
         return PushOperation(table.name, render_key(values[table.key_position]), "upsert", 0, payload)
 
-    def _batches(self, operations: list[PushOperation]) -> Iterator[list[PushOperation]]:
-        batch: list[PushOperation] = []
+    def _batches(self, commits: list[PushCommit]) -> Iterator[list[PushCommit]]:
+        batch: list[PushCommit] = []
         size, most = 0, min(REQUEST_BYTES, self._limits.request_bytes // 2)
-        for operation in operations:
-            if batch and (len(batch) == self._limits.request_operations or size + len(operation.payload or b"") > most):
+        for commit in commits:
+            if batch and (len(batch) == self._limits.request_operations or size + commit_size(commit) > most):
                 yield batch
                 batch, size = [], 0
-            batch.append(operation)
-            size += len(operation.payload or b"")
+            batch.append(commit)
+            size += commit_size(commit)
         if batch:
             yield batch
 

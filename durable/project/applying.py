@@ -45,6 +45,24 @@ def edited(files: Sequence[Migration], database: Inventory) -> list[str]:
     ]
 
 
+def vanished(files: Sequence[Migration], database: Inventory) -> list[str]:
+    names = {file.name for file in files}
+    recorded = (name for name, checksum in database.applied.items() if checksum)
+    return [f"{name} was applied, but is not in the folder; put it back" for name in recorded if name not in names]
+
+
+def _clashes(pending: Sequence[Migration], database: Inventory) -> list[str]:
+    """IF NOT EXISTS would pass over an object that was made outside the files under an index's name."""
+    return [
+        f"{file.name} builds an index called {found.name!r}, which is the name of the application's own {found.kind}; "
+        "delete that file, give the index another name, and write the migration again"
+        for file in pending
+        for found in database.objects.values()
+        if found.owner == "app"
+        and any(f"not exists {quote(found.name)} on ".lower() in statement.lower() for statement in file.sections()[1])
+    ]
+
+
 def missing_indexes(database: Inventory) -> list[StoredIndex]:
     """Those that the applied migrations declare, and the database lacks."""
     declared = (index for table in database.tables() for index in ddl.stored_indexes(table))
@@ -59,7 +77,7 @@ def apply(target: Target, database: DatabaseBinding, say: Callable[[str], None] 
     binding, files = database.binding, migrations.read_folder(database.migrations)
     found = survey(target, binding)
     pending = [file for file in files if file.name not in found.applied]
-    if problems := edited(files, found) + cascades(found, pending):
+    if problems := edited(files, found) + _clashes(pending, found) + cascades(found, pending):
         raise ProjectError("nothing was applied:\n  " + "\n  ".join(problems))
     failures: dict[str, str] = {}
     for file in pending:

@@ -1,6 +1,7 @@
 """What gets deployed: the Worker's folder, and python_modules/ with the kit and its dependencies."""
 
 import importlib.metadata
+import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from durable.project.config import Project, ProjectError
 DISTRIBUTION = "durable-edge-sync"
 KIT = Path(__file__).parent.parent
 HOST_ONLY = ("cli", "client", "project", "testing")
+YJS_BUNDLE = "workers/durable_yjs.mjs"
 UPLOADED_SUFFIXES = (".py", ".txt", ".html", ".sql", ".bin", ".wasm")
 """What wrangler takes from the Worker's folder."""
 
@@ -56,6 +58,26 @@ def _files(folder: Path) -> Iterator[tuple[str, Path]]:
             yield name.as_posix(), path
 
 
+def _bundle_yjs() -> Path:
+    source, modules = Path(__file__).with_name("yjs.mjs"), tools.node_modules()
+
+    def run_esbuild(folder: Path) -> None:
+        folder.mkdir()
+        options = {
+            "entryPoints": [str(source)],
+            "outfile": str(folder / "yjs.mjs"),
+            "nodePaths": [str(modules)],
+            "bundle": True,
+            "minify": True,
+            "format": "esm",
+            "banner": {"js": f"/*! Bundles Yjs and lib0.\n{(modules / 'yjs/LICENSE').read_text('utf-8')}*/"},
+        }
+        script = f"require({json.dumps(str(modules / 'esbuild'))}).buildSync({json.dumps(options)})"
+        tools.run("bundle Yjs", [tools.node(), "-e", script], env=tools.environment())
+
+    return tools.installed("yjs", source.read_bytes() + modules.parent.name.encode(), "Yjs", run_esbuild) / "yjs.mjs"
+
+
 def build(project: Project) -> None:
     """Makes python_modules/ hold exactly what the Worker needs, whatever was there before."""
     requirements = _requirements(project)
@@ -70,6 +92,8 @@ def build(project: Project) -> None:
     )
     wanted = dict(_files(wheels))
     wanted |= {f"durable/{name}": path for name, path in _files(KIT) if name.split("/")[0] not in HOST_ONLY}
+    if project.load_app()._needs_yjs:
+        wanted[YJS_BUNDLE] = _bundle_yjs()
     for path in sorted(project.modules.rglob("*"), reverse=True):
         if path.is_dir() and not path.is_symlink():
             if not any(path.iterdir()):

@@ -88,6 +88,10 @@ def count(target: Target, binding: str, source: DatabaseObject, after: str | Non
     return int(target.batch(binding, [sql])[0][0]["n"])
 
 
+def identifying(source: DatabaseObject) -> list[str]:
+    return [name or "" for name in source.key] or ["_rowid_"]
+
+
 def _order(source: DatabaseObject) -> list[str]:
     return ["_rowid_"] if source.has_rowid else [quote(name or "") for name in source.key]
 
@@ -104,6 +108,8 @@ def pages(
     lengths = [f"coalesce(octet_length({quote(name)}), 0)" for name in names]
     size = " + ".join(f"({' + '.join(lengths[at : at + 10])})" for at in range(0, len(lengths), 10))
     positions = ", ".join(f"{_exact(column)} AS k{at}" for at, column in enumerate(order))
+    # The key tells a row apart from run to run.
+    names = list(dict.fromkeys([*names, *identifying(source)]))
     cells = ", ".join(f"{_exact(quote(name))} AS c{at}" for at, name in enumerate(names))
     while True:
         rest, ordered = f"FROM {table} WHERE {_past(source, after)}", f"ORDER BY {', '.join(order)} LIMIT {PAGE_ROWS}"

@@ -10,7 +10,7 @@ import msgspec
 from durable.project.config import ProjectError
 from durable.project.migrations import Migration
 from durable.project.targets import Rows, Target
-from durable.schema.alter import ASSERTION
+from durable.schema.alter import ASSERTION, LEAVING
 from durable.schema.inventory import ColumnInfo, DatabaseObject, ForeignKey, Inventory
 from durable.schema.shape import TableShape
 from durable.schema.system import STORAGE_FORMAT
@@ -24,11 +24,15 @@ def survey(target: Target, binding: str) -> Inventory:
     return _survey(lambda statements: target.batch(binding, statements))
 
 
-def replay(migrations: Iterable[Migration]) -> Inventory:
-    """Runs the files on an empty SQLite database. Assertions are about real rows, so they are skipped."""
+def replay(migrations: Iterable[Migration], new: Migration | None = None) -> Inventory:
+    """Runs the files on an empty SQLite database. Assertions are about real rows, so they are skipped.
+
+    In a `new` file, an unknown name in double quotes is an error. D1 would take it for a string.
+    """
     with closing(apsw.Connection(":memory:")) as connection:
         connection.pragma("foreign_keys", True)
-        for migration in migrations:
+        for migration in [*migrations, *filter(None, [new])]:
+            connection.config(apsw.SQLITE_DBCONFIG_DQS_DML, int(migration is not new))
             statements, indexes = migration.sections()
             try:
                 with connection:
@@ -47,7 +51,7 @@ def cascades(before: Inventory, migrations: Iterable[Migration]) -> list[str]:
         dropped: list[str] = []
 
         def watch(action: int, name: str | None, *_: object) -> int:
-            if action == apsw.SQLITE_DROP_TABLE and name:
+            if action == apsw.SQLITE_DROP_TABLE and name and name != LEAVING:  # That one has its own assertion.
                 dropped.append(name)
             return apsw.SQLITE_OK
 

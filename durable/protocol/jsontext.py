@@ -1,5 +1,7 @@
 """Checks on JSON text that is carried verbatim and never re-serialized."""
 
+import hashlib
+import json
 import re
 from itertools import accumulate
 from typing import Any
@@ -14,6 +16,7 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
 _DEPTH_STEP = {"[": 1, "{": 1, "]": -1, "}": -1}
 _BLOB_ID = re.compile(r"sha256:[0-9a-f]{64}")
+_BLOB_REF_START = re.compile(r'\s*{\s*"blobId"')
 _BLOB_REF_KEYS = ("blobId", "byteLength", "mediaType", "name")
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -47,6 +50,10 @@ def is_json(text: str) -> bool:
     return True
 
 
+def content_id(data: bytes) -> str:
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
 def is_content_id(text: str) -> bool:
     """Whether `text` has the form of a blob id or a segment id."""
     return _BLOB_ID.fullmatch(text) is not None
@@ -55,11 +62,14 @@ def is_content_id(text: str) -> bool:
 def blob_id(reference: str) -> str | None:
     """The blob that a BlobRef names, or None when the text is not a canonical BlobRef (§5.9.1)."""
     try:
-        fields = parse(reference)
+        pairs = json.loads(reference, object_pairs_hook=tuple) if _is_within(reference, 1) else None
     except ValueError:
         return None
-    if not isinstance(fields, dict) or list(fields) != [key for key in _BLOB_REF_KEYS if key in fields]:
+    if not isinstance(pairs, tuple) or not _BLOB_REF_START.match(reference):
         return None
+    fields = dict(pairs)
+    if [key for key, _ in pairs] != [key for key in _BLOB_REF_KEYS if key in fields]:
+        return None  # That covers a repeated key, of which SQLite would read the first and a client the last.
     found, size = fields.get("blobId"), fields.get("byteLength")
     if not (isinstance(found, str) and is_content_id(found) and type(size) is int and 0 <= size < 2**53):
         return None

@@ -12,7 +12,9 @@ import js
 import msgspec
 from pyodide.ffi import to_js
 
+from durable import signing, tokens
 from durable.protocol.errors import SyncError
+from durable.signing import Signer
 
 
 @cache
@@ -33,6 +35,18 @@ def raw_env(env: Any) -> Any:
 def setting(env: Any, name: str) -> str:
     value = getattr(raw_env(env), name, None)
     return value if isinstance(value, str) else ""
+
+
+def binding(env: Any, name: str) -> Any:
+    found = getattr(raw_env(env), name, None)
+    if found is None:
+        raise RuntimeError(f"the Worker has no binding called {name}; add it to wrangler.toml")
+    return found
+
+
+def signer(env: Any) -> Signer | None:
+    secret = setting(env, signing.SECRET_VARIABLE) or setting(env, tokens.SECRET_VARIABLE)
+    return Signer(secret) if secret else None
 
 
 def header(headers: Any, name: str) -> str:

@@ -1,39 +1,72 @@
 """The stateless Worker: who is this, which partition, and forward."""
 
 import inspect
+import re
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
-
-import js
+from urllib.parse import unquote
 
 from durable.app import App
 from durable.identity import Identity
 from durable.log import log_error
-from durable.partition.call import CALL_HEADER, CALL_VERSION, Call
+from durable.partition.call import CALL_VERSION, Call
 from durable.partition.intake import too_large
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, invalid, retry_later
 from durable.runtime import bridge, web
 from durable.runtime.auth import Authenticate
+from durable.runtime.courier import Courier
+from durable.runtime.files import Files, Identify
 from durable.storage.database import Unavailable
+
+_WITH_ID = re.compile(r"(/segments/|/blobs/)([^/]{1,200})(/upload-grant)?")
+_APP_ACTOR = "app"
+
+Handler = Callable[[Identify, Any, Any, str], Awaitable[Any]]
+"""Takes what authenticates the request, the raw request, the env, and the id in the path."""
 
 
 class Edge:
-    """Serves the protocol's routes. `binding` names the Durable Object namespace."""
+    """Serves the protocol's routes. `binding` names the Durable Object namespace, and `bucket` the R2 bucket.
 
-    def __init__(self, app: App, *, authenticate: Authenticate, binding: str = "PARTITION") -> None:
+    The methods for the app's own code take its env, and raise `Unavailable` when they should be called again.
+    """
+
+    def __init__(
+        self, app: App, *, authenticate: Authenticate, binding: str = "PARTITION", bucket: str = "BUCKET"
+    ) -> None:
         self._app = app
         self._authenticate = authenticate
-        self._binding = binding
-        self._routes = {"/sync": ("POST", self._sync), "/realtime": ("GET", self._realtime)}
+        self._courier = Courier(binding)
+        files = Files(app, self._courier, bucket)
+        self._routes: dict[str, dict[str, Handler]] = {
+            "/sync": {"POST": self._sync},
+            "/realtime": {"GET": self._realtime},
+            "/segments/{id}": {"GET": files.get_segment},
+            "/blobs/{id}": {"GET": files.get_blob, "PUT": files.put_blob},
+            "/blobs/{id}/upload-grant": {"POST": files.grant_upload},
+        }
 
     async def fetch(self, request: Any, env: Any) -> Any:
         """Takes the `workers.Request` and the env of an entrypoint's `fetch`, and returns its response."""
         raw = request.js_object
-        cors = web.cors_headers(raw.headers, env)
+        cors, method, path = web.cors_headers(raw.headers, env), raw.method, web.path_of(raw.url)
         try:
-            if raw.method == "OPTIONS":
+            if method == "OPTIONS":
                 return web.preflight(raw.headers, cors)
-            return web.finish(await self._route(request, raw, env), raw, cors)
+            match = _WITH_ID.fullmatch(path)
+            route, subject = (f"{match[1]}{{id}}{match[3] or ''}", unquote(match[2])) if match else (path, "")
+            if route not in self._routes:
+                raise SyncError("sync.not_found", "there is no such route")
+            if method not in self._routes[route]:
+                allowed = ", ".join(self._routes[route])
+                return bridge.respond_error(
+                    invalid(f"this route takes {allowed}", status=405), {**cors, "allow": allowed}
+                )
+            response = await self._routes[route][method](partial(self._identify, request, env), raw, env, subject)
+            # Most blobs are compressed already.
+            return web.finish(response, raw, cors, may_compress=not route.startswith("/blobs/"))
         except SyncError as error:
             return bridge.respond_error(error, cors)
         except Exception as error:
@@ -41,38 +74,39 @@ class Edge:
             return bridge.respond_error(retry_later(), cors)
 
     async def access_changed(self, env: Any, partition: str, actor: str) -> None:
-        """Have the actor's open sockets resolve their scopes again, at once. Raises if that could not be done."""
-        response = await self._forward(env, Call(CALL_VERSION, "access-changed", Identity(actor, partition)))
-        if not response.ok:
-            raise Unavailable("the partition's object could not be told")
+        """Have the actor's open sockets resolve their scopes again, at once."""
+        await self._tell(env, "access-changed", Identity(actor, partition))
 
-    async def _route(self, request: Any, raw: Any, env: Any) -> Any:
-        route = self._routes.get(web.path_of(raw.url))
-        if route is None:
-            raise SyncError("sync.not_found", "there is no such route")
-        method, serve = route
-        if raw.method != method:
-            return bridge.respond_error(
-                invalid(f"this route takes {method}", status=405), {"allow": f"{method}, OPTIONS"}
-            )
-        return await serve(await self._identify(request, env), raw, env)
+    async def revoke_lease(self, env: Any, partition: str, lease_id: str) -> bool:
+        """Returns whether there was such a lease."""
+        return bool(await self._tell(env, "revoke-lease", Identity(_APP_ACTOR, partition), lease_id))
 
-    async def _sync(self, identity: Identity, request: Any, env: Any) -> Any:
-        headers = request.headers
+    async def rotate_epoch(self, env: Any, partition: str) -> str:
+        """Make every client of the partition drop its rows, bootstrap again and replay its outbox."""
+        return str(await self._tell(env, "rotate-epoch", Identity(_APP_ACTOR, partition)))
+
+    async def _tell(self, env: Any, route: str, identity: Identity, subject: str = "") -> Any:
+        try:
+            return await self._courier.ask(env, route, identity, subject)
+        except Exception as error:
+            raise Unavailable("the partition's object did not confirm") from error
+
+    async def _sync(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
+        identity, headers = await identify(), request.headers
         if web.media_type(headers) != CONTENT_TYPE:
             raise invalid(f"the content type must be {CONTENT_TYPE}", status=415)
         length = web.declared_length(headers)
         if length is not None and length > self._app.limits.request_bytes:
             raise too_large(self._app.limits)
-        return await self._forward(
-            env, Call(CALL_VERSION, "sync", identity, web.is_gzip(headers), length), request.body
-        )
+        call = Call(CALL_VERSION, "sync", identity, web.is_gzip(headers), length, origin=web.origin_of(request.url))
+        return await self._courier.forward(env, call, request.body)
 
-    async def _realtime(self, identity: Identity, request: Any, env: Any) -> Any:
+    async def _realtime(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
+        identity, client_id = await identify(), web.query(request, "clientId") or ""
         if not web.is_upgrade(request):
             raise invalid("this route takes a WebSocket upgrade", status=426)
-        call = Call(CALL_VERSION, "realtime", identity, subject=web.query(request, "clientId") or "")
-        return await self._forward(env, call, upgrade=True)
+        call = Call(CALL_VERSION, "realtime", identity, subject=client_id, origin=web.origin_of(request.url))
+        return await self._courier.forward(env, call, upgrade=True)
 
     async def _identify(self, request: Any, env: Any) -> Identity:
         found = self._authenticate(request, env)
@@ -84,12 +118,3 @@ class Edge:
         if identity.expires_at_ms is not None and identity.expires_at_ms <= bridge.now():
             raise SyncError("sync.auth_required", "the credentials have expired")
         return identity
-
-    async def _forward(self, env: Any, call: Call, body: Any = None, *, upgrade: bool = False) -> Any:
-        # None of the client's headers go along, so none can pose as the identity.
-        headers = {CALL_HEADER: call.encode(), **({"upgrade": "websocket"} if upgrade else {})}
-        options = bridge.plain({"method": "GET" if upgrade else "POST", "headers": headers})
-        if body:
-            options.body = body
-        stub = getattr(bridge.raw_env(env), self._binding).getByName(call.identity.partition)
-        return await stub.fetch(js.Request.new("https://partition/", options))

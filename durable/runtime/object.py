@@ -12,6 +12,7 @@ from durable.log import log_error
 from durable.partition.call import CALL_HEADER, Call, decode_call
 from durable.partition.intake import Body
 from durable.partition.isolate import SMALL_BODY_BYTES
+from durable.partition.partition import Partition
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, retry_later
 from durable.runtime import bridge
@@ -19,13 +20,14 @@ from durable.runtime.residents import Resident, visit
 
 
 class PartitionObject(DurableObject):
-    """Subclass it in the Worker's entry module and set `app`. `database` names the D1 binding.
+    """Subclass it in the Worker's entry module and set `app`. `database` and `bucket` name the bindings.
 
     Every method of an object can be called over RPC, so the partition's logic is kept off this class.
     """
 
     app: ClassVar[App]
     database: ClassVar[str] = "DB"
+    bucket: ClassVar[str] = "BUCKET"
 
     async def fetch(self, request: Any) -> Any:
         raw = request.js_object
@@ -60,17 +62,37 @@ class PartitionObject(DurableObject):
 async def _serve(resident: Resident, call: Call, request: Any) -> Any:
     partition = resident.partition
     if call.route == "sync":
-        reply = await partition.sync(call.identity, Body(_chunks(request, call.length), call.gzip, call.length))
+        reply = await partition.sync(
+            call.identity, Body(_chunks(request, call.length), call.gzip, call.length), call.origin
+        )
         headers = {"content-type": CONTENT_TYPE, "cache-control": "no-store", "content-length": str(len(reply))}
         return bridge.respond(reply, 200, headers)
     if call.route == "realtime":
         client, server = js.Object.values(js.WebSocketPair.new())
-        await partition.connect(call.identity, call.subject, partial(resident.host.accept, server))
+        await partition.connect(call.identity, call.subject, partial(resident.host.accept, server), call.origin)
         return js.Response.new(None, status=101, webSocket=client)
-    if call.route == "access-changed":
-        partition.access_changed(call.identity.actor)
-        return bridge.respond(None, 204, {})
-    raise ValueError(f"this object does not know the route {call.route!r}")
+    return bridge.respond_json(await _answer(partition, call))
+
+
+async def _answer(partition: Partition, call: Call) -> object:
+    match call.route:
+        case "segment":
+            return await partition.locate_segment(call.identity, call.subject, call.detail)
+        case "signed-segment":
+            return await partition.locate_signed_segment(call.identity, call.subject, call.detail)
+        case "revoke-lease":
+            return await partition.revoke_lease(call.subject)
+        case "rotate-epoch":
+            return await partition.rotate_epoch()
+        case "blob":
+            await partition.authorize_blob(call.identity, call.subject)
+        case "expect-blob":
+            await partition.expect_blob(call.identity, call.subject)
+        case "access-changed":
+            partition.access_changed(call.identity.actor)
+        case _:
+            raise ValueError(f"this object does not know the route {call.route!r}")
+    return None
 
 
 async def _chunks(request: Any, length: int | None) -> AsyncIterator[bytes]:

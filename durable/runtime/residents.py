@@ -10,11 +10,13 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
+from durable.partition.host import Bindings
 from durable.partition.isolate import Isolate
 from durable.partition.partition import Partition
-from durable.runtime import bridge
+from durable.runtime import bridge, yjs
 from durable.runtime.d1 import D1
 from durable.runtime.host import ObjectHost
+from durable.runtime.r2 import R2
 
 IDLE_MS = 30_000
 ABANDONED_MS = 20 * 60_000
@@ -30,8 +32,10 @@ class Resident:
         self.host = ObjectHost(instance.ctx._ctx)
         if self.host.name is None:
             raise RuntimeError("a partition's object must be addressed by name")
-        database = D1(getattr(bridge.raw_env(instance.env), instance.database))
-        self.partition = Partition(instance.app, self.host.name, database, self.host, _isolate)
+        env = instance.env
+        database, bucket = D1(bridge.binding(env, instance.database)), R2(bridge.binding(env, instance.bucket))
+        bindings = Bindings(database, bucket, bridge.signer(env), yjs.merge)
+        self.partition = Partition(instance.app, self.host.name, bindings, self.host, _isolate)
         self.events = 0
         self.used_at = bridge.now()
 

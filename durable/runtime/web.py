@@ -18,6 +18,21 @@ def path_of(url: str) -> str:
     return "/" + url.split("/", 3)[3].partition("?")[0]
 
 
+def origin_of(url: str) -> str:
+    return "/".join(url.split("/", 3)[:3])
+
+
+async def short_text(request: Any, most: int) -> str:
+    """The body of a request that must be small. Raises ValueError if it is not, or is not UTF-8."""
+    data = b""
+    reader = request.body.getReader() if request.body else None
+    while reader and not (step := await reader.read()).done:
+        if len(data) + step.value.length > most:
+            raise ValueError("the body is too long")
+        data += step.value.to_bytes()
+    return data.decode()
+
+
 def query(request: Any, name: str) -> str | None:
     url: str = request.url
     return parse_qs(urlsplit(url).query).get(name, [None])[0]
@@ -73,9 +88,11 @@ def preflight(headers: Any, cors: dict[str, str]) -> Any:
     return bridge.respond(None, 204, {**cors, **granted})
 
 
-def finish(response: Any, request: Any, cors: dict[str, str]) -> Any:
+def finish(response: Any, request: Any, cors: dict[str, str], *, may_compress: bool) -> Any:
     """Adds CORS and compression. The runtime compresses a body whose headers say gzip, as it streams out."""
-    compress = (declared_length(response.headers) or 0) >= SMALLEST_GZIP_BYTES and accepts_gzip(request)
+    compress = (
+        may_compress and (declared_length(response.headers) or 0) >= SMALLEST_GZIP_BYTES and accepts_gzip(request)
+    )
     if (not cors and not compress) or response.status == 101:
         return response
     response = js.Response.new(response.body, response)
@@ -85,5 +102,6 @@ def finish(response: Any, request: Any, cors: dict[str, str]) -> Any:
     if compress:
         headers.delete("content-length")
         headers.set("content-encoding", "gzip")
-        headers.append("vary", "Accept-Encoding")
+        if "Accept-Encoding" not in bridge.header(headers, "vary"):
+            headers.append("vary", "Accept-Encoding")
     return response

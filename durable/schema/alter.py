@@ -10,6 +10,7 @@ from durable.schema.columns import BYTES_TYPES, TEXT_TYPES, Column
 from durable.schema.ddl import literal, quote
 
 ASSERTION = "assertion failed: "
+LEAVING = "_sync_leaving"
 _ZERO = {"TEXT": "''", "INTEGER": "0", "REAL": "0", "BLOB": "x''"}
 _SAFE = 2**53 - 1
 
@@ -28,6 +29,9 @@ def values_fit(table: str, column: Column, name: str) -> str:
     value = quote(name)
     if column.type in TEXT_TYPES:
         fits = f"typeof({value}) = 'text'" + ("" if column.type == "string" else f" AND json_valid({value})")
+        if column.type == "blob_ref":
+            fits += f" AND length(json_extract({value}, '$.blobId')) IS 71"
+            fits += f" AND json_type({value}, '$.byteLength') IS 'integer'"
     elif column.type in BYTES_TYPES:
         fits = f"typeof({value}) = 'blob'"
     elif column.type == "float":
@@ -61,20 +65,32 @@ def rename_table(old: str, new: str) -> str:
     return f"ALTER TABLE {quote(old)} RENAME TO {quote(new)}"
 
 
-def drop_index(name: str) -> str:
-    return f"DROP INDEX IF EXISTS {quote(name)}"
-
-
-def drop_table(name: str) -> list[str]:
-    """The kit's indexes on it must be gone. It refuses to take anything of the app's along."""
-    is_it = f"= {literal(name)} COLLATE NOCASE"
-    children = (
-        "SELECT count(*) FROM sqlite_master m, pragma_foreign_key_list(m.name) f "
-        f"WHERE m.type = 'table' AND substr(m.name, 1, 4) != '_cf_' AND f.\"table\" {is_it}"
-    )
-    attached = f"SELECT count(*) FROM sqlite_master WHERE type != 'table' AND tbl_name {is_it}"
+def drop_index(index: ddl.StoredIndex) -> list[str]:
+    is_ours = f"tbl_name = {literal(index.table)} AND instr(sql, '{ddl.PARTITION}')"
+    others = f"SELECT count(*) FROM sqlite_master WHERE name = {literal(index.name)} COLLATE NOCASE AND NOT ({is_ours})"
     return [
-        assertion(f"foreign keys that refer to {name}", children, "0"),
-        assertion(f"indexes and triggers of the application on {name}", attached, "0"),
-        f"DROP TABLE {quote(name)}",
+        assertion(f"objects of the application called {index.name}", others, "0"),
+        f"DROP INDEX IF EXISTS {quote(index.name)}",
     ]
+
+
+def take_away(name: str, keep_as: str | None = None) -> list[str]:
+    """Drops a table, or sets it aside, unless a foreign key, index, view or trigger of the app's refers to it.
+
+    SQLite rewrites every reference when a table is renamed, and so shows exactly which objects have one.
+    """
+    referring = f"SELECT group_concat(name) FROM sqlite_master WHERE name != '{LEAVING}' AND instr(sql, '{LEAVING}')"
+    return [
+        rename_table(name, LEAVING),
+        assertion(f"objects of the application that refer to {name}", referring, "NULL"),
+        rename_table(LEAVING, keep_as) if keep_as else f"DROP TABLE {quote(LEAVING)}",
+    ]
+
+
+def values_kept(table: str, column: str, copy: str) -> str:
+    """Asserts that carrying values over to another type has changed none, as it would '007'."""
+    old, new = quote(column), quote(copy)
+    both_numbers = f"typeof({old}) IN ('integer', 'real') AND typeof({new}) IN ('integer', 'real') AND {old} = {new}"
+    differs = f"CAST({old} AS TEXT) IS NOT CAST({new} AS TEXT) AND NOT ({both_numbers})"
+    query = f"SELECT count(*) FROM {quote(table)} WHERE {differs}"
+    return assertion(f"values of {table}.{column} that the new type would change", query, "0")

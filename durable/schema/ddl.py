@@ -38,11 +38,21 @@ class StoredIndex(NamedTuple):
     table: str
     columns: tuple[str, ...]
     unique: bool
+    of_blobs: bool = False
+    """Then the second column is a blob_ref. The index holds the id of its blob, and no row where it is null."""
 
     def create(self) -> str:
-        unique = "UNIQUE " if self.unique else ""
-        columns = ", ".join(map(quote, self.columns))
-        return f"CREATE {unique}INDEX IF NOT EXISTS {quote(self.name)} ON {quote(self.table)} ({columns})"
+        unique, where = "UNIQUE " if self.unique else "", ""
+        terms = list(map(quote, self.columns))
+        if self.of_blobs:
+            terms[1], where = blob_id_of(terms[1]), f" WHERE {terms[1]} IS NOT NULL"
+        return (
+            f"CREATE {unique}INDEX IF NOT EXISTS {quote(self.name)} ON {quote(self.table)} ({', '.join(terms)}){where}"
+        )
+
+
+def blob_id_of(column: str) -> str:
+    return f"json_extract({column}, '$.blobId')"
 
 
 def key_column(table: Table[Any]) -> Column:
@@ -55,7 +65,11 @@ def stored_columns(table: Table[Any]) -> list[Column]:
     columns = list(table.columns)
     if table.payload_only:
         kept = {table.primary_key, *(scope.column for scope in table.scopes)}
-        columns = [*(column for column in columns if column.name in kept), PAYLOAD, PAYLOAD_SCHEMA]
+        columns = [
+            *(column for column in columns if column.name in kept or column.type == "blob_ref"),
+            PAYLOAD,
+            PAYLOAD_SCHEMA,
+        ]
     return [*columns, ROW_ID] if key_column(table) is ROW_ID else columns
 
 
@@ -74,6 +88,14 @@ def stored_indexes(table: Table[Any]) -> list[StoredIndex]:
     return [
         StoredIndex(name, table.name, (PARTITION, *columns), unique)
         for name, (columns, unique) in {**keys, **declared}.items()
+    ] + blob_indexes(table)
+
+
+def blob_indexes(table: Table[Any]) -> list[StoredIndex]:
+    names, scope = (table.columns[at].name for at in table.blob_positions), table.scopes[-1].column
+    return [
+        StoredIndex(f"_sync_blob:{table.name}:{name}", table.name, (PARTITION, name, scope), False, True)
+        for name in names
     ]
 
 

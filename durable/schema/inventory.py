@@ -65,7 +65,8 @@ class Inventory(msgspec.Struct):
     def mark_owners(self) -> None:
         tables = self.tables()
         columns = {t.name: {ddl.PARTITION, ddl.VERSION, *(c.name for c in ddl.stored_columns(t))} for t in tables}
-        ours = {*SYSTEM_OBJECTS, *columns, *(index.name for table in tables for index in ddl.stored_indexes(table))}
+        indexes = (index for table in tables for index in ddl.stored_indexes(table))
+        ours = {*SYSTEM_OBJECTS, *columns, *(index.name for index in indexes if self.has_index(index))}
         for found in self.objects.values():
             if found.table.startswith(("_cf_", "sqlite_", "d1_migrations")):
                 found.owner = "platform"
@@ -76,7 +77,8 @@ class Inventory(msgspec.Struct):
 
     def has_index(self, index: ddl.StoredIndex) -> bool:
         found = self.find(index.name)
-        wanted = ("index", index.table, list(index.columns), index.unique, False)
+        key = [None if index.of_blobs and at == 1 else name for at, name in enumerate(index.columns)]
+        wanted = ("index", index.table, key, index.unique, index.of_blobs)
         return found is not None and (found.kind, found.table, found.key, found.unique, found.partial) == wanted
 
     def drift(self, tables: Iterable[Table[Any]]) -> Iterator[str]:

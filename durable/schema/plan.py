@@ -31,7 +31,8 @@ class Plan:
         self._before = before
         self._schema = schema
         self._choices = choices or Choices()
-        self._dropped_indexes: list[str] = []
+        self._dropping_indexes: list[str] = []
+        self._rewrites = False
         self._freed: set[str] = set()
         self._plan()
 
@@ -61,7 +62,7 @@ class Plan:
         missing = [sql for name, sql in SYSTEM_OBJECTS.items() if not before.find(name)]
         if missing:
             self.changes.insert(0, "create the kit's own tables")
-        self.statements[:0] = [*missing, *map(alter.drop_index, self._dropped_indexes)]
+        self.statements[:0] = [*missing, *self._dropping_indexes]
         self._record(old_tables)
         self.problems += self._choices.unused()
 
@@ -76,7 +77,7 @@ class Plan:
         self.statements += ddl.create_table(table), *(index.create() for index in indexes)
 
     def _drop_indexes(self, indexes: list[ddl.StoredIndex]) -> None:
-        self._dropped_indexes += (index.name for index in indexes)
+        self._dropping_indexes += (sql for index in indexes for sql in alter.drop_index(index))
         self._freed.update(index.name.lower() for index in indexes)
 
     def _kept_name(self, name: str) -> str:
@@ -93,7 +94,7 @@ class Plan:
             self.statements.append(alter.rename_table(old.name, kept))
         elif self._choices.has("drop", target):
             self.changes.append(f"DROP table {old.name} with its rows")
-            self.statements += alter.drop_table(old.name)
+            self.statements += alter.take_away(old.name)
         else:
             self.problems.append(f"{why}: pass --preserve {target} or --drop {target}{more}")
 
@@ -115,6 +116,9 @@ class Plan:
             self.changes.append(f"rename table {old.name} to {new.name}")
             self.statements += alter.rename_table(old.name, _SPARE), alter.rename_table(_SPARE, new.name)
         rewritten = set() if new.payload_only else self._change_columns(old, new, names)
+        if new.payload_only:  # A new blob_ref column is also stored on its own, for its index.
+            added = (column for column in ddl.stored_columns(new) if column not in ddl.stored_columns(old))
+            self.statements += (alter.add_column(new.name, column) for column in added)
         old_indexes, new_indexes = ddl.stored_indexes(old), ddl.stored_indexes(new)
         kept = [index for index in old_indexes if index in new_indexes and rewritten.isdisjoint(index.columns)]
         self._drop_indexes([index for index in old_indexes if index not in kept])
@@ -135,7 +139,9 @@ class Plan:
             *(c.since for c in (*old.columns, *new.columns) if c.since <= self._before.version),
         }
         same = all(stored_layout(old, version) == stored_layout(new, version) for version in versions)
-        return not same or ddl.stored_columns(old) != ddl.stored_columns(new)
+        return not same or ddl.stored_columns(old) != [
+            c for c in ddl.stored_columns(new) if c.since <= self._before.version
+        ]
 
     def _recreate(self, old: Table[Any], new: Table[Any], names: dict[str, str]) -> None:
         can_copy = not old.payload_only and not new.payload_only and len(names) == len(old.columns)
@@ -159,6 +165,10 @@ class Plan:
             c.name: self._choices.value("replace", f"{new.name}.{c.name}") or sources.get(c.name, "NULL")
             for c in new.columns
         }
+        for old_name, name in names.items():
+            retyped = old.columns[old.positions[old_name]].type != new.columns[new.positions[name]].type
+            if retyped and values[name] == sources[name] and not self._choices.value("replace", f"{new.name}.{name}"):
+                self.problems.append(f"column {new.name}.{name} changes type: pass --replace {new.name}.{name}=SQL")
         if ddl.key_column(new) is ddl.ROW_ID:
             key = values[new.primary_key]
             is_boolean = new.columns[new.key_position].type == "boolean"
@@ -172,9 +182,11 @@ class Plan:
             f"SELECT {', '.join(values.values())} FROM {quote(old.name)}",
         ]
         if self._choices.has("preserve", new.name):
-            self._retire(old, new.name, "", "")
+            self._claim(self._kept_name(old.name))
+            self.changes.append(f"keep the old rows in {self._kept_name(old.name)}, which is not synced")
+            self.statements += alter.take_away(old.name, self._kept_name(old.name))
         else:
-            self.statements += alter.drop_table(old.name)
+            self.statements += alter.take_away(old.name)
         self._claim(new.name)
         self.statements.append(alter.rename_table(_SPARE, new.name))
         self.statements += (alter.values_fit(new.name, column, column.name) for column in new.columns)
@@ -241,12 +253,13 @@ class Plan:
     def _retype(self, table: str, old: Column, new: Column, spare: str) -> None:
         target = f"{table}.{new.name}"
         only_loosened = stored_type(replace(old, nullable=True)) == stored_type(new) and not old.nullable
-        disposed = self._dispose(table, old, new.name)
+        disposed, self._rewrites = self._dispose(table, old, new.name), True
         self.changes.append(f"rewrite column {target} as {new.type}{'' if new.nullable else ', not null'}")
         self.statements.append(alter.add_column(table, new, spare))
         if self._choices.has("replace", target) or (only_loosened and not disposed):
-            expression = self._choices.value("replace", target) or quote(new.name)
-            self.statements += alter.fill_column(table, new, spare, expression)
+            expression = self._choices.value("replace", target)
+            self.statements += alter.fill_column(table, new, spare, expression or quote(new.name))
+            self.statements += [] if expression else [alter.values_kept(table, new.name, spare)]
         elif not new.nullable:
             self.problems.append(f"column {target} changes type and is not nullable: pass --replace {target}[=SQL]")
         elif not disposed:
@@ -256,7 +269,13 @@ class Plan:
     def _record(self, old_tables: dict[str, Table[Any]]) -> None:
         """Checks the version numbers, and stores the new declarations."""
         before, schema = self._before, self._schema
-        self.problems += version_problems(before, schema)
+        wrong_versions = list(version_problems(before, schema))
+        if self._rewrites and not wrong_versions and schema.floor <= before.version:
+            following = max(schema.version, before.version + 1)
+            wrong_versions.append(
+                f"clients hear of rewritten values only by bootstrapping: set version and floor to {following}"
+            )
+        self.problems += wrong_versions
         for name in sorted(old_tables.keys() - schema.tables.keys()):
             self.statements.append(f"DELETE FROM _sync_tables WHERE name = {literal(name)}")
         for name, table in schema.tables.items():

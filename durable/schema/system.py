@@ -81,6 +81,38 @@ SYSTEM_DDL = (
   seq INTEGER NOT NULL,
   PRIMARY KEY (_sync_partition, table_name, variable, scope_value, seq)
 ) WITHOUT ROWID""",
+    """CREATE TABLE _sync_segments (
+  _sync_partition TEXT NOT NULL,
+  segment_id TEXT NOT NULL,
+  scope_digest TEXT NOT NULL,
+  epoch TEXT NOT NULL,
+  expires_at INTEGER NOT NULL,
+  size INTEGER NOT NULL,
+  row_count INTEGER NOT NULL,
+  image_key TEXT,
+  PRIMARY KEY (_sync_partition, segment_id, scope_digest)
+) WITHOUT ROWID""",
+    "CREATE INDEX _sync_images ON _sync_segments (_sync_partition, image_key) WHERE image_key IS NOT NULL",
+    """CREATE TABLE _sync_blobs (
+  _sync_partition TEXT NOT NULL,
+  blob_id TEXT NOT NULL,
+  idle_since INTEGER NOT NULL,
+  doomed INTEGER NOT NULL,
+  PRIMARY KEY (_sync_partition, blob_id)
+) WITHOUT ROWID""",
+    "CREATE INDEX _sync_idle_blobs ON _sync_blobs (_sync_partition, idle_since)",
+    """CREATE TABLE _sync_leases (
+  _sync_partition TEXT NOT NULL,
+  client_id TEXT NOT NULL,
+  actor TEXT NOT NULL,
+  epoch TEXT NOT NULL,
+  lease_id TEXT NOT NULL,
+  scopes TEXT NOT NULL,
+  expires_at INTEGER NOT NULL,
+  revoked INTEGER NOT NULL,
+  PRIMARY KEY (_sync_partition, client_id)
+) WITHOUT ROWID""",
+    "CREATE INDEX _sync_leases_by_id ON _sync_leases (_sync_partition, lease_id)",
 )
 SYSTEM_OBJECTS = {re.findall(r"_sync_\w+", sql)[0]: sql for sql in SYSTEM_DDL}
 """By name. A migration creates whichever of them the earlier files did not."""

@@ -120,6 +120,8 @@ class Table(Generic[R]):
         except SchemaError as error:
             raise SchemaError(f"table {name!r}: {error}") from None
         self.variables = {scope.variable: scope for scope in self.scopes}
+        self.blob_positions = [at for at, column in enumerate(self.columns) if column.type == "blob_ref"]
+        self.crdt_positions = [at for at, column in enumerate(self.columns) if column.type == "crdt"]
         self._newest = max(column.since for column in self.columns)
         self._layouts = {column.since: Layout(self.columns, column.since) for column in self.columns}
         self.codec = self._layouts[self._newest].codec

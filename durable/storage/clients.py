@@ -29,12 +29,15 @@ def bind(pairs: Iterable[tuple[str, str]], now: int) -> list[Statement]:
 
 
 def register(client_id: str, actor: str, registration: bytes | None, epoch: str, now: int) -> list[Statement]:
-    """Binds the id if it is free, stores the registration if one is given and new, and reads the record back."""
+    """Binds the id if it is free, stores the registration if one is given and new, and reads the record back.
+
+    A new registration clears the cursor, which says nothing about a subscription that it did not cover.
+    """
     return [
         Statement(
             "INSERT INTO _sync_clients (_sync_partition, client_id, actor, registration, seen_at) "
             f"SELECT ?1, ?2, ?3, ?4, ?6 WHERE {IN_EPOCH.format(5)} "
-            "ON CONFLICT DO UPDATE SET registration = ?4, seen_at = ?6 "
+            "ON CONFLICT DO UPDATE SET registration = ?4, seen_at = ?6, cursor = NULL "
             "WHERE actor = ?3 AND ?4 IS NOT NULL AND registration IS NOT ?4",
             (client_id, actor, registration, epoch, now),
         ),
@@ -56,4 +59,23 @@ def save_cursors(cursors: Iterable[tuple[str, str, int | None]], epoch: str, now
         cursors,
         epoch,
         now,
+    )
+
+
+def page(after: str, limit: int, epoch: str) -> Statement:
+    return Statement(
+        "SELECT client_id, seen_at, iif(epoch = ?4, cursor, NULL) AS cursor, "
+        "cursor IS NOT NULL OR registration IS NOT NULL AS has_state "
+        "FROM _sync_clients WHERE _sync_partition = ?1 AND client_id > ?2 ORDER BY client_id LIMIT ?3",
+        (after, limit, epoch),
+    )
+
+
+def retire(client_ids: Iterable[str], seen_before: int) -> list[Statement]:
+    """Drops idle clients' cursors and subscriptions. Their ids stay bound to their actors."""
+    return for_each(
+        "UPDATE _sync_clients SET cursor = NULL, epoch = NULL, registration = NULL "
+        "WHERE _sync_partition = ?1 AND client_id IN (SELECT value FROM json_each(?2)) AND seen_at <= ?3",
+        client_ids,
+        seen_before,
     )

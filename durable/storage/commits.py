@@ -130,3 +130,33 @@ def parse_parts(records: Iterable[Record]) -> Iterator[Logged]:
         parts = list(group)
         body = b"".join([bytes.fromhex(part[4]) for part in parts])
         yield Logged(CommitFrame.read(Reader(body), 2), body, parts[0][2], parts[0][3])
+
+
+def oldest(after: int, through: int, limit: int) -> Statement:
+    return Statement(
+        "SELECT seq, created_at, size FROM _sync_commits "
+        "WHERE _sync_partition = ?1 AND seq > ?2 AND seq <= ?3 AND part = 0 ORDER BY seq LIMIT ?4",
+        (after, through, limit),
+    )
+
+
+def between(after: int, through: int) -> Statement:
+    """For `parse_parts`."""
+    return Statement(
+        "SELECT seq, part, schema_version, database_version, hex(body) AS body FROM _sync_commits "
+        "WHERE _sync_partition = ?1 AND seq > ?2 AND seq <= ?3",
+        (after, through),
+    )
+
+
+def prune(entries: Iterable[Logged], horizon: int) -> list[Statement]:
+    """Deletes the commits up to the new horizon, which are `entries`. Their results stay."""
+    return [
+        Statement("UPDATE _sync_partitions SET horizon = max(horizon, ?2) WHERE _sync_partition = ?1", (horizon,)),
+        Statement("DELETE FROM _sync_commits WHERE _sync_partition = ?1 AND seq <= ?2", (horizon,)),
+        *for_each(
+            "DELETE FROM _sync_commit_scopes WHERE (_sync_partition, table_name, variable, scope_value, seq) IN "
+            f"(SELECT ?1, {fields(4)} FROM json_each(?2) j)",
+            ((*key, entry.frame.commit_seq) for entry in entries for key in entry.scope_keys()),
+        ),
+    ]

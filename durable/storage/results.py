@@ -12,7 +12,7 @@ CommitKey = tuple[str, str]
 _COLUMNS = "seq, operations, op_index, code, message, details, table_name, schema_version, row_version"
 
 
-class Verdict(msgspec.Struct, frozen=True):
+class Verdict(msgspec.Struct, frozen=True, array_like=True):
     seq: int | None
     """None for a rejection."""
     operations: int
@@ -38,10 +38,14 @@ def read(keys: Iterable[CommitKey], longest_row: int) -> list[Statement]:
     )
 
 
-def parse(record: Record) -> tuple[CommitKey, Verdict]:
+def parse(record: Record) -> tuple[CommitKey, Verdict | None]:
+    """None for a record that makes no sense, as after an edit by hand."""
     client_id, commit_id, *columns, row = record
-    columns.append(None if row is None else bytes.fromhex(row))
-    return (client_id, commit_id), Verdict(*columns)
+    try:
+        verdict = msgspec.convert([*columns, None if row is None else bytes.fromhex(row)], Verdict)
+    except msgspec.ValidationError:
+        return (client_id, commit_id), None
+    return (client_id, commit_id), verdict if verdict.seq or verdict.code else None
 
 
 def write(verdicts: Iterable[tuple[CommitKey, Verdict]], now: int) -> list[Statement]:

@@ -1,7 +1,10 @@
 """A bare SSP2 client that keeps its rows in memory. It sends exactly what it is told to, and retries nothing."""
 
+import json
+import sqlite3
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +14,13 @@ from durable.protocol import responses as r
 from durable.protocol.envelope import CONTENT_TYPE, decode_message, encode_message
 from durable.protocol.errors import SyncError
 from durable.protocol.frame import Frame
+from durable.protocol.jsontext import content_id
 from durable.protocol.requests import PullHeader, PushCommit, PushOperation, ReqHeader, Subscription
 from durable.protocol.rows import Values
 from durable.protocol.scopes import as_sets, matches
 from durable.protocol.segments import decode_segment
 from durable.schema.columns import render_key
+from durable.schema.ddl import quote
 from durable.schema.schema import Schema
 from durable.schema.table import R, Table
 
@@ -184,9 +189,38 @@ class Device:
                     rows[render_key(values[table.key_position])] = version, values
         subscription.cursor, subscription.bootstrap_state = end.next_cursor, end.bootstrap_state
 
+    def download(self, subscription: Subscription, reference: r.SegmentRef) -> bytes:
+        """A segment's bytes, checked against its id."""
+        headers = {**self.headers, "x-syncular-scopes": json.dumps(subscription.scopes)}
+        response = (
+            self.http.get(reference.url)
+            if reference.url
+            else self.http.get(f"/segments/{reference.segment_id}", headers=headers)
+        )
+        if content_id(checked(response).content) != reference.segment_id:
+            raise ValueError("the segment does not have the hash that names it")
+        return response.content
+
+    def upload(self, data: bytes) -> str:
+        """Uploads a blob, and returns the BlobRef for a row."""
+        checked(self.http.put(f"/blobs/{content_id(data)}", content=data, headers=self.headers))
+        return json.dumps({"blobId": content_id(data), "byteLength": len(data)}, separators=(",", ":"))
+
     def _segment_rows(self, subscription: Subscription, frame: Frame) -> list[tuple[int, Values]]:
-        assert isinstance(frame, r.SegmentInline)
-        return [row for block in decode_segment(frame.payload).blocks for row in block]
+        assert isinstance(frame, r.SegmentInline | r.SegmentRef)
+        data = frame.payload if isinstance(frame, r.SegmentInline) else self.download(subscription, frame)
+        if isinstance(frame, r.SegmentInline) or frame.media_type == "rows":
+            return [row for block in decode_segment(data).blocks for row in block]
+        flags = [column.type == "boolean" for column in self.schema.tables[frame.table].columns]
+        with closing(sqlite3.connect(":memory:")) as image:
+            image.deserialize(data)
+            return [
+                (
+                    version,
+                    tuple(bool(v) if flag and v is not None else v for flag, v in zip(flags, values, strict=True)),
+                )
+                for *values, version in image.execute(f"SELECT * FROM {quote(frame.table)}")
+            ]
 
     def _encode(self, frames: Sequence[Frame]) -> bytes:
         return encode_message(

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
+from urllib.parse import quote
 
 import httpx
 
@@ -102,6 +103,12 @@ class Server:
     def sql(self, sql: str, *params: object) -> list[dict[str, Any]]:
         """Runs a statement on D1 directly, past the counters and faults."""
         return self._workerd.batch(self._project.databases[0].binding, [(sql, params)])[0]
+
+    def r2_objects(self, partition: str) -> dict[str, str]:
+        """The partition's first 1,000 keys in R2, each with a version that changes when it is written."""
+        asked = {"binding": next(iter(self._project.buckets)), "prefix": f"{quote(partition, safe='')}/"}
+        objects: dict[str, str] = self._workerd.control("objects", asked)
+        return objects
 
     def d1_totals(self) -> dict[str, int]:
         """Calls, statements, rows read and rows written so far. Alarm work is left out."""

@@ -1,4 +1,4 @@
-"""Stand-ins for D1 and a Durable Object under CPython. They serve for speed and simulation, never as proof."""
+"""Stand-ins for D1, R2 and a Durable Object under CPython. They serve for speed and simulation, never as proof."""
 
 import asyncio
 import random
@@ -60,6 +60,31 @@ def _bound(value: Param) -> str | float | None:
 def _returned(value: object) -> object:
     """JSON does not tell 1.0 from 1."""
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e21 else value
+
+
+class MemoryBucket:
+    def __init__(self) -> None:
+        self.objects: dict[str, bytes] = {}
+        self.puts = 0
+
+    async def has(self, key: str) -> bool:
+        await asyncio.sleep(0)
+        return key in self.objects
+
+    async def put(self, key: str, data: bytes) -> None:
+        await asyncio.sleep(0)
+        self.objects[key] = data
+        self.puts += 1
+
+    async def delete(self, keys: Sequence[str]) -> None:
+        await asyncio.sleep(0)
+        for key in keys:
+            self.objects.pop(key, None)
+
+    async def first_keys(self, prefix: str, limit: int) -> tuple[list[str], bool]:
+        await asyncio.sleep(0)
+        keys = sorted(key for key in self.objects if key.startswith(prefix))
+        return keys[:limit], len(keys) > limit
 
 
 class MemorySocket:

@@ -6,7 +6,6 @@ from durable.app import App
 from durable.partition.host import Host
 from durable.partition.ledger import Ledger
 from durable.partition.realtime.audience import Audience
-from durable.partition.realtime.outlet import SHARED_UNHEARD_BYTES
 from durable.partition.realtime.roster import Roster
 from durable.partition.realtime.session import Session
 from durable.protocol.responses import RespHeader
@@ -26,8 +25,7 @@ class Deltas:
 
     def announce(self, entries: Sequence[Logged]) -> None:
         outlet, cursor = self._outlet, self._ledger.announced
-        if outlet.unheard_bytes > SHARED_UNHEARD_BYTES // 2:
-            outlet.relieve(list(self._roster.sessions.values()))
+        outlet.relieve(self._roster.sessions.values())
         for audience, commits in self._roster.audiences.touched(entries).items():
             delta = self._encode(audience, commits)
             if delta == b"":
@@ -46,7 +44,7 @@ class Deltas:
 
     def acknowledge(self, session: Session, cursor: int) -> None:
         mark, cursor = session.mark, min(cursor, self._ledger.announced)
-        mark.unacked = [delta for delta in mark.unacked if delta[0] > cursor]
+        self._outlet.heard(session, cursor)
         if cursor < 0 or session.in_round:
             return
         mark.acked = max(cursor, mark.acked or 0)

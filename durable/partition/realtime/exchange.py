@@ -12,8 +12,9 @@ from durable.partition.realtime.deltas import Deltas
 from durable.partition.realtime.grants import Grants, grant_for
 from durable.partition.realtime.outlet import POLICY, TOO_BIG, TRY_AGAIN
 from durable.partition.realtime.roster import Roster
-from durable.partition.realtime.session import Session
+from durable.partition.realtime.session import Grant, Session
 from durable.partition.rounds import Outcome, Rounds
+from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.control import TAG_ROUND
 from durable.protocol.envelope import END, encode_frame
 from durable.protocol.errors import SyncError, retry_later
@@ -45,8 +46,8 @@ class Exchanges:
         assembly = self._assemblies.get(session)
         if assembly is None:
             assembly = self._assemblies[session] = Assembly(self._limits, Hold(self._isolate, self._host.now))
-            session.in_round, session.mark.wakes, session.mark.unacked = True, 0, []
-            self._roster.outlet.heard(session)
+            session.in_round, session.mark.wakes = True, 0
+            self._roster.outlet.heard(session, MAX_SAFE_INTEGER)
         if assembly.complete:
             return self._roster.close(session, POLICY, "a round began before the last one was answered")
         try:
@@ -83,7 +84,8 @@ class Exchanges:
                 request = decode_request(assembly.body, self._limits)
                 if request.header.client_id != session.mark.client_id:
                     raise SyncError("sync.invalid_client_id", "the round's client id is not the socket's")
-                outcome = await self._rounds.run(session.grant.identity, request, acknowledges=True)
+                grant = session.grant
+                outcome = await self._rounds.run(grant.identity, request, grant.origin, acknowledges=True)
             except SyncError as error:
                 self._reply(session, self._failure(session, assembly, error))
             except Exception as error:
@@ -92,7 +94,7 @@ class Exchanges:
             else:
                 self._reply(session, outcome.parts)
                 if session.open and outcome.sections is not None:
-                    self._register(session, request, outcome)
+                    self._register(session, grant, request, outcome)
         except Exception as error:
             log_error("socket.failed", error, partition=self._host.name)
             self._roster.close(session, TRY_AGAIN, "")
@@ -111,10 +113,10 @@ class Exchanges:
             if not self._roster.outlet.send(session, self._host.binary(chunk), 0):
                 break
 
-    def _register(self, session: Session, request: Request, outcome: Outcome) -> None:
+    def _register(self, session: Session, old: Grant, request: Request, outcome: Outcome) -> None:
         assert outcome.sections is not None and outcome.access is not None
         mark, sections = session.mark, outcome.sections
-        grant = grant_for(session.grant.identity, request.registration(), outcome.access)
+        grant = grant_for(old.identity, old.origin, request.registration(), outcome.access)
         changed = self._grants.apply(session, grant, outcome.access)
         mark.told = min((s.cursor for s in sections if s.complete and s.cursor is not None), default=None)
         # A client drops a delta that comes while it applies a reply. So after one with data, deltas wait for its ack.

@@ -21,10 +21,10 @@ CONCURRENT_RESOLVERS = 4
 RESOLVE_ATTEMPTS = 5
 
 
-def grant_for(identity: Identity, registration: Registration | None, access: Access) -> Grant:
+def grant_for(identity: Identity, origin: str, registration: Registration | None, access: Access) -> Grant:
     requested = registration.subscriptions if registration else ()
     effective = [effective_scopes(scopes, access.allowed or {}) for _, _, scopes in requested]
-    return Grant(identity, registration, effective, dependencies_of(access.lookups))
+    return Grant(identity, origin, registration, effective, dependencies_of(access.lookups))
 
 
 class Grants:
@@ -70,11 +70,11 @@ class Grants:
                     if not session.open:
                         return
                     session.recheck = False
-                    access = await self._authority.resolve(session.grant.identity, session.mark.client_id)
+                    access = await self._authority.resolve(session.grant.identity)
                 if not session.open:
                     return
                 old = session.grant
-                grant = grant_for(old.identity, old.registration, access)
+                grant = grant_for(old.identity, old.origin, old.registration, access)
                 # While its dependencies stand, a commit that matters sets the flag. Only new ones were unwatched.
                 if grant.dependencies == old.dependencies:
                     access = access._replace(tick=None)

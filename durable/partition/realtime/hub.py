@@ -60,7 +60,7 @@ class Hub:
     def has_sockets(self) -> bool:
         return bool(self._roster.sessions)
 
-    async def connect(self, identity: Identity, client_id: str, accept: Callable[[str], Socket]) -> None:
+    async def connect(self, identity: Identity, client_id: str, origin: str, accept: Callable[[str], Socket]) -> None:
         check_client_id(client_id)
         ledger, roster = self._ledger, self._roster
         with self._burst():
@@ -83,7 +83,7 @@ class Hub:
                 session, Hello(1, session_id, identity.actor, client_id, cursor, latest, not caught_up, now)
             )
             with self._guarding(session):
-                self._grants.apply(session, grant_for(identity, registration, access), access)
+                self._grants.apply(session, grant_for(identity, origin, registration, access), access)
             self._schedule(session)
 
     def receive(self, session_id: str, message: str | bytes | None) -> None:
@@ -101,6 +101,7 @@ class Hub:
                     self._exchanges.receive(session, memoryview(message)[1:])
                 else:
                     self._roster.close(session, POLICY, "unknown channel tag")
+                self._roster.presences.catch_up(session)
 
     def closed(self, session_id: str) -> None:
         with self._burst():
@@ -164,6 +165,7 @@ class Hub:
         except SyncError as error:
             return self._roster.close(session, MALFORMED, error.code)
         mark = session.mark
+        self._outlet.heard(session)
         if isinstance(message, Ack):
             self._deltas.acknowledge(session, message.cursor)
             due = self._outlet.now - mark.saved_at >= SAVE_ACKS_MS
@@ -173,7 +175,7 @@ class Hub:
             self._roster.presences.hold_back(session, partial(self._publish, session, message))
         elif isinstance(message, Publish):
             self._publish(session, message)
-        return self._outlet.heard(session)
+        return None
 
     def _note_cursor(self, mark: Mark, *, save: bool) -> bool:
         return self._clients.acknowledge(mark.epoch, mark.client_id, mark.actor, mark.acked, save=save)
@@ -182,6 +184,7 @@ class Hub:
         if session.open:
             self._roster.presences.publish(session, message, self._roster.room)
             self._roster.weigh(session)
+            self._outlet.relieve(self._roster.sessions.values())
 
     def _of_actors(self, actors: set[str]) -> dict[Session, None]:
         sessions = self._roster.sessions.values() if actors else ()

@@ -4,7 +4,7 @@ The runtime does not say how much a socket has buffered. So the only evidence th
 it answers: with an ack for a delta, and with a round for a wake-up.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from durable.limits import MIB
 from durable.partition.host import Host
@@ -14,7 +14,7 @@ from durable.protocol.control import Control, Wake, WakeReason, encode_control
 
 UNACKED_DELTAS = 128
 UNHEARD_BYTES = 1 * MIB
-"""Past this a socket gets no more deltas, and is woken to see whether it is there."""
+"""Past this a socket gets no more deltas or presence documents, and is woken to see whether it is there."""
 SILENT_BYTES = 3 * MIB
 """Past this it is closed."""
 SHARED_UNHEARD_BYTES = 32 * MIB
@@ -29,7 +29,9 @@ POLICY, TOO_BIG, TRY_AGAIN, MALFORMED, RESTART = 1008, 1009, 1013, 1007, 1012
 class Outlet:
     def __init__(self, host: Host, ledger: Ledger, close: Callable[[Session, int, str], None]) -> None:
         self.unheard_bytes = 0
+        self.unacked_bytes = 0
         self.close = close
+        self._relieved_at = 0
         self._host = host
         self._ledger = ledger
         self._unsaved: dict[Session, None] = {}
@@ -62,11 +64,14 @@ class Outlet:
             self.close(session, POLICY, "sync.auth_required")
         return session.open
 
-    def heard(self, session: Session) -> None:
-        """The client has said something, so all but its unacknowledged deltas count as read."""
+    def heard(self, session: Session, through: int | None = None) -> None:
+        """The client has spoken, so all counts as read but the deltas past its ack, `through`."""
         mark = session.mark
+        if through is not None:
+            self.unacked_bytes -= sum(size for cursor, size in mark.unacked if cursor <= through)
+            mark.unacked = [delta for delta in mark.unacked if delta[0] > through]
         self.count(session, sum(size for _, size in mark.unacked) - mark.unheard_bytes)
-        mark.heard_at = self.now
+        mark.heard_at, mark.owing_since = self.now, self.now if mark.unacked else None
 
     def count(self, session: Session, size: int) -> None:
         session.mark.unheard_bytes += size
@@ -105,25 +110,26 @@ class Outlet:
             self.is_current(session)
             return
         mark.wakes, mark.woken_at, session.woken_in_round = mark.wakes + 1, self.now, session.in_round
+        mark.owing_since = mark.owing_since or self.now
         self.tell(session, Wake(self._ledger.announced, True, reason, self.now))
 
     def deliver(self, session: Session, delta: object, size: int, cursor: int) -> None:
         mark = session.mark
-        crowded = self.unheard_bytes + size > SHARED_UNHEARD_BYTES
-        if (
-            len(mark.unacked) >= UNACKED_DELTAS
-            or (mark.unacked and mark.unheard_bytes + size > UNHEARD_BYTES)
-            or crowded
-        ):
+        is_behind = len(mark.unacked) >= UNACKED_DELTAS or (mark.unacked and mark.unheard_bytes + size > UNHEARD_BYTES)
+        if is_behind or self.unacked_bytes + size > SHARED_UNHEARD_BYTES:
             self.wake(session)
         elif self.send(session, delta, size):
             mark.unacked.append((cursor, size))
-            mark.told, mark.live = cursor, True
+            mark.told, mark.live, mark.owing_since = cursor, True, mark.owing_since or self.now
+            self.unacked_bytes += size
 
-    def relieve(self, sessions: list[Session]) -> None:
-        """Closes sockets that have long been silent with much unread, since they use up what all share."""
-        for session in sessions:
-            mark = session.mark
-            is_heavy = mark.unheard_bytes * len(sessions) * 2 >= self.unheard_bytes
-            if is_heavy and (mark.wakes or mark.unacked) and self.now - mark.heard_at > SILENT_MS:
+    def relieve(self, sessions: Collection[Session]) -> None:
+        """When much may be unread in all, asks the sockets with most of it to answer, and closes those that do not."""
+        if self.unheard_bytes <= SHARED_UNHEARD_BYTES // 2 or self.now - self._relieved_at < WAKE_INTERVAL_MS:
+            return
+        self._relieved_at, heavy = self.now, self.unheard_bytes // (2 * len(sessions))
+        for session in (session for session in sessions if session.mark.unheard_bytes >= heavy):
+            if session.mark.owing_since is None:
+                self.wake(session)
+            elif self.now - session.mark.owing_since > SILENT_MS:
                 self.close(session, POLICY, "the client does not answer")

@@ -7,12 +7,16 @@ import msgspec
 
 from durable.limits import Limits
 from durable.partition.realtime.audience import Audience, Audiences
-from durable.partition.realtime.outlet import TRY_AGAIN, Outlet
+from durable.partition.realtime.outlet import TRY_AGAIN, UNHEARD_BYTES, Outlet
 from durable.partition.realtime.session import Session
 from durable.protocol.control import Presence, PresenceRefused, Publish, encode_control
 
 KEYS_PER_SOCKET = 32
-BACKLOG_MESSAGES = 500
+BACKLOG_MESSAGES = 5000
+KEY_BYTES = 768 * 1024
+"""All the documents on one key, which a newcomer is sent at once."""
+SNAPSHOT_BYTES = 2 * UNHEARD_BYTES + UNHEARD_BYTES // 2
+"""Past this a newcomer to many full keys learns of the other peers only when they next publish."""
 
 Kind = Literal["join", "update", "leave"]
 
@@ -38,8 +42,12 @@ class Presences:
             return self._withdraw(session, key)
         document = msgspec.json.encode(message.doc)
         too_many = key not in session.documents and len(session.documents) >= KEYS_PER_SOCKET
-        growth = 2 * (len(document) - len(session.documents.get(key, b"")))
-        if len(document) > self._limits.presence_bytes or too_many or growth > max(room, 0):
+        growth = len(document) - len(session.documents.get(key, b""))
+        if (
+            len(document) > self._limits.presence_bytes
+            or too_many
+            or (growth > 0 and not self._has_room(key, growth, room))
+        ):
             return self._outlet.tell(session, PresenceRefused(key, "presence.too_large", now))
         present = self._present.setdefault(key, {})
         earlier = present.get(session.mark.client_id)
@@ -49,16 +57,29 @@ class Presences:
         self._store(session, key, document)
         return self._broadcast(session, key, "update" if earlier else "join")
 
+    def _has_room(self, key: str, growth: int, room: int) -> bool:
+        held = sum(len(peer.documents[key]) for peer in self._present.get(key, {}).values())
+        return 2 * growth <= room and held + growth <= KEY_BYTES
+
     def regrant(self, session: Session, old: Audience | None) -> None:
         """Follows a change of the socket's registration, or its closing."""
         for key in [key for key in session.documents if not self._audiences.holds(session.audience, key)]:
             self._withdraw(session, key)
-        if self._present and session.audience is not old:
-            for key in self._audiences.presence_keys(session.audience):
-                if key in self._present and not self._audiences.holds(old, key):
-                    for peer in list(self._present[key].values()):
-                        if key in peer.documents and peer.mark.client_id != session.mark.client_id:
-                            self._outlet.tell(session, self._event(peer, key, "join"))
+        if session.audience is not old:
+            self._introduce(session, old)
+
+    def catch_up(self, session: Session) -> None:
+        """A socket that was spared documents while it did not answer gets each peer's latest."""
+        if session.mark.missed_presence and session.mark.unheard_bytes < UNHEARD_BYTES:
+            session.mark.missed_presence = False
+            self._introduce(session, None)
+
+    def _introduce(self, session: Session, known: Audience | None) -> None:
+        for key in self._audiences.presence_keys(session.audience) if self._present else ():
+            if key in self._present and not self._audiences.holds(known, key):
+                for peer in list(self._present[key].values()):
+                    if peer.mark.client_id != session.mark.client_id:
+                        self._deliver(session, key, self._event(peer, key, "join"), SNAPSHOT_BYTES)
 
     def hold_back(self, session: Session, action: partial[None]) -> None:
         """Keeps presence to or from a socket until its access is known again."""
@@ -93,13 +114,18 @@ class Presences:
     def _broadcast(self, source: Session, key: str, kind: Kind) -> None:
         event = self._event(source, key, kind)
         for session in self._audiences.holders(key):
-            if session.mark.client_id == source.mark.client_id:
-                continue
-            if session.backlog is None:
-                self._outlet.tell(session, event)
-            else:
-                self.hold_back(session, partial(self._tell_if_held, session, key, event))
+            if session.mark.client_id != source.mark.client_id:
+                self._deliver(session, key, event, None if kind == "leave" else UNHEARD_BYTES)
 
-    def _tell_if_held(self, session: Session, key: str, event: str) -> None:
-        if self._audiences.holds(session.audience, key):
+    def _deliver(self, session: Session, key: str, event: str, most_unheard: int | None) -> None:
+        if session.backlog is not None:
+            self.hold_back(session, partial(self._deliver_if_held, session, key, event, most_unheard))
+        elif most_unheard is None or session.mark.unheard_bytes <= most_unheard:
             self._outlet.tell(session, event)
+        elif not session.mark.missed_presence and most_unheard == UNHEARD_BYTES:
+            session.mark.missed_presence = True
+            self._outlet.touch(session)
+
+    def _deliver_if_held(self, session: Session, key: str, event: str, most_unheard: int | None) -> None:
+        if self._audiences.holds(session.audience, key):
+            self._deliver(session, key, event, most_unheard)

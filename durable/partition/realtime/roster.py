@@ -13,6 +13,7 @@ from durable.partition.realtime.dependents import Dependents
 from durable.partition.realtime.outlet import RESTART, TRY_AGAIN, Outlet
 from durable.partition.realtime.presence import Presences
 from durable.partition.realtime.session import Grant, Mark, Session, Shelf
+from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.errors import SyncError
 
 REPLACEABLE_MS = 60_000
@@ -93,7 +94,7 @@ class Roster:
             self.audiences.move(session, None)
             self.dependents.set(session, [])
             self.presences.regrant(session, old)
-            self.outlet.count(session, -session.mark.unheard_bytes)
+            self.outlet.heard(session, MAX_SAFE_INTEGER)
             self.weigh(session)
             self._on_departure(session.mark)
             session.discard()
@@ -114,6 +115,7 @@ class Roster:
         self.dependents.set(session, grant.dependencies)
         self.presences.restore(session)
         self.outlet.unheard_bytes += session.mark.unheard_bytes
+        self.outlet.unacked_bytes += sum(size for _, size in session.mark.unacked)
         self.weigh(session)
         # A socket that is closing is still listed. A deploy may also have retired the client's schema version.
         if not socket.is_open() or (audience is None and any(grant.effective)):

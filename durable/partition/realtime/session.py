@@ -27,6 +27,7 @@ class Grant(msgspec.Struct, frozen=True):
     """Who a socket is, and what it was found to be allowed."""
 
     identity: Identity
+    origin: str
     registration: Registration | None = None
     effective: list[ScopeLists | None] = []
     """For each subscription. None where it is revoked."""
@@ -53,6 +54,9 @@ class Mark(msgspec.Struct, array_like=True):
     """Sent since the client last said anything."""
     wakes: int = 0
     woken_at: int = 0
+    owing_since: int | None = None
+    """When it was sent the first delta or wake-up that it has not answered."""
+    missed_presence: bool = False
     grant: bytes | None = b""
     presence: bytes | None = b""
     """None where the part is in the object's storage."""

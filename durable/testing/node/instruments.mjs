@@ -122,6 +122,10 @@ const controls = {
   sql: ({ binding, statements }, env) => runBatch(env[binding], statements),
   inject: (fault) => faults.push(fault),
   waiting: () => waiting.length,
+  async objects({ binding, prefix }, env) {
+    const { objects } = await env[binding].list({ prefix });
+    return Object.fromEntries(objects.map(({ key, version }) => [key, version]));
+  },
   statements: () => [...recorded],
   async release(_, env) {
     const late = waiting.filter((entry) => entry.statements);

@@ -1,0 +1,76 @@
+"""A partition's part in blobs: who may download one, and when one may go (§5.9). Their bytes never come here.
+
+The sweep and commits take turns in the queue, and the sweep dooms a blob through the fence before it deletes
+it. So a commit either refers to the blob in time to save it, or finds it doomed. An upload starts the blob's
+grace period before its bytes are stored, so it cannot meet a delete either.
+"""
+
+from durable.app import App
+from durable.partition.alarm import Alarm
+from durable.partition.host import Host
+from durable.partition.ledger import Ledger
+from durable.partition.queue import CommitQueue
+from durable.partition.reader import Reader
+from durable.protocol.errors import SyncError
+from durable.protocol.scopes import ScopeSets
+from durable.settings import DAY_MS
+from durable.storage import blobs as blobs_sql
+from durable.storage.bucket import Bucket, blob_key
+from durable.storage.database import Unavailable
+
+SWEEP_STEP = 200
+
+
+class Blobs:
+    def __init__(self, app: App, host: Host, ledger: Ledger, alarm: Alarm, bucket: Bucket, queue: CommitQueue) -> None:
+        self._app = app
+        self._host = host
+        self._ledger = ledger
+        self._alarm = alarm
+        self._bucket = bucket
+        self._queue = queue
+        self._partition = ledger.store.partition
+        alarm.jobs["blobs"] = self._sweep
+
+    def sweep_later(self) -> None:
+        self._alarm.within("blobs", self._app.retention.blob_grace_ms)
+
+    async def expect(self, blob_id: str) -> None:
+        """Called before an upload."""
+        reader = Reader(self._ledger, await self._ledger.known())
+        self.sweep_later()
+        touch = blobs_sql.touch([blob_id], reader.head.epoch, self._host.now())
+        *_, doomed = await reader.read([*touch, *blobs_sql.doomed([blob_id])])
+        if doomed:
+            raise Unavailable("the sweep is deleting an old copy of this blob")
+
+    async def authorize(self, blob_id: str, allowed: ScopeSets | None) -> None:
+        statements = blobs_sql.visible(self._app.schema, blob_id, allowed) if allowed else []
+        if statements and any((await self._ledger.read(statements))[1]):
+            return
+        if await self._bucket.has(blob_key(self._partition, blob_id)):
+            raise SyncError("blob.forbidden", "no row in the actor's scopes refers to this blob")
+        raise SyncError("blob.not_found", "there is no such blob")
+
+    async def _sweep(self) -> None:
+        ledger, now, grace = self._ledger, self._host.now(), self._app.retention.blob_grace_ms
+        cutoff = now - grace
+        head, (idle,) = await ledger.read([blobs_sql.longest_idle(SWEEP_STEP + 1)])
+        if idle and head.database_version > self._app.schema.version:
+            return self._alarm.within("blobs", DAY_MS)  # Columns that this code does not know may refer to them.
+        due = [blob_id for blob_id, since in idle[:SWEEP_STEP] if since <= cutoff]
+        if due:
+            async with self._queue.turn():
+                base, found = await ledger.read(blobs_sql.referenced(self._app.schema, due))
+                in_use = {record[0] for records in found for record in records}
+                orphans = [blob_id for blob_id in due if blob_id not in in_use]
+                await ledger.write(base, [*blobs_sql.forget(sorted(in_use), cutoff), *blobs_sql.doom(orphans, cutoff)])
+            # An upload may have saved one of them meanwhile.
+            _, results = await ledger.read(blobs_sql.doomed(orphans))
+            if gone := [record[0] for records in results for record in records]:
+                await self._bucket.delete([blob_key(self._partition, blob_id) for blob_id in gone])
+                await ledger.read(blobs_sql.forget(gone, cutoff))
+        if len(due) < len(idle):
+            wait = idle[len(due)][1] - cutoff
+            self._alarm.within("blobs", max(wait, grace // 30) if wait > 0 else 0)
+        return None

@@ -1,0 +1,56 @@
+"""Writing a SQLite image (§5.3)."""
+
+import sqlite3
+from collections.abc import Sequence
+
+from durable.partition.feed import Feed
+from durable.schema.columns import Column
+from durable.schema.ddl import column_definition, quote
+from durable.storage.rows import StoredRow
+
+
+class ImageFile:
+    def __init__(self, feed: Feed) -> None:
+        self.rows = 0
+        self._feed = feed
+        self._layout = feed.table.layout(feed.schema_version)
+        columns = [Column(column.name, column.type, column.nullable) for column in self._layout.codec.columns]
+        definitions = [
+            column_definition(column) + (" PRIMARY KEY" if column.name == feed.table.primary_key else "")
+            for column in columns
+        ]
+        name = quote(feed.table.name)
+        self._insert = f"INSERT OR REPLACE INTO {name} VALUES ({'?, ' * len(columns)}?)"
+        self._database = sqlite3.connect(":memory:")
+        self._database.execute("PRAGMA journal_mode = OFF")
+        self._database.execute(
+            f"CREATE TABLE {name} ({', '.join(definitions)}, _syncular_version INTEGER NOT NULL) WITHOUT ROWID"
+        )
+
+    @property
+    def size(self) -> int:
+        pages, page_size = (
+            self._database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "page_size")
+        )
+        return int(pages * page_size)
+
+    def add(self, rows: Sequence[StoredRow]) -> None:
+        """A row that moved to another scope value during the walk may come twice."""
+        narrow = self._layout.narrow
+        self._database.executemany(self._insert, [(*narrow(row.values), row.version) for row in rows])
+
+    def finish(self, pin: int, digest: str) -> bytes:
+        database, feed = self._database, self._feed
+        self.rows = database.execute(f"SELECT count(*) FROM {quote(feed.table.name)}").fetchone()[0]
+        database.execute(
+            'CREATE TABLE _syncular_segment (format INTEGER NOT NULL, "table" TEXT NOT NULL, '
+            "schemaVersion INTEGER NOT NULL, asOfCommitSeq INTEGER NOT NULL, scopeDigest TEXT NOT NULL, "
+            "rowCount INTEGER NOT NULL)"
+        )
+        about = (feed.table.name, feed.schema_version, pin, digest, self.rows)
+        database.execute("INSERT INTO _syncular_segment VALUES (1, ?, ?, ?, ?, ?)", about)
+        database.commit()
+        return database.serialize()
+
+    def close(self) -> None:
+        self._database.close()

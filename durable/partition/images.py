@@ -1,0 +1,105 @@
+"""SQLite images: when a bootstrap gets one, and building each once (§5.3)."""
+
+import asyncio
+import hashlib
+from collections import OrderedDict
+from contextlib import closing
+from typing import NamedTuple
+
+from durable.app import App
+from durable.partition.bootstrap import ROWS_PER_READ, Snapshot
+from durable.partition.feed import Feed
+from durable.partition.flights import Flights
+from durable.partition.host import Host
+from durable.partition.image_file import ImageFile
+from durable.partition.isolate import Hold, Isolate
+from durable.partition.ledger import Ledger
+from durable.partition.reader import Reader
+from durable.partition.segments import Segments
+from durable.protocol.errors import SyncError
+from durable.protocol.scopes import scope_digest
+from durable.storage import lookups
+from durable.storage import segments as segments_sql
+from durable.storage.database import Statement
+from durable.storage.head import Head
+from durable.storage.rows import READ_BYTES
+from durable.storage.segments import Segment
+
+REMEMBERED_VIEWS = 100
+TOO_LARGE_MS = 600_000
+"""How long a view that outgrew the limit is not tried again."""
+
+
+class Image(NamedTuple):
+    segment: Segment
+    pin: int
+
+
+class Images:
+    def __init__(self, app: App, host: Host, isolate: Isolate, ledger: Ledger, segments: Segments) -> None:
+        self._limits = app.limits
+        self._host = host
+        self._isolate = isolate
+        self._ledger = ledger
+        self._segments = segments
+        self._flights: Flights[Image | None] = Flights(host)
+        self._building = asyncio.Lock()
+        self._latest: OrderedDict[str, Image | int] = OrderedDict()
+        """Each view's last image, or the time at which it proved too large."""
+
+    async def obtain(self, feed: Feed, head: Head, pin: int | None, page_rows: int) -> Image | None:
+        """None when the rows fit one page, or are too many for an image. `pin` is that of a resumed bootstrap.
+
+        A fresh bootstrap that arrives during a build takes that build's pin, even if commits have landed since.
+        """
+        if any(column.encrypted for column in feed.table.columns):
+            return None  # Clients decrypt row by row, and copy an image whole.
+        view = repr((head.epoch, feed.table.name, feed.schema_version, scope_digest(feed.effective)))
+        as_of, latest = head.seq if pin is None else pin, self._latest.get(view)
+        if isinstance(latest, int) and self._host.now() - latest < TOO_LARGE_MS:
+            return None
+        if (
+            isinstance(latest, Image)
+            and latest.pin == as_of
+            and latest.segment.expires_at >= self._segments.reusable_until
+        ):
+            return latest if latest.segment.rows > page_rows else None
+        reader = Reader(self._ledger, head)
+        return await self._flights.join((view, pin), lambda: self._find_or_build(view, feed, reader, as_of, page_rows))
+
+    async def _find_or_build(self, view: str, feed: Feed, reader: Reader, pin: int, page_rows: int) -> Image | None:
+        key = hashlib.sha256(f"{view}@{pin}".encode()).hexdigest()
+        lookup = segments_sql.by_image_key(key, self._segments.reusable_until)
+        found, ((count, *_),) = await reader.read([lookup, _count(feed, reader, page_rows + 1)])
+        if count <= page_rows:
+            return None
+        try:
+            segment = Segment(*found[0]) if found else await self._build(feed, reader, pin, key)
+        except SyncError:
+            return None  # Other large work has the isolate's memory just now.
+        image = segment and Image(segment, pin)
+        self._latest[view] = image or self._host.now()
+        if len(self._latest) > REMEMBERED_VIEWS:
+            self._latest.popitem(last=False)
+        return image
+
+    async def _build(self, feed: Feed, reader: Reader, pin: int, key: str) -> Segment | None:
+        limits = self._limits
+        (((count, *_),),) = await reader.read([_count(feed, reader, limits.image_rows + 1)])
+        if count > limits.image_rows:
+            return None
+        async with self._building:
+            snapshot = Snapshot(feed, reader)
+            with Hold(self._isolate, self._host.now) as hold:
+                with closing(ImageFile(feed)) as file:
+                    while not snapshot.finished:
+                        file.add(await snapshot.next_rows(ROWS_PER_READ, READ_BYTES))
+                        if file.size > limits.image_bytes:
+                            return None
+                        hold.grow_to(file.size)
+                    data = file.finish(pin, snapshot.digest)
+                return await self._segments.store(reader, data, snapshot.digest, file.rows, image_key=key)
+
+
+def _count(feed: Feed, reader: Reader, most: int) -> Statement:
+    return lookups.aggregate(reader.tables[feed.table.name], feed.lookup(), None, (), most)

@@ -1,0 +1,79 @@
+"""Auth leases: an actor's last resolved scopes, which stand in while the resolver is down (§7.3)."""
+
+import hashlib
+from collections import OrderedDict
+from typing import NamedTuple
+
+import msgspec
+
+from durable.log import log_error
+from durable.partition.host import Host
+from durable.partition.ledger import Ledger
+from durable.partition.reader import Reader
+from durable.protocol.errors import SyncError
+from durable.protocol.responses import Lease
+from durable.protocol.scopes import ScopeSets, as_sets, canonical_json
+from durable.storage import leases as leases_sql
+from durable.storage.database import MAX_LIST_BYTES, Unavailable
+
+CACHED_LEASES = 5000
+SLIDE_MS = 30_000
+"""A lease whose scopes have not changed is written again after this long, or a twentieth of its life."""
+
+
+class Outage(Unavailable):
+    """Raise from a scope resolver whose source is down. With leases on, the client's lease then authorizes it."""
+
+
+class _Issued(NamedTuple):
+    lease: Lease
+    digest: bytes
+    at: int
+
+
+class Leases:
+    def __init__(self, lease_ms: int, host: Host, ledger: Ledger) -> None:
+        self._lease_ms = lease_ms
+        self._host = host
+        self._ledger = ledger
+        self._issued: OrderedDict[str, _Issued] = OrderedDict()
+
+    async def issue(self, reader: Reader, client_id: str, actor: str, allowed: ScopeSets) -> Lease:
+        """The client id must be known to be the actor's."""
+        now, epoch, scopes = self._host.now(), reader.head.epoch, canonical_json(allowed)
+        digest, last = hashlib.sha256(epoch.encode() + scopes).digest(), self._issued.get(client_id)
+        if last and last.digest == digest and now - last.at < min(SLIDE_MS, self._lease_ms // 20):
+            return last.lease
+        expires_at = now + self._lease_ms
+        if len(scopes) > MAX_LIST_BYTES:
+            log_error("lease.too_large", partition=self._ledger.store.partition)
+            scopes, expires_at = b"{}", now
+        self._issued.pop(client_id, None)
+        (((lease_id,),),) = await reader.read(
+            [leases_sql.refresh(client_id, actor, epoch, self._host.token(), scopes, expires_at)]
+        )
+        self._issued[client_id] = _Issued(Lease(lease_id, expires_at), digest, now)
+        if len(self._issued) > CACHED_LEASES:
+            self._issued.popitem(last=False)
+        return Lease(lease_id, expires_at)
+
+    async def redeem(self, client_id: str, actor: str) -> tuple[ScopeSets, int]:
+        """The leased scopes, and when they end."""
+        reader = Reader(self._ledger, await self._ledger.known())
+        (found,) = await reader.read([leases_sql.read(client_id, actor, reader.head.epoch)])
+        _, expires_at, revoked, scopes = found[0] if found else (None, 0, False, "")
+        if revoked:
+            raise SyncError("sync.auth_lease_revoked", "the client's lease has been revoked")
+        if self._host.now() >= expires_at:
+            raise SyncError(
+                "sync.auth_lease_required", "scopes cannot be resolved now, and the client has no live lease"
+            )
+        return as_sets(msgspec.json.decode(scopes)), expires_at
+
+    async def revoke(self, lease_id: str) -> str | None:
+        """The lease's actor, or None if there is no such lease."""
+        try:
+            _, (found,) = await self._ledger.read([leases_sql.revoke(lease_id)])
+        finally:
+            self._issued.clear()
+        return str(found[0][1]) if found else None

@@ -1,0 +1,72 @@
+"""The bootstrap sections of a reply: an image, or pages of rows, inline or by reference (§4.7, §5)."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from durable.limits import Limits
+from durable.partition.bootstrap import Position, Snapshot
+from durable.partition.images import Image, Images
+from durable.partition.reader import Reader
+from durable.partition.segments import Segments
+from durable.protocol.envelope import encode_frame
+from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SIGNED_URLS, ACCEPT_SQLITE, PullHeader
+from durable.protocol.responses import MediaType, SegmentInline, SegmentRef
+from durable.storage.segments import Segment
+
+MAX_PAGE_ROWS = 50_000
+MAX_PAGES = 50
+IMAGES_PER_PULL = 16
+
+
+def clamp(value: int, most: int, default: int) -> int:
+    return default if value == 0 else max(1, min(value, most))
+
+
+class Stores(NamedTuple):
+    segments: Segments
+    images: Images
+
+
+class Pager:
+    """`origin` is the start of this server's URLs, as the client reached it."""
+
+    def __init__(self, limits: Limits, stores: Stores, reader: Reader, header: PullHeader, origin: str) -> None:
+        self.page_rows = clamp(header.limit_snapshot_rows, MAX_PAGE_ROWS, 1000)
+        self.most_rows = self.page_rows * clamp(header.max_snapshot_pages, MAX_PAGES, 4)
+        self._limits = limits
+        self._stores = stores
+        self._reader = reader
+        self._accept = header.accept
+        self._origin = origin if header.accept & ACCEPT_SIGNED_URLS else ""
+
+    async def images(self, snapshots: Sequence[Snapshot]) -> dict[Snapshot, bytes]:
+        """The frame for each snapshot that an image serves, which finishes it."""
+        if not self._accept & ACCEPT_SQLITE:
+            return {}
+        unstarted = [snapshot for snapshot in snapshots if snapshot.position is None and not snapshot.finished]
+        asked = unstarted[:IMAGES_PER_PULL]
+        head, obtain = self._reader.head, self._stores.images.obtain
+        found = await asyncio.gather(*(obtain(each.feed, head, each.pin, self.page_rows) for each in asked))
+        return {snapshot: self._image(snapshot, image) for snapshot, image in zip(asked, found, strict=True) if image}
+
+    def _image(self, snapshot: Snapshot, image: Image) -> bytes:
+        snapshot.pin, snapshot.finished = image.pin, True
+        return self._reference(snapshot, image.segment, "sqlite", None, None)
+
+    async def page(
+        self, snapshot: Snapshot, records: list[bytes], start: Position | None, end: Position | None
+    ) -> bytes:
+        data = snapshot.segment(records)
+        small = len(data) < self._limits.inline_bytes or not self._accept & ACCEPT_EXTERNAL
+        if small and self._accept & ACCEPT_INLINE:
+            return encode_frame(SegmentInline(data), 2)
+        segment = await self._stores.segments.rows(self._reader, data, snapshot.digest, len(records))
+        return self._reference(snapshot, segment, "rows", snapshot.cursor(start), snapshot.cursor(end))
+
+    def _reference(
+        self, snapshot: Snapshot, segment: Segment, kind: MediaType, start: str | None, end: str | None
+    ) -> bytes:
+        url, expires_at = self._stores.segments.link(segment, self._origin) or (None, None)
+        about = (snapshot.feed.table.name, segment.size, segment.rows, snapshot.as_of, segment.scope_digest)
+        return encode_frame(SegmentRef(segment.id, kind, *about, start, end, url, expires_at), 2)

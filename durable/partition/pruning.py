@@ -1,0 +1,116 @@
+"""Pruning the log, and retiring idle clients, in bounded steps from the alarm (§4.6)."""
+
+import msgspec
+
+from durable.app import App
+from durable.partition.alarm import Alarm
+from durable.partition.clients import Clients
+from durable.partition.host import Host
+from durable.partition.ledger import Ledger
+from durable.partition.queue import CommitQueue
+from durable.partition.reader import Reader
+from durable.settings import DAY_MS
+from durable.storage import clients as clients_sql
+from durable.storage import commits
+from durable.storage.rows import READ_BYTES
+
+CLIENTS_PER_STEP = 1000
+COMMITS_PER_STEP = 500
+CHANGES_BYTES_PER_STEP = READ_BYTES // 4
+_PASS = "pruning"
+
+
+class _Pass(msgspec.Struct):
+    """How far a pass has got. It is kept in the object's storage between steps."""
+
+    epoch: str
+    after_client: str | None = ""
+    """None once every client has been looked at."""
+    lowest_cursor: int | None = None
+    oldest_seen: int | None = None
+
+
+class Pruning:
+    def __init__(
+        self, app: App, host: Host, ledger: Ledger, alarm: Alarm, clients: Clients, queue: CommitQueue
+    ) -> None:
+        self._app = app
+        self._host = host
+        self._ledger = ledger
+        self._alarm = alarm
+        self._clients = clients
+        self._queue = queue
+        alarm.jobs["prune"] = self.step
+
+    def note_activity(self) -> None:
+        self._alarm.within("prune", self._interval_ms)
+
+    @property
+    def _interval_ms(self) -> int:
+        return max(min(self._app.retention.min_age_ms, DAY_MS), 1000)
+
+    async def step(self) -> bool:
+        """Returns whether the pass has more to do. When nothing is left to wait for, no further pass is set."""
+        reader = Reader(self._ledger, await self._ledger.known())
+        stored = self._host.recall(_PASS)
+        state = msgspec.json.decode(stored, type=_Pass) if stored else None
+        if state is None or state.epoch != reader.head.epoch:
+            state = _Pass(reader.head.epoch)
+        if state.after_client is not None:
+            await self._survey_clients(reader, state)
+        more = state.after_client is not None or await self._prune(reader, state.lowest_cursor)
+        self._host.remember(_PASS, msgspec.json.encode(state) if more else None)
+        retention = self._app.retention
+        if more:
+            self._alarm.within("prune", 0)
+        elif reader.head.seq - reader.head.horizon > retention.min_commits:
+            self._alarm.within("prune", self._interval_ms)
+        elif state.oldest_seen is not None:
+            self._alarm.within(
+                "prune", max(state.oldest_seen + retention.active_ms - self._host.now(), self._interval_ms)
+            )
+        return more
+
+    async def _survey_clients(self, reader: Reader, state: _Pass) -> None:
+        cutoff = self._host.now() - self._app.retention.active_ms
+        (page,) = await reader.read([clients_sql.page(state.after_client or "", CLIENTS_PER_STEP, state.epoch)])
+        idle = []
+        for client_id, seen_at, cursor, has_state in page:
+            if has_state and seen_at <= cutoff:
+                idle.append(client_id)
+            elif has_state:
+                state.oldest_seen = _lower(state.oldest_seen, seen_at)
+                state.lowest_cursor = _lower(state.lowest_cursor, cursor)
+        if idle:
+            await self._clients.retire(reader, idle, cutoff)
+        state.after_client = page[-1][0] if len(page) == CLIENTS_PER_STEP else None
+
+    async def _prune(self, reader: Reader, lowest_cursor: int | None) -> bool:
+        """Deletes the oldest commits that may go, and returns whether there were any."""
+        retention, now, head = self._app.retention, self._host.now(), reader.head
+        lowest_cursor = _lower(lowest_cursor, self._clients.lowest_unsaved_cursor())
+        (oldest,) = await reader.read(
+            [commits.oldest(head.horizon, head.seq - retention.min_commits, COMMITS_PER_STEP)]
+        )
+        horizon, total = head.horizon, 0
+        for seq, created_at, size in oldest:
+            wanted = lowest_cursor is not None and seq > lowest_cursor
+            is_kept = now - created_at < (
+                max(retention.max_age_ms, retention.min_age_ms) if wanted else retention.min_age_ms
+            )
+            if is_kept or (total and total + size > CHANGES_BYTES_PER_STEP):
+                break
+            horizon, total = seq, total + size
+        if horizon == head.horizon:
+            return False
+        (parts,) = await reader.read([commits.between(head.horizon, horizon)])
+        statements = commits.prune(commits.parse_parts(parts), horizon)
+        async with self._queue.turn():
+            await reader.read([])
+            await self._ledger.write(reader.head, statements)
+        await reader.read([])
+        return True
+
+
+def _lower(one: int | None, other: int | None) -> int | None:
+    return other if one is None else one if other is None else min(one, other)

@@ -1,0 +1,105 @@
+"""Segments that travel by reference: stored in R2, and authorized again at each download (§5.4, §5.5)."""
+
+from durable.app import App
+from durable.partition.alarm import Alarm
+from durable.partition.flights import Flights
+from durable.partition.host import Host
+from durable.partition.ledger import Ledger
+from durable.partition.reader import Reader
+from durable.protocol.errors import SyncError
+from durable.protocol.jsontext import content_id
+from durable.signing import Link, Signer
+from durable.storage import bucket as keys
+from durable.storage import segments as segments_sql
+from durable.storage.bucket import Bucket
+from durable.storage.segments import Segment
+
+SWEEP_STEP = 500
+
+
+class Segments:
+    def __init__(
+        self, app: App, host: Host, ledger: Ledger, alarm: Alarm, bucket: Bucket, signer: Signer | None
+    ) -> None:
+        self._app = app
+        self._host = host
+        self._ledger = ledger
+        self._alarm = alarm
+        self._bucket = bucket
+        self._signer = signer
+        self._partition = ledger.store.partition
+        self._flights: Flights[Segment] = Flights(host)
+        alarm.jobs["segments"] = self._sweep
+
+    @property
+    def reusable_until(self) -> int:
+        """A stored segment is handed out again only if it lives at least this long."""
+        return self._host.now() + self._app.retention.segment_ms // 4
+
+    async def rows(self, reader: Reader, data: bytes, digest: str, count: int) -> Segment:
+        """Stores a rows segment, unless the same bytes are there already for these scopes."""
+        epoch, segment_id = reader.head.epoch, content_id(data)
+
+        async def find_or_store() -> Segment:
+            (found,) = await reader.read([segments_sql.by_id(segment_id, digest, epoch)])
+            if found and (segment := Segment(*found[0])).expires_at >= self.reusable_until:
+                return segment
+            return await self.store(reader, data, digest, count, segment_id=segment_id)
+
+        return await self._flights.join((epoch, segment_id, digest), find_or_store)
+
+    async def store(
+        self,
+        reader: Reader,
+        data: bytes,
+        digest: str,
+        count: int,
+        *,
+        segment_id: str = "",
+        image_key: str | None = None,
+    ) -> Segment:
+        lifetime = self._app.retention.segment_ms
+        segment = Segment(segment_id or content_id(data), digest, self._host.now() + lifetime, len(data), count)
+        self._alarm.within("segments", lifetime)
+        await self._bucket.put(self._key(segment), data)
+        await reader.read([segments_sql.record(segment, reader.head.epoch, image_key)])
+        return segment
+
+    def link(self, segment: Segment, origin: str) -> Link | None:
+        settings = self._app.signed_urls
+        if self._signer is None or not settings.segments or not origin:
+            return None
+        claims: dict[str, object] = {"seg": segment.id, "sd": segment.scope_digest}
+        expires_at = min(self._host.now() + settings.seconds * 1000, segment.expires_at)
+        return self._signer.link(f"{origin}/segments/{segment.id}", self._partition, claims, expires_at)
+
+    async def locate(self, segment_id: str, digest: str) -> str:
+        """The R2 key of a segment that was built for these scopes, in the current epoch."""
+        epoch = (await self._ledger.known()).epoch
+        statements = [segments_sql.by_id(segment_id, digest, epoch), segments_sql.under_any_scopes(segment_id, epoch)]
+        head, (found, elsewhere) = await self._ledger.read(statements)
+        if not elsewhere or head.epoch != epoch:
+            raise SyncError("sync.not_found", "there is no such segment")
+        if not found:
+            raise SyncError("sync.forbidden", "the segment was built for other scopes")
+        segment = Segment(*found[0])
+        if segment.expires_at <= self._host.now():
+            raise SyncError("sync.segment_expired", "the segment has expired; pull again")
+        return self._key(segment)
+
+    def _key(self, segment: Segment) -> str:
+        return keys.segment_key(self._partition, segment.expires_at, segment.id, segment.scope_digest)
+
+    async def _sweep(self) -> None:
+        now = self._host.now()
+        listed, more = await self._bucket.first_keys(keys.segments_prefix(self._partition), SWEEP_STEP)
+        expired = {key: parsed[1:] for key in listed if (parsed := keys.parse_segment_key(key))[0] <= now}
+        if expired:
+            await self._ledger.read(segments_sql.forget(expired.values(), now))
+            await self._bucket.delete(list(expired))
+        if len(expired) < len(listed):
+            # Waiting a little longer lets one waking take many.
+            next_expiry = keys.parse_segment_key(listed[len(expired)])[0]
+            self._alarm.within("segments", max(next_expiry - now, self._app.retention.segment_ms // 24))
+        elif more:
+            self._alarm.within("segments", 0)

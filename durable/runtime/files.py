@@ -1,0 +1,128 @@
+"""The routes for segments and blobs. The object decides, and the bytes stream between the Worker and R2."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+import js
+import msgspec
+
+from durable.app import App
+from durable.identity import Identity
+from durable.protocol import jsontext
+from durable.protocol.errors import SyncError, invalid
+from durable.runtime import bridge, upload, web
+from durable.runtime.courier import Courier
+from durable.signing import Link
+from durable.storage.bucket import blob_key
+
+MAX_GRANT_BYTES = 4096
+_SIGNED_ACTOR = "signed-url"
+
+Identify = Callable[[], Awaitable[Identity]]
+
+
+class _GrantRequest(msgspec.Struct, rename="camel"):
+    byte_length: Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Files:
+    def __init__(self, app: App, courier: Courier, bucket: str) -> None:
+        self._app = app
+        self._courier = courier
+        self._bucket = bucket
+
+    async def get_segment(self, identify: Identify, request: Any, env: Any, segment_id: str) -> Any:
+        if signed := self._signed(request, env, "seg", segment_id, "sync.forbidden"):
+            key = await self._courier.ask(env, "signed-segment", signed[0], segment_id, signed[1]["sd"])
+        else:
+            scopes = bridge.header(request.headers, "x-syncular-scopes")
+            key = await self._courier.ask(env, "segment", await identify(), segment_id, scopes)
+        missing = SyncError("sync.not_found", "there is no such segment")
+        return await self._serve(request, env, key, segment_id, "Authorization, X-Syncular-Scopes", missing)
+
+    async def get_blob(self, identify: Identify, request: Any, env: Any, blob_id: str) -> Any:
+        if signed := self._signed(request, env, "blob", blob_id, "blob.forbidden"):
+            identity = signed[0]
+        else:
+            identity = await identify()
+            await self._courier.ask(env, "blob", identity, blob_id)
+            if self._app.signed_urls.downloads and (
+                link := self._link(request, env, identity, blob_id, {"blob": blob_id})
+            ):
+                return _respond_link(link)
+        missing = SyncError("blob.not_found", "there is no such blob")
+        return await self._serve(request, env, blob_key(identity.partition, blob_id), blob_id, "Authorization", missing)
+
+    async def put_blob(self, identify: Identify, request: Any, env: Any, blob_id: str) -> Any:
+        signed = self._signed(request, env, "put", blob_id, "blob.forbidden")
+        identity = signed[0] if signed else await identify()
+        most = min(self._app.limits.blob_bytes, signed[1]["len"]) if signed else self._app.limits.blob_bytes
+        _check_id(blob_id)
+        if not web.is_gzip(request.headers) and (web.declared_length(request.headers) or 0) > most:
+            raise upload.too_large(most)
+        await self._courier.ask(env, "expect-blob", identity, blob_id)
+        await upload.store(
+            bridge.binding(env, self._bucket), blob_key(identity.partition, blob_id), blob_id, request, most
+        )
+        return bridge.respond(None, 200, {})
+
+    async def grant_upload(self, identify: Identify, request: Any, env: Any, blob_id: str) -> Any:
+        """Never says that a blob is present, since the sweep could take it before the client's commit arrives."""
+        identity = await identify()
+        _check_id(blob_id)
+        try:
+            size = msgspec.convert(
+                jsontext.parse(await web.short_text(request, MAX_GRANT_BYTES)), _GrantRequest
+            ).byte_length
+        except (ValueError, msgspec.ValidationError):
+            raise invalid("the body must be a JSON object with a byteLength of 0 or more") from None
+        if size > self._app.limits.blob_bytes:
+            raise upload.too_large(self._app.limits.blob_bytes)
+        link = self._app.signed_urls.uploads and self._link(
+            request, env, identity, blob_id, {"put": blob_id, "len": size}
+        )
+        return _respond_link(link) if link else bridge.respond_json({})
+
+    def _link(self, request: Any, env: Any, identity: Identity, blob_id: str, claims: dict[str, object]) -> Link | None:
+        signer, url = bridge.signer(env), f"{web.origin_of(request.url)}/blobs/{blob_id}"
+        expires_at = bridge.now() + self._app.signed_urls.seconds * 1000
+        return signer.link(url, identity.partition, claims, expires_at) if signer else None
+
+    def _signed(
+        self, request: Any, env: Any, claim: str, subject: str, refusal: str
+    ) -> tuple[Identity, dict[str, Any]] | None:
+        token = web.query(request, "st")
+        if token is None:
+            return None
+        signer = bridge.signer(env)
+        if signer is None:
+            raise SyncError(refusal, "this server issues no signed URLs")
+        partition, claims = signer.verify(token, claim, subject, bridge.now(), refusal)
+        return Identity(_SIGNED_ACTOR, partition), claims
+
+    async def _serve(self, request: Any, env: Any, key: str, content_id: str, vary: str, missing: SyncError) -> Any:
+        headers = {
+            # Whatever the uploader said it was, a browser must never run it as a page of this origin.
+            "content-type": "application/octet-stream",
+            "content-disposition": "attachment",
+            "content-security-policy": "sandbox",
+            "x-content-type-options": "nosniff",
+            "cache-control": "private, max-age=0",
+            "etag": f'"{content_id}"',
+            "vary": f"{vary}, Accept-Encoding",
+        }
+        if headers["etag"] in bridge.header(request.headers, "if-none-match"):
+            return bridge.respond(None, 304, headers)
+        found = await bridge.binding(env, self._bucket).get(key)
+        if not found:
+            raise missing
+        return js.Response.new(found.body, bridge.plain({"headers": {**headers, "content-length": str(found.size)}}))
+
+
+def _check_id(blob_id: str) -> None:
+    if not jsontext.is_content_id(blob_id):
+        raise SyncError("blob.hash_mismatch", "a blob's id is 'sha256:' and 64 lower-case hex digits")
+
+
+def _respond_link(link: Link) -> Any:
+    return bridge.respond_json({"url": link.url, "urlExpiresAtMs": link.expires_at_ms})

@@ -1,0 +1,20 @@
+"""The `yjs-doc` merger. Python has no Yjs for WebAssembly, so the build bundles the npm package for it."""
+
+from pyodide.ffi import to_js
+from workers import import_from_javascript
+
+from durable.storage.database import Unavailable
+
+MODULE = "python_modules/workers/durable_yjs.mjs"
+"""Of all python_modules/, wrangler uploads only that folder's scripts as JavaScript."""
+
+
+async def merge(stored: bytes | None, incoming: bytes) -> bytes:
+    try:
+        module = import_from_javascript(MODULE)
+    except ImportError as error:
+        raise Unavailable("the Yjs bundle is missing; deploy through wrangler.toml's build command") from error
+    merged = module.merge(to_js(stored or b""), to_js(incoming))
+    if not merged:
+        raise ValueError("the bytes are not a Yjs update")
+    return bytes(merged.to_bytes())

@@ -1,0 +1,88 @@
+"""Which blobs may be unreferenced, and which rows refer to a blob (§5.9.4).
+
+There is no table of references. Each blob_ref column has an index on the blob's id, so a reference cannot
+go missing from it, whatever wrote or migrated the row.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from durable.protocol.scopes import ANY, ScopeSets
+from durable.schema import ddl
+from durable.schema.ddl import PARTITION, quote
+from durable.schema.schema import Schema
+from durable.schema.table import Table
+from durable.storage.database import Param, Statement, for_each, to_json
+from durable.storage.head import IN_EPOCH
+from durable.storage.lookups import indexed_by
+
+_IDS = "_sync_partition = ?1 AND blob_id IN (SELECT value FROM json_each(?2))"
+
+
+def _references(schema: Schema, blob_id: str) -> Iterator[tuple[Table[Any], str]]:
+    for table in schema.tables.values():
+        for index in ddl.blob_indexes(table):
+            column = quote(index.columns[1])
+            match = f"{column} IS NOT NULL AND {ddl.blob_id_of(column)} = {blob_id}"
+            source = f"{quote(table.name)}{indexed_by(index.name)}"
+            yield (
+                table,
+                f"FROM {source} WHERE {PARTITION} = ?1 AND {match}",
+            )
+
+
+def visible(schema: Schema, blob_id: str, allowed: ScopeSets) -> list[Statement]:
+    """Each gives a record if one of its table's rows that refer to the blob lies within the scopes."""
+    statements = []
+    for table, sql in _references(schema, "?2"):
+        params: list[Param] = [blob_id]
+        for scope in table.scopes:
+            held, column = allowed.get(scope.variable, frozenset()), table.columns[scope.position]
+            if ANY in held:
+                sql += f" AND {quote(column.name)} != ''"
+            else:
+                params.append(to_json([column.parse_key(value) for value in sorted(held) if value]))
+                sql += f" AND {quote(column.name)} IN (SELECT value FROM json_each(?{len(params) + 1}))"
+        statements.append(Statement(f"SELECT 1 AS found {sql} LIMIT 1", tuple(params)))
+    return statements
+
+
+def referenced(schema: Schema, blob_ids: list[str]) -> list[Statement]:
+    """Gives those of the ids that a row refers to."""
+    return [
+        Statement(f"SELECT j.value FROM json_each(?2) j WHERE EXISTS (SELECT 1 {sql})", (to_json(blob_ids),))
+        for _, sql in _references(schema, "j.value")
+    ]
+
+
+def touch(blob_ids: Iterable[str], epoch: str, now: int) -> list[Statement]:
+    """Starts each blob's grace period anew, unless the sweep has doomed it."""
+    return for_each(
+        "INSERT INTO _sync_blobs (_sync_partition, blob_id, idle_since, doomed) "
+        f"SELECT ?1, value, ?4, 0 FROM json_each(?2) WHERE {IN_EPOCH.format(3)} "
+        "ON CONFLICT DO UPDATE SET idle_since = ?4 WHERE NOT doomed",
+        blob_ids,
+        epoch,
+        now,
+    )
+
+
+def doomed(blob_ids: Iterable[str]) -> list[Statement]:
+    return for_each(f"SELECT blob_id FROM _sync_blobs WHERE {_IDS} AND doomed", blob_ids)
+
+
+def longest_idle(limit: int) -> Statement:
+    return Statement(
+        "SELECT blob_id, idle_since FROM _sync_blobs INDEXED BY _sync_idle_blobs "
+        "WHERE _sync_partition = ?1 AND idle_since >= 0 ORDER BY idle_since LIMIT ?2",
+        (limit,),
+    )
+
+
+def doom(blob_ids: Iterable[str], idle_before: int) -> list[Statement]:
+    return for_each(f"UPDATE _sync_blobs SET doomed = 1 WHERE {_IDS} AND idle_since <= ?3", blob_ids, idle_before)
+
+
+def forget(blob_ids: Iterable[str], idle_before: int) -> list[Statement]:
+    """For blobs that are gone, and for those in use, which come back here when they lose a reference."""
+    return for_each(f"DELETE FROM _sync_blobs WHERE {_IDS} AND idle_since <= ?3", blob_ids, idle_before)
