@@ -1,4 +1,4 @@
-"""An offline-first sync server for Cloudflare. docs/reference.md describes these names."""
+"""An offline-first sync server for Cloudflare."""
 
 from durable.app import App
 from durable.identity import Identity

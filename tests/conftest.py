@@ -29,13 +29,23 @@ def example_server():
         assert scanning_queries(server) == []
 
 
-@pytest.fixture(scope="session")
-def lab_server(tmp_path_factory):
-    folder = make_project(tmp_path_factory.mktemp("lab"), (ROOT / "tests/lab.py").read_text())
+def serve(name, tmp_path_factory):
+    folder = make_project(tmp_path_factory.mktemp(name), (ROOT / f"tests/{name}.py").read_text())
     shutil.copyfile(ROOT / "tests/lab_entry.py", folder / "worker/entry.py")
     with Server(folder) as server:
         yield server
         assert scanning_queries(server) == []
+
+
+@pytest.fixture(scope="session")
+def lab_server(tmp_path_factory):
+    yield from serve("lab", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def briefs(tmp_path_factory):
+    """The app in brief.py on workerd."""
+    yield from serve("brief", tmp_path_factory)
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ import httpx
 import pytest
 from click.testing import CliRunner
 
+import brief
 import lab
 from durable import Identity
 from durable.cli import main
@@ -25,6 +26,7 @@ from durable.project.config import Project
 from durable.project.migrations import compose
 from durable.protocol.errors import SyncError
 from durable.protocol.requests import PushCommit
+from durable.protocol.responses import SegmentRef
 from durable.schema.inventory import Inventory
 from durable.schema.plan import Plan
 from durable.testing import Device, upsert
@@ -48,6 +50,22 @@ def label(row_id, name, project="p"):
 
 def item(row_id, **fields):
     return upsert(lab.items, lab.Item(row_id, **fields))
+
+
+def doc(row_id, **fields):
+    return upsert(brief.docs, brief.Doc(row_id, **fields))
+
+
+def note(row_id, project="p", body=None, attachment=None, base=None):
+    return upsert(notes, notes.row(row_id, project, "t", body, attachment), base)
+
+
+def references(reply):
+    return [frame for frame in reply.frames if isinstance(frame, SegmentRef)]
+
+
+def call_edge(server, method, *arguments):
+    return server.http.post("/edge", json=[method, *arguments]).raise_for_status().json()
 
 
 def probe(*steps):

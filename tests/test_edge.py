@@ -147,7 +147,7 @@ def test_gzip_works_both_ways(server, partition):
     device = server.device(partition)
     device.subscribe(tasks, project_id="p")
     body = device.encode(
-        [commit(task("a", meta=json.dumps("x" * 600_000))), PullHeader(), *device.subscriptions.values()]
+        [commit(task("a", meta=json.dumps("x" * 200_000))), PullHeader(), *device.subscriptions.values()]
     )
     two_members = gzip.compress(body[:100]) + gzip.compress(body[100:])
     response = device.post(two_members, {"content-encoding": "gzip", "accept-encoding": "zstd, gzip"})

@@ -293,3 +293,12 @@ def test_commits_that_wait_together_are_written_together(server, partition, pool
         server.release()
         assert [Reply(push.result().content).outcomes for push in pushes] == [["applied"]] * 20
     assert cost["calls"] <= 8
+
+
+def test_an_unreadable_result_postpones_its_commit_and_those_behind_it(server, partition):
+    device, first = server.device(partition), commit(task("1"))
+    device.send([first])
+    server.sql("UPDATE _sync_results SET seq = 'junk' WHERE _sync_partition = ?", partition)
+    records = [result.results[0] for result in device.send([first, commit(task("2"))]).results]
+    assert [(record.code, record.retryable) for record in records] == [("sync.idempotency_cache_miss", True)] * 2
+    assert stored(server, partition, "tasks", "id, _sync_version") == [{"id": "1", "_sync_version": 1}]

@@ -15,6 +15,7 @@ from durable.testing import Reply, Server, delete, upsert
 from support import (
     ROOT,
     WRITE,
+    call_edge,
     commit,
     d1_cost,
     eventually,
@@ -316,7 +317,7 @@ def test_a_commit_to_the_membership_table_ends_access_by_itself(labs, partition,
     admin.commit(sample("later", "p"), sample("kept", "q"))
     assert (heard(bob), list(bob.device.rows(lab.samples))) == ([["kept"]], ["kept"])
     admin.commit(upsert(lab.members, lab.Member("1", "p", "member:bob")))
-    assert heard(bob) == [("join", "project:p", "member:cy", {"private": True}), "catchup-required"]
+    assert heard(bob) == ["catchup-required", ("join", "project:p", "member:cy", {"private": True})]
 
 
 def test_nothing_flows_while_access_is_resolved_and_nothing_is_lost(labs, partition, listen):
@@ -385,7 +386,7 @@ def test_the_app_can_say_that_access_changed(labs, partition, listen, from_the):
     socket = listen(labs.device(partition, actor), ["p"], lab.samples)
     admin.commit(probe(["grant", actor, []], *([["access_changed", actor]] if from_the == "hook" else [])))
     if from_the == "worker":
-        labs.http.post("/edge", json=["access_changed", partition, actor]).raise_for_status()
+        call_edge(labs, "access_changed", partition, actor)
     admin.commit(sample("secret", "p"))
     assert heard(socket) == ["catchup-required"]
 

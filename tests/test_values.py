@@ -9,7 +9,7 @@ import pytest
 
 import lab
 from durable import Limits
-from durable.protocol.requests import PullHeader
+from durable.protocol.requests import ACCEPT_INLINE, PullHeader
 from durable.testing import Server, delete, upsert
 from support import ROOT, commit, fill, report, stored, stored_ids, task, tasks, together
 
@@ -148,7 +148,7 @@ def test_the_largest_requests_fit_the_isolate(partition):
         for cursor in (-1, 0):
             reader = server.device(partition)
             reader.subscribe(tasks, project_id="p")
-            reader.subscriptions["tasks"].cursor = cursor
+            reader.subscriptions["tasks"].cursor, reader.pull = cursor, PullHeader(accept=ACCEPT_INLINE)
             sizes = [len(reader.sync_once().body) for _ in range(7)]
             assert max(sizes) < LIMITS.reply_bytes + 1_000_000
             assert len(reader.rows(tasks)) == 21

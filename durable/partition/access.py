@@ -15,6 +15,7 @@ from durable.partition.reader import Reader
 from durable.partition.rejection import Reject
 from durable.partition.view import Caller
 from durable.protocol.errors import SyncError
+from durable.protocol.responses import Lease
 from durable.protocol.scopes import ScopeSets, as_sets
 from durable.schema.columns import render_key
 from durable.storage.database import Unavailable
@@ -48,11 +49,11 @@ class Authority:
         self._actors: dict[str, int] = {}
         self._everyone = 0
 
-    def note_changes(self, tables: Iterable[str] = (), actors: Iterable[str] = ()) -> None:
+    def note_changes(self, tables: Iterable[str] = (), actors: Iterable[str] = (), *, everyone: bool = False) -> None:
         self._tick += 1
         self._tables.update(dict.fromkeys(tables, self._tick))
         self._actors.update(dict.fromkeys(actors, self._tick))
-        if len(self._actors) > REMEMBERED_ACTORS:
+        if everyone or len(self._actors) > REMEMBERED_ACTORS:
             self._everyone, self._actors = self._tick, {}
 
     def is_outdated(self, access: Access) -> bool:
@@ -79,6 +80,17 @@ class Authority:
             log_error("scopes.undeclared", partition=identity.partition, variables=unknown)
             raise SyncError("sync.invalid_subscription", "the actor's scopes name a variable that no table declares")
         return access
+
+    async def renew_lease(self, reader: Reader, identity: Identity, client_id: str, access: Access) -> Lease | None:
+        """Called last in a round, whose own commits may have changed the scopes. The client id is the actor's."""
+        if self.leases is None:
+            return None
+        if access.until is None and self.is_outdated(access):
+            access = await self.resolve(identity, client_id)
+        if access.until is not None or self.is_outdated(access):
+            return None
+        lease = await self.leases.issue(reader, client_id, identity.actor, access.allowed)
+        return None if access.allowed is None else lease
 
     async def _ask_resolver(self, identity: Identity) -> Access:
         app, tick, allowed = self._app, self._tick, None

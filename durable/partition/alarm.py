@@ -9,6 +9,8 @@ from durable.partition.host import Host
 
 FIRST_RETRY_MS = 1000
 LONGEST_RETRY_MS = 3_600_000
+LOST_MS = 60_000
+"""A job this late has lost its alarm: the platform gives up on one after a few failures."""
 _DUE = "due"
 
 
@@ -32,20 +34,25 @@ class Alarm:
             self._running.discard(job)
             self._due[job] = at, failures
             self._arm()
+        elif self._due[job][0] < self._host.now() - LOST_MS and not self._running:
+            self._arm()
 
     async def ring(self) -> None:
         now = self._host.now()
         for job, (at, failures) in sorted(self._due.items(), key=lambda pair: pair[1]):
             if at > now:
                 break
-            # It stays due while it runs, so that a crash does not lose it.
+            # Its retry is stored first, so that a crash neither loses it nor lets it starve the others.
+            wait, attempts = min(FIRST_RETRY_MS << failures, LONGEST_RETRY_MS), min(failures + 1, 20)
+            self._due[job] = now + wait, attempts
+            self._host.remember(_DUE, msgspec.json.encode(self._due))
             self._running.add(job)
             try:
                 if job in self.jobs and (work := self.jobs[job]()) is not None:
                     await work
             except Exception as error:
                 log_error("job.failed", error, partition=self._host.name, job=job)
-                self.within(job, min(FIRST_RETRY_MS << failures, LONGEST_RETRY_MS), min(failures + 1, 20))
+                self.within(job, wait, attempts)
             if job in self._running:
                 self._running.remove(job)
                 del self._due[job]

@@ -26,6 +26,9 @@ from durable.storage.rows import READ_BYTES
 from durable.storage.segments import Segment
 
 REMEMBERED_VIEWS = 100
+WAITING_BUILDS = 32
+SPARE_READS = 50
+"""Beyond those that `image_rows` needs. A second scope variable can make a build pass many rows that it omits."""
 TOO_LARGE_MS = 600_000
 """How long a view that outgrew the limit is not tried again."""
 
@@ -44,13 +47,14 @@ class Images:
         self._segments = segments
         self._flights: Flights[Image | None] = Flights(host)
         self._building = asyncio.Lock()
+        self._builds = 0
         self._latest: OrderedDict[str, Image | int] = OrderedDict()
         """Each view's last image, or the time at which it proved too large."""
 
     async def obtain(self, feed: Feed, head: Head, pin: int | None, page_rows: int) -> Image | None:
-        """None when the rows fit one page, or are too many for an image. `pin` is that of a resumed bootstrap.
+        """None when the rows fit one page, or are too many for an image.
 
-        A fresh bootstrap that arrives during a build takes that build's pin, even if commits have landed since.
+        Without a `pin`, a bootstrap that arrives during a build takes that build's, even if commits have landed since.
         """
         if any(column.encrypted for column in feed.table.columns):
             return None  # Clients decrypt row by row, and copy an image whole.
@@ -73,10 +77,15 @@ class Images:
         found, ((count, *_),) = await reader.read([lookup, _count(feed, reader, page_rows + 1)])
         if count <= page_rows:
             return None
+        if not found and self._builds >= WAITING_BUILDS:
+            return None
+        self._builds += 1
         try:
             segment = Segment(*found[0]) if found else await self._build(feed, reader, pin, key)
         except SyncError:
             return None  # Other large work has the isolate's memory just now.
+        finally:
+            self._builds -= 1
         image = segment and Image(segment, pin)
         self._latest[view] = image or self._host.now()
         if len(self._latest) > REMEMBERED_VIEWS:
@@ -94,7 +103,10 @@ class Images:
                 with closing(ImageFile(feed)) as file:
                     while not snapshot.finished:
                         file.add(await snapshot.next_rows(ROWS_PER_READ, READ_BYTES))
-                        if file.size > limits.image_bytes:
+                        if (
+                            file.size > limits.image_bytes
+                            or reader.calls > limits.image_rows // ROWS_PER_READ + SPARE_READS
+                        ):
                             return None
                         hold.grow_to(file.size)
                     data = file.finish(pin, snapshot.digest)

@@ -38,13 +38,17 @@ class Leases:
         self._ledger = ledger
         self._issued: OrderedDict[str, _Issued] = OrderedDict()
 
-    async def issue(self, reader: Reader, client_id: str, actor: str, allowed: ScopeSets) -> Lease:
-        """The client id must be known to be the actor's."""
-        now, epoch, scopes = self._host.now(), reader.head.epoch, canonical_json(allowed)
+    async def issue(self, reader: Reader, client_id: str, actor: str, allowed: ScopeSets | None) -> Lease:
+        """For an actor that the resolver has refused, the lease ends now."""
+        now, epoch, scopes = (
+            self._host.now(),
+            reader.head.epoch,
+            b"null" if allowed is None else canonical_json(allowed),
+        )
         digest, last = hashlib.sha256(epoch.encode() + scopes).digest(), self._issued.get(client_id)
         if last and last.digest == digest and now - last.at < min(SLIDE_MS, self._lease_ms // 20):
             return last.lease
-        expires_at = now + self._lease_ms
+        expires_at = 0 if allowed is None else now + self._lease_ms
         if len(scopes) > MAX_LIST_BYTES:
             log_error("lease.too_large", partition=self._ledger.store.partition)
             scopes, expires_at = b"{}", now

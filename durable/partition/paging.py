@@ -40,14 +40,18 @@ class Pager:
         self._accept = header.accept
         self._origin = origin if header.accept & ACCEPT_SIGNED_URLS else ""
 
-    async def images(self, snapshots: Sequence[Snapshot]) -> dict[Snapshot, bytes]:
-        """The frame for each snapshot that an image serves, which finishes it."""
+    async def images(self, snapshots: Sequence[Snapshot], *, pushed: bool) -> dict[Snapshot, bytes]:
+        """The frame for each snapshot that an image serves, which finishes it.
+
+        A round that has `pushed` joins no older build, which would lack the rows that its reply acknowledges.
+        """
         if not self._accept & ACCEPT_SQLITE:
             return {}
         unstarted = [snapshot for snapshot in snapshots if snapshot.position is None and not snapshot.finished]
         asked = unstarted[:IMAGES_PER_PULL]
         head, obtain = self._reader.head, self._stores.images.obtain
-        found = await asyncio.gather(*(obtain(each.feed, head, each.pin, self.page_rows) for each in asked))
+        pins = {each: head.seq if pushed and each.pin is None else each.pin for each in asked}
+        found = await asyncio.gather(*(obtain(each.feed, head, pins[each], self.page_rows) for each in asked))
         return {snapshot: self._image(snapshot, image) for snapshot, image in zip(asked, found, strict=True) if image}
 
     def _image(self, snapshot: Snapshot, image: Image) -> bytes:

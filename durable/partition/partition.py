@@ -109,6 +109,7 @@ class Partition:
             await self._blobs.authorize(blob_id, (await self._authority.resolve(identity)).allowed)
 
     async def revoke_lease(self, lease_id: str) -> bool:
+        self._authority.note_changes(everyone=True)  # So that no round in flight renews it from older scopes.
         actor = await self._authority.leases.revoke(lease_id) if self._authority.leases else None
         if actor is not None:
             self.access_changed(actor)
@@ -140,10 +141,10 @@ class Partition:
     def _written(self, group: Group) -> None:
         tables = (name for _, entry in group.entries for name in entry.frame.tables)
         self._authority.note_changes(tables, group.changed_actors)
-        self.hub.written(group)
         self._pruning.note_activity()
         if group.released_blobs:
             self._blobs.sweep_later()
+        self.hub.written(group)
 
     def _moved(self) -> None:
         self._authority.note_changes(self._app.schema.tables)

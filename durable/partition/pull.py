@@ -98,7 +98,8 @@ class Pull:
                     snapshot.resume(subscription.bootstrap_state, reader.head)
                 bootstrapping.append((section, snapshot))
         # Waiting for an image takes no memory, so it needs no turn.
-        images = await self._pager.images([snapshot for _, snapshot in bootstrapping]) if bootstrapping else {}
+        snapshots = [snapshot for _, snapshot in bootstrapping]
+        images = await self._pager.images(snapshots, pushed=bool(request.commits)) if snapshots else {}
         if len(images) < len(bootstrapping):
             await self._take_turn()
         await self._follow(following, clamp(header.limit_commits, MAX_CHANGES, MAX_CHANGES))

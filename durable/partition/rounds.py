@@ -7,7 +7,7 @@ from typing import NamedTuple
 from durable.app import App
 from durable.identity import Identity
 from durable.partition.access import Access, Authority
-from durable.partition.clients import Clients
+from durable.partition.clients import ClientRecord, Clients
 from durable.partition.intake import Request, check_client_id, check_pull
 from durable.partition.ledger import Ledger
 from durable.partition.paging import Pager, Stores
@@ -98,32 +98,39 @@ class Rounds:
             if request.pull
             else None
         )
+        sections = None
+        if request.pull and record:
+            room = app.limits.reply_bytes - sum(map(len, results))
+            sections, access = await self._pull(identity, request, access, reader, origin, room)
+            self._clients.move(epoch, header.client_id, record, _cursor(sections, record, acknowledges))
         # By now the client id is known to be this actor's.
-        parts = [self.opening(request.wire, epoch)]
-        if self._authority.leases and access.allowed is not None and access.until is None:
-            lease = await self._authority.leases.issue(reader, header.client_id, identity.actor, access.allowed)
-            parts.append(encode_frame(lease, request.wire))
-        parts += results
-        if request.pull is None or record is None:
-            return Outcome([*parts, END])
+        lease = await self._authority.renew_lease(reader, identity, header.client_id, access)
+        parts = [self.opening(request.wire, epoch), *([encode_frame(lease, request.wire)] if lease else []), *results]
+        return Outcome([*parts, *(part for section in sections or () for part in section.parts), END], sections, access)
+
+    async def _pull(
+        self, identity: Identity, request: Request, access: Access, reader: Reader, origin: str, room: int
+    ) -> tuple[list[Section], Access]:
+        assert request.pull is not None
+        app, header = self._app, request.header
         pager = Pager(app.limits, self._stores, reader, request.pull, origin)
-        room = app.limits.reply_bytes - sum(map(len, parts))
         for _ in range(PULL_ATTEMPTS):
             sections = await Pull(app, self._ledger, reader, pager, self._turns, room).run(
                 request, request.pull, access.allowed
             )
             if not self._authority.is_outdated(access):
-                break
+                return sections, access
             # The reply may hold rows that were committed after the actor lost them.
             allowed, access = access.allowed, await self._authority.resolve(identity, header.client_id)
             if access.allowed == allowed:
-                break
-        else:
-            raise Unavailable("the actor's access kept changing")
-        cursor = min((section.cursor for section in sections if section.cursor is not None), default=None)
-        if acknowledges and cursor is not None:
-            held = [s.subscription.cursor if s.subscription.bootstrap_state is None else -1 for s in sections if s.feed]
-            cursor = min(cursor, -1 if record.cursor is None else record.cursor, *held)
-            cursor = None if cursor < 0 else cursor
-        self._clients.move(epoch, header.client_id, record, cursor)
-        return Outcome([*parts, *(part for section in sections for part in section.parts), END], sections, access)
+                return sections, access
+        raise Unavailable("the actor's access kept changing")
+
+
+def _cursor(sections: list[Section], record: ClientRecord, acknowledges: bool) -> int | None:
+    cursor = min((section.cursor for section in sections if section.cursor is not None), default=None)
+    if not acknowledges or cursor is None:
+        return cursor
+    held = [s.subscription.cursor if s.subscription.bootstrap_state is None else -1 for s in sections if s.feed]
+    cursor = min(cursor, -1 if record.cursor is None else record.cursor, *held)
+    return None if cursor < 0 else cursor

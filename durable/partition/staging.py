@@ -185,6 +185,8 @@ class Staging:
             merged = await self._guard.call(partial(merger, stored), pushed)
             if not isinstance(merged, bytes):
                 raise HookFailed("a merger must return bytes")
+        except HookExpired as error:
+            raise Unavailable("a merger ran past its deadline") from error
         except (HookFailed, Reject) as failure:
             log_error(
                 "merger.failed", failure.__cause__ or failure, partition=self._item.push.identity.partition, hook=kind

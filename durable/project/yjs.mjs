@@ -7,7 +7,8 @@ export function merge(...updates) {
   try {
     for (const update of updates.filter((bytes) => bytes.length)) applyUpdate(doc, update);
     return encodeStateAsUpdate(doc);
-  } catch {
+  } catch (error) {
+    if (/allocation failed|out of memory/i.test(error.message)) throw error;
     return null;
   } finally {
     doc.destroy();

@@ -10,7 +10,7 @@ from typing import Any
 
 import js
 import msgspec
-from pyodide.ffi import to_js
+from pyodide.ffi import JsProxy, to_js
 
 from durable import signing, tokens
 from durable.protocol.errors import SyncError
@@ -26,6 +26,11 @@ def builtin(path: str) -> Any:
 def now() -> int:
     """Python's own clock runs ahead in a Worker, and steps back."""
     return int(builtin("Date.now")())
+
+
+def exists(value: Any) -> bool:
+    """Whether it is an object. Its truth does not tell: one whose `size` or `length` is 0 counts as false."""
+    return isinstance(value, JsProxy)
 
 
 def raw_env(env: Any) -> Any:

@@ -114,7 +114,7 @@ class Files:
         if headers["etag"] in bridge.header(request.headers, "if-none-match"):
             return bridge.respond(None, 304, headers)
         found = await bridge.binding(env, self._bucket).get(key)
-        if not found:
+        if not bridge.exists(found):
             raise missing
         return js.Response.new(found.body, bridge.plain({"headers": {**headers, "content-length": str(found.size)}}))
 

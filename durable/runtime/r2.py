@@ -13,7 +13,7 @@ class R2:
         self._binding = binding
 
     async def has(self, key: str) -> bool:
-        return bool(await self._binding.head(key))
+        return bridge.exists(await self._binding.head(key))
 
     async def put(self, key: str, data: bytes) -> None:
         await self._binding.put(key, to_js(data))

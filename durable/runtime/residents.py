@@ -23,7 +23,7 @@ ABANDONED_MS = 20 * 60_000
 """Longer than any event may run. An object that was reset never finishes its work."""
 
 _residents: dict[int, "Resident"] = {}
-_isolate = Isolate()
+ISOLATE = Isolate()
 _numbers = count()
 
 
@@ -35,7 +35,7 @@ class Resident:
         env = instance.env
         database, bucket = D1(bridge.binding(env, instance.database)), R2(bridge.binding(env, instance.bucket))
         bindings = Bindings(database, bucket, bridge.signer(env), yjs.merge)
-        self.partition = Partition(instance.app, self.host.name, bindings, self.host, _isolate)
+        self.partition = Partition(instance.app, self.host.name, bindings, self.host, ISOLATE)
         self.events = 0
         self.used_at = bridge.now()
 

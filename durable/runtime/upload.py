@@ -6,8 +6,10 @@ from typing import Any
 import js
 from pyodide.ffi import JsException
 
+from durable.partition.isolate import SMALL_BODY_BYTES, Hold
 from durable.protocol.errors import SyncError, invalid
 from durable.runtime import bridge, web
+from durable.runtime.residents import ISOLATE
 
 PART_BYTES = 5 * 1024 * 1024
 """R2's smallest part."""
@@ -28,7 +30,8 @@ async def store(bucket: Any, key: str, blob_id: str, request: Any, most: int) ->
     if gzip or web.declared_length(request.headers) is None:
         # R2 takes a stream only if its length is known.
         decoded = body.pipeThrough(js.DecompressionStream.new("gzip")) if gzip else body
-        await _store_in_parts(bucket, key, digest, decoded.getReader(), most, gzip=gzip)
+        with Hold(ISOLATE, bridge.now) as hold:
+            await _store_in_parts(bucket, key, digest, decoded.getReader(), most, hold=hold, gzip=gzip)
     else:
         await _put(bucket, key, body, digest)
 
@@ -42,10 +45,12 @@ async def _put(bucket: Any, key: str, body: Any, digest: str) -> None:
         raise
 
 
-async def _store_in_parts(bucket: Any, key: str, digest: str, reader: Any, most: int, *, gzip: bool) -> None:
+async def _store_in_parts(
+    bucket: Any, key: str, digest: str, reader: Any, most: int, *, hold: Hold, gzip: bool
+) -> None:
     hasher = js.crypto.DigestStream.new("SHA-256")
     writer, parts = hasher.getWriter(), js.Array.new()
-    buffer, filled, total, upload = js.Uint8Array.new(PART_BYTES), 0, 0, None
+    buffer, filled, total, upload = js.Uint8Array.new(SMALL_BODY_BYTES), 0, 0, None
 
     async def send_part() -> None:
         nonlocal upload
@@ -58,6 +63,10 @@ async def _store_in_parts(bucket: Any, key: str, digest: str, reader: Any, most:
             total += chunk.length
             if total > most:
                 raise too_large(most)
+            if buffer.length < min(total, PART_BYTES):
+                smaller, buffer = buffer, js.Uint8Array.new(min(2 * total, PART_BYTES))
+                buffer.set(smaller)
+            hold.grow_to(buffer.length)
             while chunk.length:
                 if filled == PART_BYTES:
                     await send_part()

@@ -3,6 +3,7 @@
 from pyodide.ffi import to_js
 from workers import import_from_javascript
 
+from durable.runtime import bridge
 from durable.storage.database import Unavailable
 
 MODULE = "python_modules/workers/durable_yjs.mjs"
@@ -15,6 +16,6 @@ async def merge(stored: bytes | None, incoming: bytes) -> bytes:
     except ImportError as error:
         raise Unavailable("the Yjs bundle is missing; deploy through wrangler.toml's build command") from error
     merged = module.merge(to_js(stored or b""), to_js(incoming))
-    if not merged:
+    if not bridge.exists(merged):
         raise ValueError("the bytes are not a Yjs update")
     return bytes(merged.to_bytes())

@@ -150,6 +150,9 @@ class MemoryHost:
 
         return cancel
 
+    async def pause(self) -> None:
+        await asyncio.sleep(0)
+
     def spawn(self, work: Coroutine[object, object, None]) -> None:
         task = asyncio.ensure_future(work)
         self.tasks.add(task)
