@@ -2,6 +2,7 @@
 
 import pytest
 
+from durable.partition.bootstrap import VALUES_PER_READ
 from durable.protocol.requests import PullHeader
 from support import commit, d1_cost, fill, task, tasks
 
@@ -94,14 +95,15 @@ def test_a_validators_index_lookup(server, partitions):
     assert (calls, read <= 40) == (3, True)
 
 
-def test_a_bootstrap_page_costs_the_same_however_far_in(server, partitions):
+@pytest.mark.parametrize("more_values", [0, 5000])
+def test_a_bootstrap_page_costs_the_same_however_far_in(server, partitions, more_values):
     device = server.device(partitions[1])
-    device.subscribe(tasks, project_id=[f"old{n}" for n in range(10)])
+    device.subscribe(tasks, project_id=[f"old{n}" for n in range(10)] + [f"z{n}" for n in range(more_values)])
     device.pull = PullHeader(limit_snapshot_rows=700, max_snapshot_pages=1)
-    while len(device.rows(tasks)) < LARGE:
+    while len(device.rows(tasks)) < LARGE - 700:
         with d1_cost(server) as cost:
             device.sync_once()
-        assert cost["rows_read"] <= 2 * 700 + 50
+        assert cost["rows_read"] <= 700 + 50 + min(more_values, VALUES_PER_READ)
 
 
 def test_a_pull_from_d1_reads_only_what_it_returns(server, partition):

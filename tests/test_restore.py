@@ -50,6 +50,7 @@ def test_an_explicit_rotation_keeps_rows_and_results(labs, partition):
     device.subscribe(lab.items, org_id="o")
     (old,) = references(device.sync_once())
     with device.connect() as connection:
+        connection.drain()
         epoch = call_edge(labs, "rotate_epoch", partition)
         assert connection.wait_closed()[0] == 1012
     with refused("sync.not_found", 404):
