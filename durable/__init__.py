@@ -3,10 +3,13 @@
 from durable.app import App
 from durable.identity import Identity
 from durable.limits import Limits
+from durable.mutations import CommitRejected, Copy, Delete, Mutation, Put, Receipt
 from durable.partition.evidence import Commit, Operation, Upsert
 from durable.partition.leases import Outage
+from durable.partition.reaction import Delivery, Reaction
 from durable.partition.rejection import Reject
-from durable.partition.view import Caller, QueryError, View
+from durable.partition.view import Caller, Command, QueryError, View
+from durable.schema.checks import Check
 from durable.schema.columns import BlobRef, Crdt, Encrypted, Json, Named, Row, SchemaError, Since
 from durable.schema.schema import Schema
 from durable.schema.syncular import load_ir
@@ -18,17 +21,27 @@ __all__ = [
     "App",
     "BlobRef",
     "Caller",
+    "Check",
+    "Command",
     "Commit",
+    "CommitRejected",
+    "Copy",
     "Crdt",
+    "Delete",
+    "Delivery",
     "Encrypted",
     "Identity",
     "Index",
     "Json",
     "Limits",
+    "Mutation",
     "Named",
     "Operation",
     "Outage",
+    "Put",
     "QueryError",
+    "Reaction",
+    "Receipt",
     "Reject",
     "Retention",
     "Row",

@@ -1,15 +1,23 @@
 """An app: a schema and the hooks that guard it."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import msgspec
+
 from durable.limits import Limits
+from durable.mutations import Mutation
+from durable.partition import invariants
 from durable.partition.evidence import Commit, Operation
-from durable.partition.view import Caller
-from durable.schema.columns import SchemaError
+from durable.partition.hooks import Audit, CommandHook, Hooks, QueryHook
+from durable.partition.reaction import TYPE_PATTERN, Delivery, Reaction
+from durable.partition.view import Caller, Command
+from durable.protocol.operations import MAX_ID_LENGTH
+from durable.schema.columns import Row, SchemaError
 from durable.schema.schema import Schema
 from durable.schema.table import R, Table
 from durable.settings import Retention, SignedUrls
+from durable.storage.query import Query, Search
 
 YJS = "yjs-doc"
 """The one CRDT type whose merger is built in."""
@@ -20,6 +28,14 @@ Allowed = Mapping[str, Iterable[str]]
 RowValidator = Callable[[Operation[R]], Awaitable[None] | None]
 CommitValidator = TypeVar("CommitValidator", bound=Callable[[Commit], Awaitable[None] | None])
 ScopeResolver = TypeVar("ScopeResolver", bound=Callable[[Caller], Awaitable[Allowed] | Allowed])
+P = TypeVar("P", bound=msgspec.Struct)
+A = TypeVar("A", bound=Row)
+Authorize = Callable[[Caller, P], Awaitable[bool] | bool]
+CommandFunction = Callable[[Command, P], Awaitable[Iterable[Mutation]] | Iterable[Mutation]]
+Rule = TypeVar("Rule", bound=Callable[[Any, Any], bool])
+Auditor = Callable[[Operation[R]], Awaitable[A | None] | A | None]
+Planner = TypeVar("Planner", bound=Callable[[Commit], Awaitable[Iterable[Reaction]] | Iterable[Reaction]])
+Handler = TypeVar("Handler", bound=Callable[[Delivery], Awaitable[None] | None])
 
 
 class App:
@@ -57,11 +73,14 @@ class App:
         self._row_validators: dict[str, list[RowValidator[Any]]] = {}
         self._commit_validators: list[Callable[[Commit], object]] = []
         self._scope_resolver: Callable[[Caller], object] | None = None
+        self._hooks = Hooks()
+        for table in schema.tables.values():
+            for check in table.checks:
+                self.validate_row(table)(invariants.check(table, check))
 
     def validate_row(self, table: Table[R]) -> Callable[[RowValidator[R]], RowValidator[R]]:
         """Run the decorated function on each authorized write to `table`. It rejects by raising `Reject`."""
-        if not isinstance(table, Table) or self.schema.tables.get(table.name) is not table:
-            raise SchemaError(f"validate_row takes a table of the app's schema, not {table!r}")
+        self._own("validate_row", table)
 
         def register(validator: RowValidator[R]) -> RowValidator[R]:
             self._row_validators.setdefault(table.name, []).append(validator)
@@ -80,3 +99,118 @@ class App:
             raise SchemaError("an app has one scope resolver")
         self._scope_resolver = resolver
         return resolver
+
+    def rule(
+        self, name: str, table: Table[Any], *, on: Sequence[str] = ("insert", "update"), fields: Sequence[str] = ()
+    ) -> Callable[[Rule], Rule]:
+        """Reject a write as `name` unless the decorated function, given the old row and the new, returns true."""
+        self._own("rule", table)
+
+        def register(holds: Rule) -> Rule:
+            self.validate_row(table)(invariants.rule(name, table, on, fields, holds))
+            return holds
+
+        return register
+
+    def immutable(self, name: str, table: Table[Any], *columns: str) -> None:
+        """Reject an update that changes one of these columns."""
+        self.validate_row(table)(invariants.immutable(name, table, columns))
+
+    def append_only(self, name: str, table: Table[Any]) -> None:
+        """Reject every update and delete."""
+        self.rule(name, table, on=("update", "delete"))(lambda old, new: False)
+
+    def reference(self, name: str, table: Table[Any], column: str, parent: Table[Any]) -> None:
+        """Reject a commit that would leave a value in `column` with no row of that id in `parent`."""
+        self._own("reference", table, parent)
+        self.validate_commit(invariants.reference(name, table, column, parent))
+
+    def audit(self, table: Table[R], *, into: Table[A]) -> Callable[[Auditor[R, A]], Auditor[R, A]]:
+        """For each write to `table`, insert the row that the decorated function returns, if any, in the same commit."""
+        self._own("audit", table, into)
+
+        def register(make: Auditor[R, A]) -> Auditor[R, A]:
+            hooks = self._hooks
+            if into is table or into.name in hooks.audits or table.name in hooks.audit_tables:
+                raise SchemaError(f"auditing {table.name!r} into {into.name!r} would make a chain of audits")
+            hooks.audits.setdefault(table.name, []).append(Audit(into, make))
+            hooks.audit_tables.add(into.name)
+            return make
+
+        return register
+
+    def command(
+        self, name: str, params: type[P], *, authorize: Authorize[P]
+    ) -> Callable[[CommandFunction[P]], CommandFunction[P]]:
+        """Serve the decorated function as a command. It returns the mutations to commit."""
+
+        def register(run: CommandFunction[P]) -> CommandFunction[P]:
+            self._offer(name, [params], lambda: CommandHook(params, run, authorize))
+            return run
+
+        return register
+
+    def query(
+        self,
+        name: str,
+        sql: str,
+        *,
+        params: type[P],
+        row: type[msgspec.Struct],
+        max_rows: int = 1000,
+        strict: bool = True,
+        privileged: Authorize[P] | None = None,
+    ) -> None:
+        """Serve a SELECT over the caller's partition and scopes. With `privileged`, that hook replaces the scopes."""
+
+        def make() -> QueryHook:
+            query = Query(self.schema, sql, params, row, max_rows=max_rows, scoped=privileged is None)
+            return QueryHook(query, privileged, strict)
+
+        self._offer(name, [params, row], make)
+
+    def search(
+        self,
+        name: str,
+        table: Table[Any],
+        *,
+        params: type[msgspec.Struct],
+        row: type[msgspec.Struct],
+        max_rows: int = 50,
+    ) -> None:
+        """Serve a query for the rows that best match its parameter `text`."""
+        self._own("search", table)
+        self._offer(
+            name, [params, row], lambda: QueryHook(Search(self.schema, table, params, row, max_rows), None, True)
+        )
+
+    def plan_reactions(self, planner: Planner) -> Planner:
+        """Run the decorated function on each accepted commit. The reactions that it returns are stored with it."""
+        self._hooks.planners.append(planner)
+        return planner
+
+    def handle_reaction(self, type: str) -> Callable[[Handler], Handler]:
+        """Run the decorated function, at least once, for each stored reaction of this type."""
+        if not isinstance(type, str) or not TYPE_PATTERN.fullmatch(type) or type in self._hooks.handlers:
+            raise SchemaError(f"the reaction type {type!r} has a handler already, or is no name such as 'mail.send'")
+
+        def register(handler: Handler) -> Handler:
+            self._hooks.handlers[type] = handler
+            return handler
+
+        return register
+
+    def _own(self, method: str, *tables: Table[Any]) -> None:
+        for table in tables:
+            if not isinstance(table, Table) or self.schema.tables.get(table.name) is not table:
+                raise SchemaError(f"{method} takes a table of the app's schema, not {table!r}")
+
+    def _offer(self, name: str, structs: Sequence[object], make: Callable[[], CommandHook | QueryHook]) -> None:
+        try:
+            if not isinstance(name, str) or not 0 < len(name) <= MAX_ID_LENGTH or name in self._hooks.operations:
+                raise SchemaError(f"it needs a name of its own, of 1 to {MAX_ID_LENGTH} characters")
+            if not all(isinstance(each, type) and issubclass(each, msgspec.Struct) for each in structs):
+                raise SchemaError("its parameters and rows must be subclasses of msgspec.Struct")
+            self._hooks.operations[name] = make()
+        except SchemaError as error:
+            raise SchemaError(f"operation {name!r}: {error}") from None

@@ -41,6 +41,13 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     presence_bytes: int = 16 * KIB
     round_ms: int = 60_000
 
+    operation_bytes: int = 1_000_000
+    query_bytes: int = 2 * MIB
+    watch_sockets: int = 500
+    watches_per_socket: int = 32
+    running_reactions: int = 6
+    reaction_ms: int = 30_000
+
     hook_ms: int = 5000
     hook_reads: int = 800
     scan_bytes: int = 16 * MIB

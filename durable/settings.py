@@ -16,6 +16,8 @@ class Retention(msgspec.Struct, frozen=True, kw_only=True):
     segment_ms: int = DAY_MS
     blob_grace_ms: int = 31 * DAY_MS
     """Longer than D1's Time Travel reaches back, so that restored rows still have their blobs."""
+    reaction_ms: int = 30 * DAY_MS
+    dead_letter_ms: int = 90 * DAY_MS
 
     def __post_init__(self) -> None:
         for name, value in msgspec.structs.asdict(self).items():

@@ -116,6 +116,27 @@ CREATE TABLE _sync_leases (
 
 CREATE INDEX _sync_leases_by_id ON _sync_leases (_sync_partition, lease_id);
 
+CREATE TABLE _sync_reactions (
+  _sync_partition TEXT NOT NULL,
+  seq INTEGER NOT NULL,
+  key TEXT NOT NULL,
+  status TEXT NOT NULL,
+  due_at INTEGER NOT NULL,
+  changed_at INTEGER NOT NULL,
+  attempts INTEGER NOT NULL,
+  max_attempts INTEGER NOT NULL,
+  lease TEXT,
+  failure TEXT,
+  client_id TEXT NOT NULL,
+  commit_id TEXT NOT NULL,
+  type TEXT NOT NULL,
+  version INTEGER NOT NULL,
+  payload TEXT NOT NULL,
+  PRIMARY KEY (_sync_partition, seq, key)
+) WITHOUT ROWID;
+
+CREATE INDEX _sync_due_reactions ON _sync_reactions (_sync_partition, due_at);
+
 CREATE TABLE "tasks" (
   "_sync_partition" TEXT NOT NULL,
   "id" TEXT NOT NULL,
@@ -172,14 +193,54 @@ CREATE INDEX IF NOT EXISTS "_sync_scope:notes:project_id" ON "notes" ("_sync_par
 
 CREATE INDEX IF NOT EXISTS "_sync_blob:notes:attachment" ON "notes" ("_sync_partition", json_extract("attachment", '$.blobId'), "project_id") WHERE "attachment" IS NOT NULL;
 
+CREATE TABLE "comments" (
+  "_sync_partition" TEXT NOT NULL,
+  "id" TEXT NOT NULL,
+  "project_id" TEXT NOT NULL,
+  "note_id" TEXT NOT NULL,
+  "text" TEXT NOT NULL,
+  "_sync_version" INTEGER NOT NULL,
+  PRIMARY KEY ("_sync_partition", "id")
+) WITHOUT ROWID;
+
+CREATE INDEX IF NOT EXISTS "_sync_scope:comments:project_id" ON "comments" ("_sync_partition", "project_id");
+
+CREATE INDEX IF NOT EXISTS "comments_by_note" ON "comments" ("_sync_partition", "note_id");
+
+CREATE TABLE "comment_edits" (
+  "_sync_partition" TEXT NOT NULL,
+  "id" TEXT NOT NULL,
+  "project_id" TEXT NOT NULL,
+  "comment_id" TEXT NOT NULL,
+  "actor" TEXT NOT NULL,
+  "old_text" TEXT NOT NULL,
+  "_sync_version" INTEGER NOT NULL,
+  PRIMARY KEY ("_sync_partition", "id")
+) WITHOUT ROWID;
+
+CREATE INDEX IF NOT EXISTS "_sync_scope:comment_edits:project_id" ON "comment_edits" ("_sync_partition", "project_id");
+
+CREATE VIRTUAL TABLE IF NOT EXISTS "_sync_search:notes" USING fts5(tenant, entry, id UNINDEXED, c0, tokenize = 'unicode61 remove_diacritics 2');
+
+INSERT INTO "_sync_search:notes" SELECT hex(t._sync_partition), hex(t._sync_partition) || 'x' || hex(t."id"), t."id", t."title" FROM "notes" t;
+
+SELECT json_extract('{}', 'assertion failed: rows of comments that break comment.empty: expected 0, found ' || quote(found))
+FROM (SELECT (SELECT count(*) FROM "comments" WHERE NOT (trim(text) != '')) AS found) WHERE found IS NOT 0;
+
+ALTER TABLE "comments" ADD COLUMN "_sync_check:comment.empty" INTEGER CHECK (trim(text) != '');
+
 INSERT OR REPLACE INTO _sync_tables VALUES ('tasks', '{"name":"tasks","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"title","type":"string","nullable":false},{"name":"done","type":"boolean","nullable":false},{"name":"priority","type":"integer","nullable":true},{"name":"meta","type":"json","nullable":true}],"scopes":{"project:{project_id}":"project_id"},"indexes":[{"name":"tasks_by_priority","columns":["project_id","priority"]}]}');
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('task_events', '{"name":"task_events","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"task_id","type":"string","nullable":false},{"name":"done","type":"boolean","nullable":false}],"scopes":{"project:{project_id}":"project_id"}}');
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('labels', '{"name":"labels","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"name","type":"string","nullable":false}],"scopes":{"project:{project_id}":"project_id"},"indexes":[{"name":"labels_by_name","columns":["project_id","name"],"unique":true}]}');
 
-INSERT OR REPLACE INTO _sync_tables VALUES ('notes', '{"name":"notes","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"title","type":"string","nullable":false},{"name":"body","type":"crdt","nullable":true,"merger":"yjs-doc"},{"name":"attachment","type":"blob_ref","nullable":true}],"scopes":{"project:{project_id}":"project_id"}}');
+INSERT OR REPLACE INTO _sync_tables VALUES ('notes', '{"name":"notes","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"title","type":"string","nullable":false},{"name":"body","type":"crdt","nullable":true,"merger":"yjs-doc"},{"name":"attachment","type":"blob_ref","nullable":true}],"scopes":{"project:{project_id}":"project_id"},"search":["title"]}');
+
+INSERT OR REPLACE INTO _sync_tables VALUES ('comments', '{"name":"comments","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"note_id","type":"string","nullable":false},{"name":"text","type":"string","nullable":false}],"scopes":{"project:{project_id}":"project_id"},"indexes":[{"name":"comments_by_note","columns":["note_id"]}],"checks":{"comment.empty":"trim(text) != ''''"}}');
+
+INSERT OR REPLACE INTO _sync_tables VALUES ('comment_edits', '{"name":"comment_edits","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false},{"name":"project_id","type":"string","nullable":false},{"name":"comment_id","type":"string","nullable":false},{"name":"actor","type":"string","nullable":false},{"name":"old_text","type":"string","nullable":false}],"scopes":{"project:{project_id}":"project_id"}}');
 
 INSERT OR REPLACE INTO _sync_schema (id, format, version, oldest_code) VALUES (1, 1, 1, 1);
 
-INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', '1df36ef3c7a9df9e0626b63425fe93ecd44bd70e8fc00b8155bdb35d83fe668a');
+INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', 'a19f8c15604cd6f21222a1020f979cf5be11cc09c4f92d21a30f35481c365563');

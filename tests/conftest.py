@@ -48,6 +48,18 @@ def briefs(tmp_path_factory):
     yield from serve("brief", tmp_path_factory)
 
 
+@pytest.fixture(scope="session")
+def office_server(tmp_path_factory):
+    yield from serve("office", tmp_path_factory)
+
+
+@pytest.fixture
+def offices(office_server):
+    """The app in office.py on workerd."""
+    yield office_server
+    office_server.release()
+
+
 @pytest.fixture
 def server(example_server):
     """The example app on workerd."""

@@ -1,11 +1,15 @@
-"""The lab's Worker. POST /edge calls one of the Edge's methods, as an app's own code would."""
+"""The lab's Worker. POST /edge calls one of the Edge's methods, as an app's own code would.
+
+POST /commit commits the mutations that a Python expression gives in the app's module.
+"""
 
 import json
 
 from workers import Response, WorkerEntrypoint
 
+import app as module
 from app import app
-from durable import runtime
+from durable import CommitRejected, Unavailable, runtime
 
 edge = runtime.Edge(app, authenticate=runtime.hs256())
 
@@ -15,6 +19,12 @@ class Default(WorkerEntrypoint):
         if request.url.endswith("/edge"):
             method, *arguments = json.loads(await request.text())
             return Response(json.dumps(await getattr(edge, method)(self.env, *arguments)))
+        if request.url.endswith("/commit"):
+            partition, key, source = json.loads(await request.text())
+            try:
+                return Response(json.dumps(await edge.commit(self.env, partition, key, eval(source, vars(module)))))
+            except (CommitRejected, Unavailable) as error:
+                return Response(json.dumps(getattr(error, "code", "unavailable")))
         return await edge.fetch(request, self.env)
 
 

@@ -16,6 +16,7 @@ from click.testing import CliRunner
 
 import brief
 import lab
+import office
 from durable import Identity
 from durable.cli import main
 from durable.partition.host import Bindings
@@ -29,6 +30,7 @@ from durable.protocol.requests import PushCommit
 from durable.protocol.responses import SegmentRef
 from durable.schema.inventory import Inventory
 from durable.schema.plan import Plan
+from durable.storage import sandbox
 from durable.testing import Device, upsert
 from durable.testing.standin import MemoryBucket, MemoryHost, SqliteD1
 
@@ -37,7 +39,7 @@ WRITE = "INSERT INTO _sync_results"
 """Matches the batch that writes a group."""
 
 example_app = Project(ROOT).load_app()
-tasks, task_events, labels, notes = example_app.schema.tables.values()
+tasks, task_events, labels, notes, comments, comment_edits = example_app.schema.tables.values()
 
 
 def task(row_id, project="p", title="t", done=False, priority=None, meta=None, base=None):
@@ -169,6 +171,8 @@ def scanning_queries(server):
     """Those that walk a stored table, or a whole partition of one. The shared servers check this when they stop."""
 
     def scans(sql, step):
+        if "_sync_result AS" in sql:
+            return bool(sandbox.scans([step])) and "unindexed" not in sql
         named_here = re.findall(r"(\w+)(?:\(.*?\))? AS (?:MATERIALIZED )?\(", sql)
         aliases = [alias for name in named_here for alias in re.findall(rf"FROM {name} (\w+)", sql)]
         if step.startswith("SCAN"):
@@ -177,7 +181,7 @@ def scanning_queries(server):
         if not step.startswith("SEARCH") or step.split()[1] in ("p", "_sync_partitions"):
             return False
         return "AUTOMATIC" in step or not re.search(
-            r"\(rowid=\?|\(_sync_partition=\? AND ((seq|client_id|idle_since)[<>]|[^<>]+=\?|<expr>=\?)", step
+            r"\(rowid=\?|\(_sync_partition=\? AND ((seq|client_id|idle_since|due_at)[<>]|[^<>]+=\?|<expr>=\?)", step
         )
 
     return [(sql, step) for sql, steps in query_plans(server).items() for step in steps if scans(sql, step)]
@@ -248,3 +252,13 @@ class InProcess:
                 return httpx.Response(error.status, json=error.as_json())
 
         return Device(httpx.Client(base_url="http://test", transport=httpx.MockTransport(handle)), self.app.schema, {})
+
+
+def put(row, base=None):
+    """An upsert into the office's table for that type of row."""
+    return upsert(next(table for table in office.schema.tables.values() if isinstance(row, table.row)), row, base)
+
+
+def server_commit(server, partition, source, key=None):
+    """The receipt as a list, or the code of the failure."""
+    return server.http.post("/commit", json=[partition, key or str(uuid.uuid4()), source]).raise_for_status().json()

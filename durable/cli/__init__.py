@@ -10,6 +10,7 @@ from durable.cli.common import current_project
 from durable.cli.demo import demo
 from durable.cli.dev import dev
 from durable.cli.migrate import migrate
+from durable.cli.queries import explain
 from durable.project import bundle, tools
 from durable.project.config import ProjectError
 from durable.schema.columns import SchemaError
@@ -50,5 +51,5 @@ def wrangler(arguments: tuple[str, ...]) -> None:
     raise SystemExit(subprocess.call([*tools.wrangler(), *arguments], env=tools.environment()))
 
 
-for _command in (demo, dev, migrate):
+for _command in (demo, dev, explain, migrate):
     main.add_command(_command)

@@ -13,6 +13,8 @@ import click
 from durable.cli.adopt import adopt
 from durable.cli.common import current_project, target_options
 from durable.cli.inspect import inspect
+from durable.cli.queries import scanning_queries
+from durable.cli.reindex import reindex
 from durable.cli.syncular import export, import_ir
 from durable.project import applying, migrations
 from durable.project.config import Project, ProjectError
@@ -20,8 +22,8 @@ from durable.project.survey import replay, survey
 from durable.project.targets import open_target
 from durable.schema import alter
 from durable.schema.choices import Choices
-from durable.schema.ddl import literal
 from durable.schema.plan import Plan
+from durable.schema.sqltext import literal
 
 
 @click.group()
@@ -29,7 +31,7 @@ def migrate() -> None:
     """Change the database's schema without losing data."""
 
 
-for _command in (adopt, export, import_ir, inspect):
+for _command in (adopt, export, import_ir, inspect, reindex):
     migrate.add_command(_command)
 
 
@@ -138,9 +140,10 @@ def apply(remote: bool, state: Path | None) -> None:
 @migrate.command()
 @target_options
 def check(remote: bool, state: Path | None) -> None:
-    """Fail if the files do not match the schema, or an applied file was edited."""
+    """Fail if the files do not match the schema, an applied file was edited, or a strict query would scan."""
     project = current_project()
-    problems = applying.check_files(project.migrations, project.load_app().schema)
+    app = project.load_app()
+    problems = applying.check_files(project.migrations, app.schema) + scanning_queries(app)
     with open_target(project, remote=remote, state=state) as target:
         for database in project.databases:
             files, held = migrations.read_folder(database.migrations), survey(target, database.binding)

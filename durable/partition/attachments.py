@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from durable.partition.reader import Reader
 from durable.protocol.jsontext import blob_id
 from durable.protocol.rows import Values
 from durable.schema.table import Table
+from durable.storage import blobs
 from durable.storage.bucket import Bucket, blob_key
 
 
@@ -15,13 +17,16 @@ def blobs_of(table: Table[Any], values: Values) -> Iterator[str]:
 
 
 class Attachments:
-    def __init__(self, bucket: Bucket, partition: str, doomed: set[str]) -> None:
-        """`doomed` was read with the group, for every blob that its commits name."""
+    def __init__(self, bucket: Bucket, partition: str, reader: Reader, doomed: dict[str, bool]) -> None:
+        """`doomed` was read with the group, for every blob that its pushed commits name."""
+        self._reader = reader
+        self._doomed = doomed
         self._bucket = bucket
         self._partition = partition
-        self._present = dict.fromkeys(doomed, False)
+        self._present = dict[str, bool]()
 
     async def exists(self, blob: str) -> bool:
         if blob not in self._present:
-            self._present[blob] = await self._bucket.has(blob_key(self._partition, blob))
+            doomed = self._doomed[blob] if blob in self._doomed else any(await self._reader.read(blobs.doomed([blob])))
+            self._present[blob] = not doomed and await self._bucket.has(blob_key(self._partition, blob))
         return self._present[blob]

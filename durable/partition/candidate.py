@@ -1,6 +1,6 @@
 """The candidate state: D1's rows as they would be if everything staged were written."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -35,6 +35,8 @@ class Candidate:
         self.origins: dict[RowKey, StoredRow | None] = {}
         """What D1 holds for the rows read by key. Every staged row has an entry."""
         self.held_bytes = 0
+        self.moving: set[str] = set()
+        """The tables in which a staged row has changed its scope."""
         self._limits = limits
         self._holders: dict[tuple[str, Values], list[str]] = {}
         self._handed_over: set[str] = set()
@@ -54,6 +56,20 @@ class Candidate:
         """A row that was read before, perhaps without its long values."""
         staged = self.overlay.of(table).rows
         return staged[row_id] if row_id in staged else self.origins[table.name, row_id]
+
+    async def load(self, wanted: Iterable[tuple[Table[Any], str]]) -> None:
+        """Make `peek` know these rows, with at most one D1 call."""
+        named: dict[Table[Any], dict[str, None]] = {}
+        for table, row_id in wanted:
+            if (table.name, row_id) not in self.origins:
+                named.setdefault(table, {})[row_id] = None
+        count = sum(map(len, named.values()))
+        asked = {table: self.reader.tables[table.name].by_id(row_ids, count) for table, row_ids in named.items()}
+        results = iter(await self.reader.read([each for part in asked.values() for each in part]) if asked else ())
+        for table, row_ids in named.items():
+            self.seed_rows(table, row_ids, [record for _ in asked[table] for record in next(results)])
+            found = (self.origins[table.name, row_id] for row_id in row_ids)
+            self.held_bytes += sum(row.size for row in found if row and row.whole)
 
     async def fill(self, table: Table[Any], row_ids: Iterable[str]) -> None:
         """Make `peek` return these rows whole."""
@@ -145,8 +161,24 @@ class Candidate:
         sql = self.reader.tables
         return [
             *(statement for table, row_ids in deleted.items() for statement in sql[table.name].delete(row_ids)),
-            *(statement for table in reversed(written) for statement in sql[table.name].upsert(written[table][::-1])),
+            *(
+                statement
+                for table in reversed(written)
+                for statement in sql[table.name].upsert(written[table][::-1], moving=table.name in self.moving)
+            ),
+            *self._reindex(puts),
         ]
+
+    def _reindex(self, puts: Sequence[Put]) -> Iterator[Statement]:
+        def texts(table: Table[Any], row: StoredRow | None) -> object:
+            return row and (row.whole, [row.values[table.positions[name]] for name in table.search])
+
+        stale: dict[str, list[str]] = {}
+        for (table, row_id), row in {(table, row_id): row for table, row_id, row in puts if table.search}.items():
+            if texts(table, row) != texts(table, self.origins[table.name, row_id]):
+                stale.setdefault(table.name, []).append(row_id)
+        for name, row_ids in stale.items():
+            yield from self.reader.tables[name].reindex(row_ids)
 
     async def _page(self, lookup: Lookup, after: str | None, size: int) -> list[StoredRow]:
         page = self._pages.get((lookup, after, size))

@@ -1,6 +1,6 @@
 """What validators are told about a commit (§6.7, §6.8)."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, Generic
 
@@ -70,6 +70,10 @@ class Commit(View):
         if not isinstance(actor, str):
             raise TypeError("an actor is a string")
         self._changed_actors.add(actor)
+
+    async def _absent(self, table: Table[Any], row_ids: Collection[str]) -> list[str]:
+        await self._read(lambda: self._candidate.load((table, row_id) for row_id in row_ids))
+        return [row_id for row_id in row_ids if self._candidate.peek(table, row_id) is None]
 
     def upserts(self, table: Table[R]) -> list[Upsert[R]]:
         return [op for op in self.operations if op.table is table and isinstance(op, Upsert)]

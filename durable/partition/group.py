@@ -21,7 +21,7 @@ from durable.protocol.errors import SyncError
 from durable.protocol.responses import CommitFrame
 from durable.protocol.rows import Values
 from durable.schema.table import Index, Table
-from durable.storage import blobs, clients, commits, lookups, results
+from durable.storage import blobs, clients, commits, lookups, reactions, results
 from durable.storage.commits import Logged
 from durable.storage.database import Record, Statement, Superseded
 from durable.storage.head import Head
@@ -47,6 +47,7 @@ class Group:
         """To be revealed only after `write`."""
         self.entries: list[tuple[CommitKey, Logged]] = []
         self.operations: list[Operation[Any]] = []
+        self.reactions: list[reactions.Stored] = []
         self.changed_actors: set[str] = set()
         self.released_blobs: dict[str, None] = {}
         """Those that have lost a reference."""
@@ -91,6 +92,7 @@ class Group:
             *self._candidate.statements(self._candidate.overlay.puts),
             *blobs.touch(self.released_blobs, self.base.epoch, now),
             *commits.append(self.entries),
+            *reactions.enqueue(self.reactions, now),
             *results.write(self._verdicts.items(), now),
         ]
         await self._ledger.write(self.base, statements, [entry for _, entry in self.entries])
@@ -130,9 +132,10 @@ class Group:
                     for index, key in unique_keys(write.table, values):
                         claimed.setdefault((write.table, index), {})[key] = None
         keys = dict.fromkeys(item.key for item in items if not is_too_long(item.key[1]))
+        client_ids = ((item.push.client_id, item.push.caller_id) for item in items)
         row_count = sum(map(len, named.values()))
         asked: list[list[Statement]] = [
-            clients.actors(dict.fromkeys(item.push.client_id for item in items)),
+            clients.actors(dict.fromkeys(filter(None, (each for ids in client_ids for each in ids)))),
             blobs.doomed(attached),
             results.read(keys, READ_BYTES // len(items)),
             *(tables[table.name].by_id(row_ids, row_count) for table, row_ids in named.items()),
@@ -142,10 +145,11 @@ class Group:
         remaining = iter(found_rows)
         answers: Iterator[Iterator[Record]] = (chain.from_iterable(list(islice(remaining, len(a)))) for a in asked)
         self._actors = {record[0]: record[1] for record in next(answers)}
-        doomed = {record[0] for record in next(answers)}
-        self._attachments = Attachments(self._bindings.bucket, self._ledger.store.partition, doomed)
+        doomed = dict.fromkeys(attached, False) | {record[0]: True for record in next(answers)}
+        reader = Reader(self._ledger, self.base, exact=True)
+        self._attachments = Attachments(self._bindings.bucket, self._ledger.store.partition, reader, doomed)
         self._stored = dict(map(results.parse, next(answers)))
-        self._candidate = Candidate(Reader(self._ledger, self.base, exact=True), self._app.limits)
+        self._candidate = Candidate(reader, self._app.limits)
         for table, row_ids in named.items():
             self._candidate.seed_rows(table, row_ids, next(answers))
         for (_, index), found in claimed.items():
@@ -164,7 +168,7 @@ class Group:
             return None
         if push.client_id not in self._actors:
             self._actors[push.client_id] = self._new_clients[push.client_id] = push.identity.actor
-        if self._actors[push.client_id] != push.identity.actor:
+        if {self._actors.get(each or "") for each in (push.client_id, push.caller_id)} - {None, push.identity.actor}:
             push.fail(taken_client_id())
             return None
         if item.key in self._stored and self._stored[item.key] is None:
@@ -180,6 +184,14 @@ class Group:
         if verdict := self._verdicts.get(item.key) or await self._stored_verdict(item.key):
             return item.result(verdict, schema, replayed=True)
         proposal = self._proposals[item]
+        if push.plan and isinstance(proposal, list):
+            try:
+                proposal = await push.plan(self._candidate)
+            except Rejected as rejected:
+                proposal = rejected.verdict
+            except SyncError as error:
+                push.fail(error)
+                return None
         verdict = self._verdicts[item.key] = await self._try(item, proposal) if isinstance(proposal, list) else proposal
         return item.result(verdict, schema, replayed=False)
 
@@ -194,6 +206,8 @@ class Group:
         staging = Staging(self._app, self._host, self._candidate, self._attachments, self._bindings.yjs, item, writes)
         try:
             await staging.run()
+            if item.push.plan and not staging.changes:
+                return Verdict(0, len(writes))
             seq = self.base.seq + len(self.entries) + 1
             frame = CommitFrame(seq, self._host.now(), item.push.identity.actor, staging.tables, staging.changes)
             entry = Logged.of(frame, self._app.schema.version, self.base.database_version)
@@ -205,6 +219,10 @@ class Group:
         self._candidate.overlay.accept()
         self.entries.append((item.key, entry))
         self.operations += staging.operations
+        self.reactions += (
+            reactions.Stored(seq, each.key, *item.key, each.type, each.version, each._payload, each.max_attempts)
+            for each in staging.reactions
+        )
         self.changed_actors |= staging.changed_actors
         self.released_blobs |= staging.released_blobs
         self._bytes += staging.size

@@ -7,12 +7,17 @@ from durable.signing import Signer
 from durable.storage.bucket import Bucket
 from durable.storage.database import Database
 
+WATCH_PREFIX = "watch:"
+"""Starts the id of a socket that carries watches, not the sync protocol."""
+
 
 class Bindings(NamedTuple):
     database: Database
     bucket: Bucket
     signer: Signer | None = None
     yjs: Callable[[bytes | None, bytes], Awaitable[bytes]] | None = None
+    env: object = None
+    """For reaction handlers."""
 
 
 class Socket(Protocol):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from durable.partition.feed import Feed
 from durable.schema.columns import Column
-from durable.schema.ddl import column_definition, quote
+from durable.schema.ddl import column_definition
+from durable.schema.sqltext import quote
 from durable.storage.rows import StoredRow
 
 

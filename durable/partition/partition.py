@@ -14,20 +14,25 @@ from durable.partition.alarm import Alarm
 from durable.partition.blobs import Blobs
 from durable.partition.clients import Clients
 from durable.partition.group import Group
-from durable.partition.host import Bindings, Host, Socket
+from durable.partition.host import WATCH_PREFIX, Bindings, Host, Socket
 from durable.partition.images import Images
 from durable.partition.intake import Body, decode_request, read_body
 from durable.partition.isolate import Hold, Isolate
 from durable.partition.ledger import Ledger
+from durable.partition.operations.calls import Calls
+from durable.partition.operations.watches import Watches
+from durable.partition.operations.writes import ServerCommit, Writer
 from durable.partition.paging import Stores
 from durable.partition.pruning import Pruning
 from durable.partition.queue import CommitQueue
+from durable.partition.reactor import Reactor
 from durable.partition.realtime.hub import Hub
 from durable.partition.rounds import Rounds
 from durable.partition.segments import Segments
-from durable.protocol import jsontext
+from durable.protocol import jsontext, operations
 from durable.protocol.errors import SyncError, invalid, retry_later
 from durable.protocol.scopes import ScopeLists, effective_scopes, scope_digest
+from durable.storage.results import Verdict
 from durable.storage.store import Store
 
 
@@ -49,7 +54,12 @@ class Partition:
         self._pruning = Pruning(app, host, ledger, self._alarm, self._clients, self._queue)
         stores = Stores(self._segments, Images(app, host, isolate, ledger, self._segments))
         self._rounds = Rounds(app, ledger, self._authority, self._queue, self._clients, stores)
+        self._reactor = Reactor(app, host, ledger, self._alarm, self._queue, bindings.env)
+        self._writer = Writer(app, host, ledger, self._queue)
+        self._calls = Calls(app, host, ledger, self._authority, self._writer)
+        self._watches = Watches(app, host, self._alarm, self._calls)
         ledger.on_move = self._moved
+        self._queue.on_staged = lambda group: self._reactor.wake() if group.reactions else None
         self._queue.on_written = self._written
         self._queue.on_doubt = self._doubted
         self._alarm.jobs |= {
@@ -83,6 +93,36 @@ class Partition:
         """`accept` opens the socket under the given id. It is called only if the connection is allowed."""
         with self._serving(identity):
             await self.hub.connect(identity, client_id, origin, accept)
+
+    async def watch(self, identity: Identity, accept: Callable[[str], Socket]) -> None:
+        with self._serving(identity):
+            self._watches.connect(identity, accept)
+
+    def receive(self, socket_id: str, message: str | bytes | None) -> None:
+        (self._watches if socket_id.startswith(WATCH_PREFIX) else self.hub).receive(socket_id, message)
+
+    def closed(self, socket_id: str) -> None:
+        (self._watches if socket_id.startswith(WATCH_PREFIX) else self.hub).closed(socket_id)
+
+    async def operate(self, identity: Identity, body: Body) -> bytes:
+        """Even a failure is an encoded reply."""
+        limits = msgspec.structs.replace(self._app.limits, request_bytes=self._app.limits.operation_bytes)
+        try:
+            with self._serving(identity), Hold(self._isolate, self._host.now) as hold:
+                return await self._calls.serve(identity, await read_body(body, limits, hold))
+        except SyncError as error:
+            is_malformed = error.code == "sync.invalid_request"
+            return operations.encode_error(operations.bad_request(error.message) if is_malformed else error)
+
+    async def commit(self, identity: Identity, body: Body) -> tuple[Verdict, bool]:
+        """A commit of the app's own code. Returns its verdict, and whether that was a stored one."""
+        with self._serving(identity), Hold(self._isolate, self._host.now) as hold:
+            request = msgspec.msgpack.decode(await read_body(body, self._app.limits, hold), type=ServerCommit)
+            verdict, replayed = await self._writer.commit(identity, request)
+            return msgspec.structs.replace(verdict, row=None), replayed
+
+    async def retry_reaction(self, seq: int, key: str) -> bool:
+        return await self._reactor.retry(seq, key)
 
     async def locate_segment(self, identity: Identity, segment_id: str, scopes_header: str) -> str:
         """The R2 key of a segment, if the actor still holds the scopes that it was built for."""
@@ -120,6 +160,7 @@ class Partition:
 
     def access_changed(self, actor: str) -> None:
         self._authority.note_changes(actors=[actor])
+        self._watches.access_changed(actor)
         self.hub.access_changed(actor)
 
     async def alarm(self) -> None:
@@ -139,15 +180,21 @@ class Partition:
             raise retry_later() from None
 
     def _written(self, group: Group) -> None:
-        tables = (name for _, entry in group.entries for name in entry.frame.tables)
+        tables = {name for _, entry in group.entries for name in entry.frame.tables}
         self._authority.note_changes(tables, group.changed_actors)
         self._pruning.note_activity()
         if group.released_blobs:
             self._blobs.sweep_later()
+        self._watches.changed(tables)
+        for actor in group.changed_actors:
+            self._watches.access_changed(actor)
         self.hub.written(group)
 
     def _moved(self) -> None:
         self._authority.note_changes(self._app.schema.tables)
+        if self._app._hooks.handlers:
+            self._reactor.wake()  # A restore may have brought back some that are due.
+        self._watches.changed(self._app.schema.tables)
         self.hub.moved()
 
     def _doubted(self, group: Group) -> None:
@@ -156,5 +203,5 @@ class Partition:
             self.access_changed(actor)
         if group.released_blobs:
             self._blobs.sweep_later()
-        if self._ledger.head is None and self.hub.has_sockets:
+        if self._ledger.head is None and (self.hub.has_sockets or self._watches.has_sockets):
             self._alarm.within("recover", 0)

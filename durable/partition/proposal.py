@@ -1,10 +1,13 @@
 """A pushed commit, checked as far as it can be without looking at any stored row."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from durable.limits import MAX_KEY_BYTES, Limits
+from durable.mutations import RowChange
+from durable.partition.rejection import Rejected
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit, PushOperation
 from durable.protocol.rows import Values
@@ -21,6 +24,11 @@ class Write(msgspec.Struct):
     values: Values | None
     """In the client's layout. None for a delete."""
     payload: bytes | memoryview | None
+    by_server: bool = False
+    """Such a write may move a row to another scope, and is skipped if it changes nothing."""
+    if_absent: bool = False
+    only: frozenset[int] | None = None
+    """The columns that it changes in a stored row, if not all."""
 
 
 def commit_size(commit: PushCommit) -> int:
@@ -44,6 +52,22 @@ def examine(commit: PushCommit, schema: Schema, version: int, limits: Limits) ->
                 raise invalid(f"the commit is larger than {limits.commit_bytes} bytes")
     except SyncError as error:
         return Verdict(None, len(commit.operations), len(writes), error.code, error.message)
+    return writes
+
+
+def writes_of(changes: Sequence[RowChange], schema: Schema, limits: Limits) -> list[Write]:
+    """The same for writes of the app's own code. Raises Rejected."""
+    operations = [
+        PushOperation(each.table, each.row_id, "delete" if each.payload is None else "upsert", None, each.payload)
+        for each in changes
+    ]
+    writes = examine(PushCommit("", operations), schema, schema.version, limits)
+    if isinstance(writes, Verdict):
+        raise Rejected(writes)
+    for write, change in zip(writes, changes, strict=True):
+        write.by_server, write.base_version, write.if_absent = True, change.if_version, change.if_absent
+        if change.columns is not None:
+            write.only = frozenset(write.table.positions[name] for name in change.columns)
     return writes
 
 

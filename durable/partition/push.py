@@ -1,9 +1,11 @@
 """One request's commits, on their way through the queue."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from durable.identity import Identity
-from durable.partition.proposal import commit_size
+from durable.partition.candidate import Candidate
+from durable.partition.proposal import Write, commit_size
 from durable.protocol.envelope import encode_frame
 from durable.protocol.errors import RETRY_LATER
 from durable.protocol.frame import Frame
@@ -12,6 +14,9 @@ from durable.protocol.responses import Applied, Conflict, Detail, Failed, PushRe
 from durable.protocol.scopes import ScopeSets
 from durable.schema.schema import Schema
 from durable.storage.results import CommitKey, Verdict
+
+Plan = Callable[[Candidate], Awaitable[list[Write]]]
+"""Gives a commit's writes once its turn has come. Raises Rejected, or SyncError for no verdict at all."""
 
 
 class Push:
@@ -24,6 +29,11 @@ class Push:
         self.schema_version = schema_version
         self.allowed = allowed
         """None when the scope resolver failed, which forbids every write."""
+        self.plan: Plan | None = None
+        self.caller_id: str | None = None
+        """The client id that a command came with. It must not be another actor's."""
+        self.outcome: tuple[Verdict, bool] | None = None
+        """A planned commit's verdict, and whether it is a replay."""
         self.frames: list[bytes] = []
         """The encoded results so far. They are the same under both wire versions."""
         self.reply_bytes = 0
@@ -58,6 +68,9 @@ class Item:
         """Set once D1 has refused this commit on its own."""
 
     def result(self, verdict: Verdict, schema: Schema, *, replayed: bool) -> bytes:
+        if self.push.plan:
+            self.push.outcome = verdict, replayed
+            return b""
         commit_id = self.commit.client_commit_id
         if verdict.seq is not None:
             applied = [Applied(index) for index in range(verdict.operations)]
@@ -70,6 +83,7 @@ class Item:
 
     def postponed(self) -> bytes:
         """The result that makes a client keep the commit and send it again (§6.3)."""
+        self.push.outcome = None
         record = Failed(0, RETRY_LATER, "this commit was not dealt with; send it again", retryable=True)
         return _encode(PushResult(self.commit.client_commit_id, "rejected", None, [record]))
 

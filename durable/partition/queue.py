@@ -25,6 +25,8 @@ class CommitQueue:
     """Commits that arrive while a batch is in flight form the next group. No timer is waited for."""
 
     def __init__(self, app: App, host: Host, ledger: Ledger, bindings: Bindings) -> None:
+        self.on_staged: Callable[[Group], None] = lambda group: None
+        """Told just before a group is written."""
         self.on_written: Callable[[Group], None] = lambda group: None
         """Told of each group that D1 has acknowledged, before any reply."""
         self.on_doubt: Callable[[Group], None] = lambda group: None
@@ -85,7 +87,7 @@ class CommitQueue:
         items: list[Item] = []
         operations = size = 0
         for item in self._items:
-            operations += len(item.commit.operations)
+            operations += len(item.commit.operations) or 1
             size += item.size
             if items and (len(items) == most or operations > limits.group_operations or size > limits.group_bytes):
                 break
@@ -100,6 +102,7 @@ class CommitQueue:
             )
             try:
                 await group.stage(items)
+                self.on_staged(group)
                 await group.write()
                 break
             except Superseded:
@@ -132,7 +135,9 @@ class CommitQueue:
         log_error("commit.refused", refusal, partition=self._ledger.store.partition)
         index = await group.find_refused_operation()
         message = "the database refused the write"
-        item.refusal = Verdict(None, len(item.commit.operations), index, "sync.constraint_violation", message)
+        item.refusal = Verdict(
+            None, max(len(item.commit.operations), index + 1), index, "sync.constraint_violation", message
+        )
 
     def _abandon(self, items: Sequence[Item], error: Exception) -> None:
         """Fails these commits and the same clients' later ones, so that each client's order holds."""

@@ -6,12 +6,14 @@ from typing import Any, NoReturn, TypeVar
 
 from durable.app import YJS, App, Merger
 from durable.log import log_error
+from durable.mutations import Put
+from durable.partition import reaction
 from durable.partition.attachments import Attachments, blobs_of
 from durable.partition.candidate import Candidate
 from durable.partition.evidence import Commit, Operation, Upsert
 from durable.partition.guard import Guard, HookExpired, HookFailed
 from durable.partition.host import Host
-from durable.partition.proposal import Write
+from durable.partition.proposal import Write, writes_of
 from durable.partition.push import Item
 from durable.partition.rejection import Reject, Rejected
 from durable.protocol.binary import Buffer
@@ -57,6 +59,7 @@ class Staging:
         self.changes: list[Change] = []
         self.changed_actors: set[str] = set()
         self.released_blobs: dict[str, None] = {}
+        self.reactions: list[reaction.Reaction] = []
         self.size = 0
         self._app = app
         self._candidate = candidate
@@ -72,15 +75,21 @@ class Staging:
         try:
             if self._item.push.allowed is None:
                 self._reject("sync.forbidden", "the actor's scopes could not be resolved")
+            await self._candidate.load((write.table, write.row_id) for write in self._writes)
             await self._load_stored_rows()
             for write in self._each_write():
                 await self._stage(write)
+            if self._item.push.plan and not self.changes:
+                return
+            if self._app._hooks.audits:
+                await self._append_audits()
             self._index = 0
-            if self._app._commit_validators:
+            if self._app._commit_validators or self._app._hooks.planners:
                 identity, limits = self._item.push.identity, self._app.limits
                 commit = Commit(identity, self._candidate, self._guard, limits, self._item.key, self.operations)
                 for validator in self._app._commit_validators:
                     await self._validate(validator, commit)
+                await self._plan_reactions(commit)
                 self.changed_actors = commit._changed_actors
         finally:
             self._guard.closed = True
@@ -108,7 +117,8 @@ class Staging:
             table = write.table
             row = candidate.peek(table, write.row_id)
             validated = app._commit_validators or table.name in app._row_validators
-            matters = write.values is not None or validated or table.blob_positions
+            observed = app._hooks.planners or table.name in app._hooks.audits or write.base_version is not None
+            matters = write.values is not None or validated or observed or table.blob_positions
             if row is not None and not row.whole and matters:
                 self._authorize(table, row.values)
                 wanted.setdefault(table, {})[write.row_id] = None
@@ -121,12 +131,54 @@ class Staging:
                     self._reject("sync.invalid_request", f"the commit replaces more than {most} bytes of stored rows")
 
     async def _stage(self, write: Write) -> None:
-        table, identity = write.table, self._item.push.identity
+        table = write.table
+        if table.name in self._app._hooks.audit_tables and not write.by_server:
+            self._reject("sync.forbidden", "only the server writes to this table")
         old = self._candidate.peek(table, write.row_id)
         if old is not None:
             self._authorize(table, old.values)
-        new, payload = (None, None) if write.values is None else await self._upserted(write, write.values, old)
-        operation = (Upsert if new else Operation)(identity, self._index, table, write.row_id, old, new)
+        if write.if_absent and old is not None:
+            return
+        values = None if write.values is None else self._proposed(write, write.values, old)
+        if values is not None and (old is None or write.by_server):
+            self._authorize(table, values)
+        self._check_version(write, old)
+        if values is not None and table.crdt_positions:
+            merged = list(values)
+            for at in table.crdt_positions:
+                merged[at] = await self._merge(table.columns[at].merger or "", old and old.values[at], values[at])
+            values = tuple(merged)
+        if not write.by_server or values != (old and old.values):
+            await self._apply(write, old, values)
+
+    def _proposed(self, write: Write, pushed: Values, old: StoredRow | None) -> Values:
+        table = write.table
+        values = table.layout(self._item.push.schema_version).widen(pushed, old.values if old else None)
+        if old is None or (write.by_server and write.only is None):
+            return values
+        final = list(values)
+        kept = {scope.position for scope in table.scopes} if write.only is None else set(range(len(final))) - write.only
+        for at in kept:
+            final[at] = old.values[at]
+        return tuple(final)
+
+    def _check_version(self, write: Write, old: StoredRow | None) -> None:
+        if old is None and write.base_version:
+            self._reject("sync.row_missing", "the row to update does not exist")
+        if old is not None and write.base_version not in (None, old.version):
+            self._reject(
+                "sync.version_conflict",
+                "the row has changed since the version that this write is based on",
+                table=write.table.name,
+                schema_version=self._app.schema.version,
+                row_version=old.version,
+                row=write.table.codec.encode(old.values),
+            )
+
+    async def _apply(self, write: Write, old: StoredRow | None, values: Values | None) -> None:
+        table = write.table
+        new, payload = (None, None) if values is None else self._sized(write, values, old)
+        operation = (Upsert if new else Operation)(self._item.push.identity, self._index, table, write.row_id, old, new)
         self.operations.append(operation)
         row = new or old
         if row is None:
@@ -141,38 +193,52 @@ class Staging:
         if table.name not in self.tables:
             self.tables.append(table.name)
         at, scopes = self.tables.index(table.name), table.scopes_of(row.values)
+        if write.by_server and old and (left := table.scopes_of(old.values)) != scopes:
+            self._candidate.moving.add(table.name)
+            self.changes.append(Change(at, write.row_id, "delete", None, left, None))
         self.changes.append(Change(at, write.row_id, operation.kind, operation.version, scopes, payload))
 
-    async def _upserted(self, write: Write, pushed: Values, old: StoredRow | None) -> tuple[StoredRow, Buffer]:
-        table, limits = write.table, self._app.limits
-        layout = table.layout(self._item.push.schema_version)
-        values = list(layout.widen(pushed, old.values if old else None))
-        if old is None:
-            self._authorize(table, tuple(values))
-            if write.base_version:
-                self._reject("sync.row_missing", "the row to update does not exist")
-        else:
-            if write.base_version not in (None, old.version):
-                self._reject(
-                    "sync.version_conflict",
-                    "the row has changed since the version that this write is based on",
-                    table=table.name,
-                    schema_version=self._app.schema.version,
-                    row_version=old.version,
-                    row=table.codec.encode(old.values),
-                )
-            for scope in table.scopes:
-                values[scope.position] = old.values[scope.position]
-        for at in table.crdt_positions:
-            values[at] = await self._merge(table.columns[at].merger or "", old.values[at] if old else None, values[at])
-        final = tuple(values)
-        payload = write.payload if write.payload and final == pushed else table.codec.encode(final)
+    def _sized(self, write: Write, final: Values, old: StoredRow | None) -> tuple[StoredRow, Buffer]:
+        limits = self._app.limits
+        payload = write.payload if write.payload and final == write.values else write.table.codec.encode(final)
         self.size += len(payload)
         if len(payload) > limits.row_bytes:
             self._reject("sync.invalid_request", f"the stored row would be larger than {limits.row_bytes} bytes")
         if self.size > limits.commit_bytes:
             self._reject("sync.invalid_request", f"the stored commit would be larger than {limits.commit_bytes} bytes")
         return StoredRow(write.row_id, old.version + 1 if old else 1, final, len(payload) + ROW_OVERHEAD_BYTES), payload
+
+    async def _append_audits(self) -> None:
+        """They follow the commit's own writes, each under the index of the one that caused it."""
+        appended: list[tuple[int, Write]] = []
+        for operation in (each for each in self.operations if each.version or each.stored_version):
+            self._index = operation.index
+            for into, make in self._app._hooks.audits.get(operation.table.name, ()):
+                if (row := await self._validate(make, operation)) is not None:
+                    try:
+                        (write,) = writes_of([Put(into, row)._change], self._app.schema, self._app.limits)
+                    except (ValueError, Rejected) as error:
+                        self._blame(make, error)
+                    appended.append((operation.index, write))
+        await self._candidate.load((write.table, write.row_id) for _, write in appended)
+        for index, write in appended:
+            self._index = index
+            if self._candidate.peek(write.table, write.row_id):
+                self._reject("sync.constraint_violation", "an audit row with this id exists")
+            await self._apply(write, None, write.values)
+
+    async def _plan_reactions(self, commit: Commit) -> None:
+        """A planner that fails gives no verdict, as the protocol asks."""
+        hooks = self._app._hooks
+        try:
+            for planner in hooks.planners:
+                planned = await self._guard.call(reaction.checked, await self._guard.call(planner, commit))
+                self.reactions = reaction.checked([*self.reactions, *planned])
+            if unhandled := [each.type for each in self.reactions if each.type not in hooks.handlers]:
+                raise ValueError(f"no handler is registered for the reaction {unhandled[0]!r}")
+        except (HookFailed, Reject, ValueError, TypeError) as error:
+            raise Unavailable("a reaction planner failed") from error
+        self.size += sum(len(each._payload) for each in self.reactions)
 
     async def _merge(self, kind: str, stored: Any, pushed: Any) -> Any:
         """Null is the empty document, so pushing it adds nothing and removes nothing."""
@@ -207,9 +273,9 @@ class Staging:
             if (index, key) not in kept and not await self._candidate.claim(table, index, new.row_id, key):
                 self._reject("sync.constraint_violation", "another row has the same values in a unique index")
 
-    async def _validate(self, validator: Callable[[T], object], argument: T) -> None:
+    async def _validate(self, validator: Callable[[T], object], argument: T) -> Any:
         try:
-            await self._guard.call(validator, argument)
+            return await self._guard.call(validator, argument)
         except Reject as reject:
             if isinstance(argument, Commit) and reject.op_index is not None:
                 if type(reject.op_index) is not int or not 0 <= reject.op_index < len(self._writes):

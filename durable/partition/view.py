@@ -8,6 +8,7 @@ from durable.limits import MAX_KEY_BYTES, MAX_ROW_BYTES, Limits
 from durable.partition.candidate import Candidate, TooLarge
 from durable.partition.guard import Guard
 from durable.protocol.rows import Value
+from durable.protocol.scopes import ANY, ScopeSets, as_sets, permits
 from durable.schema.columns import render_key
 from durable.schema.ddl import scope_index
 from durable.schema.table import R, Table
@@ -203,13 +204,56 @@ class View:
 
 
 class Caller(View):
-    """What a scope resolver gets: who is asking, and the partition's committed rows."""
+    """Who is asking, and the partition's committed rows."""
 
     def __init__(self, identity: Identity, candidate: Candidate, guard: Guard, limits: Limits) -> None:
         super().__init__(identity, candidate, guard, limits)
         self.scopes = {variable: list(values) for variable, values in identity.scopes.items()}
-        """The scopes that came with the identity."""
+        """For a scope resolver, those that came with the identity. For an `authorize` hook, the resolved ones."""
         self._lookups: dict[Lookup, None] = {}
+
+    def holds(self, table: Table[R], row: R) -> bool:
+        """Whether the row lies within `scopes`."""
+        return permits(as_sets(self.scopes), table.scopes_of(table.to_values(row)))
 
     def _note(self, lookup: Lookup) -> None:
         self._lookups[lookup] = None
+
+
+class Command(View):
+    """What a command gets. Its reads see every earlier commit, but only the rows within the caller's scopes."""
+
+    def __init__(
+        self,
+        identity: Identity,
+        candidate: Candidate,
+        guard: Guard,
+        limits: Limits,
+        allowed: ScopeSets,
+        request_id: str,
+    ) -> None:
+        super().__init__(identity, candidate, guard, limits)
+        self.request_id = request_id
+        self._allowed = allowed
+
+    async def _get(self, table: Table[Any], row_id: Key) -> StoredRow | None:
+        row = await super()._get(table, row_id)
+        return row if row and permits(self._allowed, table.scopes_of(row.values)) else None
+
+    async def _scan(self, lookup: Lookup, after: Key | None, limit: int) -> list[Any]:
+        return await super()._scan(self._narrow(lookup), after, limit)
+
+    async def _total(self, lookup: Lookup, column: str | None) -> tuple[int, int | float]:
+        return await super()._total(self._narrow(lookup), column)
+
+    def _narrow(self, lookup: Lookup) -> Lookup:
+        table, choices = lookup.table, dict[int, frozenset[Value]]()
+        held = ((scope.position, self._allowed.get(scope.variable, frozenset())) for scope in table.scopes)
+        limits = [
+            (at, frozenset(map(table.columns[at].parse_key, texts)) - {None, ""})
+            for at, texts in held
+            if ANY not in texts
+        ]
+        for at, values in (*zip(lookup.positions, lookup.choices, strict=True), *limits):
+            choices[at] = choices.get(at, values) & values
+        return Lookup(table, tuple(choices), tuple(choices.values()), lookup.through)

@@ -11,10 +11,11 @@ from durable.project.survey import cascades, replay, survey
 from durable.project.targets import Target
 from durable.schema import ddl
 from durable.schema.alter import ASSERTION
-from durable.schema.ddl import StoredIndex, literal, quote
+from durable.schema.ddl import StoredIndex
 from durable.schema.inventory import Inventory
 from durable.schema.plan import Plan
 from durable.schema.schema import Schema
+from durable.schema.sqltext import literal, quote
 from durable.schema.system import MIGRATIONS_DDL
 
 _TRACKING = (

@@ -9,8 +9,8 @@ from pathlib import Path
 import apsw
 
 from durable.project.config import ProjectError, read_text
-from durable.schema.ddl import literal
 from durable.schema.plan import Plan
+from durable.schema.sqltext import literal
 
 INDEX_SECTION = "-- Indexes on existing tables. The kit builds what follows this line apart from the rest."
 MAX_STATEMENT_BYTES = 100_000

@@ -9,8 +9,8 @@ from durable.project.targets import Target
 from durable.protocol.jsontext import blob_id, is_json
 from durable.protocol.rows import Value
 from durable.schema.columns import Column
-from durable.schema.ddl import quote
 from durable.schema.inventory import DatabaseObject
+from durable.schema.sqltext import quote
 
 PAGE_ROWS = 2000
 PAGE_BYTES = 4_000_000

@@ -4,6 +4,7 @@ from typing import Any
 
 import js
 import msgspec
+from pyodide.ffi import to_js
 
 from durable.identity import Identity
 from durable.partition.call import CALL_HEADER, CALL_VERSION, Call
@@ -24,9 +25,12 @@ class Courier:
         stub = bridge.binding(env, self._binding).getByName(call.identity.partition)
         return await stub.fetch(js.Request.new("https://partition/", options))
 
-    async def ask(self, env: Any, route: str, identity: Identity, subject: str = "", detail: str = "") -> Any:
+    async def ask(
+        self, env: Any, route: str, identity: Identity, subject: str = "", detail: str = "", body: bytes = b""
+    ) -> Any:
         """The route's JSON answer. Raises the object's SyncError."""
-        response = await self.forward(env, Call(CALL_VERSION, route, identity, subject=subject, detail=detail))
+        call = Call(CALL_VERSION, route, identity, length=len(body), subject=subject, detail=detail)
+        response = await self.forward(env, call, to_js(body) if body else None)
         answer = msgspec.json.decode(await response.text())
         if not response.ok:
             raise SyncError(answer["code"], answer["message"], status=response.status)

@@ -2,16 +2,22 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
+
 from durable.app import App
 from durable.identity import Identity
+from durable.limits import MAX_KEY_BYTES
 from durable.log import log_error
+from durable.mutations import CommitRejected, Mutation, Receipt, changes_of
 from durable.partition.call import CALL_VERSION, Call
 from durable.partition.intake import too_large
+from durable.partition.operations.writes import ServerCommit
+from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, invalid, retry_later
 from durable.runtime import bridge, web
@@ -19,6 +25,7 @@ from durable.runtime.auth import Authenticate
 from durable.runtime.courier import Courier
 from durable.runtime.files import Files, Identify
 from durable.storage.database import Unavailable
+from durable.storage.results import Verdict
 
 _WITH_ID = re.compile(r"(/segments/|/blobs/)([^/]{1,200})(/upload-grant)?")
 _APP_ACTOR = "app"
@@ -43,6 +50,8 @@ class Edge:
         self._routes: dict[str, dict[str, Handler]] = {
             "/sync": {"POST": self._sync},
             "/realtime": {"GET": self._realtime},
+            "/operations": {"POST": self._operations},
+            "/operations/realtime": {"GET": self._watch},
             "/segments/{id}": {"GET": files.get_segment},
             "/blobs/{id}": {"GET": files.get_blob, "PUT": files.put_blob},
             "/blobs/{id}/upload-grant": {"POST": files.grant_upload},
@@ -73,6 +82,25 @@ class Edge:
             log_error("edge.failed", error)
             return bridge.respond_error(retry_later(), cors)
 
+    async def commit(
+        self, env: Any, partition: str, key: str, mutations: Iterable[Mutation], *, actor: str = "server"
+    ) -> Receipt:
+        """Commits in any scope, once for each actor and key. Raises CommitRejected."""
+        if not isinstance(key, str) or not 0 < len(key.encode()) <= MAX_KEY_BYTES:
+            raise ValueError(f"the key must be text of 1 to {MAX_KEY_BYTES} bytes")
+        body = msgspec.msgpack.encode(ServerCommit(key, self._app.schema.version, changes_of(mutations)))
+        if len(body) > self._app.limits.request_bytes:
+            raise ValueError(too_large(self._app.limits).message)
+        answer = await self._tell(env, "commit", Identity(actor, partition), body=body)
+        verdict, replayed = msgspec.convert(answer, tuple[Verdict, bool])
+        if verdict.seq is None:
+            raise CommitRejected(verdict.code or "", verdict.message or "", verdict.op_index or 0)
+        return Receipt(verdict.seq or None, replayed)
+
+    async def retry_reaction(self, env: Any, partition: str, commit_seq: int, key: str) -> bool:
+        """Gives a dead-lettered reaction its attempts again. Returns whether there was one."""
+        return bool(await self._tell(env, "retry-reaction", Identity(_APP_ACTOR, partition), key, f"{commit_seq:d}"))
+
     async def access_changed(self, env: Any, partition: str, actor: str) -> None:
         """Have the actor's open sockets resolve their scopes again, at once."""
         await self._tell(env, "access-changed", Identity(actor, partition))
@@ -85,9 +113,11 @@ class Edge:
         """Make every client of the partition drop its rows, bootstrap again and replay its outbox."""
         return str(await self._tell(env, "rotate-epoch", Identity(_APP_ACTOR, partition)))
 
-    async def _tell(self, env: Any, route: str, identity: Identity, subject: str = "") -> Any:
+    async def _tell(
+        self, env: Any, route: str, identity: Identity, subject: str = "", detail: str = "", body: bytes = b""
+    ) -> Any:
         try:
-            return await self._courier.ask(env, route, identity, subject)
+            return await self._courier.ask(env, route, identity, subject, detail, body)
         except Exception as error:
             raise Unavailable("the partition's object did not confirm") from error
 
@@ -100,6 +130,19 @@ class Edge:
             raise too_large(self._app.limits)
         call = Call(CALL_VERSION, "sync", identity, web.is_gzip(headers), length, origin=web.origin_of(request.url))
         return await self._courier.forward(env, call, request.body)
+
+    async def _operations(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
+        identity, headers = await identify(), request.headers
+        if web.media_type(headers) != operations.CONTENT_TYPE:
+            raise invalid(f"the content type must be {operations.CONTENT_TYPE}", status=415)
+        call = Call(CALL_VERSION, "operations", identity, web.is_gzip(headers), web.declared_length(headers))
+        return await self._courier.forward(env, call, request.body)
+
+    async def _watch(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
+        identity = await identify()
+        if not web.is_upgrade(request):
+            raise invalid("this route takes a WebSocket upgrade", status=426)
+        return await self._courier.forward(env, Call(CALL_VERSION, "watch", identity), upgrade=True)
 
     async def _realtime(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
         identity, client_id = await identify(), web.query(request, "clientId") or ""

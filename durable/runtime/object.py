@@ -13,6 +13,7 @@ from durable.partition.call import CALL_HEADER, Call, decode_call
 from durable.partition.intake import Body
 from durable.partition.isolate import SMALL_BODY_BYTES
 from durable.partition.partition import Partition
+from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, retry_later
 from durable.runtime import bridge
@@ -49,11 +50,11 @@ class PartitionObject(DurableObject):
         with visit(self) as resident:
             if not isinstance(message, str):
                 message = message.to_bytes() if message.byteLength <= self.app.limits.request_bytes + 1 else None
-            resident.partition.hub.receive(resident.host.id_of(socket), message)
+            resident.partition.receive(resident.host.id_of(socket), message)
 
     async def webSocketClose(self, socket: Any, *_: object) -> None:
         with visit(self) as resident:
-            resident.partition.hub.closed(resident.host.id_of(socket))
+            resident.partition.closed(resident.host.id_of(socket))
 
     async def webSocketError(self, socket: Any, *_: object) -> None:
         await self.webSocketClose(socket)
@@ -61,17 +62,28 @@ class PartitionObject(DurableObject):
 
 async def _serve(resident: Resident, call: Call, request: Any) -> Any:
     partition = resident.partition
-    if call.route == "sync":
-        reply = await partition.sync(
-            call.identity, Body(_chunks(request, call.length), call.gzip, call.length), call.origin
-        )
-        headers = {"content-type": CONTENT_TYPE, "cache-control": "no-store", "content-length": str(len(reply))}
-        return bridge.respond(reply, 200, headers)
-    if call.route == "realtime":
-        client, server = js.Object.values(js.WebSocketPair.new())
-        await partition.connect(call.identity, call.subject, partial(resident.host.accept, server), call.origin)
-        return js.Response.new(None, status=101, webSocket=client)
+    body = Body(_chunks(request, call.length), call.gzip, call.length)
+    match call.route:
+        case "sync":
+            return _reply(await partition.sync(call.identity, body, call.origin), CONTENT_TYPE)
+        case "operations":
+            return _reply(await partition.operate(call.identity, body), operations.CONTENT_TYPE)
+        case "commit":
+            return bridge.respond_json(await partition.commit(call.identity, body))
+        case "realtime" | "watch":
+            client, server = js.Object.values(js.WebSocketPair.new())
+            accept = partial(resident.host.accept, server)
+            if call.route == "watch":
+                await partition.watch(call.identity, accept)
+            else:
+                await partition.connect(call.identity, call.subject, accept, call.origin)
+            return js.Response.new(None, status=101, webSocket=client)
     return bridge.respond_json(await _answer(partition, call))
+
+
+def _reply(body: bytes, content_type: str) -> Any:
+    headers = {"content-type": content_type, "cache-control": "no-store", "content-length": str(len(body))}
+    return bridge.respond(body, 200, headers)
 
 
 async def _answer(partition: Partition, call: Call) -> object:
@@ -82,6 +94,8 @@ async def _answer(partition: Partition, call: Call) -> object:
             return await partition.locate_signed_segment(call.identity, call.subject, call.detail)
         case "revoke-lease":
             return await partition.revoke_lease(call.subject)
+        case "retry-reaction":
+            return await partition.retry_reaction(int(call.detail), call.subject)
         case "rotate-epoch":
             return await partition.rotate_epoch()
         case "blob":

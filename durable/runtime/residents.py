@@ -34,7 +34,7 @@ class Resident:
             raise RuntimeError("a partition's object must be addressed by name")
         env = instance.env
         database, bucket = D1(bridge.binding(env, instance.database)), R2(bridge.binding(env, instance.bucket))
-        bindings = Bindings(database, bucket, bridge.signer(env), yjs.merge)
+        bindings = Bindings(database, bucket, bridge.signer(env), yjs.merge, env)
         self.partition = Partition(instance.app, self.host.name, bindings, self.host, ISOLATE)
         self.events = 0
         self.used_at = bridge.now()

@@ -7,7 +7,7 @@ because D1's remote parser splits those wrongly.
 
 from durable.schema import ddl
 from durable.schema.columns import BYTES_TYPES, TEXT_TYPES, Column
-from durable.schema.ddl import literal, quote
+from durable.schema.sqltext import SQL_TYPES, literal, quote
 
 ASSERTION = "assertion failed: "
 LEAVING = "_sync_leaving"
@@ -44,7 +44,7 @@ def values_fit(table: str, column: Column, name: str) -> str:
 
 
 def add_column(table: str, column: Column, name: str | None = None) -> str:
-    kind = ddl.SQL_TYPES[column.type]
+    kind = SQL_TYPES[column.type]
     required = "" if column.nullable else f" NOT NULL DEFAULT {_ZERO[kind]}"  # SQLite adds no such column without one.
     return f"ALTER TABLE {quote(table)} ADD COLUMN {quote(name or column.name)} {kind}{required}"
 

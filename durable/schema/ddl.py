@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from durable.protocol.rows import ColumnType
 from durable.schema.columns import Column
+from durable.schema.sqltext import SQL_TYPES, quote
 from durable.schema.table import Scope, Table
 
 PARTITION = "_sync_partition"
@@ -12,25 +12,6 @@ ROW_ID = Column("_sync_row_id", "string", False)
 """The key of a table whose primary key is not text, because row ids order as text."""
 PAYLOAD = Column("_sync_payload", "bytes", False)
 PAYLOAD_SCHEMA = Column("_sync_schema", "integer", False)
-
-SQL_TYPES: dict[ColumnType, str] = {
-    "string": "TEXT",
-    "integer": "INTEGER",
-    "float": "REAL",
-    "boolean": "INTEGER",
-    "json": "TEXT",
-    "bytes": "BLOB",
-    "blob_ref": "TEXT",
-    "crdt": "BLOB",
-}
-
-
-def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
 
 
 class StoredIndex(NamedTuple):

@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from durable.schema import ddl
+from durable.schema import ddl, search
 from durable.schema.shape import TableShape
+from durable.schema.sqltext import SQL_TYPES
 from durable.schema.system import SYSTEM_OBJECTS
 from durable.schema.table import Table
 
@@ -65,12 +66,14 @@ class Inventory(msgspec.Struct):
     def mark_owners(self) -> None:
         tables = self.tables()
         columns = {t.name: {ddl.PARTITION, ddl.VERSION, *(c.name for c in ddl.stored_columns(t))} for t in tables}
+        for table in tables:
+            columns[table.name].update(check.column for check in table.checks)
         indexes = (index for table in tables for index in ddl.stored_indexes(table))
         ours = {*SYSTEM_OBJECTS, *columns, *(index.name for index in indexes if self.has_index(index))}
         for found in self.objects.values():
             if found.table.startswith(("_cf_", "sqlite_", "d1_migrations")):
                 found.owner = "platform"
-            elif found.name in ours:
+            elif found.name in ours or found.table.startswith(search.PREFIX):
                 found.owner = "kit"
             for column in found.columns:
                 column.owner = found.owner if column.name in columns.get(found.name, [column.name]) else "app"
@@ -90,6 +93,8 @@ class Inventory(msgspec.Struct):
                 yield f"table {table.name!r} is missing"
                 continue
             yield from (f"table {table.name!r}: {cause}" for cause in _table_drift(table, found))
+            if table.search and not self.find(search.name(table)):
+                yield f"table {table.name!r}: its search index is missing; run `durable migrate reindex`"
             for index in ddl.stored_indexes(table):
                 if not self.has_index(index):
                     state = "differs from its declaration" if self.find(index.name) else "is missing"
@@ -97,7 +102,7 @@ class Inventory(msgspec.Struct):
 
 
 def _table_drift(table: Table[Any], found: DatabaseObject) -> Iterator[str]:
-    wanted = {column.name: (ddl.SQL_TYPES[column.type], not column.nullable) for column in ddl.stored_columns(table)}
+    wanted = {column.name: (SQL_TYPES[column.type], not column.nullable) for column in ddl.stored_columns(table)}
     wanted |= {ddl.PARTITION: ("TEXT", True), ddl.VERSION: ("INTEGER", True)}
     if found.key != [ddl.PARTITION, ddl.key_column(table).name]:
         yield f"its primary key is {found.key}"
@@ -110,3 +115,6 @@ def _table_drift(table: Table[Any], found: DatabaseObject) -> Iterator[str]:
         elif column.not_null and column.default is None and not column.generated:
             yield f"the undeclared column {column.name!r} is NOT NULL with no default, so no row can be inserted"
     yield from (f"column {name!r} is missing" for name in wanted)
+    for check in table.checks:
+        if check.definition not in (found.sql or ""):
+            yield f"D1 does not enforce the check {check.name!r} as declared"

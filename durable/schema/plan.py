@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from durable.schema import alter, ddl
 from durable.schema.choices import Choices
 from durable.schema.columns import Column
-from durable.schema.ddl import literal, quote
+from durable.schema.derived import Derived
 from durable.schema.inventory import Inventory
 from durable.schema.schema import Schema
 from durable.schema.shape import TableShape
+from durable.schema.sqltext import literal, quote
 from durable.schema.system import STORAGE_FORMAT, SYSTEM_OBJECTS
 from durable.schema.table import Table
 from durable.schema.versions import oldest_code, stored_layout, stored_type, version_problems
@@ -32,6 +33,7 @@ class Plan:
         self._schema = schema
         self._choices = choices or Choices()
         self._dropping_indexes: list[str] = []
+        self._derived = Derived()
         self._rewrites = False
         self._freed: set[str] = set()
         self._plan()
@@ -49,20 +51,30 @@ class Plan:
             ):
                 sources[new_name] = old
             else:
+                self._derived.change(old, None)
                 self._retire(old, name, f"table {name!r} is no longer declared", f", or --rename {name}=NEW")
         for name, table in schema.tables.items():
             if name in sources:
+                done = len(self.statements)
                 self._change(sources[name], table)
+                if all(sql.startswith(f"ALTER TABLE {quote(name)} ADD COLUMN ") for sql in self.statements[done:]):
+                    self._derived.change(sources[name], table)
+                else:
+                    self._derived.change(sources[name], None)
+                    self._derived.change(None, table)
         for name, table in schema.tables.items():
             if name not in sources:
                 self.changes.append(f"create table {name}")
                 self._create(table)
+                self._derived.change(None, table)
         for index in self.indexes:
             self._claim(index.name)
         missing = [sql for name, sql in SYSTEM_OBJECTS.items() if not before.find(name)]
         if missing:
             self.changes.insert(0, "create the kit's own tables")
-        self.statements[:0] = [*missing, *self._dropping_indexes]
+        self.statements[:0] = [*missing, *self._dropping_indexes, *self._derived.removals]
+        self.statements += self._derived.additions
+        self.changes += self._derived.changes
         self._record(old_tables)
         self.problems += self._choices.unused()
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from durable.schema.checks import Check
 from durable.schema.columns import BlobRef, Column, Crdt, Encrypted, Json, Named, Row, Since
 from durable.schema.table import Index, Table
 
@@ -37,12 +38,16 @@ class TableShape(msgspec.Struct, frozen=True, omit_defaults=True):
     indexes: tuple[IndexShape, ...] = ()
     payload_only: bool = False
     since: int = 1
+    checks: dict[str, str] = {}
+    search: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, table: Table[Any]) -> "TableShape":
         scopes = {scope.pattern: scope.column for scope in table.scopes}
         indexes = tuple(IndexShape(index.name, index.columns, index.unique) for index in table.indexes.values())
-        return cls(table.name, table.primary_key, table.columns, scopes, indexes, table.payload_only, table.since)
+        checks = {check.name: check.sql for check in table.checks}
+        columns = table.primary_key, table.columns
+        return cls(table.name, *columns, scopes, indexes, table.payload_only, table.since, checks, table.search)
 
     def table(self) -> Table[Any]:
         fields = [(name, _annotation(column, name)) for name, column in self.fields()]
@@ -54,6 +59,8 @@ class TableShape(msgspec.Struct, frozen=True, omit_defaults=True):
             primary_key=self.primary_key,
             payload_only=self.payload_only,
             since=self.since,
+            checks=[Check(*pair) for pair in self.checks.items()],
+            search=self.search,
         )
 
     def fields(self) -> list[tuple[str, Column]]:

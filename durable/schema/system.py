@@ -113,6 +113,25 @@ SYSTEM_DDL = (
   PRIMARY KEY (_sync_partition, client_id)
 ) WITHOUT ROWID""",
     "CREATE INDEX _sync_leases_by_id ON _sync_leases (_sync_partition, lease_id)",
+    """CREATE TABLE _sync_reactions (
+  _sync_partition TEXT NOT NULL,
+  seq INTEGER NOT NULL,
+  key TEXT NOT NULL,
+  status TEXT NOT NULL,
+  due_at INTEGER NOT NULL,
+  changed_at INTEGER NOT NULL,
+  attempts INTEGER NOT NULL,
+  max_attempts INTEGER NOT NULL,
+  lease TEXT,
+  failure TEXT,
+  client_id TEXT NOT NULL,
+  commit_id TEXT NOT NULL,
+  type TEXT NOT NULL,
+  version INTEGER NOT NULL,
+  payload TEXT NOT NULL,
+  PRIMARY KEY (_sync_partition, seq, key)
+) WITHOUT ROWID""",
+    "CREATE INDEX _sync_due_reactions ON _sync_reactions (_sync_partition, due_at)",
 )
 SYSTEM_OBJECTS = {re.findall(r"_sync_\w+", sql)[0]: sql for sql in SYSTEM_DDL}
 """By name. A migration creates whichever of them the earlier files did not."""

@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import msgspec
 
 from durable.protocol.rows import RowCodec, Values
+from durable.schema.checks import Check, StoredCheck
 from durable.schema.columns import KEY_TYPES, Column, Row, SchemaError, column_of, render_key
 
 R = TypeVar("R", bound=Row)
@@ -83,7 +84,7 @@ class Table(Generic[R]):
 
     `scopes` lists patterns such as "project:{project_id}", or maps each pattern to its column when the
     variable has another name. With `payload_only`, D1 holds the encoded row instead of typed columns.
-    `since` is the schema version that added the table.
+    `since` is the schema version that added the table. `search` lists the columns of its full-text index.
     """
 
     def __init__(
@@ -96,6 +97,8 @@ class Table(Generic[R]):
         primary_key: str = "id",
         payload_only: bool = False,
         since: int = 1,
+        checks: Sequence[Check] = (),
+        search: Sequence[str] = (),
     ) -> None:
         check_name("table", name)
         self.name = name
@@ -117,6 +120,9 @@ class Table(Generic[R]):
                 raise SchemaError(f"the primary key {primary_key!r} cannot be nullable")
             self.scopes = self._parse_scopes(scopes)
             self._check_indexes(indexes)
+            self.checks = [StoredCheck(check, self.columns) for check in checks]
+            self.search = (search,) if isinstance(search, str) else tuple(search)
+            self._check_derived()
         except SchemaError as error:
             raise SchemaError(f"table {name!r}: {error}") from None
         self.variables = {scope.variable: scope for scope in self.scopes}
@@ -193,6 +199,21 @@ class Table(Generic[R]):
             scopes.append(Scope(match[1], match[2], column, self._key_column(column, f"the scope {pattern!r}")))
         check_distinct("the scope variable", (scope.variable for scope in scopes))
         return tuple(scopes)
+
+    def _check_derived(self) -> None:
+        if self.payload_only and (self.checks or self.search):
+            raise SchemaError("D1 can neither check nor search it, because it is payload_only")
+        if self.checks and len(self.columns) + len(self.checks) > MAX_COLUMNS:
+            raise SchemaError(f"D1 has room for {MAX_COLUMNS} columns, and each check takes one")
+        for check in self.checks:
+            check_name("check", check.name)
+        check_distinct("check", (check.name for check in self.checks))
+        check_distinct("in search, column", self.search)
+        if len(self.search) > MAX_INDEX_COLUMNS:
+            raise SchemaError(f"search has more than {MAX_INDEX_COLUMNS} columns")
+        for name in self.search:
+            if self.columns[self._position(name, "search")].type != "string":
+                raise SchemaError(f"search needs str columns, and {name!r} is not one")
 
     def _check_indexes(self, indexes: Sequence[Index]) -> None:
         check_distinct("index", (index.name for index in indexes))

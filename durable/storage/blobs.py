@@ -9,8 +9,9 @@ from typing import Any
 
 from durable.protocol.scopes import ANY, ScopeSets
 from durable.schema import ddl
-from durable.schema.ddl import PARTITION, quote
+from durable.schema.ddl import PARTITION
 from durable.schema.schema import Schema
+from durable.schema.sqltext import quote
 from durable.schema.table import Table
 from durable.storage.database import Param, Statement, for_each, to_json
 from durable.storage.head import IN_EPOCH

@@ -41,6 +41,10 @@ class Refused(Unavailable):
     """D1 rolled a batch back for what it held: a constraint, or a value's size."""
 
 
+class Misread(Unavailable):
+    """A statement failed as it ran, as an app's own SQL can: on malformed JSON, say, or an overflow."""
+
+
 def json_lists(items: Iterable[bytes]) -> Iterator[bytes]:
     """JSON arrays of already encoded items, each small enough to be one parameter."""
     chunk: list[bytes] = []

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from durable.protocol.rows import Value, Values
 from durable.schema import ddl
-from durable.schema.ddl import PARTITION, quote
+from durable.schema.ddl import PARTITION
+from durable.schema.sqltext import quote
 from durable.schema.table import Index, Scope, Table
 from durable.storage import cells
 from durable.storage.database import Param, Record, Statement, for_each, to_json

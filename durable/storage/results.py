@@ -14,7 +14,7 @@ _COLUMNS = "seq, operations, op_index, code, message, details, table_name, schem
 
 class Verdict(msgspec.Struct, frozen=True, array_like=True):
     seq: int | None
-    """None for a rejection."""
+    """None for a rejection, and 0 for a commit of the server's that changed nothing."""
     operations: int
     op_index: int | None = None
     code: str | None = None
@@ -45,7 +45,7 @@ def parse(record: Record) -> tuple[CommitKey, Verdict | None]:
         verdict = msgspec.convert([*columns, None if row is None else bytes.fromhex(row)], Verdict)
     except msgspec.ValidationError:
         return (client_id, commit_id), None
-    return (client_id, commit_id), verdict if verdict.seq or verdict.code else None
+    return (client_id, commit_id), verdict if verdict.seq is not None or verdict.code else None
 
 
 def write(verdicts: Iterable[tuple[CommitKey, Verdict]], now: int) -> list[Statement]:

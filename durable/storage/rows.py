@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from durable.protocol.rows import Values
-from durable.schema import ddl
+from durable.schema import ddl, search
 from durable.schema.columns import BYTES_TYPES, TEXT_TYPES
-from durable.schema.ddl import PARTITION, VERSION, quote
+from durable.schema.ddl import PARTITION, VERSION
+from durable.schema.sqltext import quote
 from durable.schema.table import Table
 from durable.storage import cells
 from durable.storage.database import Record, Statement, Unavailable, for_each, json_lists, to_json
@@ -58,7 +59,11 @@ class RowSql:
         self._delete = (
             f"DELETE FROM {self.name} AS t WHERE {PARTITION} = ?1 AND {self.key} IN (SELECT value FROM json_each(?2))"
         )
-        self._upserts = {hex_text: self._upsert_sql(fixed, hex_text) for hex_text in (False, True)}
+        self._upserts = {
+            (hex_text, moving): self._upsert_sql({ddl.key_column(table).name} if moving else fixed, hex_text)
+            for hex_text in (False, True)
+            for moving in (False, True)
+        }
         self._packers = {
             hex_text: [(at, pack) for at, column in enumerate(columns) if (pack := cells.packer(column, hex_text))]
             for hex_text in (False, True)
@@ -117,8 +122,8 @@ class RowSql:
     def delete(self, row_ids: Iterable[str]) -> list[Statement]:
         return for_each(self._delete, row_ids)
 
-    def upsert(self, rows: Sequence[StoredRow]) -> list[Statement]:
-        """Writes whole rows, in order. A row whose scope changes must be deleted first."""
+    def upsert(self, rows: Sequence[StoredRow], *, moving: bool = False) -> list[Statement]:
+        """Writes whole rows, in order. A stored row's scope columns change only if `moving`."""
         items, hex_text = [], False
         for row in rows:
             items.append(self._pack(row, hex_text=False))
@@ -126,7 +131,13 @@ class RowSql:
             if len(items[-1]) > 2 * row.size + 1024:
                 items, hex_text = [self._pack(row, hex_text=True) for row in rows], True
                 break
-        return [Statement(self._upserts[hex_text], (chunk,)) for chunk in json_lists(items)]
+        return [Statement(self._upserts[hex_text, moving], (chunk,)) for chunk in json_lists(items)]
+
+    def reindex(self, row_ids: Sequence[str]) -> list[Statement]:
+        """Makes the search index show these rows as they now are."""
+        rows = f"json_each(?2) j CROSS JOIN {self.name} t ON t.{PARTITION} = ?1 AND {self.key} = j.value"
+        remove = search.remove(self.table, "json_each(?2) j", "?1", "j.value")
+        return [*for_each(remove, row_ids), *for_each(search.add(self.table, rows), row_ids)]
 
     def _pack(self, row: StoredRow, hex_text: bool) -> bytes:
         values: list[Any] = list(row.values)

@@ -8,7 +8,7 @@ from durable.log import log_error
 from durable.schema.schema import Schema
 from durable.schema.system import FENCE, STORAGE_FORMAT
 from durable.storage import head
-from durable.storage.database import Database, Record, Refused, Statement, Superseded, Unavailable
+from durable.storage.database import Database, Misread, Record, Refused, Statement, Superseded, Unavailable
 from durable.storage.head import Head
 from durable.storage.lookups import indexed_by
 from durable.storage.rows import RowSql
@@ -75,4 +75,6 @@ def _classify(text: str) -> Unavailable:
         return Superseded(text)
     if "SQLITE_CONSTRAINT" in text or "SQLITE_TOOBIG" in text:
         return Refused(text)
-    return Unavailable(f"{_MIGRATE} ({text})" if any(sign in text for sign in _BEHIND) else text)
+    if any(sign in text for sign in _BEHIND):
+        return Unavailable(f"{_MIGRATE} ({text})")
+    return Misread(text) if "SQLITE_ERROR" in text or "SQLITE_MISMATCH" in text else Unavailable(text)

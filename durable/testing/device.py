@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import httpx
 
+from durable.protocol import operations
 from durable.protocol import responses as r
 from durable.protocol.envelope import CONTENT_TYPE, decode_message, encode_message
 from durable.protocol.errors import SyncError
@@ -20,8 +21,8 @@ from durable.protocol.rows import Values
 from durable.protocol.scopes import as_sets, matches
 from durable.protocol.segments import decode_segment
 from durable.schema.columns import render_key
-from durable.schema.ddl import quote
 from durable.schema.schema import Schema
+from durable.schema.sqltext import quote
 from durable.schema.table import R, Table
 
 if TYPE_CHECKING:
@@ -146,6 +147,23 @@ class Device:
         return self.http.post(
             "/sync", content=body, headers={"content-type": CONTENT_TYPE, **self.headers, **(headers or {})}
         )
+
+    def query(self, name: str, /, **params: object) -> list[dict[str, Any]]:
+        """A registered query's rows. Raises SyncError."""
+        return list(self._operate("query", name, params=params)["rows"])
+
+    def command(self, name: str, request_id: str | None = None, /, **params: object) -> dict[str, Any]:
+        """The reply, with `status`, `results` and perhaps `commitSeq`. Raises SyncError."""
+        return self._operate("command", name, requestId=request_id or str(uuid.uuid4()), params=params)
+
+    def _operate(self, kind: str, name: str, **fields: object) -> dict[str, Any]:
+        body = operations.encode(kind, clientId=self.client_id, operationId=name, **fields)
+        headers = {"content-type": operations.CONTENT_TYPE, **self.headers}
+        response = checked(self.http.post("/operations", content=body, headers=headers))
+        reply: dict[str, Any] = operations.decode(response.content)
+        if reply["kind"] == "error":
+            raise SyncError(reply["code"], reply["message"])
+        return reply
 
     def connect(self) -> "Connection":
         """Opens the realtime channel, and reads its hello. Raises SyncError when the server refuses."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from durable.app import App
 from durable.log import log_error
-from durable.partition.host import Host, Socket
+from durable.partition.host import WATCH_PREFIX, Host, Socket
 from durable.partition.ledger import Ledger
 from durable.partition.realtime.audience import Audiences
 from durable.partition.realtime.dependents import Dependents
@@ -34,7 +34,8 @@ class Roster:
         self._weight = 0
         self._leaving: deque[Session] = deque()
         for session_id, socket in host.sockets():
-            self._restore(session_id, socket)
+            if not session_id.startswith(WATCH_PREFIX):
+                self._restore(session_id, socket)
         self._shelf.keep_only(self.sessions.__contains__)
 
     @property

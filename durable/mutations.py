@@ -1,0 +1,158 @@
+"""The writes that an app's own code makes, from a command or through `Edge.commit`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from durable.protocol.rows import Value
+from durable.schema.columns import render_key
+from durable.schema.table import R, Table
+
+MAX_COPIED_ROWS = 500
+
+
+class RowChange(msgspec.Struct, tag=True):
+    """A Put or Delete on its way to the object."""
+
+    table: str
+    row_id: str
+    payload: bytes | None
+    if_version: int | None
+    if_absent: bool = False
+    columns: list[str] | None = None
+
+
+class RowCopy(msgspec.Struct, tag=True):
+    table: str
+    scopes: dict[str, list[str]]
+    index: str | None
+    key: list[Any]
+    id_prefix: str
+    values: dict[str, Any]
+    limit: int
+
+
+Change = RowChange | RowCopy
+
+
+class Mutation:
+    """A Put, Delete or Copy. Making one with a wrong argument raises ValueError."""
+
+    _change: Change
+
+
+class Put(Mutation):
+    """Inserts the row, or replaces the stored one.
+
+    `if_version` rejects the commit unless the row has that version, where 0 means absent. `if_absent` leaves a stored
+    row alone. `columns` changes only those in a stored row.
+    """
+
+    _change: RowChange
+
+    def __init__(
+        self,
+        table: Table[R],
+        row: R,
+        *,
+        if_version: int | None = None,
+        if_absent: bool = False,
+        columns: Iterable[str] | None = None,
+    ) -> None:
+        if not isinstance(row, table.row):
+            raise ValueError(f"a row of {table.name!r} is a {table.row.__name__}")
+        values, named = table.to_values(row), None if columns is None else list(columns)
+        _check_values(table, dict(zip(table.positions, values, strict=True)))
+        _check_columns(table, named or ())
+        if if_absent and (if_version is not None or named is not None):
+            raise ValueError("if_absent goes with neither if_version nor columns")
+        payload = table.codec.encode(values)
+        self._change = RowChange(table.name, table.row_id(row), payload, _version(if_version), bool(if_absent), named)
+
+
+class Delete(Mutation):
+    def __init__(self, table: Table[Any], row_id: str | int, *, if_version: int | None = None) -> None:
+        if not isinstance(row_id, str | int):
+            raise ValueError("a row id is text or an integer")
+        self._change = RowChange(table.name, render_key(row_id), None, _version(if_version))
+
+
+class Copy(Mutation):
+    """Copies the rows in `scopes`, or those with `key` in an index, as they were before the commit.
+
+    Each copy has `id_prefix` before its id, and `values` in place of its own. One that exists is left alone. With
+    more than `limit` rows to copy, the commit is rejected.
+    """
+
+    def __init__(
+        self,
+        table: Table[Any],
+        scopes: Mapping[str, str | int | Sequence[str | int]] | None = None,
+        *,
+        index: str | None = None,
+        key: Sequence[Value] = (),
+        id_prefix: str,
+        values: Mapping[str, Value] | None = None,
+        limit: int = 100,
+    ) -> None:
+        if table.columns[table.key_position].type != "string" or not (isinstance(id_prefix, str) and id_prefix):
+            raise ValueError("a copy needs a table whose primary key is text, and an id_prefix")
+        if type(limit) is not int or not 1 <= limit <= MAX_COPIED_ROWS:
+            raise ValueError(f"a copy's limit must be an integer from 1 to {MAX_COPIED_ROWS}")
+        if table.primary_key in (values or {}):
+            raise ValueError("a copy's id comes from id_prefix, not from values")
+        by_scope = scopes and index is None and scopes.keys() <= table.variables.keys()
+        if not by_scope and (scopes or index not in table.indexes or len(key) != len(table.indexes[index].columns)):
+            raise ValueError("a copy selects either by the table's scope variables, or by an index and its whole key")
+        _check_values(table, values or {})
+        wanted = {
+            variable: [render_key(each) for each in ([given] if isinstance(given, str | int) else given)]
+            for variable, given in (scopes or {}).items()
+        }
+        self._change = RowCopy(table.name, wanted, index, list(key), id_prefix, dict(values or {}), limit)
+
+
+class Receipt(NamedTuple):
+    commit_seq: int | None
+    """None when nothing changed."""
+    replayed: bool
+    """Whether the key had been used before. Then this call wrote nothing."""
+
+
+class CommitRejected(Exception):
+    """The partition refused a commit for good. The same key gives the same answer."""
+
+    def __init__(self, code: str, message: str, index: int) -> None:
+        super().__init__(f"{code}: {message}")
+        self.code = code
+        self.message = message
+        self.index = index
+        """Of the write to blame, where each copied row counts as one."""
+
+
+def changes_of(mutations: Iterable[Mutation]) -> list[Change]:
+    found = list(mutations)
+    if not all(isinstance(mutation, Put | Delete | Copy) for mutation in found):
+        raise ValueError("a mutation is a Put, a Delete or a Copy")
+    return [mutation._change for mutation in found]
+
+
+def _version(version: int | None) -> int | None:
+    if version is not None and (type(version) is not int or not 0 <= version < 2**53):
+        raise ValueError("if_version must be an integer of 0 or more")
+    return version
+
+
+def _check_columns(table: Table[Any], names: Iterable[str]) -> None:
+    for name in names:
+        if name not in table.positions:
+            raise ValueError(f"table {table.name!r} has no column {name!r}")
+
+
+def _check_values(table: Table[Any], values: Mapping[str, object]) -> None:
+    _check_columns(table, values)
+    for name, value in values.items():
+        column = table.columns[table.positions[name]]
+        if not (column.nullable if value is None else column.holds(value)):
+            raise ValueError(f"the value of {table.name}.{name} is no {column.type}")

@@ -1,0 +1,1 @@
+"""Commands, queries and watches (REMOTE.md), and commits from the app's own code."""

@@ -1,0 +1,99 @@
+"""Commits that the app's code makes. They are planned in their turn in the queue, and then staged like any other."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from durable.app import App
+from durable.identity import Identity
+from durable.mutations import Change, RowChange, RowCopy
+from durable.partition.candidate import Candidate
+from durable.partition.guard import Guard
+from durable.partition.host import Host
+from durable.partition.ledger import Ledger
+from durable.partition.proposal import Write, writes_of
+from durable.partition.push import Plan, Push
+from durable.partition.queue import CommitQueue
+from durable.partition.rejection import Rejected
+from durable.partition.view import QueryError, View
+from durable.protocol.requests import PushCommit
+from durable.protocol.scopes import ANY, ScopeSets
+from durable.storage.database import Unavailable
+from durable.storage.results import CommitKey, Verdict
+
+
+class ServerCommit(msgspec.Struct):
+    """The body of the Worker's call."""
+
+    key: str
+    schema_version: int
+    changes: list[Change]
+
+
+def compact(*parts: str) -> str:
+    return msgspec.json.encode(parts).decode()
+
+
+class Writer:
+    def __init__(self, app: App, host: Host, ledger: Ledger, queue: CommitQueue) -> None:
+        self._app = app
+        self._host = host
+        self._ledger = ledger
+        self._queue = queue
+
+    async def commit(self, identity: Identity, request: ServerCommit) -> tuple[Verdict, bool]:
+        schema = self._app.schema
+        if request.schema_version != schema.version:
+            raise Unavailable("the Worker and the object have different schemas, as during a deploy")
+
+        async def plan(candidate: Candidate) -> list[Write]:
+            view = View(identity, candidate, Guard(self._host, self._app.limits.hook_ms), self._app.limits)
+            return await self.expand(view, request.changes)
+
+        # A command's client id has three parts, and no client may use this prefix.
+        key = compact("remote-command", identity.actor), request.key
+        return await self.submit(identity, dict.fromkeys(schema.variables, frozenset([ANY])), key, plan)
+
+    async def submit(
+        self, identity: Identity, allowed: ScopeSets, key: CommitKey, plan: Plan, caller_id: str | None = None
+    ) -> tuple[Verdict, bool]:
+        """The verdict, and whether it was a stored one."""
+        push = Push(identity, key[0], (await self._ledger.known()).epoch, self._app.schema.version, allowed)
+        push.plan, push.caller_id = plan, caller_id
+        await self._queue.submit(push, [PushCommit(key[1], [])])
+        if push.outcome is None:
+            raise Unavailable("the commit was put off")
+        return push.outcome
+
+    async def expand(self, view: View, changes: Sequence[Change]) -> list[Write]:
+        rows: list[RowChange] = []
+        most = self._app.limits.request_operations
+        for change in changes:
+            rows += [change] if isinstance(change, RowChange) else await self._copies(view, change, len(rows))
+            if len(rows) > most:
+                raise _invalid(most, f"a commit has at most {most} writes")
+        return writes_of(rows, self._app.schema, self._app.limits)
+
+    async def _copies(self, view: View, copy: RowCopy, index: int) -> list[RowChange]:
+        table: Any = self._app.schema.tables.get(copy.table)
+        try:
+            if copy.index is None:
+                found = await view.scan(table, copy.scopes, limit=copy.limit + 1)
+            else:
+                found = await view.scan_by_index(table, copy.index, *copy.key, limit=copy.limit + 1)
+        except QueryError as error:
+            raise _invalid(index, str(error)) from None
+        if len(found) > copy.limit:
+            raise _invalid(index, f"the copy selects more than {copy.limit} rows")
+        copies = []
+        for row in found:
+            row_id = copy.id_prefix + table.row_id(row)
+            values = dict(zip(table.positions, table.to_values(row), strict=True))
+            values |= {**copy.values, table.primary_key: row_id}
+            copies.append(RowChange(table.name, row_id, table.codec.encode(tuple(values.values())), None, True))
+        return copies
+
+
+def _invalid(index: int, message: str) -> Rejected:
+    return Rejected(Verdict(None, index + 1, index, "sync.invalid_request", message))

@@ -1,0 +1,114 @@
+"""Running reactions from the alarm, with leases, backoff and dead letters (§6.9)."""
+
+import msgspec
+
+from durable.app import App
+from durable.log import log_error
+from durable.partition.alarm import Alarm
+from durable.partition.guard import Guard, HookExpired, HookFailed
+from durable.partition.host import Host
+from durable.partition.ledger import Ledger
+from durable.partition.queue import CommitQueue
+from durable.partition.reaction import Delivery
+from durable.partition.rejection import Reject
+from durable.storage import reactions as reactions_sql
+from durable.storage.database import Unavailable
+from durable.storage.reactions import Stored
+
+FORGET_STEP = 1000
+LEASE_MARGIN_MS = 30_000
+FIRST_BACKOFF_MS = 1000
+LONGEST_BACKOFF_MS = 300_000
+
+
+class Reactor:
+    """Handlers run beside the alarm, not in it, so a slow one holds up neither commits nor other jobs."""
+
+    def __init__(self, app: App, host: Host, ledger: Ledger, alarm: Alarm, queue: CommitQueue, env: object) -> None:
+        self._app = app
+        self._host = host
+        self._ledger = ledger
+        self._alarm = alarm
+        self._queue = queue
+        self._env = env
+        self._running = 0
+        alarm.jobs["reactions"] = self._step
+
+    def wake(self) -> None:
+        """Called before the write that makes a reaction due, so that a crash just after it strands none."""
+        self._alarm.within("reactions", 0)
+
+    async def retry(self, seq: int, key: str) -> bool:
+        async with self._queue.turn():
+            self.wake()
+            _, (found,) = await self._ledger.read([reactions_sql.retry(seq, key, self._host.now())])
+        return bool(found)
+
+    async def _step(self) -> None:
+        async with self._queue.turn():
+            pass  # The write that woke this has now landed, or never will.
+        limits, now, lease = self._app.limits, self._host.now(), self._host.token()
+        lease_ms, room = limits.reaction_ms + LEASE_MARGIN_MS, limits.running_reactions - self._running
+        claim = reactions_sql.claim(now, room, lease, now + lease_ms)
+        statements = [reactions_sql.forget(now, FORGET_STEP), claim, reactions_sql.NEXT_DUE]
+        _, (_, claimed, following) = await self._ledger.read(statements)
+        self._running += len(claimed)
+        for record in claimed:
+            self._host.spawn(self._deliver(Stored(*record), lease))
+        if following:
+            # With every place taken, the first handler to end wakes this.
+            self._alarm.within("reactions", max(following[0][0] - now, 0) if len(claimed) < room else lease_ms)
+
+    async def _deliver(self, reaction: Stored, lease: str) -> None:
+        retention = self._app.retention
+        try:
+            failure, is_final = await self._attempt(reaction)
+            if failure is None:
+                status, wait = "completed", retention.reaction_ms
+            elif is_final or reaction.attempts >= reaction.max_attempts:
+                status, wait = "dead-letter", retention.dead_letter_ms
+                self._log("reaction.dead_lettered", None, reaction, failure=failure)
+            else:
+                status, wait = "pending", min(FIRST_BACKOFF_MS << reaction.attempts - 1, LONGEST_BACKOFF_MS)
+            now = self._host.now()
+            await self._ledger.read([reactions_sql.finish(reaction, lease, status, failure, now, now + wait)])
+        except Exception as error:
+            self._log("reaction.unrecorded", error, reaction)  # It runs again when its lease ends.
+        finally:
+            self._running -= 1
+            self.wake()
+
+    async def _attempt(self, reaction: Stored) -> tuple[str | None, bool]:
+        """The failure's code, if any, and whether the handler has given up."""
+        handler, partition = self._app._hooks.handlers.get(reaction.type), self._ledger.store.partition
+        if reaction.attempts > reaction.max_attempts:
+            return "reaction.lease_expired", True
+        if handler is None:
+            return "reaction.no_handler", False
+        delivery = Delivery(
+            payload=msgspec.json.decode(reaction.payload),
+            version=reaction.version,
+            idempotency_key=msgspec.json.encode(
+                [partition, reaction.client_id, reaction.commit_id, reaction.key]
+            ).decode(),
+            attempt=reaction.attempts,
+            max_attempts=reaction.max_attempts,
+            partition=partition,
+            commit_seq=reaction.seq,
+            key=reaction.key,
+            client_id=reaction.client_id,
+            client_commit_id=reaction.commit_id,
+            env=self._env,
+        )
+        try:
+            await Guard(self._host, self._app.limits.reaction_ms).call(handler, delivery)
+        except Reject as reject:
+            return reject.code, True
+        except (HookFailed, Unavailable) as error:
+            self._log("reaction.failed", error.__cause__ or error, reaction)
+            return "reaction.timed_out" if isinstance(error, HookExpired) else "reaction.handler_failed", False
+        return None, False
+
+    def _log(self, event: str, error: BaseException | None, reaction: Stored, **more: object) -> None:
+        about = {"type": reaction.type, "seq": reaction.seq, "key": reaction.key, "attempt": reaction.attempts}
+        log_error(event, error, partition=self._ledger.store.partition, **about, **more)

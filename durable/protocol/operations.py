@@ -1,0 +1,103 @@
+"""The messages of remote operations, in their tagged JSON (REMOTE.md)."""
+
+import base64
+import re
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from durable.protocol import jsontext
+from durable.protocol.errors import SyncError
+
+CONTENT_TYPE = "application/vnd.syncular.operations.v1+json"
+MAX_ID_LENGTH = 200
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+
+Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)]
+
+
+class _Message(msgspec.Struct, tag_field="kind", rename="camel"):
+    revision: Literal[1]
+
+
+class QueryRequest(_Message, tag="query"):
+    client_id: str
+    operation_id: Id
+    params: Any = None
+
+
+class CommandRequest(_Message, tag="command"):
+    client_id: str
+    operation_id: Id
+    request_id: Annotated[str, msgspec.Meta(min_length=1)]
+    params: Any = None
+
+
+class Watch(_Message, tag="watch"):
+    watch_id: Id
+    client_id: str
+    operation_id: Id
+    params: Any = None
+
+
+class Unwatch(_Message, tag="unwatch"):
+    watch_id: Id
+
+
+def bad_request(message: str) -> SyncError:
+    return SyncError("operation.invalid_request", message[:500])
+
+
+def decode(data: bytes | bytearray, kinds: Any = Any) -> Any:
+    """The message, as one of `kinds`."""
+    try:
+        return msgspec.convert(_untag(jsontext.parse(data.decode())), kinds)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise bad_request(f"the message is malformed: {error}") from None
+
+
+def encode(kind: str, **fields: object) -> bytes:
+    return msgspec.json.encode(_tag({"revision": 1, "kind": kind, **fields}))
+
+
+def encode_error(error: SyncError, kind: str = "error", **fields: object) -> bytes:
+    return encode(kind, **fields, code=error.code, message=error.message, retryable=error.retryable)
+
+
+def _untag(node: object) -> object:
+    match node:
+        case {"t": "null"}:
+            return None
+        case {"t": "boolean", "v": bool() as value} | {"t": "string", "v": str() as value}:
+            return value
+        case {"t": "number", "v": int() | float() as number} if not isinstance(number, bool):
+            return number
+        case {"t": "integer", "v": str(text)} if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63:
+            return int(text)
+        case {"t": "bytes", "v": str(text)} if base64.b64encode(data := base64.b64decode(text)).decode() == text:
+            return data
+        case {"t": "array", "v": list(items)}:
+            return [_untag(item) for item in items]
+        case {"t": "object", "v": list(pairs)}:
+            keyed = [pair for pair in pairs if isinstance(pair, list) and len(pair) == 2 and isinstance(pair[0], str)]
+            found = {key: _untag(item) for key, item in keyed}
+            if len(found) == len(pairs):
+                return found
+    raise ValueError("a value is not in the tagged form")
+
+
+def _tag(value: object) -> dict[str, object]:
+    """Integers go as numbers. Those that the server sends are all within JavaScript's safe range."""
+    if isinstance(value, str):
+        return {"t": "string", "v": value}
+    if isinstance(value, int | float):
+        return {"t": "boolean" if isinstance(value, bool) else "number", "v": value}
+    if isinstance(value, bytes | memoryview):
+        return {"t": "bytes", "v": value}
+    if isinstance(value, dict):
+        return {"t": "object", "v": [(key, _tag(item)) for key, item in value.items()]}
+    if isinstance(value, list):
+        return {"t": "array", "v": list(map(_tag, value))}
+    if value is None:
+        return {"t": "null"}
+    raise TypeError(f"a {type(value).__name__} has no tagged form")

@@ -1,0 +1,74 @@
+"""Rules about one row that D1 enforces too."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from functools import cache
+from typing import NamedTuple
+
+from durable.protocol.rows import Values
+from durable.schema.columns import Column, SchemaError
+from durable.schema.sqltext import SQL_TYPES, quote, tokens
+
+
+class Check(NamedTuple):
+    """An SQL expression over a row's columns. As in SQL, it fails only when it is false, not when it is null."""
+
+    name: str
+    sql: str
+
+
+@cache
+def _evaluator() -> sqlite3.Connection:
+    return sqlite3.connect(":memory:", check_same_thread=False)
+
+
+class StoredCheck:
+    """SQLite cannot add a CHECK to a table, but it can add a column that has one. That column stays null."""
+
+    def __init__(self, check: Check, columns: Sequence[Column]) -> None:
+        self.name = check.name
+        self.sql = "".join(tokens(check.sql)).strip()
+        self.column = f"_sync_check:{check.name}"
+        self.definition = f"{quote(self.column)} INTEGER CHECK ({self.sql})"
+        try:
+            self.fields = _columns_read(self.sql, columns)
+        except (sqlite3.Error, SchemaError) as error:
+            raise SchemaError(f"D1 cannot enforce the check {check.name!r}: {error}. Use app.rule instead") from None
+        used = {at: column for at, column in enumerate(columns) if column.name in self.fields}
+        row = ", ".join(f"CAST(? AS {SQL_TYPES[column.type]}) AS {quote(column.name)}" for column in used.values())
+        self._positions, self._select = list(used), f"SELECT NOT ({self.sql}) FROM (SELECT {row})"
+
+    def holds(self, values: Values) -> bool:
+        """Asks SQLite, so that the answer is the one that D1 would give."""
+        try:
+            return not _evaluator().execute(self._select, [values[at] for at in self._positions]).fetchone()[0]
+        except sqlite3.OperationalError:
+            return False  # Such as a JSON function over other text, for which D1 refuses the row too.
+
+
+def _columns_read(sql: str, columns: Sequence[Column]) -> list[str]:
+    names = {quote(column.name).lower() for column in columns}
+    if unknown := [token for token in tokens(sql) if token[0] == '"' and token.lower() not in names]:
+        raise SchemaError(f"there is no column {unknown[0]}")
+    if ";" in sql:
+        raise SchemaError("it has a semicolon, which a migration cannot hold; write char(59)")
+    read: set[str | None] = set()
+
+    def note(action: int, _: str | None, column: str | None, *__: str | None) -> int:
+        read.add(column if action == sqlite3.SQLITE_READ else None)
+        return sqlite3.SQLITE_OK
+
+    with closing(sqlite3.connect(":memory:")) as trial:
+        trial.execute(f"CREATE TABLE _sync_trial ({', '.join(quote(column.name) for column in columns)})")
+        # An index refuses subqueries and whatever may give another answer next time.
+        trial.execute(f"CREATE INDEX _sync_index ON _sync_trial (({sql}))")
+        trial.execute("INSERT INTO _sync_trial DEFAULT VALUES")
+        trial.set_authorizer(note)
+        trial.execute(f"SELECT ({sql}) FROM _sync_trial")
+    used = [column for column in columns if column.name in read]
+    if not used:
+        raise SchemaError("it reads no column")
+    if any(column.encrypted for column in used):
+        raise SchemaError("it reads an encrypted column")
+    return [column.name for column in used]

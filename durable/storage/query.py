@@ -1,0 +1,199 @@
+"""An app's SQL query, confined to one partition and to the caller's scopes.
+
+Each table that it names is shadowed by a CTE of the same name, which holds only the rows that the caller may see.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from durable.protocol.errors import SyncError
+from durable.protocol.operations import bad_request
+from durable.protocol.scopes import ANY, ScopeSets
+from durable.schema import search
+from durable.schema.columns import BYTES_TYPES, Column, SchemaError, column_of, render_key
+from durable.schema.ddl import PARTITION, key_column
+from durable.schema.schema import Schema
+from durable.schema.sqltext import quote, tokens
+from durable.schema.table import Table
+from durable.storage import cells, sandbox
+from durable.storage.database import Param, Record, Statement, to_json
+from durable.storage.lookups import indexed_by
+
+MAX_ROWS = 10_000
+MAX_PARAMETERS = 100
+MAX_SEARCH_WORDS = 32
+CELL_BYTES = 32
+"""What each value of a result counts for, beside its own bytes."""
+
+
+def _scalar(field: msgspec.structs.FieldInfo) -> Column | None:
+    """None for a parameter that travels as JSON, such as a list."""
+    with suppress(SchemaError):
+        plain = field.type.__origin__ if hasattr(field.type, "__metadata__") else field.type
+        return column_of(field.name, plain)
+    return None
+
+
+class Query:
+    """In its statement, ?1 is the partition and ?2 the most bytes. The app's parameters follow, then the scopes."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        sql: str,
+        params: type[msgspec.Struct],
+        row: type[msgspec.Struct],
+        *,
+        max_rows: int,
+        scoped: bool,
+    ) -> None:
+        if type(max_rows) is not int or not 1 <= max_rows <= MAX_ROWS:
+            raise SchemaError(f"max_rows must be an integer from 1 to {MAX_ROWS}")
+        self.params = params
+        self._max_rows = max_rows
+        self._fields = {field.name: _scalar(field) for field in msgspec.structs.fields(params)}
+        self._columns = [column_of(field.encode_name, field.type) for field in msgspec.structs.fields(row)]
+        if not 0 < len(self._columns) < MAX_PARAMETERS:
+            raise SchemaError(f"its row type needs 1 to {MAX_PARAMETERS - 1} fields")
+        self._used: list[str] = []
+        self._body = "".join(map(self._bind, tokens(sql))).strip().removesuffix(";")
+        self.tables = self._find_tables(schema)
+        self._scopes = [(table, scope) for table in self.tables for scope in table.scopes if scoped]
+        self._count = 2 + len(self._used) + len(self._scopes)
+        if self._count > MAX_PARAMETERS:
+            raise SchemaError(f"with its tables' scopes, it needs more than D1's {MAX_PARAMETERS} parameters")
+
+    @cached_property
+    def plan(self) -> tuple[str, list[str]]:
+        """The statement's text, and the steps that SQLite would take."""
+        hints, steps = sandbox.best_plan(self.tables, self._text, self._count)
+        return self._text(hints), steps
+
+    def statement(self, partition: str, params: msgspec.Struct, allowed: ScopeSets, most_bytes: int) -> Statement:
+        """Raises SyncError when a parameter that is named after a scope variable lies outside the scopes."""
+        lists: list[Param] = []
+        for table, scope in self._scopes:
+            held = allowed.get(scope.variable, frozenset())
+            asked = getattr(params, scope.variable) if scope.variable in self._fields else None
+            several = asked if isinstance(asked, list | tuple | set | frozenset) else [] if asked is None else [asked]
+            if ANY not in held and not held.issuperset(map(render_key, several)):
+                raise SyncError("operation.forbidden", "the actor does not hold the scope that the query names")
+            parse = table.columns[scope.position].parse_key
+            narrowed = set(map(render_key, several)) or held
+            lists.append(None if ANY in held and not several else to_json(list(map(parse, sorted(narrowed)))))
+        values = (self._value(partition, name, getattr(params, name)) for name in self._used)
+        return Statement(self.plan[0], (most_bytes, *values, *lists))
+
+    def rows(self, records: Sequence[Record]) -> list[dict[str, object]]:
+        """Raises ValueError for a value that is not of its declared type."""
+        if len(records) > self._max_rows or (records and not records[0][0]):
+            raise SyncError("operation.result_too_large", "the query's result has too many rows or bytes")
+        return [dict(self._parse(record[1:])) for record in records]
+
+    def _parse(self, record: Record) -> Iterator[tuple[str, object]]:
+        for column, given in zip(self._columns, record, strict=True):
+            value = given
+            if column.type in BYTES_TYPES and isinstance(given, str):
+                value = bytes.fromhex(given)
+            elif column.type == "boolean" and given in (0, 1):
+                value = bool(given)
+            elif column.type == "float" and isinstance(given, int):
+                value = float(given)
+            if not (column.nullable if value is None else column.holds(value)):
+                raise ValueError(f"the column {column.name!r} has a value that is no {column.type}")
+            yield column.name, value
+
+    def _find_tables(self, schema: Schema) -> list[Table[Any]]:
+        return sandbox.tables_named(schema, self._wrap, 2 + len(self._used))
+
+    def _bind(self, token: str) -> str:
+        if token[0] not in ":?@$#":
+            return token
+        name = token[1:]
+        if token[0] != ":" or name not in self._fields:
+            raise SchemaError(f"{token!r} is no parameter; write :name, for a field of {self.params.__name__}")
+        if name not in self._used:
+            self._used.append(name)
+        slot, column = f"?{3 + self._used.index(name)}", self._fields[name]
+        if column and column.type in BYTES_TYPES:
+            return f"unhex({slot})"
+        # D1 binds every number as a float.
+        return f"(+CAST({slot} AS INTEGER))" if column and column.type in ("integer", "boolean") else slot
+
+    def _value(self, partition: str, name: str, value: Any) -> Param:
+        column = self._fields[name]
+        if value is None or column is None:
+            return None if value is None else to_json(value)
+        if not column.holds(value) and not isinstance(value, float):
+            raise bad_request(f"the parameter {name!r} is out of range")
+        return value.hex() if isinstance(value, bytes) else int(value) if isinstance(value, bool) else value
+
+    def _text(self, hints: Mapping[str, str]) -> str:
+        views = []
+        for table in self.tables:
+            source = f"main.{quote(table.name)} AS {quote(f'{sandbox.ALIAS}:{table.name}')}"
+            where = f"{indexed_by(hints[table.name]) if table.name in hints else ''} WHERE {PARTITION} = ?1"
+            for slot, (owner, scope) in enumerate(self._scopes, 3 + len(self._used)):
+                if owner is table:
+                    name = f"+{quote(scope.column)}"
+                    listed = f"{name} IN (SELECT value FROM json_each(?{slot}))"
+                    where += f" AND {name} != '' AND (?{slot} IS NULL OR {listed})"
+            select = f"SELECT {sandbox.visible_columns(table)} FROM {source}{where}"
+            views.append(f"{quote(table.name)} AS NOT MATERIALIZED ({select})")
+        return self._wrap(views)
+
+    def _wrap(self, views: list[str]) -> str:
+        """A result with too many bytes stays in D1: its first column is then false, and the others null."""
+        names = [f"r.{quote(column.name)}" for column in self._columns]
+        kept = ", ".join(f"{name} AS c{at}" for at, name in enumerate(names))
+        result = f"_sync_result AS MATERIALIZED (SELECT {kept} FROM (\n{self._body}\n) r LIMIT {self._max_rows + 1})"
+        lengths = [f"total(length(CAST(c{at} AS BLOB)))" for at in range(len(names))]
+        # In groups, since one long sum would pass D1's limit on the depth of an expression.
+        groups = (f"({' + '.join(lengths[at : at + 10])})" for at in range(0, len(lengths), 10))
+        sizes = f"count(*) * {CELL_BYTES * len(names)} + {' + '.join(groups)}"
+        size = f"_sync_size AS MATERIALIZED (SELECT {sizes} <= ?2 FROM _sync_result)"
+        fits = "(SELECT * FROM _sync_size)"
+        shown = (f"iif({fits}, {_cell(column, f'c{at}')}, NULL) AS v{at}" for at, column in enumerate(self._columns))
+        select = f"SELECT {fits} AS fits, {', '.join(shown)} FROM _sync_result WHERE ?1 IS NOT NULL"
+        return f"WITH {', '.join([*views, result, size])} {select}"
+
+
+def _cell(column: Column, name: str) -> str:
+    if column.type in BYTES_TYPES:
+        return f"iif(typeof({name}) = 'blob', hex({name}), length({name}))"
+    return cells.select_sql(column, name, None)
+
+
+class Search(Query):
+    """The best matches for the parameter `text`. Parameters that are named after scope variables narrow it."""
+
+    def __init__(
+        self, schema: Schema, table: Table[Any], params: type[msgspec.Struct], row: type[msgspec.Struct], max_rows: int
+    ) -> None:
+        fields = {field.name: field.type for field in msgspec.structs.fields(params)}
+        if not table.search:
+            raise SchemaError(f"table {table.name!r} declares no columns to search")
+        if fields.pop("text", None) is not str or not fields.keys() <= table.variables.keys():
+            raise SchemaError("its parameters must be `text: str`, and otherwise only the table's scope variables")
+        if unknown := {field.encode_name for field in msgspec.structs.fields(row)} - table.positions.keys():
+            raise SchemaError(f"table {table.name!r} has no column {min(unknown)!r}")
+        self._table = table
+        index, key = quote(search.name(table)), f"t.{quote(key_column(table).name)}"
+        sql = (
+            f"SELECT t.* FROM {index} CROSS JOIN {quote(table.name)} t ON {key} = {index}.id "
+            f"WHERE {index} MATCH :text ORDER BY {search.rank(table)}, {key} LIMIT {max_rows}"
+        )
+        super().__init__(schema, sql, params, row, max_rows=max_rows, scoped=True)
+
+    def _find_tables(self, schema: Schema) -> list[Table[Any]]:
+        return [self._table]
+
+    def _value(self, partition: str, name: str, value: Any) -> Param:
+        wanted = search.words(value[:10_000])
+        if len(wanted) > MAX_SEARCH_WORDS or len(value) > 10_000:
+            raise bad_request(f"a search takes at most {MAX_SEARCH_WORDS} words and 10,000 characters")
+        return search.expression(self._table, partition, wanted)

@@ -1,0 +1,75 @@
+"""Reactions (§6.9). One time orders them all: when each is to be tried, taken from its lease, or deleted."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from durable.storage.database import Statement, fields, for_each
+
+_DUE = (
+    "(seq, key) IN (SELECT seq, key FROM _sync_reactions INDEXED BY _sync_due_reactions "
+    "WHERE _sync_partition = ?1 AND due_at <= ?2 ORDER BY due_at LIMIT ?3)"
+)
+_ONE = "_sync_partition = ?1 AND seq = ?2 AND key = ?3"
+
+
+class Stored(NamedTuple):
+    seq: int
+    key: str
+    client_id: str
+    commit_id: str
+    type: str
+    version: int
+    payload: str
+    max_attempts: int
+    attempts: int = 0
+
+
+_COLUMNS = ", ".join(Stored._fields)
+
+
+def enqueue(reactions: Iterable[Stored], now: int) -> list[Statement]:
+    return for_each(
+        f"INSERT INTO _sync_reactions (_sync_partition, {_COLUMNS}, status, due_at, changed_at) "
+        f"SELECT ?1, {fields(len(Stored._fields))}, 'pending', ?3, ?3 FROM json_each(?2) j",
+        map(tuple, reactions),
+        now,
+    )
+
+
+def forget(now: int, limit: int) -> Statement:
+    return Statement(
+        f"DELETE FROM _sync_reactions WHERE _sync_partition = ?1 AND {_DUE} AND status IN ('completed', 'dead-letter')",
+        (now, limit),
+    )
+
+
+def claim(now: int, limit: int, lease: str, until: int) -> Statement:
+    return Statement(
+        "UPDATE _sync_reactions SET status = 'leased', lease = ?4, due_at = ?5, changed_at = ?2, "
+        f"attempts = attempts + 1 WHERE _sync_partition = ?1 AND {_DUE} AND status IN ('pending', 'leased') "
+        f"RETURNING {_COLUMNS}",
+        (now, limit, lease, until),
+    )
+
+
+NEXT_DUE = Statement(
+    "SELECT due_at FROM _sync_reactions INDEXED BY _sync_due_reactions "
+    "WHERE _sync_partition = ?1 AND due_at >= 0 ORDER BY due_at LIMIT 1"
+)
+
+
+def finish(reaction: Stored, lease: str, status: str, failure: str | None, now: int, due_at: int) -> Statement:
+    """Changes nothing if the lease has passed to another."""
+    return Statement(
+        "UPDATE _sync_reactions SET status = ?5, failure = ?6, changed_at = ?7, due_at = ?8, lease = NULL "
+        f"WHERE {_ONE} AND lease = ?4",
+        (reaction.seq, reaction.key, lease, status, failure, now, due_at),
+    )
+
+
+def retry(seq: int, key: str, now: int) -> Statement:
+    return Statement(
+        "UPDATE _sync_reactions SET status = 'pending', failure = NULL, attempts = 0, changed_at = ?4, due_at = ?4 "
+        f"WHERE {_ONE} AND status = 'dead-letter' RETURNING seq",
+        (seq, key, now),
+    )

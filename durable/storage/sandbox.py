@@ -1,0 +1,106 @@
+"""Asking an in-memory SQLite about an app's SQL: which tables it names, and how it would be run."""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from durable.schema import ddl, search
+from durable.schema.columns import SchemaError
+from durable.schema.schema import Schema
+from durable.schema.sqltext import quote
+from durable.schema.table import Table
+
+ALIAS = "_sync_table"
+"""What a query calls the real tables, followed by a colon and the table's name."""
+_BUILT_IN = ("sqlite_", "pragma_", "dbstat", "bytecode", "tables_used")
+
+
+def visible_columns(table: Table[Any]) -> str:
+    return ", ".join([*(quote(column.name) for column in ddl.stored_columns(table)), ddl.VERSION])
+
+
+def _compile(connection: sqlite3.Connection, sql: str, params: int) -> list[Any]:
+    stubbed = set()
+    while True:
+        try:
+            return connection.execute(sql, [None] * params).fetchall()
+        except sqlite3.OperationalError as error:
+            cause, _, name = str(error).partition(": ")
+            if cause != "no such function" or name in stubbed:
+                raise
+            stubbed.add(name)  # D1's SQLite may be newer than this one, and is the judge of that.
+            connection.create_function(name, -1, lambda *_: None)
+
+
+def _no_built_in_tables(action: int, table: str | None, *_: str | None) -> int:
+    is_built_in = action == sqlite3.SQLITE_READ and (table or "").lower().startswith(_BUILT_IN)
+    return sqlite3.SQLITE_DENY if is_built_in else sqlite3.SQLITE_OK
+
+
+def tables_named(schema: Schema, statement: Callable[[list[str]], str], params: int) -> list[Table[Any]]:
+    """Proves that the statement reaches no table but through the CTEs that it is given, and returns their tables.
+
+    It must compile in an empty database, where only a CTE can stand for a table.
+    """
+    known = {name.encode().lower(): table for name, table in schema.tables.items()}
+    found: list[Table[Any]] = []
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.execute("SELECT 1 FROM json_each('1'), json_tree('1')")  # Their first use reads sqlite_master.
+        connection.set_authorizer(_no_built_in_tables)
+        while True:
+            stubs = [
+                f"{quote(table.name)}({visible_columns(table)}) AS (SELECT {'0, ' * len(ddl.stored_columns(table))}0)"
+                for table in found
+            ]
+            try:
+                _compile(connection, f"EXPLAIN {statement(stubs)}", params)
+                return found
+            except sqlite3.Error as error:
+                cause, _, name = str(error).partition(": ")
+                if cause != "no such table":
+                    raise SchemaError(str(error)) from None
+                table = known.get(name.encode().lower())
+                if table is None or table in found or table.payload_only:
+                    advice = "name synced tables with typed columns, and no database"
+                    raise SchemaError(f"it cannot read {name!r}; {advice}") from None
+                found.append(table)
+
+
+def scans(plan: Iterable[str]) -> list[str]:
+    """The steps that walk a whole partition of a table."""
+    return [
+        step
+        for step in plan
+        if ALIAS in step and (step.startswith("SCAN") or f"({ddl.PARTITION}=?)" in step or "AUTOMATIC" in step)
+    ]
+
+
+def best_plan(
+    tables: Sequence[Table[Any]], statement: Callable[[Mapping[str, str]], str], params: int
+) -> tuple[dict[str, str], list[str]]:
+    """An index for each table that gains by one, and the plan's steps.
+
+    With no statistics SQLite takes a partition for a few rows, and would often walk it whole.
+    """
+    with closing(sqlite3.connect(":memory:")) as connection:
+        for table in tables:
+            indexes = (index.create() for index in ddl.stored_indexes(table))
+            for sql in (ddl.create_table(table), *indexes, *([search.create(table)] if table.search else [])):
+                connection.execute(sql)
+
+        def plan(hints: Mapping[str, str]) -> list[str]:
+            return [step[3] for step in _compile(connection, f"EXPLAIN QUERY PLAN {statement(hints)}", params)]
+
+        def cost(hints: Mapping[str, str]) -> tuple[int, int]:
+            steps = plan(hints)
+            return len(scans(steps)), -sum(step.count("?") for step in steps if ALIAS in step)
+
+        chosen: dict[str, str] = {}
+        for table in tables:
+            key = f"PRIMARY KEY ({ddl.PARTITION}=? AND {ddl.key_column(table).name}=?)"
+            own = [step for step in plan(chosen) if f"{ALIAS}:{table.name} " in step]
+            if scans(own) or not any(key in step for step in own):
+                names = [index.name for index in ddl.stored_indexes(table) if not index.of_blobs]
+                chosen = min([chosen, *({**chosen, table.name: name} for name in names)], key=cost)
+        return chosen, plan(chosen)
