@@ -192,7 +192,7 @@ class Partition:
 
     def _moved(self) -> None:
         self._authority.note_changes(self._app.schema.tables)
-        if self._app._hooks.handlers:
+        if self._app._hooks.handlers and self._ledger.announced:
             self._reactor.wake()  # A restore may have brought back some that are due.
         self._watches.changed(self._app.schema.tables)
         self.hub.moved()
