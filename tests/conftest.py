@@ -1,5 +1,4 @@
 import os
-import shutil
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -31,7 +30,6 @@ def example_server():
 
 def serve(name, tmp_path_factory):
     folder = make_project(tmp_path_factory.mktemp(name), (ROOT / f"tests/{name}.py").read_text())
-    shutil.copyfile(ROOT / "tests/lab_entry.py", folder / "worker/entry.py")
     with Server(folder) as server:
         yield server
         assert scanning_queries(server) == []

@@ -96,11 +96,11 @@ def first_migration(schema):
 
 
 def make_project(folder, app_source):
-    """An app's folder with the example's Worker around another app."""
+    """An app's folder with the lab's Worker around another app."""
     (folder / "worker").mkdir(parents=True)
     (folder / "migrations").mkdir()
-    for name in ("wrangler.toml", "worker/entry.py", "worker/auth.py"):
-        shutil.copyfile(ROOT / name, folder / name)
+    shutil.copyfile(ROOT / "wrangler.toml", folder / "wrangler.toml")
+    shutil.copyfile(ROOT / "tests/lab_entry.py", folder / "worker/entry.py")
     (folder / "worker/app.py").write_text(app_source)
     (folder / "migrations/0001_schema.sql").write_text(first_migration(Project(folder).load_app().schema))
     return folder

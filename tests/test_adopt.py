@@ -12,7 +12,7 @@ from durable.project import adoption, source_table
 from durable.schema.shape import TableShape
 from durable.schema.source import python_source
 from durable.testing import Server, delete, upsert
-from support import ROOT, durable, first_migration, make_project, stored
+from support import ROOT, durable, example_app, first_migration, make_project, stored
 
 
 def shapes(schema):
@@ -65,7 +65,7 @@ def test_export_writes_the_generators_inputs_and_keeps_the_users_settings(tmp_pa
         {"dart": "./schema.dart"},
         [{"version": 1, "through": "0001_schema"}],
     )
-    assert [table["name"] for table in manifest["tables"]] == ["tasks", "task_events", "labels", "notes"]
+    assert [table["name"] for table in manifest["tables"]] == list(example_app.schema.tables)
     assert "  body CRDT,\n  attachment BLOB_REF\n" in (tmp_path / "migrations/0001_schema/up.sql").read_text()
     assert "did not write" in durable(ROOT, "migrate", "export", ROOT).output
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
@@ -11,8 +12,9 @@ import pytest
 import brief
 from durable import Reaction
 from durable.settings import DAY_MS
+from durable.testing import Server, upsert
 from office import File, Job
-from support import WRITE, call_edge, doc, eventually, put, retryable, stored
+from support import ROOT, WRITE, call_edge, comments, doc, eventually, note, put, retryable, stored
 
 
 @pytest.fixture
@@ -62,6 +64,20 @@ def test_a_dead_letter_can_be_retried(offices, partition, webhook, statuses, fai
     offices.evict(partition)
     assert [call_edge(offices, "retry_reaction", partition, 1, "j") for _ in range(2)] == [True, False]
     eventually(lambda: states(offices, partition) == [("completed", 1, None)])
+
+
+def test_the_examples_reaction_and_server_write(tmp_path, webhook):
+    for name in ("worker", "migrations"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    shutil.copy(ROOT / "wrangler.toml", tmp_path)
+    entry, forward = tmp_path / "worker/entry.py", "return await edge.fetch("
+    entry.write_text(entry.read_text().replace(forward, f'await self.onboard("acme", "p"); {forward}'))
+    webhook.statuses = [200]
+    with Server(tmp_path, variables={"COMMENTS_WEBHOOK": webhook.url}) as server:
+        server.device("acme").commit(note("n"), upsert(comments, comments.row("c", "p", "n", "hello")))
+        eventually(lambda: states(server, "acme") == [("completed", 1, None)])
+        assert stored(server, "acme", "labels", "name, _sync_version") == [{"name": "Inbox", "_sync_version": 1}]
+    assert webhook.calls == [{"by": "alice", "count": 1}]
 
 
 @pytest.mark.parametrize("job", [Job("j"), Job("j", url="x", attempts=101), Job("j", url="x" * 70_000)])
