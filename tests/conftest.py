@@ -1,10 +1,12 @@
 import os
+import shutil
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import hypothesis
 import pytest
+from playwright.sync_api import sync_playwright
 
 from durable.testing import Server
 from support import ROOT, InProcess, make_project, scanning_queries
@@ -70,6 +72,17 @@ def labs(lab_server):
     """The app in lab.py on workerd."""
     yield lab_server
     lab_server.release()
+
+
+@pytest.fixture
+def page():
+    """A tab of headless Chromium."""
+    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on PATH, and CHROMIUM names none")
+    quiet = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=quiet) as browser:
+        yield browser.new_page()
 
 
 @pytest.fixture
