@@ -123,7 +123,7 @@ class App:
     def reference(self, name: str, table: Table[Any], column: str, parent: Table[Any]) -> None:
         """Reject a commit that would leave a value in `column` with no row of that id in `parent`."""
         self._own("reference", table, parent)
-        self.validate_commit(invariants.reference(name, table, column, parent))
+        self.validate_commit(invariants.reference(name, table, column, parent, self._hooks.audit_tables))
 
     def audit(self, table: Table[R], *, into: Table[A]) -> Callable[[Auditor[R, A]], Auditor[R, A]]:
         """For each write to `table`, insert the row that the decorated function returns, if any, in the same commit."""

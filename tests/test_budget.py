@@ -95,6 +95,13 @@ def test_a_validators_index_lookup(server, partitions):
     assert (calls, read <= 40) == (3, True)
 
 
+def test_validators_lookups_share_one_call(server, partitions):
+    pushed = [[task(f"shared{n}", f"shared{n // 4}", priority=1)] for n in range(48)]
+    replies = []
+    calls, _, _ = cost_of(server, partitions, lambda device: lambda: replies.append(device.push(*pushed)))
+    assert (calls, replies[1].outcomes) == (3, ["applied", "applied", "applied", "task.too_many_urgent"] * 12)
+
+
 @pytest.mark.parametrize("more_values", [0, 5000])
 def test_a_bootstrap_page_costs_the_same_however_far_in(server, partitions, more_values):
     device = server.device(partitions[1])

@@ -9,6 +9,7 @@ from durable.protocol import operations
 from office import File, Folder, files, folders
 from support import (
     WRITE,
+    d1_cost,
     put,
     refused,
     retryable,
@@ -183,6 +184,45 @@ def test_a_moved_row_leaves_one_scope_and_enters_the_other(offices, partition):
         device.sync()
     assert [device.versions(files) for device in watching] == [{}, {"a": 2}, {"a": 2}]
     assert [len(device.query("find", text="word")) for device in watching] == [0, 1, 1]
+
+
+@pytest.mark.parametrize("order", ["pq", "qp"])
+def test_a_row_that_moves_between_two_subscriptions_stays(offices, partition, order):
+    def move(project):
+        server_commit(offices, partition, f"[put(File('a', '{project}'))]")
+
+    def subscribed(*projects):
+        device = offices.device(partition)
+        for project in projects:
+            device.subscribe(files, project, project_id=project)
+        device.sync()
+        return device
+
+    move("p")
+    online, once, twice, behind, growing = (*(subscribed(*order) for _ in range(4)), subscribed("p"))
+    with online.connect() as live:
+        live.sync()
+        move("q")
+        live.receive()
+    growing.subscribe(files, "q", project_id="q")
+    growing.subscriptions = {name: growing.subscriptions[name] for name in order}
+    held = behind.subscriptions.pop("p")
+    behind.sync()
+    behind.subscriptions["p"] = held
+    for device in (once, behind, growing):
+        device.sync()
+    assert [device.versions(files) for device in (online, once, behind, growing)] == [{"a": 2}] * 4
+    move("p")
+    twice.sync()
+    assert twice.versions(files) == {"a": 3}
+
+
+def test_server_writes_read_their_unique_keys_together(labs, partition):
+    server_commit(labs, partition, "[]")
+    source = "[__import__('durable').Put(items, Item(str(n), slug=str(n))) for n in range(200)]"
+    with d1_cost(labs) as cost:
+        assert server_commit(labs, partition, source) == [1, False]
+    assert cost["calls"] == 3
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,8 @@ def test_rules_name_themselves_and_their_fields(offices, partition):
     assert verdict(device, put(File("x")), put(File("y", size=500))) == ("file.size", 1, ["name", "size"])
     assert verdict(device, put(File("a", size=4))) == ("file.shrinks", 0, ["size"])
     assert verdict(device, put(File("a", size=5, owner="x"))) == ("file.owner", 0, ["owner"])
+    assert verdict(device, delete(files, "a"), put(File("a", size=4))) == ("file.shrinks", 1, ["size"])
+    assert verdict(device, delete(files, "a"), put(File("a", size=5, owner="x"))) == ("file.owner", 1, ["owner"])
     assert verdict(device, put(File("a", size=6)), delete(files, "b")) == "applied"
     with pytest.raises(SqlError, match="CHECK constraint failed"):
         offices.sql("UPDATE files SET size = -1 WHERE _sync_partition = ?", partition)
@@ -58,6 +60,20 @@ def test_references_hold_in_the_candidate_state(offices, partition):
         with d1_cost(offices) as cost:
             assert device.commit(*operations) == "applied"
         assert cost["calls"] == 3
+
+
+def test_a_parent_outside_the_writers_scopes_is_missing(offices, partition):
+    offices.device(partition).commit(put(Folder("quiet", "q")))
+    outcomes = [
+        offices.device(partition, scopes={"project_id": held}).commit(put(File("a", folder="quiet")))
+        for held in (["p"], ["p", "q"])
+    ]
+    assert outcomes == ["file.folder", "applied"]
+
+
+def test_a_value_that_makes_a_check_read_the_clock_fails_it():
+    (check,) = things(checks=[Check("c", "date(name) IS NOT NULL")]).checks
+    assert [check.holds(("1", name, None)) for name in ("2026-01-01", "now", "x")] == [True, False, False]
 
 
 def test_an_audit_row_is_part_of_the_commit_and_only_the_server_writes_it(offices, partition):
@@ -107,6 +123,8 @@ def things(row=Thing, **more):
         "name != (SELECT 1)",
         "random() > length(name)",
         "name < date('now')",
+        "CASE WHEN name IS NULL THEN 1 ELSE name < date('now') END",
+        "name IS NULL OR name < datetime( )",
         'name != "nope"',
         "nope > 1",
         "name != ';'",

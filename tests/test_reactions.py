@@ -118,6 +118,22 @@ def test_backoff_retention_and_sleep(in_process):
     assert (world.host.now() - times[-1], world.host.alarm_at) == (90 * DAY_MS, None)
 
 
+def test_a_claim_whose_reply_is_lost_costs_no_attempt(in_process):
+    attempts = []
+    world = reacting(in_process, lambda delivery: attempts.append(delivery.attempt), count=8)
+    run, start = world.database.run, world.host.now()
+
+    def lose_once(statements):
+        run(statements)
+        world.database.run = run
+        raise OSError
+
+    world.database.run = lose_once
+    while len(attempts) < 8:
+        ring(world)
+    assert (attempts, world.host.now() - start) == ([1] * 8, 1000)
+
+
 def test_slow_handlers_hold_up_nothing_and_a_lost_lease_passes_on(in_process):
     attempts, gate = [], asyncio.Event()
 

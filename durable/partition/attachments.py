@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from durable.partition.reader import Reader
+from durable.partition.candidate import Candidate
 from durable.protocol.jsontext import blob_id
 from durable.protocol.rows import Values
 from durable.schema.table import Table
@@ -17,16 +17,16 @@ def blobs_of(table: Table[Any], values: Values) -> Iterator[str]:
 
 
 class Attachments:
-    def __init__(self, bucket: Bucket, partition: str, reader: Reader, doomed: dict[str, bool]) -> None:
-        """`doomed` was read with the group, for every blob that its pushed commits name."""
-        self._reader = reader
-        self._doomed = doomed
+    def __init__(self, bucket: Bucket, partition: str, candidate: Candidate) -> None:
+        self._candidate = candidate
         self._bucket = bucket
         self._partition = partition
         self._present = dict[str, bool]()
 
     async def exists(self, blob: str) -> bool:
         if blob not in self._present:
-            doomed = self._doomed[blob] if blob in self._doomed else any(await self._reader.read(blobs.doomed([blob])))
+            doomed = self._candidate.doomed.get(blob)
+            if doomed is None:
+                doomed = any(await self._candidate.reader.read(blobs.doomed([blob])))
             self._present[blob] = not doomed and await self._bucket.has(blob_key(self._partition, blob))
         return self._present[blob]

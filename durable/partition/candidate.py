@@ -1,17 +1,20 @@
 """The candidate state: D1's rows as they would be if everything staged were written."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
 
 from durable.limits import Limits
-from durable.partition.overlay import Overlay, Put
+from durable.partition.foresight import Foresight
+from durable.partition.overlay import Overlay
 from durable.partition.reader import Reader
 from durable.protocol.rows import Values
+from durable.schema.columns import render_key
 from durable.schema.table import Index, Table
 from durable.storage import lookups
-from durable.storage.database import Record, Statement, Superseded
+from durable.storage.database import Record, Superseded
 from durable.storage.lookups import Lookup
 from durable.storage.rows import StoredRow
 
@@ -19,9 +22,15 @@ CACHE_BYTES = 8 * 1024 * 1024
 """What one group keeps of its hooks' reads, so that its commits share them."""
 SMALLEST_PAGE = 8
 LARGEST_PAGE = 2000
+GUESSES = 100
+GUESSED_ROWS = 2000
+"""The most lookups and rows that one read fetches for later commits."""
+GUESSED_TOTAL_ROWS = 100
+"""A count that is fetched on a guess gives up here."""
 
 RowKey = tuple[str, str]
 """A table's name and a row id."""
+Total = tuple[int, int | float]
 
 
 class TooLarge(Exception):
@@ -37,39 +46,44 @@ class Candidate:
         self.held_bytes = 0
         self.moving: set[str] = set()
         """The tables in which a staged row has changed its scope."""
+        self.holders: dict[tuple[str, Values], list[str]] = {}
+        self.doomed: dict[str, bool] = {}
+        """Whether the sweep is deleting each blob."""
+        self.foresight = Foresight()
         self._limits = limits
-        self._holders: dict[tuple[str, Values], list[str]] = {}
-        self._handed_over: set[str] = set()
+        self.handed_over: set[str] = set()
+        """The tables in which a unique key has passed from one row to another."""
         self._pages: dict[tuple[Lookup, str | None, int], list[StoredRow]] = {}
-        self._totals: dict[tuple[Lookup, int | None, tuple[str, ...]], tuple[int, int | float]] = {}
+        self._totals: dict[tuple[Lookup, int | None, tuple[str, ...]], Total] = {}
 
-    def seed_rows(self, table: Table[Any], asked: Iterable[str], records: Iterable[Record]) -> None:
+    def seed_rows(self, table: Table[Any], asked: Iterable[str], records: Iterable[Record]) -> int:
+        """Returns the bytes that they take."""
+        size = 0
         self.origins.update(((table.name, row_id), None) for row_id in asked)
         for row in map(self.reader.tables[table.name].parse, records):
             self.origins[table.name, row.row_id] = row
+            size += row.size if row.whole else 0
+        return size
 
     def seed_holders(self, index: Index, keys: Iterable[Values], records: Iterable[Record]) -> None:
         for key, record in zip(keys, records, strict=True):
-            self._holders[index.name, key] = msgspec.json.decode(record[0])
+            self.holders[index.name, key] = msgspec.json.decode(record[0])
 
     def peek(self, table: Table[Any], row_id: str) -> StoredRow | None:
         """A row that was read before, perhaps without its long values."""
         staged = self.overlay.of(table).rows
         return staged[row_id] if row_id in staged else self.origins[table.name, row_id]
 
-    async def load(self, wanted: Iterable[tuple[Table[Any], str]]) -> None:
+    async def load(self, table: Table[Any], row_ids: Collection[str]) -> None:
         """Make `peek` know these rows, with at most one D1 call."""
-        named: dict[Table[Any], dict[str, None]] = {}
-        for table, row_id in wanted:
-            if (table.name, row_id) not in self.origins:
-                named.setdefault(table, {})[row_id] = None
-        count = sum(map(len, named.values()))
-        asked = {table: self.reader.tables[table.name].by_id(row_ids, count) for table, row_ids in named.items()}
-        results = iter(await self.reader.read([each for part in asked.values() for each in part]) if asked else ())
-        for table, row_ids in named.items():
-            self.seed_rows(table, row_ids, [record for _ in asked[table] for record in next(results)])
-            found = (self.origins[table.name, row_id] for row_id in row_ids)
-            self.held_bytes += sum(row.size for row in found if row and row.whole)
+        if wanted := [row_id for row_id in row_ids if (table.name, row_id) not in self.origins]:
+            asked = dict.fromkeys([*wanted, *self._ids_alike(table, wanted[0])])
+            results = await self.reader.read(self.reader.tables[table.name].by_id(asked, len(asked)))
+            # Another read of the same hook may have filled one meanwhile.
+            known = {key: self.origins[key] for row_id in asked if (key := (table.name, row_id)) in self.origins}
+            size = self.seed_rows(table, asked, (record for records in results for record in records))
+            self.origins |= known
+            self.held_bytes += size
 
     async def fill(self, table: Table[Any], row_ids: Iterable[str]) -> None:
         """Make `peek` return these rows whole."""
@@ -80,6 +94,8 @@ class Candidate:
 
     async def get(self, table: Table[Any], row_id: str) -> StoredRow | None:
         key = (table.name, row_id)
+        if key not in self.origins and self._ids_alike(table, row_id):
+            await self.load(table, [row_id])
         if key in self.origins and ((row := self.peek(table, row_id)) is None or row.whole):
             return row
         sql = self.reader.tables[table.name]
@@ -105,7 +121,7 @@ class Candidate:
             raise TooLarge
         return await self._complete(lookup.table, rows)
 
-    async def total(self, lookup: Lookup, summed: int | None) -> tuple[int, int | float]:
+    async def total(self, lookup: Lookup, summed: int | None) -> Total:
         """How many rows match, and the sum of one of their columns."""
         layer, name, most = self.overlay.of(lookup.table), lookup.table.name, self._limits.aggregate_rows
         shadowed = tuple(
@@ -113,11 +129,7 @@ class Candidate:
             for row_id in layer.rows
             if (origin := self.origins[name, row_id]) and (not origin.whole or lookup.matches(origin.values))
         )
-        known = self._totals.get((lookup, summed, shadowed))
-        if known is None:
-            statement = lookups.aggregate(self.reader.tables[name], lookup, summed, shadowed, most + 1)
-            known = lookups.parse_aggregate((await self.reader.read([statement]))[0][0])
-            self._totals[lookup, summed, shadowed] = known
+        known = await self._stored_total(lookup, summed, shadowed)
         staged = layer.matching(lookup)
         if known[0] + len(staged) > most:
             raise TooLarge
@@ -130,64 +142,68 @@ class Candidate:
         layer = self.overlay.of(table)
         if layer.holding(tuple(table.positions[name] for name in index.columns), key) - {row_id}:
             return False
-        if (index.name, key) not in self._holders:
+        if (index.name, key) not in self.holders:
             (records,) = await self.reader.read(lookups.holders(self.reader.tables[table.name], index, [key]))
             self.seed_holders(index, [key], records)
-        holders = [holder for holder in self._holders[index.name, key] if holder != row_id]
+        holders = [holder for holder in self.holders[index.name, key] if holder != row_id]
         if len(holders) >= lookups.MAX_HOLDERS or any(holder not in layer.rows for holder in holders):
             return False
         if holders:
-            self._handed_over.add(table.name)
+            self.handed_over.add(table.name)
         return True
 
-    def statements(self, puts: Sequence[Put]) -> list[Statement]:
-        """What makes D1 hold the outcome of these staged writes.
-
-        Deletes go first, which only frees unique keys sooner. Of the upserts after a row's last delete, only
-        the final one is written, unless a unique key passed between two of the table's rows. Then all are
-        written in their staged order, the one order that is known to keep the index.
-        """
-        deleted: dict[Table[Any], dict[str, None]] = {}
-        written: dict[Table[Any], list[StoredRow]] = {}
-        settled: set[RowKey] = set()
-        for table, row_id, row in reversed(puts):
-            key = (table.name, row_id)
-            if row is None and self.origins[key]:
-                deleted.setdefault(table, {})[row_id] = None
-            if row is not None and key not in settled:
-                written.setdefault(table, []).append(row)
-            if row is None or table.name not in self._handed_over:
-                settled.add(key)
-        sql = self.reader.tables
-        return [
-            *(statement for table, row_ids in deleted.items() for statement in sql[table.name].delete(row_ids)),
-            *(
-                statement
-                for table in reversed(written)
-                for statement in sql[table.name].upsert(written[table][::-1], moving=table.name in self.moving)
-            ),
-            *self._reindex(puts),
-        ]
-
-    def _reindex(self, puts: Sequence[Put]) -> Iterator[Statement]:
-        def texts(table: Table[Any], row: StoredRow | None) -> object:
-            return row and (row.whole, [row.values[table.positions[name]] for name in table.search])
-
-        stale: dict[str, list[str]] = {}
-        for (table, row_id), row in {(table, row_id): row for table, row_id, row in puts if table.search}.items():
-            if texts(table, row) != texts(table, self.origins[table.name, row_id]):
-                stale.setdefault(table.name, []).append(row_id)
-        for name, row_ids in stale.items():
-            yield from self.reader.tables[name].reindex(row_ids)
-
     async def _page(self, lookup: Lookup, after: str | None, size: int) -> list[StoredRow]:
-        page = self._pages.get((lookup, after, size))
-        if page is None:
-            sql = self.reader.tables[lookup.table.name]
-            page = await self.reader.rows(sql, [lookups.page(sql, lookup, after, size)])
+        if (lookup, after, size) in self._pages:
+            return self._pages[lookup, after, size]
+        sql, most = self.reader.tables[lookup.table.name], 0 if after else min(GUESSES, GUESSED_ROWS // size)
+        asked = [lookup, *self._alike(lookup, lambda guess: (guess, after, size) in self._pages, most)]
+        results = await self.reader.read([lookups.page(sql, each, after, size, len(asked)) for each in asked])
+        pages = [list(map(sql.parse, records)) for records in results]
+        for each, page in zip(asked, pages, strict=True):
             if self._has_room(page):
-                self._pages[lookup, after, size] = page
-        return page
+                self._pages[each, after, size] = page
+        return pages[0]
+
+    async def _stored_total(self, lookup: Lookup, summed: int | None, without: tuple[str, ...]) -> Total:
+        """Over D1's rows, less the staged ones among them."""
+        if (lookup, summed, without) in self._totals:
+            return self._totals[lookup, summed, without]
+        table, sql = lookup.table, self.reader.tables[lookup.table.name]
+        rows = [row for row_id in without if (row := self.origins[table.name, row_id]) and row.whole]
+        # Taking a float away again would not give the sum of the others.
+        exact = len(rows) == len(without) and (summed is None or table.columns[summed].type == "integer")
+        if not exact or (lookup, summed, ()) not in self._totals:
+            asked = [(lookup, () if exact else without, self._limits.aggregate_rows + len(without) + 1)]
+            guesses = self._alike(lookup, lambda guess: (guess, summed, ()) in self._totals, GUESSES)
+            asked += ((guess, (), GUESSED_TOTAL_ROWS) for guess in guesses)
+            results = await self.reader.read([lookups.aggregate(sql, a, summed, b, c) for a, b, c in asked])
+            for (each, left_out, limit), (record,) in zip(asked, results, strict=True):
+                if record[0] < limit:
+                    self._totals[each, summed, left_out] = lookups.parse_aggregate(record)
+                elif each is lookup:
+                    raise TooLarge
+            if not exact:
+                return self._totals[lookup, summed, without]
+        count, total = self._totals[lookup, summed, ()]
+        numbers: list[Any] = [] if summed is None else [row.values[summed] or 0 for row in rows]
+        return count - len(rows), total - sum(numbers)
+
+    def _alike(self, lookup: Lookup, is_known: Callable[[Lookup], bool], most: int) -> list[Lookup]:
+        guesses = self.foresight.alike(lookup) if self.held_bytes < CACHE_BYTES // 2 else ()
+        return list(
+            islice((guess for guess in dict.fromkeys(guesses) if guess != lookup and not is_known(guess)), most)
+        )
+
+    def _ids_alike(self, table: Table[Any], row_id: str) -> list[str]:
+        def id_of(guess: Lookup) -> str:
+            return render_key(next(iter(guess.choices[0])))
+
+        lookup = Lookup(
+            table, (table.key_position,), (frozenset([table.columns[table.key_position].parse_key(row_id)]),)
+        )
+        return list(
+            map(id_of, self._alike(lookup, lambda guess: (table.name, id_of(guess)) in self.origins, GUESSED_ROWS))
+        )
 
     async def _complete(self, table: Table[Any], rows: Sequence[StoredRow]) -> list[StoredRow]:
         whole = await self.reader.complete(self.reader.tables[table.name], rows)

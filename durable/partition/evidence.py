@@ -10,6 +10,7 @@ from durable.partition.candidate import Candidate
 from durable.partition.guard import Guard
 from durable.partition.view import View
 from durable.protocol.frame import Op
+from durable.protocol.scopes import ScopeSets, permits
 from durable.schema.table import R, Table
 from durable.storage.rows import StoredRow
 
@@ -30,6 +31,8 @@ class Operation(Generic[R]):
         self.version = new.version if new else None
         self._old = old
         self._new = new
+        self._replaced = old
+        """Also the row that an earlier operation of the commit deleted, if this one inserts it again."""
 
     @cached_property
     def stored(self) -> R | None:
@@ -64,6 +67,7 @@ class Commit(View):
         self.client_id, self.client_commit_id = key
         self.operations = tuple(operations)
         self._changed_actors: set[str] = set()
+        self._allowed: ScopeSets = {}
 
     def access_changed(self, actor: str) -> None:
         """If this commit is applied, the actor's sockets have their scopes resolved again before they hear of it."""
@@ -71,9 +75,13 @@ class Commit(View):
             raise TypeError("an actor is a string")
         self._changed_actors.add(actor)
 
-    async def _absent(self, table: Table[Any], row_ids: Collection[str]) -> list[str]:
-        await self._read(lambda: self._candidate.load((table, row_id) for row_id in row_ids))
-        return [row_id for row_id in row_ids if self._candidate.peek(table, row_id) is None]
+    async def _absent(self, table: Table[Any], row_ids: Collection[str], *, scoped: bool) -> list[str]:
+        """With `scoped`, a row outside the writer's scopes counts as absent."""
+        await self._read(lambda: self._candidate.load(table, row_ids))
+        rows = ((row_id, self._candidate.peek(table, row_id)) for row_id in row_ids)
+        return [
+            key for key, row in rows if not row or (scoped and not permits(self._allowed, table.scopes_of(row.values)))
+        ]
 
     def upserts(self, table: Table[R]) -> list[Upsert[R]]:
         return [op for op in self.operations if op.table is table and isinstance(op, Upsert)]

@@ -1,5 +1,6 @@
 """An active subscription, and its share of each commit."""
 
+from collections.abc import Container
 from typing import Any
 
 from msgspec.structs import replace
@@ -43,13 +44,17 @@ class Feed:
         )
         return not (lacks_columns and entry.database_version > written_at)
 
-    def share(self, entry: Logged) -> tuple[bytes, int]:
+    def share(self, entry: Logged, without: Container[str] = ()) -> tuple[bytes, int]:
         """The encoded COMMIT frame with only this feed's changes, and their count. Empty when there are none."""
         frame, table = entry.frame, self.table
         if table.name not in frame.tables:
             return b"", 0
         at = frame.tables.index(table.name)
-        changes = [change for change in frame.changes if change.table_index == at and matches(self.sets, change.scopes)]
+        changes = [
+            change
+            for change in frame.changes
+            if change.table_index == at and matches(self.sets, change.scopes) and change.row_id not in without
+        ]
         if not changes:
             return b"", 0
         source, target = entry.schema_version, self.schema_version

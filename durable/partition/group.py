@@ -1,29 +1,30 @@
 """One attempt at a group of commits: read once, stage each in turn, write once."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Hashable, Sequence
+from itertools import chain
 from typing import Any
 
 from durable.app import App
 from durable.limits import MAX_KEY_BYTES
 from durable.log import log_error
-from durable.partition.attachments import Attachments, blobs_of
+from durable.partition.attachments import Attachments
 from durable.partition.candidate import CACHE_BYTES, Candidate
 from durable.partition.evidence import Operation
+from durable.partition.foresight import Rows
 from durable.partition.host import Bindings, Host
 from durable.partition.ledger import Ledger
+from durable.partition.needs import Needs, by_question
 from durable.partition.proposal import Write, examine, is_too_long
 from durable.partition.push import Item, Push
 from durable.partition.reader import EpochChanged, Reader
 from durable.partition.rejection import Rejected
-from durable.partition.staging import Staging, unique_keys
+from durable.partition.staging import Staging
+from durable.partition.writeback import write_back
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import CommitFrame
-from durable.protocol.rows import Values
-from durable.schema.table import Index, Table
-from durable.storage import blobs, clients, commits, lookups, reactions, results
+from durable.storage import blobs, clients, commits, reactions, results
 from durable.storage.commits import Logged
-from durable.storage.database import Record, Statement, Superseded
+from durable.storage.database import Superseded
 from durable.storage.head import Head
 from durable.storage.results import CommitKey, Verdict
 from durable.storage.rows import READ_BYTES
@@ -74,6 +75,7 @@ class Group:
             if self.taken and (self._is_full() or self._host.now() > deadline):
                 break
             self.taken.append(item)
+            del self._candidate.foresight.upcoming[item]
             if item.push.done.is_set():
                 continue
             try:
@@ -89,7 +91,7 @@ class Group:
         now = self._host.now()
         statements = [
             *clients.bind(self._new_clients.items(), now),
-            *self._candidate.statements(self._candidate.overlay.puts),
+            *write_back(self._candidate, self._candidate.overlay.puts),
             *blobs.touch(self.released_blobs, self.base.epoch, now),
             *commits.append(self.entries),
             *reactions.enqueue(self.reactions, now),
@@ -103,7 +105,7 @@ class Group:
         low, high = 0, len(puts)
         while high - low > 1:
             middle = (low + high) // 2
-            if await self._ledger.would_refuse(self.base, self._candidate.statements(puts[:middle])):
+            if await self._ledger.would_refuse(self.base, write_back(self._candidate, puts[:middle])):
                 high = middle
             else:
                 low = middle
@@ -116,44 +118,31 @@ class Group:
         return too_many_bytes or candidate.reader.calls >= MAX_GROUP_READS
 
     async def _read(self, items: Sequence[Item]) -> None:
-        """Fetches the clients' actors, stored results, the rows named, and who holds the unique keys written."""
-        schema, tables = self._app.schema, self._ledger.store.tables
-        named: dict[Table[Any], dict[str, None]] = {}
-        claimed: dict[tuple[Table[Any], Index], dict[Values, None]] = {}
-        attached: dict[str, None] = {}
+        """Fetches the clients' actors, stored results, and what the writes will need."""
+        app, needs, upcoming = self._app, Needs(), dict[Hashable, Rows]()
         for item in items:
             version = item.push.schema_version
-            proposal = self._proposals[item] = item.refusal or examine(item.commit, schema, version, self._app.limits)
+            proposal = self._proposals[item] = item.refusal or examine(item.commit, app.schema, version, app.limits)
+            rows = upcoming[item] = []
             for write in proposal if isinstance(proposal, list) else ():
-                named.setdefault(write.table, {})[write.row_id] = None
+                needs.add(write, version)
                 if write.values is not None:
-                    values = write.table.layout(version).widen(write.values)
-                    attached.update(dict.fromkeys(blobs_of(write.table, values)))
-                    for index, key in unique_keys(write.table, values):
-                        claimed.setdefault((write.table, index), {})[key] = None
+                    rows.append((write.table, write.table.layout(version).widen(write.values)))
         keys = dict.fromkeys(item.key for item in items if not is_too_long(item.key[1]))
         client_ids = ((item.push.client_id, item.push.caller_id) for item in items)
-        row_count = sum(map(len, named.values()))
-        asked: list[list[Statement]] = [
+        asked = [
             clients.actors(dict.fromkeys(filter(None, (each for ids in client_ids for each in ids)))),
-            blobs.doomed(attached),
             results.read(keys, READ_BYTES // len(items)),
-            *(tables[table.name].by_id(row_ids, row_count) for table, row_ids in named.items()),
-            *(lookups.holders(tables[table.name], index, found) for (table, index), found in claimed.items()),
+            *needs.questions(self._ledger.store.tables),
         ]
-        self.base, found_rows = await self._ledger.read(list(chain.from_iterable(asked)))
-        remaining = iter(found_rows)
-        answers: Iterator[Iterator[Record]] = (chain.from_iterable(list(islice(remaining, len(a)))) for a in asked)
+        self.base, found = await self._ledger.read(list(chain.from_iterable(asked)))
+        answers = by_question(asked, found)
         self._actors = {record[0]: record[1] for record in next(answers)}
-        doomed = dict.fromkeys(attached, False) | {record[0]: True for record in next(answers)}
-        reader = Reader(self._ledger, self.base, exact=True)
-        self._attachments = Attachments(self._bindings.bucket, self._ledger.store.partition, reader, doomed)
         self._stored = dict(map(results.parse, next(answers)))
-        self._candidate = Candidate(reader, self._app.limits)
-        for table, row_ids in named.items():
-            self._candidate.seed_rows(table, row_ids, next(answers))
-        for (_, index), found in claimed.items():
-            self._candidate.seed_holders(index, found, next(answers))
+        self._candidate = Candidate(Reader(self._ledger, self.base, exact=True), app.limits)
+        self._candidate.foresight.upcoming = upcoming
+        needs.seed(self._candidate, answers)
+        self._attachments = Attachments(self._bindings.bucket, self._ledger.store.partition, self._candidate)
 
     def _answer(self, item: Item, frames: bytes | None) -> None:
         if frames is not None:

@@ -46,8 +46,9 @@ def rule(
     reject = _rejection(name, table, fields)
 
     def validate(op: Operation[Any]) -> None:
-        event = "delete" if op.version is None else "insert" if op.stored_version is None else "update"
-        if event in on and not holds(op.stored, op.row):
+        old = op._replaced
+        event = "delete" if op.version is None else "update" if old else "insert"
+        if event in on and not holds(table.to_row(old.values) if old else None, op.row):
             raise reject()
 
     validate.__qualname__ = name
@@ -60,16 +61,21 @@ def immutable(name: str, table: Table[Any], columns: Sequence[str]) -> Validator
     reject, positions = _rejection(name, table, columns), table.positions
 
     def validate(op: Operation[Any]) -> None:
-        if op._old and op._new:
-            old, new = op._old.values, op._new.values
+        if op._replaced and op._new:
+            old, new = op._replaced.values, op._new.values
             if changed := [column for column in columns if old[positions[column]] != new[positions[column]]]:
                 raise reject(fields=changed)
 
     return validate
 
 
-def reference(name: str, child: Table[Any], column: str, parent: Table[Any]) -> Callable[[Commit], Awaitable[None]]:
-    """Each side takes one D1 call for the whole commit."""
+def reference(
+    name: str, child: Table[Any], column: str, parent: Table[Any], audit_tables: Collection[str]
+) -> Callable[[Commit], Awaitable[None]]:
+    """Each side takes one D1 call for the whole commit.
+
+    A parent must be in the writer's scopes, or a stranger could learn of it and keep it from being deleted.
+    """
     orphan, in_use = _rejection(name, child, [column]), _rejection(name, parent, [parent.primary_key])
     at, key = child.positions[column], parent.columns[parent.key_position]
     if child.columns[at].type != key.type or key.type not in KEY_TYPES:
@@ -86,7 +92,7 @@ def reference(name: str, child: Table[Any], column: str, parent: Table[Any]) -> 
             if op._new and op._new.values[at] is not None
             if (old := first[op.row_id]) is None or old.values[at] != op._new.values[at]
         }
-        for row_id in await commit._absent(parent, wanted):
+        for row_id in await commit._absent(parent, wanted, scoped=child.name not in audit_tables) if wanted else ():
             raise orphan("the row refers to one that does not exist", at=wanted[row_id], reason="parent_missing")
         deleted = {op.row_id for op in commit.deletes(parent) if op.stored_version}
         gone = {key.parse_key(op.row_id): op for op in _final(commit, parent) if not op._new and op.row_id in deleted}

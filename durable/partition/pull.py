@@ -1,7 +1,8 @@
 """The pull half of a round (§4)."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from durable.app import App
 from durable.partition.bootstrap import Snapshot
@@ -10,6 +11,7 @@ from durable.partition.intake import Request
 from durable.partition.ledger import Ledger
 from durable.partition.paging import Pager, clamp
 from durable.partition.reader import Reader
+from durable.partition.siblings import Siblings
 from durable.protocol.envelope import encode_frame
 from durable.protocol.requests import PullHeader, Subscription
 from durable.protocol.responses import CommitFrame, SubStart, SubStatus
@@ -45,6 +47,15 @@ class Section:
     def close(self, status: SubStatus, reason: str) -> None:
         start = SubStart(self.subscription.id, status, reason, {}, False)
         self.parts = [encode_frame(start, 2), end(self.subscription.cursor)]
+
+
+class _Stretch(NamedTuple):
+    """`entries` include all of the feed's commits from the section's cursor up to `scanned`."""
+
+    section: Section
+    feed: Feed
+    entries: Sequence[Logged]
+    scanned: int
 
 
 class Pull:
@@ -102,22 +113,28 @@ class Pull:
         images = await self._pager.images(snapshots, pushed=bool(request.commits)) if snapshots else {}
         if len(images) < len(bootstrapping):
             await self._take_turn()
-        await self._follow(following, clamp(header.limit_commits, MAX_CHANGES, MAX_CHANGES))
-        for section, snapshot in bootstrapping:
+        limit = clamp(header.limit_commits, MAX_CHANGES, MAX_CHANGES)
+        stretches = await self._look_up(following, limit)
+        siblings = Siblings(section.feed for section in sections if section.feed)
+        if siblings.tables:
+            _restart_those_ahead(siblings, stretches, [section for section, _ in bootstrapping])
+        for stretch in (stretch for stretch in stretches if not stretch.section.parts):
+            self._send_commits(stretch, siblings, limit)
+        for section, snapshot in (pair for pair in bootstrapping if not pair[0].parts):
             frames = [images[snapshot]] if snapshot in images else await self._pages(snapshot)
             section.cursor, section.complete = snapshot.as_of, snapshot.finished
             start = snapshot.feed.start(section.subscription.id, bootstrap=True)
             section.parts = [start, *frames, end(snapshot.as_of, snapshot.token())]
         return sections
 
-    async def _follow(self, following: list[tuple[Section, Feed]], limit: int) -> None:
+    async def _look_up(self, following: list[tuple[Section, Feed]], limit: int) -> list[_Stretch]:
         head, recent = self._reader.head, self._ledger.recent
         following = self._drop_expired(following)
         gaps = [head.seq - section.subscription.cursor for section, _ in following]
         if not any(gaps) or (self._ledger.head == head and max(gaps) <= len(recent) and sum(gaps) <= MEMORY_SCAN_STEPS):
-            for (section, feed), gap in zip(following, gaps, strict=True):
-                self._send_commits(section, feed, recent.last(gap), head.seq, limit)
-            return
+            return [
+                _Stretch(*pair, list(recent.last(gap)), head.seq) for pair, gap in zip(following, gaps, strict=True)
+            ]
         each = max(1, min(limit, WINDOW_COMMITS // len(following)))
         wants = [
             Want(feed.table.name, feed.scope.variable, feed.effective[feed.scope.variable], section.subscription.cursor)
@@ -126,13 +143,14 @@ class Pull:
         await self._take_turn()
         (records,) = await self._reader.read([commits.window(wants, each + 1, max(self._room, 1))])
         found, entries = commits.parse_window(records)
-        kept = {section for section, _ in self._drop_expired(following)}
+        kept, stretches = {section for section, _ in self._drop_expired(following)}, []
         for (section, feed), seqs in zip(following, found, strict=True):
             if section in kept:
                 fetched = [entries[seq] for seq in seqs[:each] if seq in entries]
                 # Everything before the first commit that was not fetched has been looked at.
                 scanned = seqs[len(fetched)] - 1 if len(fetched) < len(seqs) else self._reader.head.seq
-                self._send_commits(section, feed, fetched, scanned, limit)
+                stretches.append(_Stretch(section, feed, fetched, scanned))
+        return stretches
 
     def _drop_expired(self, following: list[tuple[Section, Feed]]) -> list[tuple[Section, Feed]]:
         horizon = self._reader.head.horizon
@@ -141,22 +159,21 @@ class Pull:
                 section.close("reset", "sync.cursor_expired")
         return [pair for pair in following if not pair[0].parts]
 
-    def _send_commits(self, section: Section, feed: Feed, entries: Iterable[Logged], scanned: int, limit: int) -> None:
-        """`entries` include all of the feed's commits from its cursor up to `scanned`."""
+    def _send_commits(self, stretch: _Stretch, siblings: Siblings, limit: int) -> None:
+        section, feed, entries, scanned = stretch
+        if any(not feed.can_read(entry, self._schema) and feed.touches(entry) for entry in entries):
+            return section.close("reset", "sync.cursor_expired")
         frames: list[bytes] = []
         changes, delivered = 0, section.subscription.cursor
         for entry in entries:
-            if not feed.can_read(entry, self._schema):
-                if feed.touches(entry):
-                    return section.close("reset", "sync.cursor_expired")
-                continue
-            frame, count = feed.share(entry)
+            frame, count = feed.share(entry, siblings.outdated(feed, entry))
             if not count:
                 continue
             if (frames and changes + count > limit) or (self._sent_data and len(frame) > self._room):
                 scanned = delivered
                 break
             frames.append(frame)
+            siblings.note(feed, entry)
             changes, delivered = changes + count, entry.frame.commit_seq
             self._room, self._sent_data = self._room - len(frame), True
         cut_short = scanned < self._reader.head.seq
@@ -187,3 +204,17 @@ class Pull:
 
     def _may_read(self) -> bool:
         return not self._sent_data or (self._room > 0 and self._reader.calls < MAX_PULL_READS)
+
+
+def _restart_those_ahead(siblings: Siblings, stretches: list[_Stretch], bootstrapping: list[Section]) -> None:
+    """A subscription that is past a move may hold the row, and would not bring it again after the move's delete."""
+    moves: dict[str, int] = {}
+    for _, feed, entries, _ in stretches:
+        if seq := next((entry.frame.commit_seq for entry in entries if siblings.moves_out(feed, entry)), None):
+            moves[feed.table.name] = min(seq, moves.get(feed.table.name, seq))
+    for section in bootstrapping:
+        if section.subscription.table in moves:
+            section.close("reset", "sync.cursor_expired")
+    for section, feed, _, _ in stretches:
+        if feed.table.name in moves and section.subscription.cursor >= moves[feed.table.name]:
+            section.close("reset", "sync.cursor_expired")

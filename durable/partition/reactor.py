@@ -32,6 +32,8 @@ class Reactor:
         self._queue = queue
         self._env = env
         self._running = 0
+        self._claim: tuple[str, int] | None = None
+        """A lease and its end. It is kept until D1 has said what it holds."""
         alarm.jobs["reactions"] = self._step
 
     def wake(self) -> None:
@@ -47,11 +49,14 @@ class Reactor:
     async def _step(self) -> None:
         async with self._queue.turn():
             pass  # The write that woke this has now landed, or never will.
-        limits, now, lease = self._app.limits, self._host.now(), self._host.token()
+        limits, now = self._app.limits, self._host.now()
         lease_ms, room = limits.reaction_ms + LEASE_MARGIN_MS, limits.running_reactions - self._running
-        claim = reactions_sql.claim(now, room, lease, now + lease_ms)
-        statements = [reactions_sql.forget(now, FORGET_STEP), claim, reactions_sql.NEXT_DUE]
-        _, (_, claimed, following) = await self._ledger.read(statements)
+        if self._claim is None or self._claim[1] <= now + limits.reaction_ms:
+            self._claim = self._host.token(), now + lease_ms
+        lease, claim = self._claim[0], reactions_sql.claim(now, room, *self._claim)
+        statements = [reactions_sql.forget(now, FORGET_STEP), *claim, reactions_sql.NEXT_DUE]
+        _, (_, _, claimed, following) = await self._ledger.read(statements)
+        self._claim = None
         self._running += len(claimed)
         for record in claimed:
             self._host.spawn(self._deliver(Stored(*record), lease))

@@ -1,10 +1,9 @@
 """Staging one commit: authorization, conflicts, validators and unique indexes, in the protocol's order (§6)."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from durable.app import YJS, App, Merger
+from durable.app import App, Merger
 from durable.log import log_error
 from durable.mutations import Put
 from durable.partition import reaction
@@ -13,6 +12,8 @@ from durable.partition.candidate import Candidate
 from durable.partition.evidence import Commit, Operation, Upsert
 from durable.partition.guard import Guard, HookExpired, HookFailed
 from durable.partition.host import Host
+from durable.partition.merging import merged
+from durable.partition.needs import prefetch, unique_keys
 from durable.partition.proposal import Write, writes_of
 from durable.partition.push import Item
 from durable.partition.rejection import Reject, Rejected
@@ -20,7 +21,7 @@ from durable.protocol.binary import Buffer
 from durable.protocol.responses import Change
 from durable.protocol.rows import Values
 from durable.protocol.scopes import permits
-from durable.schema.table import Index, Table
+from durable.schema.table import Table
 from durable.storage.database import Unavailable
 from durable.storage.results import Verdict
 from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow
@@ -29,16 +30,6 @@ T = TypeVar("T")
 
 FILL_BYTES = 1_500_000
 """Long stored rows are fetched in steps of this size, since only then is it known what they take in memory."""
-
-
-def unique_keys(table: Table[Any], values: Values) -> list[tuple[Index, Values]]:
-    """The row's key in each unique index. A key with a null in it collides with nothing, as in SQL."""
-    keys = (
-        (index, tuple([values[table.positions[name]] for name in index.columns]))
-        for index in table.indexes.values()
-        if index.unique
-    )
-    return [(index, key) for index, key in keys if None not in key]
 
 
 class Staging:
@@ -69,13 +60,15 @@ class Staging:
         self._writes = writes
         self._guard = Guard(host, app.limits.hook_ms)
         self._index = 0
+        self._deleted: dict[tuple[str, str], StoredRow] = {}
 
     async def run(self) -> None:
         """Raises Rejected with the verdict, or Unavailable."""
         try:
             if self._item.push.allowed is None:
                 self._reject("sync.forbidden", "the actor's scopes could not be resolved")
-            await self._candidate.load((write.table, write.row_id) for write in self._writes)
+            if self._item.push.plan:
+                await prefetch(self._candidate, self._writes, self._app.schema.version)
             await self._load_stored_rows()
             for write in self._each_write():
                 await self._stage(write)
@@ -85,14 +78,17 @@ class Staging:
                 await self._append_audits()
             self._index = 0
             if self._app._commit_validators or self._app._hooks.planners:
-                identity, limits = self._item.push.identity, self._app.limits
-                commit = Commit(identity, self._candidate, self._guard, limits, self._item.key, self.operations)
+                push, limits = self._item.push, self._app.limits
+                commit = Commit(push.identity, self._candidate, self._guard, limits, self._item.key, self.operations)
+                commit._allowed = push.allowed or {}
+                self._candidate.foresight.current = [(op.table, op._new.values) for op in self.operations if op._new]
                 for validator in self._app._commit_validators:
                     await self._validate(validator, commit)
                 await self._plan_reactions(commit)
                 self.changed_actors = commit._changed_actors
         finally:
             self._guard.closed = True
+            self._candidate.foresight.current = []
 
     def _each_write(self) -> Iterator[Write]:
         """Keeps note of which operation a rejection is to name."""
@@ -144,10 +140,12 @@ class Staging:
             self._authorize(table, values)
         self._check_version(write, old)
         if values is not None and table.crdt_positions:
-            merged = list(values)
-            for at in table.crdt_positions:
-                merged[at] = await self._merge(table.columns[at].merger or "", old and old.values[at], values[at])
-            values = tuple(merged)
+            try:
+                values = await merged(self._app, self._yjs, self._guard, table, old.values if old else None, values)
+            except (HookFailed, Reject) as failure:
+                partition = self._item.push.identity.partition
+                log_error("merger.failed", failure.__cause__ or failure, partition=partition, table=table.name)
+                self._reject("sync.crdt_merge_failed", "the column's value could not be merged")
         if not write.by_server or values != (old and old.values):
             await self._apply(write, old, values)
 
@@ -183,6 +181,10 @@ class Staging:
         row = new or old
         if row is None:
             return
+        if new is None:
+            self._deleted[table.name, write.row_id] = row
+        elif old is None:
+            operation._replaced = self._deleted.get((table.name, write.row_id))
         if table.blob_positions:
             await self._check_blobs(table, old, new)
         for validator in self._app._row_validators.get(table.name, ()):
@@ -220,7 +222,7 @@ class Staging:
                     except (ValueError, Rejected) as error:
                         self._blame(make, error)
                     appended.append((operation.index, write))
-        await self._candidate.load((write.table, write.row_id) for _, write in appended)
+        await prefetch(self._candidate, (write for _, write in appended), self._app.schema.version)
         for index, write in appended:
             self._index = index
             if self._candidate.peek(write.table, write.row_id):
@@ -239,26 +241,6 @@ class Staging:
         except (HookFailed, Reject, ValueError, TypeError) as error:
             raise Unavailable("a reaction planner failed") from error
         self.size += sum(len(each._payload) for each in self.reactions)
-
-    async def _merge(self, kind: str, stored: Any, pushed: Any) -> Any:
-        """Null is the empty document, so pushing it adds nothing and removes nothing."""
-        if pushed is None or pushed == stored:
-            return stored
-        merger = self._app._mergers.get(kind) or (self._yjs if kind == YJS else None)
-        if merger is None:
-            raise Unavailable("the built-in Yjs merger runs only inside a Worker")
-        try:
-            merged = await self._guard.call(partial(merger, stored), pushed)
-            if not isinstance(merged, bytes):
-                raise HookFailed("a merger must return bytes")
-        except HookExpired as error:
-            raise Unavailable("a merger ran past its deadline") from error
-        except (HookFailed, Reject) as failure:
-            log_error(
-                "merger.failed", failure.__cause__ or failure, partition=self._item.push.identity.partition, hook=kind
-            )
-            self._reject("sync.crdt_merge_failed", "the column's value could not be merged")
-        return merged
 
     async def _check_blobs(self, table: Table[Any], old: StoredRow | None, new: StoredRow | None) -> None:
         before, after = (list(blobs_of(table, row.values)) if row else [] for row in (old, new))

@@ -15,7 +15,7 @@ from durable.project.config import Project, ProjectError
 
 DISTRIBUTION = "durable-edge-sync"
 KIT = Path(__file__).parent.parent
-HOST_ONLY = ("cli", "client", "project", "testing")
+HOST_ONLY = ("backup", "bench", "cli", "client", "project", "template", "testing")
 YJS_BUNDLE = "workers/durable_yjs.mjs"
 UPLOADED_SUFFIXES = (".py", ".txt", ".html", ".sql", ".bin", ".wasm")
 """What wrangler takes from the Worker's folder."""
@@ -78,8 +78,7 @@ def _bundle_yjs() -> Path:
     return tools.installed("yjs", source.read_bytes() + modules.parent.name.encode(), "Yjs", run_esbuild) / "yjs.mjs"
 
 
-def build(project: Project) -> None:
-    """Makes python_modules/ hold exactly what the Worker needs, whatever was there before."""
+def _modules(project: Project) -> dict[str, Path]:
     requirements = _requirements(project)
     wheels = tools.installed(
         "wheels",
@@ -94,6 +93,12 @@ def build(project: Project) -> None:
     wanted |= {f"durable/{name}": path for name, path in _files(KIT) if name.split("/")[0] not in HOST_ONLY}
     if project.load_app()._needs_yjs:
         wanted[YJS_BUNDLE] = _bundle_yjs()
+    return wanted
+
+
+def build(project: Project) -> None:
+    """Makes python_modules/ hold exactly what the Worker needs, whatever was there before."""
+    wanted = _modules(project)
     for path in sorted(project.modules.rglob("*"), reverse=True):
         if path.is_dir() and not path.is_symlink():
             if not any(path.iterdir()):
@@ -109,8 +114,8 @@ def build(project: Project) -> None:
 
 
 def upload(project: Project) -> dict[str, Path]:
-    """The files that wrangler would upload, by their names in the Worker."""
+    """The files that wrangler would upload after a build, by their names in the Worker."""
     if not project.main.is_file():
         raise ProjectError(f"{project.main} does not exist, though wrangler.toml names it as main")
     own = {name: path for name, path in _files(project.main.parent) if path.suffix in UPLOADED_SUFFIXES}
-    return own | {f"python_modules/{name}": path for name, path in _files(project.modules)}
+    return own | {f"python_modules/{name}": path for name, path in _modules(project).items()}

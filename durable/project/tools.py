@@ -26,7 +26,9 @@ _OFFLINE = {
 
 
 def tools_folder() -> Path:
-    """Inside the virtual environment, or else in the user's cache."""
+    """Where DURABLE_TOOLS says, or inside the virtual environment, or else in the user's cache."""
+    if chosen := os.environ.get("DURABLE_TOOLS"):
+        return Path(chosen).resolve()
     if sys.prefix != sys.base_prefix and os.access(sys.prefix, os.W_OK):
         return Path(sys.prefix) / "durable-tools"
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "durable-edge-sync"

@@ -43,7 +43,6 @@ class Workerd:
             "instruments": {"key": self.key, "latencyMs": latency_ms, "record": for_tests},
         }
         if variables is not None:
-            bundle.build(project)
             files = {name: str(path) for name, path in bundle.upload(project).items()}
             config |= {"entry": project.main.stem, "files": files, "objects": project.objects, "variables": variables}
         self._process = subprocess.Popen(

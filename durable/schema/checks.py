@@ -1,5 +1,6 @@
 """Rules about one row that D1 enforces too."""
 
+import hashlib
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,6 +10,9 @@ from typing import NamedTuple
 from durable.protocol.rows import Values
 from durable.schema.columns import Column, SchemaError
 from durable.schema.sqltext import SQL_TYPES, quote, tokens
+
+_CLOCK_FUNCTIONS = frozenset({"date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"})
+_CLOCK_WORDS = frozenset({"'now'", "'localtime'", "'utc'"})
 
 
 class Check(NamedTuple):
@@ -36,15 +40,22 @@ class StoredCheck:
         except (sqlite3.Error, SchemaError) as error:
             raise SchemaError(f"D1 cannot enforce the check {check.name!r}: {error}. Use app.rule instead") from None
         used = {at: column for at, column in enumerate(columns) if column.name in self.fields}
-        row = ", ".join(f"CAST(? AS {SQL_TYPES[column.type]}) AS {quote(column.name)}" for column in used.values())
-        self._positions, self._select = list(used), f"SELECT NOT ({self.sql}) FROM (SELECT {row})"
+        typed = ", ".join(f"{quote(column.name)} {SQL_TYPES[column.type]}" for column in used.values())
+        name = f"_sync_{hashlib.sha256(f'{typed} {self.sql}'.encode()).hexdigest()}"
+        self._create = f"CREATE TABLE IF NOT EXISTS {name} ({typed}, CHECK ({self.sql}))"
+        self._positions, self._insert = list(used), f"INSERT INTO {name} VALUES ({', '.join('?' * len(used))})"
 
     def holds(self, values: Values) -> bool:
-        """Asks SQLite, so that the answer is the one that D1 would give."""
+        """Tries the row against the same CHECK, so that the answer is the one that D1 would give."""
+        database = _evaluator()
+        database.execute(self._create)
         try:
-            return not _evaluator().execute(self._select, [values[at] for at in self._positions]).fetchone()[0]
-        except sqlite3.OperationalError:
-            return False  # Such as a JSON function over other text, for which D1 refuses the row too.
+            database.execute(self._insert, [values[at] for at in self._positions])
+        except (sqlite3.IntegrityError, sqlite3.OperationalError):
+            return False  # The second for a JSON function over other text, or date('now'), which D1 refuses too.
+        finally:
+            database.rollback()
+        return True
 
 
 def _columns_read(sql: str, columns: Sequence[Column]) -> list[str]:
@@ -53,6 +64,9 @@ def _columns_read(sql: str, columns: Sequence[Column]) -> list[str]:
         raise SchemaError(f"there is no column {unknown[0]}")
     if ";" in sql:
         raise SchemaError("it has a semicolon, which a migration cannot hold; write char(59)")
+    words = [token.lower() for token in tokens(sql) if not token.isspace()]
+    if _CLOCK_FUNCTIONS.intersection(words) and (_CLOCK_WORDS.intersection(words) or "()" in "".join(words)):
+        raise SchemaError("it reads the time or the time zone")
     read: set[str | None] = set()
 
     def note(action: int, _: str | None, column: str | None, *__: str | None) -> int:

@@ -62,6 +62,10 @@ class Plan:
                 else:
                     self._derived.change(sources[name], None)
                     self._derived.change(None, table)
+                if table.search and table.search != sources[name].search:
+                    self._derived.changes.append(
+                        f"after the deploy, run `migrate reindex`: the old code does not index what it writes to {name}"
+                    )
         for name, table in schema.tables.items():
             if name not in sources:
                 self.changes.append(f"create table {name}")

@@ -54,13 +54,13 @@ def _where(lookup: Lookup, first: int) -> tuple[str, list[Param]]:
     return " AND ".join(terms), params
 
 
-def page(sql: RowSql, lookup: Lookup, after: str | None, limit: int) -> Statement:
-    """Up to `limit` rows in row id order."""
+def page(sql: RowSql, lookup: Lookup, after: str | None, limit: int, pages: int = 1) -> Statement:
+    """Up to `limit` rows in row id order, as one of so many `pages` in a read."""
     where, params = _where(lookup, 5)
     return Statement(
         f"SELECT {sql.select} FROM {_source(sql, lookup.through)} "
         f"WHERE {where} AND {sql.key} {'>=' if after is None else '>'} ?2 ORDER BY {sql.key} LIMIT ?4",
-        (after or "", sql.longest_value(limit), limit, *params),
+        (after or "", sql.longest_value(limit * pages), limit, *params),
     )
 
 

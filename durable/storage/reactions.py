@@ -43,13 +43,19 @@ def forget(now: int, limit: int) -> Statement:
     )
 
 
-def claim(now: int, limit: int, lease: str, until: int) -> Statement:
-    return Statement(
-        "UPDATE _sync_reactions SET status = 'leased', lease = ?4, due_at = ?5, changed_at = ?2, "
-        f"attempts = attempts + 1 WHERE _sync_partition = ?1 AND {_DUE} AND status IN ('pending', 'leased') "
-        f"RETURNING {_COLUMNS}",
-        (now, limit, lease, until),
-    )
+def claim(now: int, limit: int, lease: str, until: int) -> list[Statement]:
+    """The second gives what the lease holds. Both may run again, as after a lost reply, and take no more."""
+    held = "FROM _sync_reactions INDEXED BY _sync_due_reactions "
+    held += "WHERE _sync_partition = ?1 AND due_at = ?{} AND lease = ?{}"
+    return [
+        Statement(
+            "UPDATE _sync_reactions SET status = 'leased', lease = ?4, due_at = ?5, changed_at = ?2, "
+            f"attempts = attempts + 1 WHERE _sync_partition = ?1 AND {_DUE} AND status IN ('pending', 'leased') "
+            f"AND NOT EXISTS (SELECT 1 {held.format(5, 4)})",
+            (now, limit, lease, until),
+        ),
+        Statement(f"SELECT {_COLUMNS} {held.format(2, 3)}", (until, lease)),
+    ]
 
 
 NEXT_DUE = Statement(

@@ -20,6 +20,12 @@ FaultMode = Literal["before", "after", "late", "hold", "hold-reply"]
 WAIT_SECONDS = 30
 
 
+def _use_once_if_large(request: httpx.Request) -> None:
+    """workerd drops a connection a moment after it has refused a long body unread, perhaps under the next request."""
+    if int(request.headers.get("content-length", 0)) > 32_000 or "transfer-encoding" in request.headers:
+        request.headers["connection"] = "close"
+
+
 class Server:
     """Starts the app in `folder` with its migrations applied. Use it as a context manager.
 
@@ -46,7 +52,11 @@ class Server:
         self._start(port=0)
         self.url = self._workerd.url
         self.http = httpx.Client(
-            base_url=self.url, timeout=120, trust_env=False, limits=httpx.Limits(keepalive_expiry=2)
+            base_url=self.url,
+            timeout=120,
+            trust_env=False,
+            limits=httpx.Limits(keepalive_expiry=2),
+            event_hooks={"request": [_use_once_if_large]},
         )
         if migrate:
             try:

@@ -7,6 +7,7 @@ import msgspec
 
 from durable.partition.feed import Feed, end
 from durable.partition.realtime.session import Grant, Session
+from durable.partition.siblings import Siblings
 from durable.protocol.control import TAG_DELTA
 from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.responses import RespHeader
@@ -40,12 +41,13 @@ class Audience:
             for at in self.keys.get(key, ()):
                 by_feed.setdefault(at, {})[entry.frame.commit_seq] = entry
         parts: list[bytes] = []
-        size = 0
+        size, siblings = 0, Siblings(self.feeds[at][1] for at in by_feed)
         for at, entries in sorted(by_feed.items()):
             subscription_id, feed = self.feeds[at]
             frames = []
             for seq in sorted(entries):
-                if frame := feed.share(entries[seq])[0]:
+                if frame := feed.share(entries[seq], siblings.outdated(feed, entries[seq]))[0]:
+                    siblings.note(feed, entries[seq])
                     frames.append(frame)
                     size += len(frame)
                     if size > most:

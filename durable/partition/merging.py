@@ -1,0 +1,37 @@
+"""Merging a row's CRDT columns (§5.10)."""
+
+from functools import partial
+from typing import Any
+
+from durable.app import YJS, App, Merger
+from durable.partition.guard import Guard, HookExpired, HookFailed
+from durable.protocol.rows import Values
+from durable.schema.table import Table
+from durable.storage.database import Unavailable
+
+
+async def merged(
+    app: App, yjs: Merger | None, guard: Guard, table: Table[Any], stored: Values | None, pushed: Values
+) -> Values:
+    """Raises HookFailed or Reject for a value that cannot be merged."""
+    values = list(pushed)
+    for at in table.crdt_positions:
+        kind = table.columns[at].merger or ""
+        merger = app._mergers.get(kind) or (yjs if kind == YJS else None)
+        values[at] = await _merge(merger, guard, stored[at] if stored else None, pushed[at])
+    return tuple(values)
+
+
+async def _merge(merger: Merger | None, guard: Guard, stored: Any, pushed: Any) -> Any:
+    """Null is the empty document, so pushing it adds nothing and removes nothing."""
+    if pushed is None or pushed == stored:
+        return stored
+    if merger is None:
+        raise Unavailable("the built-in Yjs merger runs only inside a Worker")
+    try:
+        result = await guard.call(partial(merger, stored), pushed)
+    except HookExpired as error:
+        raise Unavailable("a merger ran past its deadline") from error
+    if not isinstance(result, bytes):
+        raise HookFailed("a merger must return bytes")
+    return result

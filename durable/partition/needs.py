@@ -1,0 +1,80 @@
+"""What staging some writes will ask of D1, so that it can be fetched in one call."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from durable.partition.attachments import blobs_of
+from durable.partition.candidate import Candidate
+from durable.partition.proposal import Write
+from durable.protocol.rows import Values
+from durable.schema.table import Index, Table
+from durable.storage import blobs, lookups
+from durable.storage.database import Record, Statement
+from durable.storage.rows import RowSql
+
+
+def unique_keys(table: Table[Any], values: Values) -> list[tuple[Index, Values]]:
+    """The row's key in each unique index. A key with a null in it collides with nothing, as in SQL."""
+    keys = (
+        (index, tuple([values[table.positions[name]] for name in index.columns]))
+        for index in table.indexes.values()
+        if index.unique
+    )
+    return [(index, key) for index, key in keys if None not in key]
+
+
+def by_question(asked: Iterable[list[Statement]], results: Iterable[list[Record]]) -> Iterator[Iterable[Record]]:
+    """The records of each list of statements, out of the results of them all."""
+    remaining = iter(results)
+    return (chain.from_iterable(list(islice(remaining, len(statements)))) for statements in asked)
+
+
+class Needs:
+    """The rows named, who holds the unique keys written, and whether the blobs referred to are being deleted."""
+
+    def __init__(self) -> None:
+        self._named: dict[Table[Any], dict[str, None]] = {}
+        self._claimed: dict[tuple[Table[Any], Index], dict[Values, None]] = {}
+        self._attached: dict[str, None] = {}
+
+    def add(self, write: Write, version: int, known: Candidate | None = None) -> None:
+        table = write.table
+        if known is None or (table.name, write.row_id) not in known.origins:
+            self._named.setdefault(table, {})[write.row_id] = None
+        if write.values is None:
+            return
+        values = table.layout(version).widen(write.values)
+        for blob in blobs_of(table, values) if table.blob_positions else ():
+            if known is None or blob not in known.doomed:
+                self._attached[blob] = None
+        for index, key in unique_keys(table, values):
+            if known is None or (index.name, key) not in known.holders:
+                self._claimed.setdefault((table, index), {})[key] = None
+
+    def questions(self, tables: dict[str, RowSql]) -> list[list[Statement]]:
+        rows = sum(map(len, self._named.values()))
+        return [
+            blobs.doomed(self._attached),
+            *(tables[table.name].by_id(row_ids, rows) for table, row_ids in self._named.items()),
+            *(lookups.holders(tables[table.name], index, keys) for (table, index), keys in self._claimed.items()),
+        ]
+
+    def seed(self, candidate: Candidate, answers: Iterator[Iterable[Record]]) -> int:
+        """Returns the bytes of the rows that the candidate now holds."""
+        candidate.doomed |= dict.fromkeys(self._attached, False) | {record[0]: True for record in next(answers)}
+        size = sum(candidate.seed_rows(table, row_ids, next(answers)) for table, row_ids in self._named.items())
+        for (_, index), keys in self._claimed.items():
+            candidate.seed_holders(index, keys, next(answers))
+        return size
+
+
+async def prefetch(candidate: Candidate, writes: Iterable[Write], version: int) -> None:
+    """For writes that were not known when their group was read."""
+    needs = Needs()
+    for write in writes:
+        needs.add(write, version, candidate)
+    asked = needs.questions(candidate.reader.tables)
+    if statements := list(chain.from_iterable(asked)):
+        size = needs.seed(candidate, by_question(asked, await candidate.reader.read(statements)))
+        candidate.held_bytes += size
