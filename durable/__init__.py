@@ -14,7 +14,7 @@ from durable.schema.columns import BlobRef, Crdt, Encrypted, Json, Named, Row, S
 from durable.schema.schema import Schema
 from durable.schema.syncular import load_ir
 from durable.schema.table import Index, Table
-from durable.settings import Retention, SignedUrls
+from durable.settings import RateCap, Retention, SignedUrls
 from durable.storage.database import Unavailable
 
 __all__ = [
@@ -40,6 +40,7 @@ __all__ = [
     "Outage",
     "Put",
     "QueryError",
+    "RateCap",
     "Reaction",
     "Receipt",
     "Reject",

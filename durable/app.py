@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from durable.limits import Limits
+from durable.log import EventHook
 from durable.mutations import Mutation
 from durable.partition import invariants
 from durable.partition.evidence import Commit, Operation
@@ -16,7 +17,7 @@ from durable.protocol.operations import MAX_ID_LENGTH
 from durable.schema.columns import Row, SchemaError
 from durable.schema.schema import Schema
 from durable.schema.table import R, Table
-from durable.settings import Retention, SignedUrls
+from durable.settings import RateCap, Retention, SignedUrls
 from durable.storage.query import Query, Search
 
 YJS = "yjs-doc"
@@ -51,6 +52,7 @@ class App:
         mergers: Mapping[str, Merger] | None = None,
         heartbeat_ms: int | None = None,
         lease_ms: int | None = None,
+        rate_cap: RateCap | None = None,
     ) -> None:
         for name, value in (("heartbeat_ms", heartbeat_ms), ("lease_ms", lease_ms)):
             if value is not None and (type(value) is not int or value < 1):
@@ -61,6 +63,7 @@ class App:
         self.signed_urls = signed_urls or SignedUrls()
         self.heartbeat_ms = heartbeat_ms
         self.lease_ms = lease_ms
+        self.rate_cap = rate_cap
         self._mergers = dict(mergers or {})
         self._needs_yjs = False
         for table in schema.tables.values():
@@ -199,6 +202,13 @@ class App:
             return handler
 
         return register
+
+    def on_event(self, hook: EventHook) -> EventHook:
+        """Give the decorated function each event that is logged, as a dict. If it fails, that is only logged."""
+        if self._hooks.on_event is not None:
+            raise SchemaError("an app has one event hook")
+        self._hooks.on_event = hook
+        return hook
 
     def _own(self, method: str, *tables: Table[Any]) -> None:
         for table in tables:

@@ -6,6 +6,9 @@ import msgspec
 
 from durable.limits import MAX_KEY_BYTES, MAX_PARTITION_BYTES
 
+SIGNED_ACTOR = "signed-url"
+"""Stands for whoever holds a signed URL."""
+
 
 class Identity(msgspec.Struct, frozen=True, omit_defaults=True):
     """What an `authenticate` hook returns. Only the Worker makes one; the object trusts it."""

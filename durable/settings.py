@@ -1,9 +1,30 @@
 """Settings of an app that are not limits."""
 
+from collections.abc import Callable
+
 import msgspec
 
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
+
+ADMIN_VARIABLE = "SYNC_ADMIN_SECRET"
+DATABASES_VARIABLE = "SYNC_DATABASES"
+OPEN_DATABASES_VARIABLE = "SYNC_OPEN_DATABASES"
+JWKS_VARIABLES = ("SYNC_JWKS_URL", "SYNC_JWT_ISSUER", "SYNC_JWT_AUDIENCE")
+LOCATION_VARIABLE = "SYNC_LOCATION_HINT"
+JURISDICTION_VARIABLE = "SYNC_JURISDICTION"
+
+
+def database_names(variable: Callable[[str], str]) -> tuple[list[str], list[str]]:
+    """The bindings that hold partitions, and those of them that take new ones. Raises ValueError."""
+    listed, taking = (
+        list(dict.fromkeys(variable(name).replace(",", " ").split()))
+        for name in (DATABASES_VARIABLE, OPEN_DATABASES_VARIABLE)
+    )
+    listed = listed or ["DB"]
+    if unknown := [name for name in taking if name not in listed]:
+        raise ValueError(f"{OPEN_DATABASES_VARIABLE} names {unknown[0]}, which {DATABASES_VARIABLE} does not list")
+    return listed, taking or listed
 
 
 class Retention(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,3 +57,16 @@ class SignedUrls(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if type(self.seconds) is not int or self.seconds < 0:
             raise ValueError("SignedUrls.seconds must be an integer of 0 or more")
+
+
+class RateCap(msgspec.Struct, frozen=True, kw_only=True):
+    """What one actor may ask of a partition. A request counts as its pushed operations, and at least as one."""
+
+    per_second: float
+    burst: int = 500
+
+    def __post_init__(self) -> None:
+        if type(self.per_second) not in (int, float) or not 0 < self.per_second < 1e9:
+            raise ValueError("RateCap.per_second must be a positive number")
+        if type(self.burst) is not int or self.burst < 1:
+            raise ValueError("RateCap.burst must be a positive integer")

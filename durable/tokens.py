@@ -24,7 +24,7 @@ def from_base64url(text: str) -> bytes:
     return base64.urlsafe_b64decode(text + "==")
 
 
-def _decode(part: str) -> dict[str, Any]:
+def decode_part(part: str) -> dict[str, Any]:
     value = jsontext.parse(from_base64url(part).decode())
     if not isinstance(value, dict):
         raise ValueError("a part of the token is not a JSON object")
@@ -47,7 +47,7 @@ def verify(token: str, secret: str) -> dict[str, Any]:
     signed, _, signature = token.rpartition(".")
     if not secret or not hmac.compare_digest(signature, _signature(signed, secret)):
         raise ValueError("the token's signature is wrong")
-    header, claims = map(_decode, signed.split("."))
+    header, claims = map(decode_part, signed.split("."))
     if header.get("alg") != "HS256" or "crit" in header:
         raise ValueError("the token is not plain HS256")
     return claims

@@ -23,7 +23,11 @@ CREATE TABLE _sync_partitions (
   seq INTEGER NOT NULL,
   horizon INTEGER NOT NULL,
   created_at INTEGER NOT NULL,
-  active_at INTEGER NOT NULL
+  active_at INTEGER NOT NULL,
+  row_count INTEGER NOT NULL DEFAULT 0,
+  row_bytes INTEGER NOT NULL DEFAULT 0,
+  lock TEXT,
+  lock_step INTEGER
 ) WITHOUT ROWID;
 
 CREATE TABLE _sync_clients (
@@ -51,9 +55,12 @@ CREATE TABLE _sync_results (
   table_name TEXT,
   schema_version INTEGER,
   row_version INTEGER,
+  row_id TEXT,
   server_row BLOB,
   PRIMARY KEY (_sync_partition, client_id, commit_id)
 ) WITHOUT ROWID;
+
+CREATE INDEX _sync_rejections ON _sync_results (_sync_partition, created_at) WHERE seq IS NULL;
 
 CREATE TABLE _sync_commits (
   _sync_partition TEXT NOT NULL,
@@ -243,4 +250,4 @@ INSERT OR REPLACE INTO _sync_tables VALUES ('comment_edits', '{"name":"comment_e
 
 INSERT OR REPLACE INTO _sync_schema (id, format, version, oldest_code) VALUES (1, 1, 1, 1);
 
-INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', 'a19f8c15604cd6f21222a1020f979cf5be11cc09c4f92d21a30f35481c365563');
+INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', 'a756beeef8b990be22987f9e298c3a12e104bf2117e5680f155cbf42257d04fd');

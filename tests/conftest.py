@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from durable.testing import Server
-from support import ROOT, InProcess, make_project, scanning_queries
+from support import ADMIN_SECRET, ROOT, InProcess, make_project, scanning_queries
 
 hypothesis.settings.register_profile("kit", deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("kit")
@@ -51,6 +51,28 @@ def briefs(tmp_path_factory):
 @pytest.fixture(scope="session")
 def office_server(tmp_path_factory):
     yield from serve("office", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def operated_server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("operated")
+    (folder / "worker").mkdir()
+    shutil.copy(ROOT / "tests/lab.py", folder / "worker")
+    make_project(folder, (ROOT / "tests/operated.py").read_text())
+    config = (folder / "wrangler.toml").read_text().replace('SYNC_DATABASES = "DB"', 'SYNC_DATABASES = "DB, MORE"')
+    (folder / "wrangler.toml").write_text(f'{config}\n[[d1_databases]]\nbinding = "MORE"\ndatabase_name = "more"\n')
+    variables = {"SYNC_ADMIN_SECRET": ADMIN_SECRET, "SYNC_JURISDICTION": "eu", "SYNC_LOCATION_HINT": "weur"}
+    with Server(folder, variables=variables) as server:
+        yield server
+
+
+@pytest.fixture
+def operated(operated_server, monkeypatch):
+    """The app in operated.py on workerd. The command line is pointed at it."""
+    monkeypatch.setenv("SYNC_ADMIN_SECRET", ADMIN_SECRET)
+    monkeypatch.setenv("SYNC_URL", operated_server.url)
+    yield operated_server
+    operated_server.release()
 
 
 @pytest.fixture

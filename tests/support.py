@@ -35,6 +35,7 @@ from durable.testing import Device, upsert
 from durable.testing.standin import MemoryBucket, MemoryHost, SqliteD1
 
 ROOT = Path(__file__).parent.parent
+ADMIN_SECRET = "only the operator knows this"
 WRITE = "INSERT INTO _sync_results"
 """Matches the batch that writes a group."""
 
@@ -97,7 +98,7 @@ def first_migration(schema):
 
 def make_project(folder, app_source):
     """An app's folder with the lab's Worker around another app."""
-    (folder / "worker").mkdir(parents=True)
+    (folder / "worker").mkdir(parents=True, exist_ok=True)
     (folder / "migrations").mkdir()
     shutil.copyfile(ROOT / "wrangler.toml", folder / "wrangler.toml")
     shutil.copyfile(ROOT / "tests/lab_entry.py", folder / "worker/entry.py")
@@ -190,6 +191,29 @@ def scanning_queries(server):
 def durable(folder, *arguments):
     """Runs the command line in this process."""
     return CliRunner().invoke(main, ["--folder", str(folder), *map(str, arguments)], catch_exceptions=False)
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def operate(*arguments):
+    """`durable partitions`, which must succeed. With --json, what it has printed is parsed."""
+    done = durable(ROOT, "partitions", *arguments)
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout) if "--json" in arguments else done.stdout
+
+
+def admin(server, action, body=None, **params):
+    headers = {"authorization": f"Bearer {ADMIN_SECRET}"}
+    return server.http.request(
+        "GET" if body is None else "POST", f"/admin/{action}", params=params, json=body, headers=headers
+    )
+
+
+def events(server, **wanted):
+    lines = (json.loads(line) for line in server.log().splitlines() if line.startswith('{"') and line.endswith("}"))
+    return [event for event in lines if wanted.items() <= event.items()]
 
 
 class InProcess:

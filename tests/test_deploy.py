@@ -81,7 +81,11 @@ def test_dev_serves_and_its_demo_plays(checkout):
 def test_settings_files_may_come_from_any_editor(checkout, encoding, newline):
     (checkout / ".dev.vars").write_text('SYNC_JWT_SECRET="a$b${c}"\nOTHER=é\n', encoding, newline=newline)
     (checkout / "wrangler.toml").write_text((ROOT / "wrangler.toml").read_text(), encoding, newline=newline)
-    assert Project(checkout).variables() == {"SYNC_CORS_ORIGINS": "", "SYNC_JWT_SECRET": "a$b${c}", "OTHER": "é"}
+    assert Project(checkout).variables() == {
+        **Project(ROOT).wrangler["vars"],
+        "SYNC_JWT_SECRET": "a$b${c}",
+        "OTHER": "é",
+    }
 
 
 def test_a_mistake_in_the_app_names_its_line(checkout):

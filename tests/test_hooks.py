@@ -125,7 +125,9 @@ def test_a_bug_in_a_validator_is_logged_and_not_shown(labs, partition):
     )
     assert reply.outcomes == ["sync.constraint_violation"] * 3 + ["applied"]
     assert b"secret" not in reply.body
-    line = eventually(lambda: next((line for line in labs.log().splitlines() if partition in line), None))
+    line = eventually(
+        lambda: next((line for line in labs.log().splitlines() if partition in line and "traceback" in line), None)
+    )
     assert "secret cause" in json.loads(line)["traceback"]
 
 

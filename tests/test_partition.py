@@ -82,7 +82,11 @@ def test_an_idle_partition_keeps_no_timer_and_no_alarm(in_process):
     device.commit(item("a"), probe(["call", "get", "items", ["b"], {}]))
     device.sync()
     assert world.pass_time(100 * 86_400_000) == 3  # To save the cursor, to look at the log, and to retire the client.
-    assert (world.host.timers, world.host.alarm_at, list(world.host.storage)) == ({}, None, ["witness"])
+    assert (world.host.timers, world.host.alarm_at, set(world.host.storage)) == (
+        {},
+        None,
+        {"witness", "database", "activity"},
+    )
 
 
 def test_large_bodies_share_one_budget(in_process):

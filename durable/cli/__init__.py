@@ -1,17 +1,21 @@
 """The `durable` command."""
 
+import shlex
 import subprocess
 from pathlib import Path
 from typing import Any
 
 import click
 
-from durable.cli.common import current_project
+from durable.cli.common import current_project, printable
 from durable.cli.demo import demo
 from durable.cli.dev import dev
+from durable.cli.doctor import doctor
 from durable.cli.migrate import migrate
+from durable.cli.partitions import partitions
 from durable.cli.queries import explain
-from durable.project import bundle, tools
+from durable.cli.token import token
+from durable.project import bundle, scaffold, tools
 from durable.project.config import ProjectError
 from durable.schema.columns import SchemaError
 
@@ -21,7 +25,13 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (ProjectError, SchemaError) as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None
+        except OSError as error:
+            if isinstance(error, BrokenPipeError):
+                raise
+            raise click.ClickException(
+                printable(f"{error.filename or ''}: {error.strerror or error}".lstrip(": "))
+            ) from None
 
 
 @click.group(cls=_Commands)
@@ -39,6 +49,16 @@ def main(ctx: click.Context, folder: Path) -> None:
 
 
 @main.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.pass_obj
+def init(base: Path, folder: Path) -> None:
+    """Start a new app in FOLDER."""
+    scaffold.create(base / folder)
+    click.echo("Created the app. Its tables are in worker/schema.py, and its rules in worker/app.py. Next:")
+    click.echo(f"  cd {shlex.quote(str(folder))} && durable dev")
+
+
+@main.command()
 def build() -> None:
     """Fill python_modules/ with the kit and its dependencies. Wrangler runs this before it deploys."""
     bundle.build(current_project())
@@ -51,5 +71,5 @@ def wrangler(arguments: tuple[str, ...]) -> None:
     raise SystemExit(subprocess.call([*tools.wrangler(), *arguments], env=tools.environment()))
 
 
-for _command in (demo, dev, explain, migrate):
+for _command in (demo, dev, doctor, explain, migrate, partitions, token):
     main.add_command(_command)

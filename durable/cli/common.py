@@ -16,6 +16,9 @@ state_option = click.option(
 )
 
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
 def target_options(command: Callable[..., None]) -> Callable[..., None]:
     remote = click.option("--remote", is_flag=True, help="Use the database on Cloudflare, through wrangler.")
     return remote(state_option(command))

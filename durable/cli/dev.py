@@ -6,6 +6,8 @@ import signal
 import socket
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,10 +17,14 @@ from durable.app import App
 from durable.cli.common import command_name, current_project, state_option
 from durable.cli.demo import DEMO_TABLES
 from durable.project import applying, tools
+from durable.project.bundle import UPLOADED_SUFFIXES
 from durable.project.config import Project, ProjectError
 from durable.project.targets import Local
 from durable.project.workerd import Workerd
+from durable.schema.columns import SchemaError
 from durable.tokens import SECRET_VARIABLE
+
+POLL_SECONDS = 0.3
 
 
 def _parse_variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -37,33 +43,80 @@ def _parse_variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ..
 @click.option("--d1-latency", type=click.FloatRange(0), default=0, metavar="MS", help="Added to each D1 call.")
 @click.option("--native", is_flag=True, help="Use workerd's own Python loader, which downloads its interpreter.")
 def dev(port: int, state: Path | None, overrides: dict[str, str], d1_latency: float, native: bool) -> None:
-    """Apply the migrations and serve the app on 127.0.0.1."""
+    """Apply the migrations and serve the app on 127.0.0.1. It reloads when you save."""
     if native and d1_latency:
         raise click.UsageError("--d1-latency needs the kit's loader, so it does not go with --native")
     project = current_project()
-    app = project.load_app()
+    project.load_app()
     _check_port(port)
     if SECRET_VARIABLE not in overrides:
         project.ensure_secret()
+    project.remember_python()
     state = state or project.state
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    variables = None if native else project.variables() | overrides
-    workerd = Workerd(project, state, variables=variables, port=0 if native else port, latency_ms=d1_latency)
+    with suppress(KeyboardInterrupt):
+        if native:
+            _start(project, state, None, 0, 0).stop()
+            _run_wrangler(project, port, state, overrides)
+        _serve(project, state, overrides, port, d1_latency)
+
+
+def _start(project: Project, state: Path, overrides: dict[str, str] | None, port: int, latency_ms: float) -> Workerd:
+    """Without `overrides`, only the databases run."""
+    app, variables = project.load_app(), None if overrides is None else project.variables() | overrides
+    workerd = Workerd(project, state, variables=variables, port=port, latency_ms=latency_ms)
     try:
         _migrate(project, app, workerd)
-        if not native:
-            click.echo(f"Ready on {workerd.url}")
-            if app.schema.tables.keys() >= DEMO_TABLES:
-                secret = f" --secret {shlex.quote(overrides[SECRET_VARIABLE])}" if SECRET_VARIABLE in overrides else ""
-                click.echo(
-                    f"Play two clients against it:\n  {command_name(project, 'demo')} --url {workerd.url}{secret}"
-                )
-            sys.exit(workerd.wait())
-    except KeyboardInterrupt:
-        return
-    finally:
+    except BaseException:
         workerd.stop()
-    _run_wrangler(project, port, state, overrides)
+        raise
+    return workerd
+
+
+def _serve(project: Project, state: Path, overrides: dict[str, str], port: int, latency_ms: float) -> None:
+    """Starts the server again on each save. After a mistake, it waits for the next."""
+    root, seen = project.root, _sources(project)
+    workerd: Workerd | None = _start(project, state, overrides, port, latency_ms)
+    assert workerd is not None
+    url = workerd.url
+    try:
+        _greet(project, url, overrides)
+        while (code := workerd.exit_code() if workerd else None) is None:
+            time.sleep(POLL_SECONDS)
+            if seen == (seen := _sources(project)):
+                continue
+            click.echo("Reloading ...", err=True)
+            try:
+                project = Project(root)
+                project.load_app()  # The old code serves on if the new does not even load.
+                if workerd is not None:
+                    workerd.stop()
+                workerd = None
+                workerd = _start(project, state, overrides, int(url.rpartition(":")[2]), latency_ms)
+                click.echo(f"Ready on {url}")
+            except (ProjectError, SchemaError) as error:
+                click.echo(f"Error: {error}\nWaiting for the next save.", err=True)
+        sys.exit(code)
+    finally:
+        if workerd is not None:
+            workerd.stop()
+
+
+def _sources(project: Project) -> dict[Path, tuple[int, int]]:
+    own = (path for path in project.main.parent.rglob("*") if path.suffix in UPLOADED_SUFFIXES)
+    settings = (project.root / name for name in ("wrangler.toml", "pyproject.toml", ".dev.vars"))
+    found = {}
+    for path in (*own, *project.migrations.glob("*.sql"), *settings):
+        with suppress(OSError):
+            found[path] = (status := path.stat()).st_mtime_ns, status.st_size
+    return found
+
+
+def _greet(project: Project, url: str, overrides: dict[str, str]) -> None:
+    click.echo(f"Ready on {url}")
+    if project.load_app().schema.tables.keys() >= DEMO_TABLES:
+        secret = f" --secret {shlex.quote(overrides[SECRET_VARIABLE])}" if SECRET_VARIABLE in overrides else ""
+        click.echo(f"Play two clients against it:\n  {command_name(project, 'demo')} --url {url}{secret}")
 
 
 def _migrate(project: Project, app: App, workerd: Workerd) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from durable.cli.common import current_project, printable, target_options
+from durable.cli.common import current_project, json_option, printable, target_options
 from durable.project.survey import survey
 from durable.project.targets import open_target
 from durable.schema.inventory import DatabaseObject, Inventory
@@ -15,7 +15,7 @@ from durable.schema.schema import Schema
 
 @click.command()
 @target_options
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def inspect(remote: bool, state: Path | None, as_json: bool) -> None:
     """List the database's objects, who made each, and any drift from the schema. Only reads."""
     project = current_project()

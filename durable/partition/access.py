@@ -11,6 +11,7 @@ from durable.partition.guard import Guard, HookExpired, HookFailed
 from durable.partition.host import Host
 from durable.partition.leases import Leases, Outage
 from durable.partition.ledger import Ledger
+from durable.partition.ratecap import Allowances
 from durable.partition.reader import Reader
 from durable.partition.rejection import Reject
 from durable.partition.view import Caller
@@ -44,10 +45,15 @@ class Authority:
         self._host = host
         self._ledger = ledger
         self.leases = Leases(app.lease_ms, host, ledger) if app.lease_ms else None
+        self._allowances = Allowances(app.rate_cap) if app.rate_cap else None
         self._tick = 0
         self._tables: dict[str, int] = {}
         self._actors: dict[str, int] = {}
         self._everyone = 0
+
+    def admit(self, actor: str, units: int = 1) -> None:
+        if self._allowances is not None:
+            self._allowances.spend(actor, units, self._host.now())
 
     def note_changes(self, tables: Iterable[str] = (), actors: Iterable[str] = (), *, everyone: bool = False) -> None:
         self._tick += 1

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from durable.log import log_error
+from durable.log import Span, log_error
 from durable.partition.host import Host
 
 FIRST_RETRY_MS = 1000
@@ -27,6 +27,10 @@ class Alarm:
         """Each job's time, and how often it has failed in a row."""
         self._running: set[str] = set()
 
+    @property
+    def is_ringing(self) -> bool:
+        return bool(self._running)
+
     def within(self, job: str, ms: int, failures: int = 0) -> None:
         """Have the job run in at most `ms`."""
         at = self._host.now() + ms
@@ -48,8 +52,9 @@ class Alarm:
             self._host.remember(_DUE, msgspec.json.encode(self._due))
             self._running.add(job)
             try:
-                if job in self.jobs and (work := self.jobs[job]()) is not None:
-                    await work
+                with Span("job", job=job):
+                    if job in self.jobs and (work := self.jobs[job]()) is not None:
+                        await work
             except Exception as error:
                 log_error("job.failed", error, partition=self._host.name, job=job)
                 self.within(job, wait, attempts)

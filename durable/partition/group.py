@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import chain
 from typing import Any
 
+from msgspec.structs import replace
+
 from durable.app import App
 from durable.limits import MAX_KEY_BYTES
 from durable.log import log_error
@@ -27,7 +29,7 @@ from durable.storage.commits import Logged
 from durable.storage.database import Superseded
 from durable.storage.head import Head
 from durable.storage.results import CommitKey, Verdict
-from durable.storage.rows import READ_BYTES
+from durable.storage.rows import READ_BYTES, weight
 
 MAX_GROUP_READS = 100
 MAX_GROUP_MS = 1000
@@ -36,6 +38,15 @@ MAX_GROUP_MS = 1000
 
 def taken_client_id() -> SyncError:
     return SyncError("sync.invalid_client_id", "this client id belongs to another actor")
+
+
+def _naming_its_row(verdict: Verdict, item: Item, proposal: list[Write] | Verdict) -> Verdict:
+    named = [(op.table, op.row_id) for op in item.commit.operations]
+    if isinstance(proposal, list):
+        named = [(write.table.name, write.row_id) for write in proposal]
+    if (index := verdict.op_index or 0) >= len(named):
+        return verdict
+    return replace(verdict, table=named[index][0][:MAX_KEY_BYTES], row_id=named[index][1][:MAX_KEY_BYTES])
 
 
 class Group:
@@ -75,6 +86,7 @@ class Group:
             if self.taken and (self._is_full() or self._host.now() > deadline):
                 break
             self.taken.append(item)
+            item.decided = None
             del self._candidate.foresight.upcoming[item]
             if item.push.done.is_set():
                 continue
@@ -97,7 +109,7 @@ class Group:
             *reactions.enqueue(self.reactions, now),
             *results.write(self._verdicts.items(), now),
         ]
-        await self._ledger.write(self.base, statements, [entry for _, entry in self.entries])
+        await self._ledger.write(self.base, statements, [entry for _, entry in self.entries], self._growth())
 
     async def find_refused_operation(self) -> int:
         """Which operation of a lone commit D1 refuses. D1 does not say, so prefixes are tried and rolled back."""
@@ -111,6 +123,15 @@ class Group:
                 low = middle
         indexes = [operation.index for operation in self.operations if operation.version or operation.stored_version]
         return indexes[low] if indexes else 0
+
+    def _growth(self) -> tuple[int, int]:
+        rows = size = 0
+        for operation in self.operations:
+            if operation._new:
+                rows, size = rows + 1, size + weight(operation._new)
+            if operation._old:
+                rows, size = rows - 1, size - weight(operation._old)
+        return rows, size
 
     def _is_full(self) -> bool:
         candidate = self._candidate
@@ -181,7 +202,10 @@ class Group:
             except SyncError as error:
                 push.fail(error)
                 return None
-        verdict = self._verdicts[item.key] = await self._try(item, proposal) if isinstance(proposal, list) else proposal
+        verdict = await self._try(item, proposal) if isinstance(proposal, list) else proposal
+        if verdict.seq is None:
+            verdict = _naming_its_row(verdict, item, proposal)
+        self._verdicts[item.key] = verdict
         return item.result(verdict, schema, replayed=False)
 
     async def _stored_verdict(self, key: CommitKey) -> Verdict | None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from durable.log import EventHook
 from durable.partition.evidence import Commit, Operation
 from durable.partition.reaction import Delivery
 from durable.partition.view import Caller
@@ -40,3 +41,4 @@ class Hooks:
     planners: list[Callable[[Commit], object]] = field(default_factory=list)
     handlers: dict[str, Callable[[Delivery], object]] = field(default_factory=dict)
     operations: dict[str, CommandHook | QueryHook] = field(default_factory=dict)
+    on_event: EventHook | None = None

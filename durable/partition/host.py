@@ -1,6 +1,6 @@
 """What a partition needs from the object that it runs in."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from durable.signing import Signer
@@ -11,8 +11,15 @@ WATCH_PREFIX = "watch:"
 """Starts the id of a socket that carries watches, not the sync protocol."""
 
 
+class Databases(NamedTuple):
+    bound: Mapping[str, Database]
+    """By the name of the binding."""
+    open: Sequence[str]
+    """Those that take new partitions."""
+
+
 class Bindings(NamedTuple):
-    database: Database
+    database: Database | Databases
     bucket: Bucket
     signer: Signer | None = None
     yjs: Callable[[bytes | None, bytes], Awaitable[bytes]] | None = None
@@ -64,6 +71,9 @@ class Host(Protocol):
 
     def remember(self, key: str, value: bytes | None) -> None:
         """Write to the object's own storage, or delete. No later output leaves the object before this is durable."""
+
+    async def erase(self) -> None:
+        """Delete the object's storage and alarm. The next event gets a new partition."""
 
     def sockets(self) -> list[tuple[str, Socket]]:
         """Every accepted socket with its id, closing ones too."""

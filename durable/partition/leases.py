@@ -74,6 +74,12 @@ class Leases:
             )
         return as_sets(msgspec.json.decode(scopes)), expires_at
 
+    async def revoke_all(self, actor: str) -> int:
+        try:
+            return len((await self._ledger.read([leases_sql.revoke_all(actor)]))[1][0])
+        finally:
+            self._issued.clear()
+
     async def revoke(self, lease_id: str) -> str | None:
         """The lease's actor, or None if there is no such lease."""
         try:

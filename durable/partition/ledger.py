@@ -90,14 +90,20 @@ class Ledger:
             return head, results
         raise Unavailable("the partition kept changing under a read")
 
-    async def write(self, base: Head, statements: Sequence[Statement], entries: Sequence[Logged] = ()) -> Head:
+    async def write(
+        self,
+        base: Head,
+        statements: Sequence[Statement],
+        entries: Sequence[Logged] = (),
+        growth: tuple[int, int] = (0, 0),
+    ) -> Head:
         """Run statements if D1 is still at `base`. `entries` are the commits that they append."""
         if self.head is None or (self.head.epoch, self.head.counter) != (base.epoch, base.counter):
             raise Superseded("the head moved while the group was staged")
         generation, now = self.generation, self._host.now()
         self._writing = True
         try:
-            await self.store.run([head_sql.fence(base, base.seq + len(entries), now), *statements])
+            await self.store.run([head_sql.fence(base, base.seq + len(entries), now, growth), *statements])
             if self.head is None or generation != self.generation:
                 raise Unavailable("D1 was restored while a batch was in flight")
             head = replace(self.head, counter=base.counter + 1, seq=base.seq + len(entries))
@@ -134,6 +140,12 @@ class Ledger:
         self._rotation += 1
         self.forget()
         return await self.known()
+
+    def disown(self) -> None:
+        """The partition is being replaced, so what this object has seen says nothing about what it will find."""
+        self.forget()
+        self._witness = None
+        self._host.remember(_WITNESS, None)
 
     def forget(self) -> None:
         self.head = self._seen_meanwhile = None

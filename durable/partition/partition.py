@@ -7,14 +7,21 @@ from functools import cached_property
 import msgspec
 
 from durable.app import App
-from durable.identity import Identity
-from durable.log import log_error
+from durable.identity import SIGNED_ACTOR, Identity
+from durable.limits import Limits
+from durable.log import Reporter, Span, log_error
 from durable.partition.access import Authority
+from durable.partition.activity import Activity
+from durable.partition.admin.desk import Controls, Desk
+from durable.partition.admin.exporter import Exporter
+from durable.partition.admin.importer import Importer
+from durable.partition.admin.inspector import Inspector
+from durable.partition.admin.shelf import Shelf, conflict
 from durable.partition.alarm import Alarm
 from durable.partition.blobs import Blobs
 from durable.partition.clients import Clients
 from durable.partition.group import Group
-from durable.partition.host import WATCH_PREFIX, Bindings, Host, Socket
+from durable.partition.host import WATCH_PREFIX, Bindings, Databases, Host, Socket
 from durable.partition.images import Images
 from durable.partition.intake import Body, decode_request, read_body
 from durable.partition.isolate import Hold, Isolate
@@ -23,15 +30,18 @@ from durable.partition.operations.calls import Calls
 from durable.partition.operations.watches import Watches
 from durable.partition.operations.writes import ServerCommit, Writer
 from durable.partition.paging import Stores
+from durable.partition.placement import Placement
 from durable.partition.pruning import Pruning
 from durable.partition.queue import CommitQueue
 from durable.partition.reactor import Reactor
 from durable.partition.realtime.hub import Hub
+from durable.partition.realtime.outlet import POLICY, RESTART
 from durable.partition.rounds import Rounds
 from durable.partition.segments import Segments
 from durable.protocol import jsontext, operations
-from durable.protocol.errors import SyncError, invalid, retry_later
+from durable.protocol.errors import RETRY_LATER, SyncError, invalid, retry_later
 from durable.protocol.scopes import ScopeLists, effective_scopes, scope_digest
+from durable.storage.database import Locked, Unavailable
 from durable.storage.results import Verdict
 from durable.storage.store import Store
 
@@ -44,8 +54,15 @@ class Partition:
         self._app = app
         self._host = host
         self._isolate = isolate
-        self._ledger = ledger = Ledger(Store(bindings.database, app.schema, name, owner=host.name), host, isolate)
+        self._bucket, given = bindings.bucket, bindings.database
+        self._placement = Placement(
+            given if isinstance(given, Databases) else Databases({"DB": given}, ["DB"]), name, host
+        )
+        self._ledger = ledger = Ledger(Store(self._placement, app.schema, name, owner=host.name), host, isolate)
         self._alarm = Alarm(host)
+        self._activity = Activity(host, self._alarm)
+        self._reporter = Reporter(app._hooks.on_event, host.now, host.spawn, name)
+        self._reporter.on_cost = self._activity.count_rows
         self._authority = Authority(app, host, ledger)
         self._clients = Clients(host, ledger, self._alarm)
         self._queue = CommitQueue(app, host, ledger, bindings)
@@ -83,7 +100,7 @@ class Partition:
         )
 
     async def sync(self, identity: Identity, body: Body, origin: str = "") -> bytes:
-        with self._serving(identity), Hold(self._isolate, self._host.now) as hold:
+        with self._serving("sync", identity), Hold(self._isolate, self._host.now) as hold:
             request = decode_request(await read_body(body, self._app.limits, hold), self._app.limits)
             return b"".join((await self._rounds.run(identity, request, origin)).parts)
 
@@ -91,24 +108,26 @@ class Partition:
         self, identity: Identity, client_id: str, accept: Callable[[str], Socket], origin: str = ""
     ) -> None:
         """`accept` opens the socket under the given id. It is called only if the connection is allowed."""
-        with self._serving(identity):
+        with self._serving("realtime", identity, capped=True):
             await self.hub.connect(identity, client_id, origin, accept)
 
     async def watch(self, identity: Identity, accept: Callable[[str], Socket]) -> None:
-        with self._serving(identity):
+        with self._serving("watch", identity, capped=True):
             self._watches.connect(identity, accept)
 
     def receive(self, socket_id: str, message: str | bytes | None) -> None:
-        (self._watches if socket_id.startswith(WATCH_PREFIX) else self.hub).receive(socket_id, message)
+        with Span(None, self._reporter):
+            (self._watches if socket_id.startswith(WATCH_PREFIX) else self.hub).receive(socket_id, message)
 
     def closed(self, socket_id: str) -> None:
-        (self._watches if socket_id.startswith(WATCH_PREFIX) else self.hub).closed(socket_id)
+        with Span(None, self._reporter):
+            (self._watches if socket_id.startswith(WATCH_PREFIX) else self.hub).closed(socket_id)
 
     async def operate(self, identity: Identity, body: Body) -> bytes:
         """Even a failure is an encoded reply."""
         limits = msgspec.structs.replace(self._app.limits, request_bytes=self._app.limits.operation_bytes)
         try:
-            with self._serving(identity), Hold(self._isolate, self._host.now) as hold:
+            with self._serving("operations", identity), Hold(self._isolate, self._host.now) as hold:
                 return await self._calls.serve(identity, await read_body(body, limits, hold))
         except SyncError as error:
             is_malformed = error.code == "sync.invalid_request"
@@ -116,7 +135,7 @@ class Partition:
 
     async def commit(self, identity: Identity, body: Body) -> tuple[Verdict, bool]:
         """A commit of the app's own code. Returns its verdict, and whether that was a stored one."""
-        with self._serving(identity), Hold(self._isolate, self._host.now) as hold:
+        with self._serving("commit", identity), Hold(self._isolate, self._host.now) as hold:
             request = msgspec.msgpack.decode(await read_body(body, self._app.limits, hold), type=ServerCommit)
             verdict, replayed = await self._writer.commit(identity, request)
             return msgspec.structs.replace(verdict, row=None), replayed
@@ -126,7 +145,7 @@ class Partition:
 
     async def locate_segment(self, identity: Identity, segment_id: str, scopes_header: str) -> str:
         """The R2 key of a segment, if the actor still holds the scopes that it was built for."""
-        with self._serving(identity):
+        with self._serving("segment", identity, capped=True):
             try:
                 requested = msgspec.convert(jsontext.parse(scopes_header), ScopeLists)
             except (ValueError, msgspec.ValidationError):
@@ -137,15 +156,15 @@ class Partition:
             return await self._segments.locate(segment_id, scope_digest(effective))
 
     async def locate_signed_segment(self, identity: Identity, segment_id: str, digest: str) -> str:
-        with self._serving(identity):
+        with self._serving("segment", identity):
             return await self._segments.locate(segment_id, digest)
 
     async def expect_blob(self, identity: Identity, blob_id: str) -> None:
-        with self._serving(identity):
+        with self._serving("upload", identity, capped=identity.actor != SIGNED_ACTOR):
             await self._blobs.expect(blob_id)
 
     async def authorize_blob(self, identity: Identity, blob_id: str) -> None:
-        with self._serving(identity):
+        with self._serving("blob", identity, capped=True):
             await self._blobs.authorize(blob_id, (await self._authority.resolve(identity)).allowed)
 
     async def revoke_lease(self, lease_id: str) -> bool:
@@ -164,25 +183,68 @@ class Partition:
         self.hub.access_changed(actor)
 
     async def alarm(self) -> None:
-        await self._alarm.ring()
+        with Span(None, self._reporter):
+            await self._alarm.ring()
+        self._activity.save()
+
+    async def administer(self, action: str, body: Body, *, binary: bool = False) -> bytes:
+        """An operator is told the cause of a fault."""
+        with Span("request", self._reporter, route=f"admin/{action}"), Hold(self._isolate, self._host.now) as hold:
+            try:
+                return await self._desk.serve(action, await read_body(body, Limits(), hold), binary=binary)
+            except Unavailable as error:
+                is_locked = isinstance(error, Locked) or isinstance(error.__cause__, Locked)
+                raise (conflict(str(error)) if is_locked else SyncError(RETRY_LATER, str(error))) from None
+
+    @cached_property
+    def _desk(self) -> Desk:
+        app, host, shelf = self._app, self._host, Shelf(self._ledger.store, self._placement)
+        importer = Importer(app, host, self.name, self._placement, self._bucket)
+        importer.on_lock = self._locked
+        controls = Controls(
+            self.retry_reaction, self._revoke, self._pruning.step, self.rotate_epoch, self._imported, host.erase
+        )
+        inspector = Inspector(app, shelf, lambda: self.hub.cursors())
+        return Desk(shelf, inspector, Exporter(app, host, shelf), importer, self._activity, controls)
+
+    async def _revoke(self, actor: str) -> int:
+        self._authority.note_changes(actors=[actor])
+        self._close_sockets(actor, POLICY, "sync.auth_required")
+        return await self._authority.leases.revoke_all(actor) if self._authority.leases else 0
+
+    def _locked(self) -> None:
+        self._ledger.disown()
+        self._close_sockets(None, RESTART, "the log was reset")
+
+    async def _imported(self) -> None:
+        self._blobs.sweep_later()
+        self._reactor.wake()
+
+    def _close_sockets(self, actor: str | None, code: int, reason: str) -> None:
+        self._watches.close_all(actor, code, reason)
+        self.hub.close_all(actor, code, reason)
 
     @contextmanager
-    def _serving(self, identity: Identity) -> Iterator[None]:
-        try:
-            if identity.partition != self.name:
-                raise RuntimeError("a request for another partition reached this object")
-            yield
-            self._pruning.note_activity()
-        except SyncError:
-            raise
-        except Exception as error:
-            log_error("request.failed", error, partition=self.name)
-            raise retry_later() from None
+    def _serving(self, route: str, identity: Identity, *, capped: bool = False) -> Iterator[None]:
+        with Span("request", self._reporter, route=route, actor=identity.actor):
+            try:
+                if identity.partition != self.name:
+                    raise RuntimeError("a request for another partition reached this object")
+                if capped:
+                    self._authority.admit(identity.actor)
+                yield
+                self._pruning.note_activity()
+            except SyncError:
+                raise
+            except Exception as error:
+                log_error("request.failed", error)
+                raise retry_later() from None
 
     def _written(self, group: Group) -> None:
         tables = {name for _, entry in group.entries for name in entry.frame.tables}
         self._authority.note_changes(tables, group.changed_actors)
         self._pruning.note_activity()
+        self._activity.count_commits(len(group.entries), sum([item.outcome == "rejected" for item in group.taken]))
         if group.released_blobs:
             self._blobs.sweep_later()
         self._watches.changed(tables)

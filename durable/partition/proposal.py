@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from durable.limits import MAX_KEY_BYTES, Limits
-from durable.mutations import RowChange
+from durable.mutations import Put, RowChange
 from durable.partition.rejection import Rejected
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit, PushOperation
@@ -15,6 +15,8 @@ from durable.schema.columns import render_key
 from durable.schema.schema import Schema
 from durable.schema.table import Table
 from durable.storage.results import Verdict
+
+_WIDEST = Limits()
 
 
 class Write(msgspec.Struct):
@@ -69,6 +71,16 @@ def writes_of(changes: Sequence[RowChange], schema: Schema, limits: Limits) -> l
         if change.columns is not None:
             write.only = frozenset(write.table.positions[name] for name in change.columns)
     return writes
+
+
+def examine_row(table: Table[Any], values: Values, schema: Schema) -> tuple[str, int]:
+    """The id and encoded size of a row from a backup. Raises SyncError if no client could have written it."""
+    try:
+        change = Put(table, table.to_row(values))._change
+    except ValueError as error:
+        raise invalid(str(error)) from None
+    _examine(PushOperation(table.name, change.row_id, "upsert", None, change.payload), schema, schema.version, _WIDEST)
+    return change.row_id, len(change.payload or b"")
 
 
 def _examine(operation: PushOperation, schema: Schema, version: int, limits: Limits) -> Write:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from durable.identity import Identity
+from durable.limits import MAX_KEY_BYTES
+from durable.log import Span, current, emit
 from durable.partition.candidate import Candidate
 from durable.partition.proposal import Write, commit_size
 from durable.protocol.envelope import encode_frame
@@ -42,6 +44,7 @@ class Push:
         """Once one commit is put off, so are the later ones, to keep their order."""
         self.error: Exception | None = None
         self.done = asyncio.Event()
+        self.span = current()
 
     def answer(self, frames: bytes) -> None:
         self.frames.append(frames)
@@ -66,8 +69,31 @@ class Item:
         self.size = commit_size(commit)
         self.refusal: Verdict | None = None
         """Set once D1 has refused this commit on its own."""
+        self.decided: tuple[Verdict, bool] | None = None
+        """The last attempt's verdict, and whether it is a replay."""
+
+    @property
+    def outcome(self) -> str:
+        if self.decided is None:
+            return "retry"
+        return "cached" if self.decided[1] else "rejected" if self.decided[0].seq is None else "applied"
+
+    def report(self, span: Span, group: int) -> None:
+        """A rejection's message is left out, since an app may have put a row's contents there."""
+        verdict = self.decided[0] if self.decided else Verdict(None, 0)
+        emit(
+            "commit",
+            outcome=self.outcome,
+            actor=self.push.identity.actor,
+            client=self.key[0],
+            commit=self.key[1][:MAX_KEY_BYTES],
+            **({"code": verdict.code} if verdict.seq is None else {"seq": verdict.seq}),
+            group=group,
+            **span.cost(),
+        )
 
     def result(self, verdict: Verdict, schema: Schema, *, replayed: bool) -> bytes:
+        self.decided = verdict, replayed
         if self.push.plan:
             self.push.outcome = verdict, replayed
             return b""
@@ -83,7 +109,7 @@ class Item:
 
     def postponed(self) -> bytes:
         """The result that makes a client keep the commit and send it again (§6.3)."""
-        self.push.outcome = None
+        self.push.outcome = self.decided = None
         record = Failed(0, RETRY_LATER, "this commit was not dealt with; send it again", retryable=True)
         return _encode(PushResult(self.commit.client_commit_id, "rejected", None, [record]))
 

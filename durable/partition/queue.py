@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from itertools import dropwhile
 
 from durable.app import App
-from durable.log import log_error
+from durable.log import Span, current, log_error
 from durable.partition.group import Group
 from durable.partition.host import Bindings, Host
 from durable.partition.ledger import Ledger
@@ -66,12 +66,13 @@ class CommitQueue:
         most = None
         try:
             while items := self._next_group(most):
-                try:
-                    async with self.turn():
-                        most = await self._commit(items)
-                except Exception as error:
-                    most = None
-                    self._abandon(items, error)
+                with Span() as span:
+                    try:
+                        async with self.turn():
+                            most = await self._commit(items, span)
+                    except Exception as error:
+                        most = None
+                        self._abandon(items, error)
         except BaseException:
             self._abandon(list(self._items), Unavailable("the commit queue was interrupted"))
             self._items.clear()
@@ -94,7 +95,7 @@ class CommitQueue:
             items.append(item)
         return items
 
-    async def _commit(self, items: list[Item]) -> int | None:
+    async def _commit(self, items: list[Item], span: Span) -> int | None:
         """Answers some leading items, or returns how many the next attempt may take."""
         for attempts_left in reversed(range(FENCE_ATTEMPTS)):
             group = Group(
@@ -121,8 +122,13 @@ class CommitQueue:
             self.on_written(group)
         except Exception as error:
             log_error("fanout.failed", error, partition=self._ledger.store.partition)
-        for _ in group.taken:
+        for push in {item.push: None for item in group.taken}:
+            if push.span is not None:
+                push.span.share(span)
+        for item in group.taken:
             self._items.popleft()
+            if item.decided or not item.push.done.is_set():
+                item.report(span, len(group.taken))
         for push, frames in group.answers:
             push.answer(frames)
         return None
@@ -143,6 +149,10 @@ class CommitQueue:
         """Fails these commits and the same clients' later ones, so that each client's order holds."""
         log_error("commit.abandoned", error, partition=self._ledger.store.partition)
         clients = {(item.push.identity.actor, item.push.client_id) for item in items}
-        for item in dropwhile(lambda item: item is not items[0], self._items):
-            if (item.push.identity.actor, item.push.client_id) in clients:
-                item.push.fail(retry_later())
+        later = dropwhile(lambda item: item is not items[0], self._items)
+        lost = [item for item in later if (item.push.identity.actor, item.push.client_id) in clients]
+        for item in (item for item in lost if not item.push.done.is_set()):
+            item.decided = None
+            item.report(current() or Span(), len(items))
+        for item in lost:
+            item.push.fail(retry_later())

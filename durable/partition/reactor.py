@@ -3,7 +3,7 @@
 import msgspec
 
 from durable.app import App
-from durable.log import log_error
+from durable.log import Span, log_error, note
 from durable.partition.alarm import Alarm
 from durable.partition.guard import Guard, HookExpired, HookFailed
 from durable.partition.host import Host
@@ -59,15 +59,20 @@ class Reactor:
         self._claim = None
         self._running += len(claimed)
         for record in claimed:
-            self._host.spawn(self._deliver(Stored(*record), lease))
+            self._host.spawn(self._run(Stored(*record), lease))
         if following:
             # With every place taken, the first handler to end wakes this.
             self._alarm.within("reactions", max(following[0][0] - now, 0) if len(claimed) < room else lease_ms)
+
+    async def _run(self, reaction: Stored, lease: str) -> None:
+        with Span("job", job="reaction", type=reaction.type, seq=reaction.seq, attempt=reaction.attempts):
+            await self._deliver(reaction, lease)
 
     async def _deliver(self, reaction: Stored, lease: str) -> None:
         retention = self._app.retention
         try:
             failure, is_final = await self._attempt(reaction)
+            note(outcome=failure or "ok")
             if failure is None:
                 status, wait = "completed", retention.reaction_ms
             elif is_final or reaction.attempts >= reaction.max_attempts:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from durable.app import App
 from durable.identity import Identity
+from durable.limits import MAX_KEY_BYTES
+from durable.log import note
 from durable.partition.access import Access, Authority
 from durable.partition.clients import ClientRecord, Clients
 from durable.partition.intake import Request, check_client_id, check_pull
@@ -47,6 +49,8 @@ class Rounds:
 
     async def run(self, identity: Identity, request: Request, origin: str, *, acknowledges: bool = False) -> Outcome:
         """A client that `acknowledges` has its cursor moved forward by its acks alone."""
+        note(client=request.header.client_id[:MAX_KEY_BYTES], commits=len(request.commits))
+        self._authority.admit(identity.actor, sum([len(commit.operations) for commit in request.commits]) or 1)
         if self._open >= self._app.limits.open_rounds:
             raise SyncError("sync.rate_limited", "the partition has too many requests in flight")
         self._open += 1
@@ -81,6 +85,7 @@ class Rounds:
         schema, version = self._app.schema, request.header.schema_version
         # A client ahead of the server is told the server's version, and one behind it the oldest served.
         floor = None if schema.serves(version) else min(max(version, schema.floor), schema.version)
+        note(outcome="reset" if floor is None else "schema_floor")
         return Outcome([self.opening(request.wire, head.epoch, reset=reset, floor=floor), END])
 
     async def _serve(

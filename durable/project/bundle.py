@@ -15,7 +15,7 @@ from durable.project.config import Project, ProjectError
 
 DISTRIBUTION = "durable-edge-sync"
 KIT = Path(__file__).parent.parent
-HOST_ONLY = ("backup", "bench", "cli", "client", "project", "template", "testing")
+HOST_ONLY = ("backup", "bench", "cli", "client", "project", "pytest_plugin.py", "template", "testing")
 YJS_BUNDLE = "workers/durable_yjs.mjs"
 UPLOADED_SUFFIXES = (".py", ".txt", ".html", ".sql", ".bin", ".wasm")
 """What wrangler takes from the Worker's folder."""

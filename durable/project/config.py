@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import dotenv
 
 from durable.app import App
+from durable.settings import database_names
 from durable.tokens import SECRET_VARIABLE
 
 T = TypeVar("T")
@@ -82,7 +83,11 @@ class Project:
             raise ProjectError(f"{self.root / 'wrangler.toml'} lacks the setting {error}") from None
         except (TypeError, AttributeError):
             raise ProjectError(f"{self.root / 'wrangler.toml'} has a binding of the wrong shape") from None
-        self.databases = [self.database(name) for name in self._setting("databases", ["DB"])]
+        try:
+            names, _ = database_names(lambda name: str(self.wrangler.get("vars", {}).get(name, "")))
+        except ValueError as error:
+            raise ProjectError(f"wrangler.toml: {error}") from None
+        self.databases = list(map(self.database, names))
         """Those that hold partitions. Migrations leave any other bound database alone."""
         self.migrations = self.databases[0].migrations
         self.modules = self.root / "python_modules"
@@ -126,6 +131,11 @@ class Project:
         path.touch(mode=0o600)
         path.write_text(f"{before}{SECRET_VARIABLE}={secrets.token_urlsafe(32)}\n", encoding="utf-8")
 
+    def remember_python(self) -> None:
+        """So that an app's build.py finds the kit when wrangler runs outside its environment."""
+        (self.root / ".wrangler").mkdir(exist_ok=True)
+        (self.root / ".wrangler" / "python").write_text(sys.executable, encoding="utf-8")
+
     def load_app(self) -> App:
         """Imports the app under this Python. `[tool.durable] app = "module:name"` says where it is."""
         module, _, name = self._setting("app", "app:app").partition(":")
@@ -152,5 +162,7 @@ class Project:
 
 def _describe(error: Exception, folder: Path) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(str(folder))]
+    if isinstance(error, SyntaxError):
+        return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
     place = f"{frames[-1].filename}, line {frames[-1].lineno}: " if frames else ""
     return f"{place}{type(error).__name__}: {error}"

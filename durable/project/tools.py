@@ -1,12 +1,14 @@
 """Node and the npm packages that the kit drives, installed on first use."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date
 from functools import cache
 from pathlib import Path
 
@@ -99,6 +101,12 @@ def node_modules() -> Path:
 
     recipe = (NODE_FILES / "package-lock.json").read_bytes()
     return installed("npm", recipe, "miniflare, Pyodide and wrangler", install) / "node_modules"
+
+
+def newest_date() -> date:
+    """The latest compatibility date that the kit's workerd knows. Its release is named after it."""
+    version = json.loads((NODE_FILES / "package.json").read_bytes())["dependencies"]["miniflare"]
+    return date.fromisoformat(version.split(".")[1])
 
 
 def wrangler() -> list[str]:

@@ -18,7 +18,7 @@ STOP_SECONDS = 10
 
 
 class Workerd:
-    """With `variables`, runs the project's Worker. Without, only its databases."""
+    """With `variables`, runs the project's Worker. Without, only its databases. `entry` replaces its main module."""
 
     def __init__(
         self,
@@ -30,6 +30,7 @@ class Workerd:
         latency_ms: float = 0,
         output: IO[bytes] | None = None,
         for_tests: bool = False,
+        entry: Path | None = None,
     ) -> None:
         self.key = secrets.token_urlsafe(16)
         config: dict[str, Any] = {
@@ -44,7 +45,13 @@ class Workerd:
         }
         if variables is not None:
             files = {name: str(path) for name, path in bundle.upload(project).items()}
-            config |= {"entry": project.main.stem, "files": files, "objects": project.objects, "variables": variables}
+            files |= {entry.name: str(entry)} if entry else {}
+            config |= {
+                "entry": (entry or project.main).stem,
+                "files": files,
+                "objects": project.objects,
+                "variables": variables,
+            }
         self._process = subprocess.Popen(
             [tools.node(), tools.NODE_FILES / "serve.mjs"],
             stdin=subprocess.PIPE,
@@ -82,8 +89,8 @@ class Workerd:
             raise SqlError(answer["error"])
         return [result["results"] for result in answer["results"]]
 
-    def wait(self) -> int:
-        return self._process.wait()
+    def exit_code(self) -> int | None:
+        return self._process.poll()
 
     def kill(self) -> None:
         """SIGKILL for Node and workerd at once. Only for a process started `for_tests`, which has its own group."""

@@ -4,7 +4,7 @@ The SDK's wrappers walk every value in Python, so the kit works on the raw objec
 """
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -13,6 +13,7 @@ import msgspec
 from pyodide.ffi import JsProxy, to_js
 
 from durable import signing, tokens
+from durable.log import Output
 from durable.protocol.errors import SyncError
 from durable.signing import Signer
 
@@ -21,6 +22,13 @@ from durable.signing import Signer
 def builtin(path: str) -> Any:
     """A JavaScript global. It is looked up once, and not at import, where a deploy's snapshot must keep it."""
     return attrgetter(path)(js)
+
+
+def _console(level: str, line: str) -> None:
+    builtin(level)(line)
+
+
+Output.info, Output.error = partial(_console, "console.log"), partial(_console, "console.error")
 
 
 def now() -> int:

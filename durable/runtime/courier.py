@@ -2,14 +2,19 @@
 
 from typing import Any
 
-import js
 import msgspec
 from pyodide.ffi import to_js
 
 from durable.identity import Identity
+from durable.log import note
 from durable.partition.call import CALL_HEADER, CALL_VERSION, Call
 from durable.protocol.errors import SyncError
 from durable.runtime import bridge
+from durable.settings import JURISDICTION_VARIABLE, LOCATION_VARIABLE
+
+
+class Relayed(SyncError):
+    """An error that the object has logged already."""
 
 
 class Courier:
@@ -22,8 +27,20 @@ class Courier:
         options = bridge.plain({"method": "GET" if upgrade else "POST", "headers": headers})
         if body:
             options.body = body
-        stub = bridge.binding(env, self._binding).getByName(call.identity.partition)
-        return await stub.fetch(js.Request.new("https://partition/", options))
+        response = await self._stub(env, call.identity.partition).fetch("https://partition/", options)
+        note(forwarded=True)
+        return response
+
+    def _stub(self, env: Any, partition: str) -> Any:
+        namespace = bridge.binding(env, self._binding)
+        if jurisdiction := bridge.setting(env, JURISDICTION_VARIABLE):
+            namespace = namespace.jurisdiction(jurisdiction)
+        hint = bridge.setting(env, LOCATION_VARIABLE)
+        return (
+            namespace.getByName(partition, bridge.plain({"locationHint": hint}))
+            if hint
+            else namespace.getByName(partition)
+        )
 
     async def ask(
         self, env: Any, route: str, identity: Identity, subject: str = "", detail: str = "", body: bytes = b""
@@ -33,5 +50,5 @@ class Courier:
         response = await self.forward(env, call, to_js(body) if body else None)
         answer = msgspec.json.decode(await response.text())
         if not response.ok:
-            raise SyncError(answer["code"], answer["message"], status=response.status)
+            raise Relayed(answer["code"], answer["message"], status=response.status)
         return answer

@@ -7,13 +7,23 @@ import js
 import msgspec
 from pyodide.ffi import jsnull, to_js
 
+from durable.log import charge
+from durable.partition.host import Databases
+from durable.runtime import bridge
+from durable.settings import database_names
 from durable.storage.database import Param, Record, Statement
 
 PREPARED_STATEMENTS = 200
 _SHORT_TEXT_BYTES = 512
 
 
+class _Meta(msgspec.Struct):
+    rows_read: int = 0
+    rows_written: int = 0
+
+
 class _Result(msgspec.Struct):
+    meta: _Meta = msgspec.field(default_factory=_Meta)
     results: list[dict[str, Any]] | None = None
 
 
@@ -33,7 +43,9 @@ class D1:
         del bound
         # One JSON text crosses the boundary many times faster than the rows' objects would.
         text = await pending.then(js.JSON.stringify).then(self._utf8.encode.bind(self._utf8))
-        return [[tuple(row.values()) for row in result.results or ()] for result in _decode(text.to_bytes())]
+        results = _decode(text.to_bytes())
+        charge(0, sum([each.meta.rows_read for each in results]), sum([each.meta.rows_written for each in results]))
+        return [[tuple(row.values()) for row in result.results or ()] for result in results]
 
     def _prepare(self, sql: str) -> Any:
         if sql not in self._prepared:
@@ -47,3 +59,8 @@ class D1:
             # Pyodide builds a JavaScript string one character at a time.
             return value.decode() if len(value) < _SHORT_TEXT_BYTES else self._text.decode(to_js(value))
         return jsnull if value is None else value
+
+
+def databases_of(env: Any) -> Databases:
+    listed, taking = database_names(lambda name: bridge.setting(env, name))
+    return Databases({name: D1(bridge.binding(env, name)) for name in listed}, taking)

@@ -1,18 +1,20 @@
 """The stateless Worker: who is this, which partition, and forward."""
 
+import asyncio
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
+import workers
 
 from durable.app import App
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES
-from durable.log import log_error
+from durable.log import Reporter, Span, emit, log_error, note
 from durable.mutations import CommitRejected, Mutation, Receipt, changes_of
 from durable.partition.call import CALL_VERSION, Call
 from durable.partition.intake import too_large
@@ -21,32 +23,51 @@ from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, invalid, retry_later
 from durable.runtime import bridge, web
+from durable.runtime.admin import Admin
 from durable.runtime.auth import Authenticate
-from durable.runtime.courier import Courier
+from durable.runtime.courier import Courier, Relayed
 from durable.runtime.files import Files, Identify
 from durable.storage.database import Unavailable
 from durable.storage.results import Verdict
 
 _WITH_ID = re.compile(r"(/segments/|/blobs/)([^/]{1,200})(/upload-grant)?")
+_PREFIX = re.compile(r"(/[\w.~-]+)*", re.ASCII)
+_ADMIN = "/admin"
 _APP_ACTOR = "app"
 
 Handler = Callable[[Identify, Any, Any, str], Awaitable[Any]]
 """Takes what authenticates the request, the raw request, the env, and the id in the path."""
 
 
+def _outlast_request(work: Coroutine[object, object, None]) -> None:
+    ended = bridge.builtin("Promise.withResolvers")()
+    asyncio.ensure_future(work).add_done_callback(lambda _: ended.resolve())
+    workers.wait_until(ended.promise)
+
+
 class Edge:
-    """Serves the protocol's routes. `binding` names the Durable Object namespace, and `bucket` the R2 bucket.
+    """Serves the protocol's routes under `prefix`. `binding` names the object's namespace, and `bucket` the R2 bucket.
 
     The methods for the app's own code take its env, and raise `Unavailable` when they should be called again.
     """
 
     def __init__(
-        self, app: App, *, authenticate: Authenticate, binding: str = "PARTITION", bucket: str = "BUCKET"
+        self,
+        app: App,
+        *,
+        authenticate: Authenticate,
+        prefix: str = "",
+        binding: str = "PARTITION",
+        bucket: str = "BUCKET",
     ) -> None:
+        self._prefix = prefix.rstrip("/")
+        if not _PREFIX.fullmatch(self._prefix):
+            raise ValueError("the prefix must be a path such as '/api/sync'")
         self._app = app
         self._authenticate = authenticate
         self._courier = Courier(binding)
-        files = Files(app, self._courier, bucket)
+        files = Files(app, self._courier, bucket, self._prefix)
+        self._admin = Admin(app, self._courier, files, bucket)
         self._routes: dict[str, dict[str, Handler]] = {
             "/sync": {"POST": self._sync},
             "/realtime": {"GET": self._realtime},
@@ -57,30 +78,60 @@ class Edge:
             "/blobs/{id}/upload-grant": {"POST": files.grant_upload},
         }
 
+    def handles(self, request: Any) -> bool:
+        """Whether the request is for one of these routes, and not one of the app's own."""
+        return bool(self._route(request.js_object.url)[0])
+
     async def fetch(self, request: Any, env: Any) -> Any:
         """Takes the `workers.Request` and the env of an entrypoint's `fetch`, and returns its response."""
         raw = request.js_object
-        cors, method, path = web.cors_headers(raw.headers, env), raw.method, web.path_of(raw.url)
-        try:
-            if method == "OPTIONS":
-                return web.preflight(raw.headers, cors)
-            match = _WITH_ID.fullmatch(path)
-            route, subject = (f"{match[1]}{{id}}{match[3] or ''}", unquote(match[2])) if match else (path, "")
-            if route not in self._routes:
-                raise SyncError("sync.not_found", "there is no such route")
-            if method not in self._routes[route]:
-                allowed = ", ".join(self._routes[route])
-                return bridge.respond_error(
-                    invalid(f"this route takes {allowed}", status=405), {**cors, "allow": allowed}
-                )
-            response = await self._routes[route][method](partial(self._identify, request, env), raw, env, subject)
-            # Most blobs are compressed already.
-            return web.finish(response, raw, cors, may_compress=not route.startswith("/blobs/"))
-        except SyncError as error:
-            return bridge.respond_error(error, cors)
-        except Exception as error:
-            log_error("edge.failed", error)
-            return bridge.respond_error(retry_later(), cors)
+        route, subject = self._route(raw.url)
+        cors = {} if route == _ADMIN else web.cors_headers(raw.headers, env)
+        with Span(None, Reporter(self._app._hooks.on_event, bridge.now, _outlast_request)) as span:
+            try:
+                response, outcome = await self._serve(request, env, route, subject, cors), "ok"
+            except Relayed as error:
+                response, outcome = bridge.respond_error(error, cors), "ok"
+            except Exception as error:
+                if not isinstance(error, SyncError):
+                    log_error("edge.failed", error)
+                failure = error if isinstance(error, SyncError) else retry_later()
+                allow = {"allow": ", ".join(self._routes.get(route, ()))} if failure.status == 405 else {}
+                response, outcome = bridge.respond_error(failure, cors | allow), failure.code
+                await web.discard_body(raw)
+            # The object logs what it has served.
+            if not span.fields.pop("forwarded", False) or outcome != "ok":
+                emit("request", outcome=outcome, route=route, status=response.status, **span.fields, **span.cost())
+            return response
+
+    def _route(self, url: str) -> tuple[str, str]:
+        """The route, or nothing, and what the path is about."""
+        path = web.path_of(url)
+        if not path.startswith(self._prefix):
+            return "", ""
+        path = path[len(self._prefix) :]
+        if path in self._routes:
+            return path, ""
+        if path == _ADMIN or path.startswith(f"{_ADMIN}/"):
+            return _ADMIN, path.removeprefix(_ADMIN)
+        match = _WITH_ID.fullmatch(path)
+        route = f"{match[1]}{{id}}{match[3] or ''}" if match else ""
+        return (route, unquote(match[2])) if match and route in self._routes else ("", "")
+
+    async def _serve(self, request: Any, env: Any, route: str, subject: str, cors: dict[str, str]) -> Any:
+        raw = request.js_object
+        method = raw.method
+        if route == _ADMIN:
+            return web.finish(await self._admin.serve(raw, env, subject), raw, cors, may_compress=subject != "/blob")
+        if method == "OPTIONS":
+            return web.preflight(raw.headers, cors)
+        if not route:
+            raise SyncError("sync.not_found", "there is no such route")
+        if method not in self._routes[route]:
+            raise invalid(f"this route takes {', '.join(self._routes[route])}", status=405)
+        response = await self._routes[route][method](partial(self._identify, request, env), raw, env, subject)
+        # Most blobs are compressed already.
+        return web.finish(response, raw, cors, may_compress=not route.startswith("/blobs/"))
 
     async def commit(
         self, env: Any, partition: str, key: str, mutations: Iterable[Mutation], *, actor: str = "server"
@@ -128,7 +179,14 @@ class Edge:
         length = web.declared_length(headers)
         if length is not None and length > self._app.limits.request_bytes:
             raise too_large(self._app.limits)
-        call = Call(CALL_VERSION, "sync", identity, web.is_gzip(headers), length, origin=web.origin_of(request.url))
+        call = Call(
+            CALL_VERSION,
+            "sync",
+            identity,
+            web.is_gzip(headers),
+            length,
+            origin=web.origin_of(request.url) + self._prefix,
+        )
         return await self._courier.forward(env, call, request.body)
 
     async def _operations(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
@@ -148,7 +206,9 @@ class Edge:
         identity, client_id = await identify(), web.query(request, "clientId") or ""
         if not web.is_upgrade(request):
             raise invalid("this route takes a WebSocket upgrade", status=426)
-        call = Call(CALL_VERSION, "realtime", identity, subject=client_id, origin=web.origin_of(request.url))
+        call = Call(
+            CALL_VERSION, "realtime", identity, subject=client_id, origin=web.origin_of(request.url) + self._prefix
+        )
         return await self._courier.forward(env, call, upgrade=True)
 
     async def _identify(self, request: Any, env: Any) -> Identity:
@@ -160,4 +220,5 @@ class Edge:
             raise TypeError("authenticate must return an Identity or None")
         if identity.expires_at_ms is not None and identity.expires_at_ms <= bridge.now():
             raise SyncError("sync.auth_required", "the credentials have expired")
+        note(partition=identity.partition, actor=identity.actor)
         return identity

@@ -7,7 +7,7 @@ import js
 import msgspec
 
 from durable.app import App
-from durable.identity import Identity
+from durable.identity import SIGNED_ACTOR, Identity
 from durable.protocol import jsontext
 from durable.protocol.errors import SyncError, invalid
 from durable.runtime import bridge, upload, web
@@ -16,7 +16,6 @@ from durable.signing import Link
 from durable.storage.bucket import blob_key
 
 MAX_GRANT_BYTES = 4096
-_SIGNED_ACTOR = "signed-url"
 
 Identify = Callable[[], Awaitable[Identity]]
 
@@ -26,7 +25,8 @@ class _GrantRequest(msgspec.Struct, rename="camel"):
 
 
 class Files:
-    def __init__(self, app: App, courier: Courier, bucket: str) -> None:
+    def __init__(self, app: App, courier: Courier, bucket: str, prefix: str) -> None:
+        self._prefix = prefix
         self._app = app
         self._courier = courier
         self._bucket = bucket
@@ -38,7 +38,7 @@ class Files:
             scopes = bridge.header(request.headers, "x-syncular-scopes")
             key = await self._courier.ask(env, "segment", await identify(), segment_id, scopes)
         missing = SyncError("sync.not_found", "there is no such segment")
-        return await self._serve(request, env, key, segment_id, "Authorization, X-Syncular-Scopes", missing)
+        return await self.serve(request, env, key, segment_id, "Authorization, X-Syncular-Scopes", missing)
 
     async def get_blob(self, identify: Identify, request: Any, env: Any, blob_id: str) -> Any:
         if signed := self._signed(request, env, "blob", blob_id, "blob.forbidden"):
@@ -51,7 +51,7 @@ class Files:
             ):
                 return _respond_link(link)
         missing = SyncError("blob.not_found", "there is no such blob")
-        return await self._serve(request, env, blob_key(identity.partition, blob_id), blob_id, "Authorization", missing)
+        return await self.serve(request, env, blob_key(identity.partition, blob_id), blob_id, "Authorization", missing)
 
     async def put_blob(self, identify: Identify, request: Any, env: Any, blob_id: str) -> Any:
         signed = self._signed(request, env, "put", blob_id, "blob.forbidden")
@@ -84,7 +84,7 @@ class Files:
         return _respond_link(link) if link else bridge.respond_json({})
 
     def _link(self, request: Any, env: Any, identity: Identity, blob_id: str, claims: dict[str, object]) -> Link | None:
-        signer, url = bridge.signer(env), f"{web.origin_of(request.url)}/blobs/{blob_id}"
+        signer, url = bridge.signer(env), f"{web.origin_of(request.url)}{self._prefix}/blobs/{blob_id}"
         expires_at = bridge.now() + self._app.signed_urls.seconds * 1000
         return signer.link(url, identity.partition, claims, expires_at) if signer else None
 
@@ -98,9 +98,9 @@ class Files:
         if signer is None:
             raise SyncError(refusal, "this server issues no signed URLs")
         partition, claims = signer.verify(token, claim, subject, bridge.now(), refusal)
-        return Identity(_SIGNED_ACTOR, partition), claims
+        return Identity(SIGNED_ACTOR, partition), claims
 
-    async def _serve(self, request: Any, env: Any, key: str, content_id: str, vary: str, missing: SyncError) -> Any:
+    async def serve(self, request: Any, env: Any, key: str, content_id: str, vary: str, missing: SyncError) -> Any:
         headers = {
             # Whatever the uploader said it was, a browser must never run it as a page of this origin.
             "content-type": "application/octet-stream",

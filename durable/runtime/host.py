@@ -35,6 +35,7 @@ class ObjectHost:
         self.name: str | None = state.id.name or None
         self.tasks: set[asyncio.Future[None]] = set()
         self.timers = 0
+        self.erased = False
         self._state = state
         self._storage = state.storage
         self._kv = state.storage.kv
@@ -77,7 +78,8 @@ class ObjectHost:
         task.add_done_callback(self.tasks.discard)
 
     def set_alarm(self, at_ms: int) -> None:
-        self._storage.setAlarm(at_ms)
+        if not self.erased:
+            self._storage.setAlarm(at_ms)
 
     def recall(self, key: str) -> bytes | None:
         value = self._kv.get(key)
@@ -86,8 +88,13 @@ class ObjectHost:
     def remember(self, key: str, value: bytes | None) -> None:
         if value is None:
             self._kv.delete(key)
-        else:
+        elif not self.erased:
             self._kv.put(key, to_js(value))
+
+    async def erase(self) -> None:
+        self.erased = True
+        await self._storage.deleteAlarm()
+        await self._storage.deleteAll()
 
     def accept(self, socket: Any, socket_id: str) -> Socket:
         self._state.acceptWebSocket(socket, to_js([socket_id]))

@@ -21,13 +21,12 @@ from durable.runtime.residents import Resident, visit
 
 
 class PartitionObject(DurableObject):
-    """Subclass it in the Worker's entry module and set `app`. `database` and `bucket` name the bindings.
+    """Subclass it in the Worker's entry module and set `app`. `bucket` names the R2 binding.
 
     Every method of an object can be called over RPC, so the partition's logic is kept off this class.
     """
 
     app: ClassVar[App]
-    database: ClassVar[str] = "DB"
     bucket: ClassVar[str] = "BUCKET"
 
     async def fetch(self, request: Any) -> Any:
@@ -68,6 +67,9 @@ async def _serve(resident: Resident, call: Call, request: Any) -> Any:
             return _reply(await partition.sync(call.identity, body, call.origin), CONTENT_TYPE)
         case "operations":
             return _reply(await partition.operate(call.identity, body), operations.CONTENT_TYPE)
+        case "admin":
+            answer = await partition.administer(call.subject, body, binary=bool(call.detail))
+            return _reply(answer, call.detail or "application/json")
         case "commit":
             return bridge.respond_json(await partition.commit(call.identity, body))
         case "realtime" | "watch":

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pyodide.ffi import to_js
+from pyodide.ffi import JsException, to_js
 
+from durable.log import log_error
 from durable.runtime import bridge
 
 
@@ -13,14 +14,22 @@ class R2:
         self._binding = binding
 
     async def has(self, key: str) -> bool:
-        return bridge.exists(await self._binding.head(key))
+        return bridge.exists(await self._call("head", key))
 
     async def put(self, key: str, data: bytes) -> None:
-        await self._binding.put(key, to_js(data))
+        await self._call("put", key, to_js(data))
 
     async def delete(self, keys: Sequence[str]) -> None:
-        await self._binding.delete(bridge.plain(keys))
+        await self._call("delete", bridge.plain(keys))
 
-    async def first_keys(self, prefix: str, limit: int) -> tuple[list[str], bool]:
-        listing = await self._binding.list(bridge.plain({"prefix": prefix, "limit": limit}))
+    async def first_keys(self, prefix: str, limit: int, after: str = "") -> tuple[list[str], bool]:
+        options = {"prefix": prefix, "limit": limit, **({"startAfter": after} if after else {})}
+        listing = await self._call("list", bridge.plain(options))
         return [found.key for found in listing.objects], listing.truncated
+
+    async def _call(self, method: str, *arguments: object) -> Any:
+        try:
+            return await getattr(self._binding, method)(*arguments)
+        except JsException as error:
+            log_error("storage.fault", store="r2", cause=str(error)[:500])
+            raise

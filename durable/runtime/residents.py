@@ -14,7 +14,7 @@ from durable.partition.host import Bindings
 from durable.partition.isolate import Isolate
 from durable.partition.partition import Partition
 from durable.runtime import bridge, yjs
-from durable.runtime.d1 import D1
+from durable.runtime.d1 import databases_of
 from durable.runtime.host import ObjectHost
 from durable.runtime.r2 import R2
 
@@ -33,8 +33,9 @@ class Resident:
         if self.host.name is None:
             raise RuntimeError("a partition's object must be addressed by name")
         env = instance.env
-        database, bucket = D1(bridge.binding(env, instance.database)), R2(bridge.binding(env, instance.bucket))
-        bindings = Bindings(database, bucket, bridge.signer(env), yjs.merge, env)
+        bindings = Bindings(
+            databases_of(env), R2(bridge.binding(env, instance.bucket)), bridge.signer(env), yjs.merge, env
+        )
         self.partition = Partition(instance.app, self.host.name, bindings, self.host, ISOLATE)
         self.events = 0
         self.used_at = bridge.now()
@@ -46,7 +47,7 @@ class Resident:
 @contextmanager
 def visit(instance: Any) -> Iterator[Resident]:
     resident = _residents.get(instance.__dict__.get("_resident", -1))
-    if resident is None:
+    if resident is None or resident.host.erased:
         now = bridge.now()
         for number in [number for number, other in _residents.items() if other.is_gone(now)]:
             del _residents[number]

@@ -1,16 +1,19 @@
 """The HTTP around the protocol: CORS, content types and compression."""
 
 import re
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import js
+from pyodide.ffi import JsException
 
 from durable.protocol.errors import invalid
 from durable.runtime import bridge
 
 ORIGINS_VARIABLE = "SYNC_CORS_ORIGINS"
 SMALLEST_GZIP_BYTES = 256
+DISCARDED_BYTES = 64 * 1024
 _REFUSED = re.compile(r";\s*q\s*=\s*0(\.0*)?\s*$")
 
 
@@ -23,7 +26,7 @@ def origin_of(url: str) -> str:
 
 
 async def short_text(request: Any, most: int) -> str:
-    """The body of a request that must be small. Raises ValueError if it is not, or is not UTF-8."""
+    """A body that must be small. Raises ValueError if it is not, or is not UTF-8."""
     data = b""
     reader = request.body.getReader() if request.body else None
     while reader and not (step := await reader.read()).done:
@@ -40,6 +43,18 @@ def query(request: Any, name: str) -> str | None:
 
 def is_upgrade(request: Any) -> bool:
     return bool(request.method == "GET" and bridge.header(request.headers, "upgrade").lower() == "websocket")
+
+
+def bearer(headers: Any) -> str | None:
+    scheme, _, token = bridge.header(headers, "authorization").partition(" ")
+    return token.strip() or None if scheme.lower() == "bearer" else None
+
+
+async def discard_body(request: Any) -> None:
+    """workerd drops a connection whose request was not read, and with it the client's next request."""
+    if 0 < (declared_length(request.headers) or 0) <= DISCARDED_BYTES and not request.bodyUsed:
+        with suppress(JsException):
+            await request.arrayBuffer()
 
 
 def media_type(headers: Any) -> str:
@@ -65,11 +80,15 @@ def accepts_gzip(request: Any) -> bool:
     return offers.get("gzip", offers.get("*", False))
 
 
+def allowed_origins(env: Any) -> set[str]:
+    return {entry.strip().rstrip("/") for entry in bridge.setting(env, ORIGINS_VARIABLE).split(",")}
+
+
 def cors_headers(headers: Any, env: Any) -> dict[str, str]:
     origin = bridge.header(headers, "origin")
     if not origin:
         return {}
-    allowed = {entry.strip().rstrip("/") for entry in bridge.setting(env, ORIGINS_VARIABLE).split(",")}
+    allowed = allowed_origins(env)
     granted = {"vary": "Origin", "access-control-expose-headers": "etag, retry-after"}
     if origin in allowed:
         return {**granted, "access-control-allow-origin": origin, "access-control-allow-credentials": "true"}

@@ -31,7 +31,11 @@ SYSTEM_DDL = (
   seq INTEGER NOT NULL,
   horizon INTEGER NOT NULL,
   created_at INTEGER NOT NULL,
-  active_at INTEGER NOT NULL
+  active_at INTEGER NOT NULL,
+  row_count INTEGER NOT NULL DEFAULT 0,
+  row_bytes INTEGER NOT NULL DEFAULT 0,
+  lock TEXT,
+  lock_step INTEGER
 ) WITHOUT ROWID""",
     f"""CREATE TABLE _sync_clients (
   _sync_partition TEXT NOT NULL,
@@ -57,9 +61,11 @@ SYSTEM_DDL = (
   table_name TEXT,
   schema_version INTEGER,
   row_version INTEGER,
+  row_id TEXT,
   server_row BLOB,
   PRIMARY KEY (_sync_partition, client_id, commit_id)
 ) WITHOUT ROWID""",
+    "CREATE INDEX _sync_rejections ON _sync_results (_sync_partition, created_at) WHERE seq IS NULL",
     """CREATE TABLE _sync_commits (
   _sync_partition TEXT NOT NULL,
   seq INTEGER NOT NULL,

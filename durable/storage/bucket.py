@@ -13,16 +13,20 @@ class Bucket(Protocol):
     async def delete(self, keys: Sequence[str]) -> None:
         """At most 1,000."""
 
-    async def first_keys(self, prefix: str, limit: int) -> tuple[list[str], bool]:
+    async def first_keys(self, prefix: str, limit: int, after: str = "") -> tuple[list[str], bool]:
         """In ascending order, with whether there may be more."""
 
 
+def prefix(partition: str) -> str:
+    return f"{quote(partition, safe='')}/"
+
+
 def blob_key(partition: str, blob_id: str) -> str:
-    return f"{quote(partition, safe='')}/blobs/{blob_id}"
+    return f"{prefix(partition)}blobs/{blob_id}"
 
 
 def segments_prefix(partition: str) -> str:
-    return f"{quote(partition, safe='')}/segments/"
+    return f"{prefix(partition)}segments/"
 
 
 def segment_key(partition: str, expires_at: int, segment_id: str, digest: str) -> str:

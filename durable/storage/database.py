@@ -41,6 +41,10 @@ class Refused(Unavailable):
     """D1 rolled a batch back for what it held: a constraint, or a value's size."""
 
 
+class Locked(Unavailable):
+    """The partition is being imported or deleted."""
+
+
 class Misread(Unavailable):
     """A statement failed as it ran, as an app's own SQL can: on malformed JSON, say, or an overflow."""
 

@@ -29,18 +29,18 @@ class Witness(msgspec.Struct, frozen=True):
 
 
 READ = Statement(
-    "SELECT s.format, s.oldest_code, s.version, p.epoch, p.rotated, p.counter, p.seq, p.horizon "
+    "SELECT s.format, s.oldest_code, s.version, p.epoch, p.rotated, p.counter, p.seq, p.horizon, p.lock "
     "FROM _sync_schema s LEFT JOIN _sync_partitions p ON p._sync_partition = ?1 WHERE s.id = 1"
 )
 IN_EPOCH = "EXISTS (SELECT 1 FROM _sync_partitions WHERE _sync_partition = ?1 AND epoch = ?{})"
 """The guard of a write outside the queue, given the number of the parameter that holds the epoch."""
 
-_INSERT = "INSERT INTO _sync_partitions (_sync_partition, epoch, rotated, counter, seq, horizon, created_at, active_at)"
+INSERT = "INSERT INTO _sync_partitions (_sync_partition, epoch, rotated, counter, seq, horizon, created_at, active_at)"
 _RESTORED = "(?3 IS NOT NULL AND (epoch != ?3 OR counter < ?4))"
 
 
 def parse(record: Record) -> Head | None:
-    _, _, database_version, epoch, rotated, counter, seq, horizon = record
+    _, _, database_version, epoch, rotated, counter, seq, horizon, _ = record
     return None if epoch is None else Head(epoch, bool(rotated), counter, seq, horizon, database_version)
 
 
@@ -51,20 +51,23 @@ def advance(witness: Witness | None, new_epoch: str, now: int) -> Statement:
     advance whose reply was lost could lift a restored counter up to the witness and hide the restore.
     """
     return Statement(
-        f"{_INSERT} VALUES (?1, ?2, ?3 IS NOT NULL, 1, 0, 0, ?5, ?5) ON CONFLICT DO UPDATE SET "
-        f"epoch = iif({_RESTORED}, ?2, epoch), rotated = rotated OR {_RESTORED}, counter = counter + 1, active_at = ?5",
+        f"{INSERT} VALUES (?1, ?2, ?3 IS NOT NULL, 1, 0, 0, ?5, ?5) ON CONFLICT DO UPDATE SET "
+        f"epoch = iif({_RESTORED}, ?2, epoch), rotated = rotated OR {_RESTORED}, counter = counter + 1 "
+        "WHERE lock IS NULL",
         (new_epoch, witness.epoch if witness else None, witness.counter if witness else 0, now),
     )
 
 
-def fence(base: Head, seq: int, now: int) -> Statement:
-    """Moves the head to `seq`, and raises unless D1 is still at `base`.
+def fence(base: Head, seq: int, now: int, growth: tuple[int, int] = (0, 0)) -> Statement:
+    """Moves the head to `seq`, and raises unless D1 is still at `base`. `growth` is in rows and bytes.
 
     An UPDATE that matches nothing would let the batch go on, so this inserts a null counter instead.
     """
     return Statement(
-        f"{_INSERT} VALUES (?1, ?2, 0, (SELECT p.counter + 1 FROM _sync_partitions p CROSS JOIN _sync_schema s "
+        f"{INSERT} VALUES (?1, ?2, 0, (SELECT p.counter + 1 FROM _sync_partitions p CROSS JOIN _sync_schema s "
         "WHERE p._sync_partition = ?1 AND p.epoch = ?2 AND p.counter = ?3 AND s.id = 1 AND s.version = ?4), "
-        "?5, 0, ?6, ?6) ON CONFLICT DO UPDATE SET counter = excluded.counter, seq = ?5, active_at = ?6",
-        (base.epoch, base.counter, base.database_version, seq, now),
+        "?5, 0, ?6, ?6) ON CONFLICT DO UPDATE SET counter = excluded.counter, seq = ?5, "
+        "active_at = iif(seq = ?5, active_at, ?6), "
+        "row_count = max(row_count + ?7, 0), row_bytes = max(row_bytes + ?8, 0)",
+        (base.epoch, base.counter, base.database_version, seq, now, *growth),
     )

@@ -31,3 +31,10 @@ def revoke(lease_id: str) -> Statement:
         "WHERE _sync_partition = ?1 AND lease_id = ?2 RETURNING client_id, actor",
         (lease_id,),
     )
+
+
+def revoke_all(actor: str) -> Statement:
+    return Statement(
+        "UPDATE _sync_leases SET revoked = 1 WHERE _sync_partition = ?1 AND actor = ?2 AND NOT revoked RETURNING 1",
+        (actor,),
+    )

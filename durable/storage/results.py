@@ -9,7 +9,7 @@ from durable.storage.database import Record, Statement, fields, for_each
 CommitKey = tuple[str, str]
 """A client id and that client's commit id."""
 
-_COLUMNS = "seq, operations, op_index, code, message, details, table_name, schema_version, row_version"
+_COLUMNS = "seq, operations, op_index, code, message, details, table_name, schema_version, row_version, row_id"
 
 
 class Verdict(msgspec.Struct, frozen=True, array_like=True):
@@ -23,7 +23,9 @@ class Verdict(msgspec.Struct, frozen=True, array_like=True):
     table: str | None = None
     schema_version: int | None = None
     row_version: int | None = None
-    """Set for a conflict, with the server's row, its table and the schema version that encoded it."""
+    """Set for a conflict, with the server's row and the schema version that encoded it."""
+    row_id: str | None = None
+    """With `table`, what the operation to blame was about."""
     row: bytes | None = None
     """None for a conflict when the read left a long row in D1."""
 
@@ -51,7 +53,7 @@ def parse(record: Record) -> tuple[CommitKey, Verdict | None]:
 def write(verdicts: Iterable[tuple[CommitKey, Verdict]], now: int) -> list[Statement]:
     return for_each(
         f"INSERT INTO _sync_results (_sync_partition, created_at, client_id, commit_id, {_COLUMNS}, server_row) "
-        f"SELECT ?1, ?3, {fields(11)}, unhex(j.value->>11) FROM json_each(?2) j",
+        f"SELECT ?1, ?3, {fields(12)}, unhex(j.value->>12) FROM json_each(?2) j",
         (
             (*key, *msgspec.structs.astuple(verdict)[:-1], None if verdict.row is None else verdict.row.hex())
             for key, verdict in verdicts

@@ -30,6 +30,13 @@ class StoredRow(msgspec.Struct, frozen=True):
     """False when long values were left in D1 and stand as null. The key and scope columns are always there."""
 
 
+def weight(row: StoredRow) -> int:
+    """About what the row's values take in D1."""
+    if not row.whole:
+        return row.size
+    return sum([len(value) if isinstance(value, str | bytes) else 4 for value in row.values])
+
+
 class RowSql:
     """One table's statements. Those that select rows take the longest value to return as ?3."""
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from durable.log import log_error
+from durable.log import charge, log_error
 from durable.schema.schema import Schema
 from durable.schema.system import FENCE, STORAGE_FORMAT
 from durable.storage import head
-from durable.storage.database import Database, Misread, Record, Refused, Statement, Superseded, Unavailable
+from durable.storage.database import Database, Locked, Misread, Record, Refused, Statement, Superseded, Unavailable
 from durable.storage.head import Head
 from durable.storage.lookups import indexed_by
 from durable.storage.rows import RowSql
@@ -41,6 +41,15 @@ class Store:
     async def with_head(self, statements: Sequence[Statement]) -> tuple[Head | None, list[list[Record]]]:
         """Run the statements, and read the head from the same snapshot."""
         *results, found = await self.run([*statements, head.READ])
+        self._check(found)
+        if found[0][-1] is not None:
+            raise Locked("the partition is locked by an import or a delete; if that was cut off, run it again")
+        return head.parse(found[0]), results
+
+    async def check_schema(self) -> None:
+        self._check((await self.run([head.READ]))[0])
+
+    def _check(self, found: list[Record]) -> None:
         if not found:
             raise Unavailable(_MIGRATE)
         storage_format, oldest_code, version = found[0][:3]
@@ -48,7 +57,6 @@ class Store:
             raise Unavailable(_MIGRATE)
         if storage_format > STORAGE_FORMAT or oldest_code > self._schema.version:
             raise Unavailable(f"D1 was migrated for newer code (schema version {version}). Deploy that code.")
-        return head.parse(found[0]), results
 
     async def run(self, statements: Sequence[Statement]) -> list[list[Record]]:
         """Raises Unavailable. Unless it is Superseded or Refused, a write may or may not have landed."""
@@ -57,6 +65,7 @@ class Store:
         bound = [Statement(sql, (self.partition, *rest)) for sql, rest in statements]
         while True:
             try:
+                charge(1)
                 return await self._database.batch(bound)
             except Exception as error:
                 # An index may be missing for a while, as when old duplicates keep a unique one from being
@@ -64,7 +73,10 @@ class Store:
                 missing = _MISSING_INDEX.search(str(error))
                 hint = indexed_by(missing[1]) if missing else None
                 if hint is None or not any(hint in sql for sql, _ in bound):
-                    raise _classify(str(error)) from error
+                    fault = _classify(str(error))
+                    if not isinstance(fault, Superseded):
+                        log_error("storage.fault", store="d1", cause=str(fault)[:500], statements=len(bound))
+                    raise fault from error
                 log_error("index.missing", partition=self.partition, cause=str(error), fix=_APPLY)
                 bound = [Statement(sql.replace(hint, ""), params) for sql, params in bound]
 

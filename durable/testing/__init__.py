@@ -1,6 +1,8 @@
-"""Running an app locally, on real workerd, and talking to it as a client would."""
+"""Running an app locally, in process or on real workerd, and talking to it as a client would."""
 
+from durable.protocol.errors import SyncError
 from durable.testing.device import Device, Reply, delete, upsert
 from durable.testing.server import Server
+from durable.testing.tenant import Tenant
 
-__all__ = ["Device", "Reply", "Server", "delete", "upsert"]
+__all__ = ["Device", "Reply", "Server", "SyncError", "Tenant", "delete", "upsert"]

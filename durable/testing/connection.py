@@ -22,8 +22,8 @@ class Connection:
     def __init__(self, device: Device) -> None:
         self.device = device
         url = device.http.base_url
-        url = url.copy_with(
-            scheme=url.scheme.replace("http", "ws"), path="/realtime", params={"clientId": device.client_id}
+        url = url.join("realtime").copy_with(
+            scheme=url.scheme.replace("http", "ws"), params={"clientId": device.client_id}
         )
         try:
             opening = connect(

@@ -4,17 +4,19 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from string import Template
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
 import httpx
 
 from durable import tokens
-from durable.project import applying
+from durable.project import applying, tools
 from durable.project.config import Project, ProjectError
 from durable.project.targets import Local
 from durable.project.workerd import Workerd
 from durable.testing.device import Device
+from durable.testing.local import SECRET
 
 FaultMode = Literal["before", "after", "late", "hold", "hold-reply"]
 WAIT_SECONDS = 30
@@ -26,10 +28,19 @@ def _use_once_if_large(request: httpx.Request) -> None:
         request.headers["connection"] = "close"
 
 
+def _bare_entry(project: Project, folder: Path) -> Path:
+    path, template = folder / "_bare_entry.py", Template((tools.NODE_FILES / "bare_entry.py.txt").read_text("utf-8"))
+    bindings = ", ".join(f"{binding!r}: {name}" for binding, name in project.objects.items())
+    classes = ", ".join(dict.fromkeys(project.objects.values()))
+    path.write_text(template.substitute(entry=project.main.stem, classes=classes, bindings=bindings), "utf-8")
+    return path
+
+
 class Server:
     """Starts the app in `folder` with its migrations applied. Use it as a context manager.
 
     Its data lasts as long as it does, unless `state` names a folder. `.dev.vars` is not read.
+    With `bare`, the kit's routes and HS256 sign-in stand in for the app's own Worker.
     """
 
     def __init__(
@@ -40,6 +51,7 @@ class Server:
         variables: Mapping[str, str] | None = None,
         d1_latency_ms: float = 0,
         migrate: bool = True,
+        bare: bool = False,
     ) -> None:
         self._project = Project(Path(folder))
         self.app = self._project.load_app()
@@ -47,7 +59,8 @@ class Server:
         self._state = Path(state or self._scratch.name)
         self._log = Path(self._scratch.name) / "log"
         self._latency_ms = d1_latency_ms
-        secret = {tokens.SECRET_VARIABLE: "a secret that only this test server knows"}
+        self._entry = _bare_entry(self._project, Path(self._scratch.name)) if bare else None
+        secret = {tokens.SECRET_VARIABLE: SECRET}
         self._variables = {**self._project.wrangler.get("vars", {}), **secret, **(variables or {})}
         self._start(port=0)
         self.url = self._workerd.url
@@ -110,9 +123,9 @@ class Server:
             headers["x-dev-twin"] = self._workerd.key
         return Device(self.http, self.app.schema, headers, client_id=client_id)
 
-    def sql(self, sql: str, *params: object) -> list[dict[str, Any]]:
+    def sql(self, sql: str, *params: object, database: str | None = None) -> list[dict[str, Any]]:
         """Runs a statement on D1 directly, past the counters and faults."""
-        return self._workerd.batch(self._project.databases[0].binding, [(sql, params)])[0]
+        return self._workerd.batch(database or self._project.databases[0].binding, [(sql, params)])[0]
 
     def r2_objects(self, partition: str) -> dict[str, str]:
         """The partition's first 1,000 keys in R2, each with a version that changes when it is written."""
@@ -182,6 +195,7 @@ class Server:
                     latency_ms=self._latency_ms,
                     output=output,
                     for_tests=True,
+                    entry=self._entry,
                 )
             except Exception as error:
                 error.add_note(self.log())

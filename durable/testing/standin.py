@@ -81,9 +81,9 @@ class MemoryBucket:
         for key in keys:
             self.objects.pop(key, None)
 
-    async def first_keys(self, prefix: str, limit: int) -> tuple[list[str], bool]:
+    async def first_keys(self, prefix: str, limit: int, after: str = "") -> tuple[list[str], bool]:
         await asyncio.sleep(0)
-        keys = sorted(key for key in self.objects if key.startswith(prefix))
+        keys = sorted(key for key in self.objects if key.startswith(prefix) and key > after)
         return keys[:limit], len(keys) > limit
 
 
@@ -169,6 +169,10 @@ class MemoryHost:
             self.storage.pop(key, None)
         else:
             self.storage[key] = value
+
+    async def erase(self) -> None:
+        self.storage.clear()
+        self.alarm_at = None
 
     def accept(self, socket: MemorySocket, socket_id: str) -> Socket:
         self.accepted[socket_id] = socket

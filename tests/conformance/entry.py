@@ -36,7 +36,7 @@ async def garbling_batch(self, statements):
     for (sql, params), records in zip(statements, found, strict=True):
         if world.garble and "CROSS JOIN _sync_results" in sql:
             world.garble = False
-            records.append((*json.loads(params[1])[0], "garbled", *[None] * 9))
+            records.append((*json.loads(params[1])[0], "garbled", *[None] * 10))
     return found
 
 

@@ -10,7 +10,7 @@ import msgspec
 
 from durable.app import App
 from durable.identity import Identity
-from durable.log import log_error
+from durable.log import log_error, note
 from durable.mutations import changes_of
 from durable.partition.access import Access, Authority
 from durable.partition.candidate import Candidate
@@ -58,7 +58,9 @@ class Calls:
         self._open += 1
         try:
             request = operations.decode(body, QueryRequest | CommandRequest)
+            note(operation=request.operation_id)
             if isinstance(request, CommandRequest):
+                self._authority.admit(identity.actor)
                 return await self._command(identity, request)
             return operations.encode("query", **await self.query(identity, request))
         finally:
@@ -75,6 +77,8 @@ class Calls:
     ) -> dict[str, object]:
         """The fields of a result or a snapshot."""
         check_client_id(request.client_id)
+        if new_client:
+            self._authority.admit(identity.actor)
         query, authorize, _ = self.find(request.operation_id, QueryHook)
         params, ledger = _params(request.params, query.params), self._ledger
         owner = clients_sql.actors([request.client_id] if new_client else [])

@@ -8,7 +8,7 @@ import msgspec
 
 from durable.app import App
 from durable.identity import Identity
-from durable.log import log_error
+from durable.log import emit, log_error
 from durable.partition.alarm import Alarm
 from durable.partition.hooks import QueryHook
 from durable.partition.host import WATCH_PREFIX, Host, Socket
@@ -84,6 +84,7 @@ class Watches:
             raise bad_request(f"the identity of a watch socket may have at most {MAX_STATE_BYTES} bytes")
         self._watchers[socket_id] = _Watcher(socket_id, accept(socket_id), state)
         self._watchers[socket_id].save()
+        emit("socket", state="open", route="watch", actor=identity.actor)
 
     def receive(self, socket_id: str, message: str | bytes | None) -> None:
         watcher = self._watchers.get(socket_id)
@@ -123,9 +124,12 @@ class Watches:
     def access_changed(self, actor: str) -> None:
         """Without a resolver, scopes come from the credentials. Then the client must present those again."""
         if self._app._scope_resolver is None:
-            for watcher in [each for each in self._watchers.values() if each.state.identity.actor == actor]:
-                self._close(watcher, POLICY, "sync.auth_required")
+            self.close_all(actor, POLICY, "sync.auth_required")
         self._rerun(lambda watcher, _: watcher.state.identity.actor == actor)
+
+    def close_all(self, actor: str | None, code: int, reason: str) -> None:
+        for watcher in [each for each in self._watchers.values() if actor in (None, each.state.identity.actor)]:
+            self._close(watcher, code, reason)
 
     def _add(self, watcher: _Watcher, request: Watch) -> None:
         entries, most = watcher.state.entries, self._app.limits.watches_per_socket
@@ -206,5 +210,6 @@ class Watches:
 
     def _close(self, watcher: _Watcher, code: int, reason: str) -> None:
         if self._watchers.pop(watcher.id, None):
+            emit("socket", state="closed", route="watch", actor=watcher.state.identity.actor, code=code, reason=reason)
             with suppress(Exception):
                 watcher.socket.close(code, reason)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from durable.app import App
-from durable.log import log_error
+from durable.log import Span, log_error
 from durable.partition.host import Host
 from durable.partition.intake import Request, decode_request
 from durable.partition.isolate import Hold, Isolate
@@ -81,14 +81,15 @@ class Exchanges:
     async def _serve(self, session: Session, assembly: Assembly) -> None:
         try:
             try:
-                request = decode_request(assembly.body, self._limits)
-                if not request.commits:
-                    # Memory alone may answer this, and a round pipelined behind it would then pass for the next.
-                    await self._host.pause()
-                if request.header.client_id != session.mark.client_id:
-                    raise SyncError("sync.invalid_client_id", "the round's client id is not the socket's")
-                grant = session.grant
-                outcome = await self._rounds.run(grant.identity, request, grant.origin, acknowledges=True)
+                with Span("request", route="round", actor=session.mark.actor):
+                    request = decode_request(assembly.body, self._limits)
+                    if not request.commits:
+                        # Memory alone may answer this, and a round pipelined behind it would then pass for the next.
+                        await self._host.pause()
+                    if request.header.client_id != session.mark.client_id:
+                        raise SyncError("sync.invalid_client_id", "the round's client id is not the socket's")
+                    grant = session.grant
+                    outcome = await self._rounds.run(grant.identity, request, grant.origin, acknowledges=True)
             except SyncError as error:
                 self._reply(session, self._failure(session, assembly, error))
             except Exception as error:

@@ -118,7 +118,7 @@ class Hub:
                 self._grants.recheck(affected, group.base.seq)
                 self._deltas.announce([entry for _, entry in group.entries])
             except Exception:
-                self._close_all(TRY_AGAIN, "")  # Nobody may be left believing that nothing happened.
+                self.close_all(None, TRY_AGAIN, "")  # Nobody may be left believing that nothing happened.
                 raise
 
     def access_changed(self, actor: str) -> None:
@@ -136,6 +136,19 @@ class Hub:
                     self._outlet.wake(session)
                     if session.dependencies:
                         self._grants.recheck([session], self._ledger.announced)
+
+    def close_all(self, actor: str | None, code: int, reason: str) -> None:
+        with self._burst():
+            for session in self._roster.sessions.values():
+                if actor in (None, session.mark.actor):
+                    self._roster.close(session, code, reason)
+
+    def cursors(self) -> dict[str, int | None]:
+        """Of the connected clients. One that has been sent all that concerns it counts as being at the head."""
+        marks = (session.mark for session in self._roster.sessions.values() if session.open)
+        return {
+            mark.client_id: self._ledger.announced if mark.live and not mark.unacked else mark.acked for mark in marks
+        }
 
     def expire(self) -> None:
         with self._burst():
@@ -189,10 +202,6 @@ class Hub:
     def _of_actors(self, actors: set[str]) -> dict[Session, None]:
         sessions = self._roster.sessions.values() if actors else ()
         return {session: None for session in sessions if session.mark.actor in actors}
-
-    def _close_all(self, code: int, reason: str) -> None:
-        for session in self._roster.sessions.values():
-            self._roster.close(session, code, reason)
 
     @contextmanager
     def _guarding(self, session: Session) -> Iterator[None]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from durable.app import App
-from durable.log import log_error
+from durable.log import emit, log_error
 from durable.partition.host import WATCH_PREFIX, Host, Socket
 from durable.partition.ledger import Ledger
 from durable.partition.realtime.audience import Audiences
@@ -54,6 +54,7 @@ class Roster:
 
     def add(self, session_id: str, socket: Socket, mark: Mark) -> Session:
         session = self.sessions[session_id] = Session(session_id, socket, mark, self._shelf)
+        emit("socket", state="open", route="realtime", actor=mark.actor, client=mark.client_id)
         return session
 
     def register(self, session: Session, grant: Grant) -> bool:
@@ -82,6 +83,8 @@ class Roster:
         if session.open:
             session.open = False
             self._leaving.append(session)
+            who = {"route": "realtime", "actor": session.mark.actor, "client": session.mark.client_id}
+            emit("socket", state="closed", **who, code=code, reason=reason)
             with suppress(Exception):
                 session.socket.close(code, reason)
 

@@ -10,6 +10,7 @@ const POLL_MS = 5;
 const totals = { calls: 0, statements: 0, rows_read: 0, rows_written: 0 };
 const inAlarm = new AsyncLocalStorage();
 const recorded = new Map(); // SQL text to its number of parameters
+let located = null;
 let faults = [];
 let waiting = []; // Held calls, and batches that have yet to land late
 
@@ -94,6 +95,18 @@ function instrument(binding, database) {
   return new Proxy(database, { get: (target, name) => (Object.hasOwn(own, name) ? own[name] : target[name]) });
 }
 
+/** workerd has no jurisdictions. Here every one is the namespace itself, and what was asked for is noted. */
+function withJurisdictions(namespace) {
+  const jurisdiction = (name) => ({
+    getByName(id, options) {
+      located = { jurisdiction: name, ...options };
+      return namespace.getByName(id, options);
+    },
+  });
+  const member = (name) => (name === "constructor" ? namespace[name] : (namespace[name]?.bind?.(namespace) ?? namespace[name]));
+  return new Proxy(namespace, { get: (_, name) => (name === "jurisdiction" ? jurisdiction : member(name)) });
+}
+
 const envs = new WeakMap();
 
 /** The app's env. A request marked as the twin's reaches a second instance of each object, over the same D1. */
@@ -102,6 +115,9 @@ export function envFor(env, [request]) {
     const plain = Object.fromEntries(Object.entries(env).filter(([name]) => !/^(TWIN_|UNSAFE_EVAL$)/.test(name)));
     for (const name of settings.databases) plain[name] = instrument(name, env[name]);
     const twins = Object.fromEntries(settings.objects.map((name) => [name, env[`TWIN_${name}`]]));
+    for (const name of env.SYNC_JURISDICTION ? settings.objects : []) {
+      for (const bound of [plain, twins]) bound[name] = withJurisdictions(bound[name]);
+    }
     envs.set(env, { plain, twin: { ...plain, ...twins } });
   }
   const isTwin = request instanceof Request && request.headers.get("x-dev-twin") === settings.key;
@@ -121,6 +137,7 @@ async function runBatch(database, statements) {
 const controls = {
   sql: ({ binding, statements }, env) => runBatch(env[binding], statements),
   inject: (fault) => faults.push(fault),
+  located: () => located,
   waiting: () => waiting.length,
   async objects({ binding, prefix }, env) {
     const { objects } = await env[binding].list({ prefix });

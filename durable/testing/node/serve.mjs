@@ -20,6 +20,22 @@ const shimmed = (name) =>
   "const { WebAssembly, fetch, location, now, fill } = globalThis.loaderShims;" +
   String(pyodide(name)).replaceAll("Date.now()", "now()").replaceAll("crypto.getRandomValues(", "fill(");
 
+/** Python sees the uploaded files under one root. A traceback should name the files that the user edits. */
+const withRealPaths = (text, quote = String) =>
+  text.replace(/\/session\/metadata\/([^"\\\n]+)/g, (path, name) => (config.files?.[name] ? quote(config.files[name]) : path));
+
+/** On the dev server, an event's traceback follows its line as plain text. */
+function readable(message) {
+  if (!message.includes("/session/metadata/")) return message;
+  try {
+    const { traceback, ...event } = JSON.parse(withRealPaths(message, (path) => JSON.stringify(path).slice(1, -1)));
+    if (config.instruments.record || !traceback) return JSON.stringify({ ...event, traceback });
+    return `${JSON.stringify(event)}\n${traceback.trimEnd().replace(/[^\P{Cc}\n]/gu, "?").replace(/^/gm, "  ")}`;
+  } catch {
+    return withRealPaths(message);
+  }
+}
+
 function appModules() {
   // Of python_modules/, wrangler treats only the SDK's scripts as JavaScript.
   const isScript = ([name]) => /^python_modules\/workers\/.*\.m?js$/.test(name);
@@ -70,7 +86,7 @@ const miniflare = new Miniflare(
     d1Databases: config.databases,
     r2Buckets: config.buckets,
     durableObjects: Object.fromEntries(durableObjects),
-    handleStructuredLogs: ({ message }) => console.error(message),
+    handleStructuredLogs: ({ message }) => console.error(readable(message)),
     modules: [
       ...(config.entry ? appModules() : [module("ESModule", "_main.mjs", withoutApp)]),
       module("ESModule", "_instruments.mjs", own("instruments.mjs")),
@@ -85,7 +101,7 @@ for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.on(signal, () => s
 try {
   reply({ url: (await miniflare.ready).origin });
 } catch (error) {
-  reply({ error: error.message });
+  reply({ error: withRealPaths(error.message) });
   await stop(1);
 }
 for await (const line of lines) {

@@ -1,0 +1,1 @@
+"""Exporting, importing and deleting one partition, through a running server's admin API."""

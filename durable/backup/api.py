@@ -1,0 +1,113 @@
+"""The admin API, from the operator's machine."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import IO, Any
+
+import httpx
+import msgspec
+
+from durable.partition.admin.desk import MSGPACK
+from durable.project.config import ProjectError
+from durable.schema.shape import TableShape
+from durable.settings import ADMIN_VARIABLE
+
+ATTEMPTS = 6
+FIRST_PAUSE_SECONDS = 0.1
+
+
+class AdminError(ProjectError):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Described(msgspec.Struct):
+    version: int
+    tables: list[TableShape]
+
+
+class AdminApi:
+    """Every call may be repeated, so each is tried again after a passing fault."""
+
+    def __init__(self, http: httpx.Client, secret: str) -> None:
+        self._http = http
+        self._headers = {b"authorization": f"Bearer {secret}".encode()}
+
+    def get(self, action: str, **params: object) -> Any:
+        return self._json(self._send("GET", action, params))
+
+    def post(self, action: str, partition: str, **fields: object) -> Any:
+        body = msgspec.msgpack.encode(fields)
+        return msgspec.msgpack.decode(self._send("POST", action, {"partition": partition}, lambda: body).content)
+
+    def pages(self, action: str, **params: object) -> Iterator[dict[str, Any]]:
+        after = ""
+        while after is not None:
+            page = self.get(action, **params, **({"after": after} if after else {}))
+            yield from page["partitions" if action == "partitions" else "items"]
+            after = page["next"]
+
+    def schema(self) -> Described:
+        return msgspec.convert(self.get("schema"), Described)
+
+    def download(self, partition: str, blob_id: str, into: IO[bytes]) -> None:
+        self._send("GET", "blob", {"partition": partition, "id": blob_id}, into=into)
+
+    def upload(self, partition: str, blob_id: str, size: int, chunks: Callable[[], Iterable[bytes]]) -> None:
+        self._send("PUT", "blob", {"partition": partition, "id": blob_id}, chunks, {"content-length": str(size)})
+
+    def _json(self, response: httpx.Response) -> Any:
+        try:
+            return response.json()
+        except ValueError:
+            raise ProjectError(f"what answers at {self._http.base_url} is no sync server") from None
+
+    def _send(
+        self,
+        method: str,
+        action: str,
+        params: Mapping[str, Any],
+        body: Callable[[], bytes | Iterable[bytes]] | None = None,
+        more: Mapping[str, str] | None = None,
+        into: IO[bytes] | None = None,
+    ) -> httpx.Response:
+        headers = httpx.Headers(self._headers)
+        headers.update({"content-type": MSGPACK, **(more or {})})
+        for attempt in range(ATTEMPTS):
+            time.sleep(FIRST_PAUSE_SECONDS * (2**attempt - 1))
+            content = body() if body else None
+            try:
+                with self._http.stream(
+                    method, f"admin/{action}", params=params, headers=headers, content=content
+                ) as response:
+                    if into is None or not response.is_success:
+                        response.read()
+                    else:
+                        into.seek(0)
+                        into.truncate()
+                        into.writelines(response.iter_bytes())
+            except httpx.HTTPError as error:
+                cause = f"no sync server answers at {self._http.base_url}: {error}"
+                if isinstance(error, httpx.UnsupportedProtocol | httpx.LocalProtocolError):
+                    break
+                continue
+            if response.is_success:
+                return response
+            failure = _failure(response)
+            if response.status_code < 500 and response.status_code != 429:
+                raise failure
+            cause = str(failure)
+        raise ProjectError(cause)
+
+
+def _failure(response: httpx.Response) -> AdminError:
+    try:
+        code, message = (str(response.json()[name]) for name in ("code", "message"))
+    except (ValueError, KeyError, TypeError):
+        return AdminError("", f"the server answered {response.status_code}")
+    if response.status_code == 401:
+        message = f"the server has another {ADMIN_VARIABLE}"
+    elif message == "there is no such route":
+        message = f"there is no admin API at this URL; the server needs {ADMIN_VARIABLE} to have one"
+    return AdminError(code, message)

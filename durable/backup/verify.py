@@ -1,0 +1,114 @@
+"""Proving that a file is whole, and that a server could take all of it, before anything is changed."""
+
+import hashlib
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import msgspec
+
+from durable.backup import archive
+from durable.backup.api import Described
+from durable.partition.needs import unique_keys
+from durable.partition.proposal import examine_row
+from durable.project.config import ProjectError
+from durable.protocol.errors import SyncError
+from durable.schema.schema import Schema
+from durable.schema.shape import TableShape
+from durable.schema.versions import stored_type
+from durable.storage.transfer import KEPT
+
+
+class Verified(NamedTuple):
+    header: archive.Header
+    sha256: str
+    counts: Counter[str]
+
+
+def verify(path: Path, file: IO[bytes], server: Described) -> Verified:
+    # The checksum comes first, so that damage is never reported as a fault of some row.
+    lines = archive.read(path, file)
+    header = last = next(lines)
+    for last in lines:  # noqa: B007
+        pass
+    assert isinstance(header, archive.Header) and isinstance(last, archive.End)
+    if header.schema_version > server.version:
+        raise ProjectError(f"{path} is of schema version {header.schema_version}, and the server of {server.version}")
+    with closing(sqlite3.connect("")) as keys:
+        judge = _Judge(header, server, keys)
+        for number, line in enumerate(archive.read(path, file), 1):
+            try:
+                judge.check(line)
+            except (ValueError, SyncError) as error:
+                raise ProjectError(f"the server could not take line {number} of {path}: {error}") from None
+    return Verified(header, last.sha256, judge.counts)
+
+
+def _differences(old: TableShape, new: TableShape | None) -> Iterator[str]:
+    if new is None or new.primary_key != old.primary_key:
+        yield f"the server has no table {old.name!r} with this primary key"
+        return
+    now = {column.name: column for column in new.columns}
+    for column in old.columns:
+        match = now.get(column.name)
+        if match is None or stored_type(msgspec.structs.replace(column, nullable=match.nullable)) != stored_type(match):
+            yield f"the server has no column {old.name}.{column.name} of this type"
+
+
+class _Judge:
+    def __init__(self, header: archive.Header, server: Described, keys: sqlite3.Connection) -> None:
+        self.counts: Counter[str] = Counter()
+        shapes = {shape.name: shape for shape in server.tables}
+        self._misfits = {old.name: next(_differences(old, shapes.get(old.name)), None) for old in header.tables}
+        self._schema = Schema(version=server.version, tables=[shape.table() for shape in server.tables])
+        self._keys = keys
+        self._blob: archive.Blob | None = None
+        self._hash, self._size = hashlib.sha256(), 0
+        keys.execute("CREATE TABLE keys (digest BLOB PRIMARY KEY) WITHOUT ROWID")
+
+    def check(self, line: archive.Line) -> None:
+        if isinstance(line, archive.Chunk):
+            if self._blob is None:
+                raise ValueError("the chunk belongs to no blob")
+            self._hash.update(line.data)
+            self._size += len(line.data)
+            return
+        if self._blob and (self._blob.id, self._blob.size) != (f"sha256:{self._hash.hexdigest()}", self._size):
+            raise ValueError("the blob before it does not have its hash or size")
+        self._blob = None
+        if isinstance(line, archive.Blob):
+            self._blob, self._hash, self._size = line, hashlib.sha256(), 0
+            self.counts["blobs"] += 1
+        elif isinstance(line, archive.Row):
+            self._row(line)
+            self.counts["rows"] += 1
+        elif isinstance(line, archive.Record):
+            values, kept = archive.from_json(line.values), KEPT.get(line.of)
+            if kept is None or not all(v is None or type(v) is kept.columns.get(name) for name, v in values.items()):
+                raise ValueError("the record is of an unknown kind, or has an unknown field")
+            self._claim(f"the {line.of}'s key", [values.get(name) for name in kept.key])
+
+    def _row(self, line: archive.Row) -> None:
+        if misfit := self._misfits.get(line.table, "the header lists no such table"):
+            raise ValueError(f"{misfit}; import it under the schema that it was exported with, and then migrate")
+        table, given = self._schema.tables[line.table], archive.from_json(line.values)
+        if line.version < 1 or not given.keys() <= table.positions.keys():
+            raise ValueError("the row has an unknown column, or no version")
+        values = tuple(given.get(column.name) for column in table.columns)
+        self._claim(f"the id in {table.name}", examine_row(table, values, self._schema)[0])
+        for index, key in unique_keys(table, values):
+            self._claim(f"the key in {index.name}", key)
+        for check in table.checks:
+            if not check.holds(values):
+                raise ValueError(f"the row breaks the check {check.name}")
+
+    def _claim(self, what: str, key: Any) -> None:
+        try:
+            self._keys.execute(
+                "INSERT INTO keys VALUES (?)", [hashlib.sha256(msgspec.msgpack.encode([what, key])).digest()[:16]]
+            )
+        except sqlite3.IntegrityError:
+            raise ValueError(f"{what} occurs twice") from None

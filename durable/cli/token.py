@@ -1,0 +1,36 @@
+"""`durable token`: a token for trying the server out."""
+
+import time
+
+import click
+
+from durable import tokens
+from durable.cli.common import current_project, signing_secret
+from durable.project.config import ProjectError
+
+
+@click.command()
+@click.option("--actor", default="alice", show_default=True, help="Who it is for.")
+@click.option("--partition", default="demo", show_default=True, help="Their tenant.")
+@click.option(
+    "--scope", "pairs", multiple=True, metavar="VARIABLE=VALUE", help="An allowed value. Repeatable.  [default: all]"
+)
+@click.option("--seconds", type=click.IntRange(1), default=3600, show_default=True, help="How long it lasts.")
+@click.option("--secret", envvar=tokens.SECRET_VARIABLE, help="The server's signing secret.  [default: from .dev.vars]")
+def token(actor: str, partition: str, pairs: tuple[str, ...], seconds: int, secret: str | None) -> None:
+    """Print an HS256 token that the app accepts."""
+    project = current_project()
+    variables = sorted(project.load_app().schema.variables)
+    scopes = {} if pairs else {variable: ["*"] for variable in variables}
+    for variable, _, value in (pair.partition("=") for pair in pairs):
+        if variable not in variables or not value:
+            raise ProjectError(f"--scope takes VARIABLE=VALUE, and the schema's variables are {', '.join(variables)}")
+        scopes.setdefault(variable, []).append(value)
+    claims = {"sub": actor, "partition": partition, "scopes": scopes, "exp": int(time.time()) + seconds}
+    try:
+        tokens.identity_of(claims, 0)
+    except ValueError as error:
+        raise ProjectError(str(error)) from None
+    if not secret:
+        project.ensure_secret()
+    click.echo(tokens.sign(claims, signing_secret(project, secret)))

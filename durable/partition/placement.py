@@ -1,0 +1,57 @@
+"""Which of the app's D1 databases holds a partition."""
+
+import hashlib
+from collections.abc import Sequence
+
+from durable.log import charge
+from durable.partition.host import Databases, Host
+from durable.storage import transfer
+from durable.storage.database import Database, Record, Statement, Unavailable
+
+_KEY = "database"
+
+
+class Placement:
+    """The partition's database. It is chosen at first contact, and kept in the object's storage.
+
+    An object that has no such record asks every database first, so losing the record loses no partition.
+    """
+
+    def __init__(self, databases: Databases, partition: str, host: Host) -> None:
+        self.databases = databases
+        self._partition = partition
+        self._host = host
+        self._name = (host.recall(_KEY) or b"").decode()
+
+    async def batch(self, statements: Sequence[Statement]) -> list[list[Record]]:
+        if not self._name:
+            found = await self.find() if len(self.databases.bound) > 1 else None
+            self.settle(self._name or found or self.choose())
+        return await self._database(self._name).batch(statements)
+
+    async def find(self) -> str | None:
+        """The binding, without placing a partition that is nowhere yet."""
+        if self._name:
+            return self._name
+        holders = []
+        for name, database in self.databases.bound.items():
+            charge(1)
+            (found,) = await database.batch([Statement(transfer.STATE.sql, (self._partition,))])
+            if found and transfer.State(*found[0]).lock != transfer.MOVED:
+                holders.append(name)
+        if len(holders) > 1:
+            raise Unavailable(f"the partition is in both {holders[0]} and {holders[1]}; import it into one of them")
+        return holders[0] if holders else None
+
+    def choose(self) -> str:
+        return max(self.databases.open, key=lambda name: hashlib.sha256(f"{name}/{self._partition}".encode()).digest())
+
+    def settle(self, name: str) -> None:
+        if name != self._name:
+            self._host.remember(_KEY, name.encode() or None)
+            self._name = name
+
+    def _database(self, name: str) -> Database:
+        if name not in self.databases.bound:
+            raise Unavailable(f"the partition is in the database {name}, which SYNC_DATABASES does not list")
+        return self.databases.bound[name]

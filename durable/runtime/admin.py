@@ -1,0 +1,119 @@
+"""The admin API's routes, and its console."""
+
+import hmac
+from importlib.resources import files
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import msgspec
+from pyodide.ffi import to_js
+
+from durable.app import App
+from durable.identity import Identity
+from durable.partition.admin.desk import ACTIONS, MSGPACK
+from durable.partition.admin.inspector import Page
+from durable.partition.call import CALL_VERSION, Call
+from durable.partition.host import Databases
+from durable.protocol import jsontext
+from durable.protocol.errors import RETRY_LATER, SyncError, invalid
+from durable.runtime import bridge, upload, web
+from durable.runtime.courier import Courier
+from durable.runtime.d1 import databases_of
+from durable.runtime.files import Files
+from durable.schema.shape import TableShape
+from durable.settings import ADMIN_VARIABLE
+from durable.storage import inspection
+from durable.storage.bucket import blob_key
+from durable.storage.database import Unavailable
+from durable.storage.store import Store
+
+MAX_IMPORTED_BLOB_BYTES = 2**32
+
+_PAGES = {
+    "": ("index.html", "text/html"),
+    "console.js": ("console.js", "text/javascript"),
+    "charts.js": ("charts.js", "text/javascript"),
+    "console.css": ("console.css", "text/css"),
+}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+
+
+class Admin:
+    def __init__(self, app: App, courier: Courier, files: Files, bucket: str) -> None:
+        self._app = app
+        self._courier = courier
+        self._files = files
+        self._bucket = bucket
+
+    async def serve(self, request: Any, env: Any, path: str) -> Any:
+        """`path` is what follows /admin."""
+        secret, name = bridge.setting(env, ADMIN_VARIABLE), path[1:]
+        if not secret:
+            raise SyncError("sync.not_found", "there is no such route")
+        if not path:
+            return bridge.respond(None, 302, {"location": "admin/"})
+        if name in _PAGES:
+            return _page(*_PAGES[name])
+        if not hmac.compare_digest((web.bearer(request.headers) or "").encode(), secret.encode()):
+            raise SyncError("sync.auth_required", f"this route takes {ADMIN_VARIABLE} as a bearer token")
+        params = dict(parse_qsl(urlsplit(request.url).query, keep_blank_values=True))
+        methods = [ACTIONS[name].method] if name in ACTIONS else ["GET", "PUT"] if name == "blob" else ["GET"]
+        if name not in ("partitions", "schema", "blob", *ACTIONS):
+            raise SyncError("sync.not_found", "there is no such route")
+        if request.method not in methods:
+            raise invalid(f"this route takes {', '.join(methods)}", status=405)
+        if name == "partitions":
+            return bridge.respond_json(await self._partitions(databases_of(env), params))
+        if name == "schema":
+            tables = list(map(TableShape.of, self._app.schema.tables.values()))
+            return bridge.respond_json({"version": self._app.schema.version, "tables": tables})
+        try:
+            identity = Identity("admin", params.pop("partition", ""))
+        except ValueError as error:
+            raise invalid(str(error)) from None
+        if name == "blob":
+            return await self._blob(request, env, identity.partition, params.get("id", ""))
+        binary = request.method == "POST" and web.media_type(request.headers) == MSGPACK
+        call = Call(CALL_VERSION, "admin", identity, subject=name, detail=MSGPACK if binary else "")
+        body = request.body if request.method == "POST" else to_js(msgspec.json.encode(params))
+        return await self._courier.forward(env, call, body)
+
+    async def _partitions(self, databases: Databases, params: dict[str, str]) -> object:
+        try:
+            page = msgspec.convert(params, Page, strict=False)
+        except msgspec.ValidationError as error:
+            raise invalid(f"the parameters are not valid: {error}") from None
+        items: list[dict[str, Any]] = []
+        for name, database in databases.bound.items():
+            try:
+                (found,) = await Store(database, self._app.schema, page.after).run(
+                    [inspection.PARTITIONS.statement(page.limit)]
+                )
+            except Unavailable as error:
+                raise SyncError(RETRY_LATER, f"{name}: {error}") from None
+            items += ({**item, "database": name} for item in inspection.PARTITIONS.parse(found))
+        items = sorted(items, key=lambda item: item["name"])[: page.limit]
+        return {"partitions": items, "next": items[-1]["name"] if len(items) == page.limit else None}
+
+    async def _blob(self, request: Any, env: Any, partition: str, blob_id: str) -> Any:
+        if not jsontext.is_content_id(blob_id):
+            raise invalid("the id must be that of a blob")
+        key = blob_key(partition, blob_id)
+        if request.method == "GET":
+            missing = SyncError("blob.not_found", "there is no such blob")
+            return await self._files.serve(request, env, key, blob_id, "Authorization", missing)
+        await upload.store(bridge.binding(env, self._bucket), key, blob_id, request, MAX_IMPORTED_BLOB_BYTES)
+        return bridge.respond_json({})
+
+
+def _page(name: str, kind: str) -> Any:
+    headers = {
+        "content-type": f"{kind}; charset=utf-8",
+        "content-security-policy": _POLICY,
+        "x-content-type-options": "nosniff",
+        "cache-control": "no-cache",
+    }
+    return bridge.respond((files("durable.runtime") / "console" / name).read_bytes(), 200, headers)

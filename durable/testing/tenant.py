@@ -1,0 +1,52 @@
+"""One fresh partition for one test, in process or on workerd."""
+
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from durable import tokens
+from durable.schema.table import R, Table
+from durable.storage import transfer
+from durable.storage.rows import RowSql
+from durable.testing.device import Device
+from durable.testing.local import SECRET, Local
+from durable.testing.server import FaultMode, Server
+
+
+class Tenant:
+    def __init__(self, server: Server | Local) -> None:
+        self.name = f"test-{uuid.uuid4()}"
+        self._server = server
+
+    def device(
+        self, actor: str = "alice", scopes: Mapping[str, Sequence[str]] | None = None, **claims: object
+    ) -> Device:
+        """A client, with every scope unless given some. Hooks see `claims`."""
+        schema = self._server.app.schema
+        allowed = {variable: ["*"] for variable in schema.variables} if scopes is None else scopes
+        given = {**claims, "sub": actor, "partition": self.name, "scopes": allowed, "exp": time.time() + 3600}
+        return Device(self._server.http, schema, {"authorization": f"Bearer {tokens.sign(given, SECRET)}"})
+
+    def rows(self, table: Table[R]) -> dict[str, R]:
+        """What the database holds, in every scope, by row id."""
+        sql, found, after = RowSql(table, self._server.app.schema.version), {}, None
+        while True:
+            statement = transfer.rows_page(sql, after)
+            page = self.sql(statement.sql, self.name, *statement.params)
+            for row in (sql.parse(list(record.values())) for record in page):
+                found[after := row.row_id] = table.to_row(row.values)
+            if not page:
+                return found
+
+    def sql(self, sql: str, *params: object) -> list[dict[str, Any]]:
+        """Runs a statement on the database, where other tests' partitions may lie too."""
+        return self._server.sql(sql, *params)
+
+    def inject(self, mode: FaultMode, *, match: str = "", skip: int = 0, times: int = 1) -> None:
+        """As `Server.inject`. In process, the modes are "before" and "after"."""
+        self._server.inject(mode, match=match, skip=skip, times=times)
+
+    def evict(self) -> None:
+        """Discards the object's memory, as hibernation does."""
+        self._server.evict(self.name)
