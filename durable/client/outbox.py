@@ -1,0 +1,167 @@
+"""The commits that wait for the server, and what became of earlier ones (§7.1, §7.2)."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from durable.client import bounds
+from durable.client.errors import ClientError, Rejection
+from durable.client.file import File
+from durable.client.rows import Rows
+from durable.client.writes import Write, by_position
+
+_OUTCOMES = "SELECT commit_id, status, commit_seq, rejection, writes FROM _sync_outcomes"
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    """Where a commit stands."""
+
+    commit_id: str
+    status: Literal["pending", "applied", "rejected", "resolved"]
+    commit_seq: int | None = None
+    rejection: Rejection | None = None
+    writes: list[Write] = []
+    """All of the commit's, while it is pending or rejected."""
+
+
+class Entry(NamedTuple):
+    position: int
+    commit_id: str
+    writes: list[Write]
+
+
+class Outbox:
+    def __init__(self, file: File, rows: Mapping[str, Rows]) -> None:
+        self._file = file
+        self._rows = rows
+
+    def append(self, commit_id: str, writes: Sequence[Write]) -> None:
+        file = self._file
+        held = file.one(
+            "SELECT (SELECT count(*) FROM _sync_outbox) + count(*) FROM _sync_outcomes WHERE status = 'rejected'"
+        )
+        if held >= bounds.MAX_OUTBOX_COMMITS:
+            raise ClientError("client.outbox_full", f"{held} commits are waiting to be synced or resolved")
+        file.run("INSERT INTO _sync_outbox (commit_id) VALUES (?)", commit_id)
+        position = file.one("SELECT last_insert_rowid()")
+        for ordinal, write in enumerate(writes):
+            rows = self._rows[write.table]
+            _check_stays_in_scope(rows, write)
+            rows.set_aside(write.row_id)
+            cells = None if write.values is None else msgspec.msgpack.encode(write.values)
+            place = position, ordinal, write.table, write.row_id
+            file.run("INSERT INTO _sync_writes VALUES (?, ?, ?, ?, ?, NULL, ?)", *place, write.if_version, cells)
+            rows.draw(write.row_id)
+
+    def is_empty(self) -> bool:
+        return self._file.one("SELECT 1 FROM _sync_outbox LIMIT 1") is None
+
+    def ids(self) -> list[str]:
+        return [commit_id for (commit_id,) in self._file.all("SELECT commit_id FROM _sync_outbox ORDER BY position")]
+
+    def entries(self) -> Iterator[Entry]:
+        """Oldest first, and read one at a time."""
+        after = 0
+        while entry := self._first("position > ?", after):
+            yield entry
+            after = entry.position
+
+    def accept(self, entry: Entry, commit_seq: int) -> None:
+        """Its writes stay drawn until the pull has brought them back, so that no read sees them come and go."""
+        self._file.run("UPDATE _sync_writes SET commit_seq = ? WHERE position = ?", commit_seq, entry.position)
+        self._record(entry, "applied", commit_seq, None, None)
+        self._unpin(entry.commit_id)
+
+    def reject(self, entry: Entry, rejection: Rejection, *, draw: bool = True) -> None:
+        """Also rejects later commits whose `if_version` counted on this one. They have never been sent.
+
+        Another client's write could give the row that very version, and would then be overwritten unseen.
+        """
+        doomed = {entry.position: rejection}
+        while doomed:
+            position = min(doomed)
+            why, found = doomed.pop(position), self._first("position = ?", position)
+            if found is None:
+                continue
+            fields = why.code, why.message, why.index, why.details, why.server_version, why.server_row
+            self._record(found, "rejected", None, *map(msgspec.msgpack.encode, (fields, found.writes)))
+            self._file.run("DELETE FROM _sync_writes WHERE position = ?", position)
+            for table, row_id in dict.fromkeys((write.table, write.row_id) for write in found.writes):
+                if draw:
+                    self._rows[table].draw(row_id)
+                for later, index in self._file.all(
+                    "SELECT position, ordinal FROM _sync_writes WHERE table_name = ? AND row_id = ? AND position > ?"
+                    " AND if_version IS NOT NULL AND commit_seq IS NULL",
+                    table,
+                    row_id,
+                    position,
+                ):
+                    message = f"its if_version counted on the commit {found.commit_id}, which was rejected"
+                    doomed.setdefault(later, Rejection("client.depends_on_rejected", message, index))
+
+    def settle(self, table: str, up_to: int) -> None:
+        """Stops drawing the table's writes that were applied at or before a log position."""
+        where = "FROM _sync_writes INDEXED BY _sync_writes_applied WHERE table_name = ? AND commit_seq <= ?"
+        if settled := self._file.all(f"SELECT DISTINCT row_id {where}", table, up_to):
+            self._file.run(f"DELETE {where}", table, up_to)
+            for (row_id,) in settled:
+                self._rows[table].draw(row_id)
+
+    def forget_applied(self) -> None:
+        self._file.run("DELETE FROM _sync_writes WHERE commit_seq IS NOT NULL")
+
+    def outcome(self, commit_id: str) -> Outcome | None:
+        if entry := self._first("commit_id = ?", commit_id):
+            return Outcome(commit_id, "pending", writes=entry.writes)
+        found = self._file.all(f"{_OUTCOMES} WHERE commit_id = ?", commit_id)
+        return _outcome(*found[0]) if found else None
+
+    def rejected(self) -> list[Outcome]:
+        return [_outcome(*row) for row in self._file.all(f"{_OUTCOMES} WHERE status = 'rejected' ORDER BY position")]
+
+    def resolve(self, commit_id: str) -> None:
+        if not self._file.run(
+            "UPDATE _sync_outcomes SET status = 'resolved', rejection = NULL, writes = NULL"
+            " WHERE commit_id = ? AND status = 'rejected'",
+            commit_id,
+        ):
+            raise ValueError(f"{commit_id!r} is not a rejected commit that waits to be resolved")
+        self._unpin(commit_id)
+
+    def _first(self, where: str, value: object) -> Entry | None:
+        found = self._file.all(f"SELECT * FROM _sync_outbox WHERE {where} ORDER BY position LIMIT 1", value)
+        if not found:
+            return None
+        position, commit_id = found[0]
+        stored = self._file.all(
+            "SELECT table_name, row_id, cells, if_version FROM _sync_writes WHERE position = ? ORDER BY ordinal",
+            position,
+        )
+        writes = [
+            Write(table, key, cells and msgspec.msgpack.decode(cells), base) for table, key, cells, base in stored
+        ]
+        return Entry(position, commit_id, writes)
+
+    def _record(self, entry: Entry, *outcome: object) -> None:
+        self._file.run("DELETE FROM _sync_outbox WHERE position = ?", entry.position)
+        self._file.run("INSERT INTO _sync_outcomes VALUES (NULL, ?, ?, ?, ?, ?)", entry.commit_id, *outcome)
+        self._file.run(
+            "DELETE FROM _sync_outcomes WHERE status IN ('applied', 'resolved') AND position <= ?",
+            self._file.one("SELECT last_insert_rowid()") - bounds.KEPT_OUTCOMES,
+        )
+
+    def _unpin(self, commit_id: str) -> None:
+        self._file.run("DELETE FROM _sync_pins WHERE commit_id = ?", commit_id)
+
+
+def _outcome(commit_id: str, status: Any, seq: int | None, rejection: bytes | None, writes: bytes | None) -> Outcome:
+    why = Rejection(*msgspec.msgpack.decode(rejection)) if rejection else None
+    return Outcome(commit_id, status, seq, why, msgspec.msgpack.decode(writes, type=list[Write]) if writes else [])
+
+
+def _check_stays_in_scope(rows: Rows, write: Write) -> None:
+    """The server would keep the old scope and say nothing (§3.4)."""
+    old, table = rows.get(write.row_id), rows.table
+    if old and write.values and table.scopes_of(old.values) != table.scopes_of(by_position(table, write.values)):
+        raise ValueError(f"a Put cannot move a row of {table.name} to another scope; delete it first")

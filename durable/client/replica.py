@@ -1,0 +1,135 @@
+"""The replica as a whole: its schema, its resets, and what a reply does to it (§3.3, §5.6, §7.4)."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from durable.client.blobs import Blobs
+from durable.client.errors import Rejection, decoding
+from durable.client.file import File
+from durable.client.outbox import Outbox
+from durable.client.replies import Section
+from durable.client.rows import Rows
+from durable.client.snapshots import rows_in
+from durable.client.subscriptions import Feed, Subscriptions
+from durable.client.writes import Write, blobs_in, by_position, misfit
+from durable.protocol.responses import SegmentRef
+from durable.schema.schema import Schema
+
+
+class Replica:
+    """Its methods must be called inside `file.writing`."""
+
+    def __init__(self, path: str | os.PathLike[str], schema: Schema, blob_cache_bytes: int) -> None:
+        self.schema = schema
+        self.file = file = File(path)
+        self.changed: set[str] = set()
+        """The tables written since somebody last emptied this."""
+        self.rows = {name: Rows(file, table, self.changed) for name, table in schema.tables.items()}
+        self.outbox = Outbox(file, self.rows)
+        self.subscriptions = Subscriptions(file)
+        self.blobs = Blobs(file, self.rows, blob_cache_bytes)
+        try:
+            with file.writing():
+                self.client_id: str = file.recall("client_id")
+                self._follow_schema()
+        except BaseException:
+            file.close()
+            raise
+        self.changed.clear()
+
+    def append(self, commit_id: str, writes: Sequence[Write]) -> None:
+        for write in writes:
+            if reason := misfit(write, self.schema):
+                raise ValueError(reason)
+        self.outbox.append(commit_id, writes)
+        for write in writes:
+            table = self.schema.tables[write.table]
+            self.blobs.pin(commit_id, blobs_in(table, by_position(table, write.values or {})))
+
+    def reset(self) -> None:
+        """Forgets all that came from the server."""
+        self.subscriptions.restart()
+        self.outbox.forget_applied()
+        for rows in self.rows.values():
+            rows.wipe()
+
+    def apply(self, feed: Feed, section: Section, downloads: Mapping[str, bytes]) -> None:
+        """`feed` is as it stood when the section was asked for."""
+        start, end, rows = section.start, section.end, self.rows[feed.table]
+        if self.subscriptions.get(feed.id) != feed:
+            return  # Another thread has unsubscribed meanwhile.
+        if start.status != "active":
+            self.subscriptions.move(feed, -1, None, revoked=start.status == "revoked")
+            if start.status == "revoked":
+                self.evict([feed])
+                self.blobs.purge()
+            return
+        if not start.bootstrap and end.next_cursor < feed.cursor:
+            return
+        # A new pin in answer to a resume token means that the server has started over.
+        if start.bootstrap and (feed.resume is None or end.next_cursor != feed.cursor):
+            rows.clear(feed.scopes)
+        with decoding():
+            for frame in section.segments:
+                data = downloads[frame.segment_id] if isinstance(frame, SegmentRef) else frame.payload
+                rows.load(rows_in(frame, data, rows.table, self.schema.version), end.next_cursor)
+            for commit in section.commits:
+                last = {each.row_id: each for each in commit.changes if commit.tables[each.table_index] == feed.table}
+                for change in last.values() if commit.commit_seq > feed.cursor else ():
+                    rows.receive(change, commit.commit_seq)
+        self.subscriptions.move(feed, end.next_cursor, end.bootstrap_state)
+
+    def evict(self, feeds: Sequence[Feed]) -> None:
+        """Deletes the rows of subscriptions that have ended, unless one that goes on has them too."""
+        others = [other for other in self.subscriptions.active() if other.cursor >= 0]
+        for feed in feeds:
+            self.rows[feed.table].clear(feed.scopes, [other.scopes for other in others if other.table == feed.table])
+        self.settle()
+
+    def settle(self) -> None:
+        for table in self.rows:
+            self.outbox.settle(table, self.subscriptions.reached(table))
+
+    def _follow_schema(self) -> None:
+        file, schema = self.file, self.schema
+        tables = {name: sql for rows in self.rows.values() for name, sql in rows.table_sql().items()}
+        indexes = {name: sql for rows in self.rows.values() for name, sql in rows.index_sql().items()}
+        # The version alone would miss a declaration that was edited in development.
+        shapes = {
+            name: (table.primary_key, [(c.name, c.type, c.nullable) for c in table.columns], sorted(table.scopes))
+            for name, table in schema.tables.items()
+        }
+        shape = msgspec.json.encode([schema.version, shapes], order="sorted").decode()
+        if file.recall("shape") != shape:
+            self._replace("TABLE", tables, keep_same=False)
+            self._replace("INDEX", indexes, keep_same=False)
+            file.remember("shape", shape)
+            self._drop_misfits()
+            self.reset()
+        else:
+            self._replace("INDEX", indexes, keep_same=True)
+
+    def _replace(self, kind: str, wanted: dict[str, str], *, keep_same: bool) -> None:
+        made = msgspec.json.decode(self.file.recall(kind.lower()) or "{}")
+        same = {name for name, sql in made.items() if keep_same and wanted.get(name) == sql}
+        for name in made.keys() - same:
+            self.file.run(f"DROP {kind} IF EXISTS {name}")
+        for name, sql in wanted.items():
+            if name not in same:
+                self.file.run(sql)
+        if made != wanted:
+            self.file.remember(kind.lower(), msgspec.json.encode(wanted).decode())
+
+    def _drop_misfits(self) -> None:
+        for feed in self.subscriptions.all():
+            table = self.schema.tables.get(feed.table)
+            if table is None or not feed.scopes.keys() <= table.variables.keys():
+                self.subscriptions.remove(feed)
+        for entry in self.outbox.entries():
+            for index, write in enumerate(entry.writes):
+                if reason := misfit(write, self.schema):
+                    message = f"under schema version {self.schema.version}, {reason}"
+                    self.outbox.reject(entry, Rejection("sync.outbox_incompatible", message, index), draw=False)
+                    break

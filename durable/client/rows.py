@@ -1,0 +1,203 @@
+"""One table of the replica: the server's rows, with the client's own writes drawn over them (§7.1).
+
+While a row has writes in `_sync_writes`, the table shows the last of them, and the server's row waits in a base table
+of the same shape. `_sync_seq` is the log position that a server's row is known from, and null in a drawn one.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from durable.client.file import File
+from durable.client.writes import by_position
+from durable.protocol.responses import Change
+from durable.protocol.rows import Value, Values
+from durable.schema.columns import render_key
+from durable.schema.sqltext import SQL_TYPES, quote
+from durable.schema.table import Table
+
+Scopes = Mapping[str, str]
+
+
+class Held(NamedTuple):
+    values: Values
+    version: int
+    seq: int | None
+
+
+class Rows:
+    def __init__(self, file: File, table: Table[Any], changed: set[str]) -> None:
+        self.table = table
+        self._file = file
+        self._changed = changed
+        self._shown, self._base = quote(table.name), quote(f"_sync_base_{table.name}")
+        self._key = quote(table.primary_key)
+        self._parse_key = table.columns[table.key_position].parse_key
+        self._flags = [at for at, column in enumerate(table.columns) if column.type == "boolean"]
+        self._marks = ", ".join("?" * (len(table.columns) + 2))
+
+    def table_sql(self) -> dict[str, str]:
+        """By quoted name."""
+        columns = ", ".join(f"{quote(column.name)} {SQL_TYPES[column.type]}" for column in self.table.columns)
+        body = f"({columns}, _sync_version INTEGER NOT NULL, _sync_seq INTEGER, PRIMARY KEY ({self._key}))"
+        return {name: f"CREATE TABLE {name} {body}" for name in (self._shown, self._base)}
+
+    def index_sql(self) -> dict[str, str]:
+        """None is unique. A pending row may collide with one from the server, which alone can say who wins."""
+        table = self.table
+        wanted = {index.name: index.columns for index in table.indexes.values()}
+        leading = {table.primary_key, *(columns[0] for columns in wanted.values())}
+        for scope in table.scopes:
+            if scope.column not in leading:
+                wanted[f"_sync_scope_{scope.position}_{table.name}"] = (scope.column,)
+        return {
+            quote(name): f"CREATE INDEX {quote(name)} ON {self._shown} ({', '.join(map(quote, columns))})"
+            for name, columns in wanted.items()
+        }
+
+    def get(self, row_id: str) -> Held | None:
+        return self._read(self._shown, row_id)
+
+    def confirmed(self, row_id: str) -> Held | None:
+        """The row as the server last sent it."""
+        return self._read(self._base if self._is_written(row_id) else self._shown, row_id)
+
+    def all(self) -> list[Values]:
+        return [self._typed(row[:-2]) for row in self._file.all(f"SELECT * FROM {self._shown} ORDER BY {self._key}")]
+
+    def blob_references(self) -> list[str]:
+        names = [quote(self.table.columns[at].name) for at in self.table.blob_positions]
+        return [
+            reference
+            for name in names
+            for place in (self._shown, self._base)
+            for (reference,) in self._file.all(f"SELECT DISTINCT {name} FROM {place} WHERE {name} IS NOT NULL")
+        ]
+
+    def set_aside(self, row_id: str) -> None:
+        """Keeps the server's row, before a write is drawn over it."""
+        self._file.run(
+            f"INSERT INTO {self._base} SELECT * FROM {self._shown} WHERE {self._key} = ? AND _sync_seq IS NOT NULL",
+            self._parse_key(row_id),
+        )
+
+    def draw(self, row_id: str) -> None:
+        """Shows the last write to a row that was set aside, or the server's row again if no write is left."""
+        file, row = self._file, self._read(self._base, row_id)
+        writes = file.all(
+            "SELECT rowid, if_version, typeof(cells) = 'null' FROM _sync_writes"
+            " WHERE table_name = ? AND row_id = ? ORDER BY position, ordinal",
+            self.table.name,
+            row_id,
+        )
+        if writes:
+            version = row.version if row else 0
+            for _, if_version, is_delete in writes:
+                version = 0 if is_delete else (version if if_version is None else if_version) + 1
+            cells = file.one("SELECT cells FROM _sync_writes WHERE rowid = ?", writes[-1][0])
+            row = Held(by_position(self.table, msgspec.msgpack.decode(cells)), version, None) if cells else None
+        else:
+            self._store(self._base, row_id, None)
+        self._store(self._shown, row_id, row)
+
+    def receive(self, change: Change, seq: int) -> None:
+        values = None if change.row is None else self.table.codec.decode(change.row)
+        row = None if values is None else Held(values, change.row_version or 0, seq)
+        self._receive(change.row_id, row, seq, change.scopes)
+
+    def load(self, rows: Iterable[tuple[int, Values]], seq: int) -> None:
+        """Takes in a snapshot's rows, each with its version."""
+        written, at = self._written(), self.table.key_position
+        covered: list[tuple[str, Held]] = []
+
+        def uncovered() -> Iterable[tuple[object, ...]]:
+            for version, values in rows:
+                if written and (row_id := render_key(self._typed(values)[at])) in written:
+                    covered.append((row_id, Held(values, version, seq)))
+                else:
+                    yield *values, version, seq
+
+        names = [*map(quote, self.table.positions), "_sync_version", "_sync_seq"]
+        self._file.run_many(
+            f"INSERT INTO {self._shown} VALUES ({self._marks}) ON CONFLICT ({self._key}) DO UPDATE"
+            f" SET {', '.join(f'{name} = excluded.{name}' for name in names)} WHERE _sync_seq <= excluded._sync_seq",
+            uncovered(),
+        )
+        for row_id, row in covered:
+            self._receive(row_id, row, seq, {})
+        self._changed.add(self.table.name)
+
+    def clear(self, scopes: Scopes, keep: Sequence[Scopes] = ()) -> None:
+        """Deletes the server's rows in `scopes`, apart from those in one of `keep`."""
+        where, params = self._within(scopes)
+        overlapping = [
+            other for other in keep if all(scopes.get(name, value) == value for name, value in other.items())
+        ]
+        for other in overlapping:
+            more, values = self._within(other)
+            where, params = f"{where} AND NOT ({more})", params + values
+        if self._file.run(f"DELETE FROM {self._shown} WHERE {where} AND _sync_seq IS NOT NULL", *params):
+            self._changed.add(self.table.name)
+        for (key,) in self._file.all(f"SELECT {self._key} FROM {self._base} WHERE {where}", *params):
+            row_id = render_key(bool(key) if self.table.key_position in self._flags else key)
+            self._store(self._base, row_id, None)
+            self.draw(row_id)
+
+    def wipe(self) -> None:
+        """Leaves only what the client's writes draw."""
+        self._file.run(f"DELETE FROM {self._shown}")
+        self._file.run(f"DELETE FROM {self._base}")
+        self._changed.add(self.table.name)
+        for row_id in self._written():
+            self.draw(row_id)
+
+    def _receive(self, row_id: str, row: Held | None, seq: int, scopes: Scopes) -> None:
+        is_written = self._is_written(row_id)
+        place = self._base if is_written else self._shown
+        # A row that changes scope reaches the replica through two subscriptions, in either order.
+        if (old := self._read(place, row_id)) and old.seq is not None:
+            has_moved_on = row is None and old.seq == seq and self.table.scopes_of(old.values) != scopes
+            if old.seq > seq or has_moved_on:
+                return
+        self._store(place, row_id, row)
+        if is_written:
+            self._file.run(
+                "DELETE FROM _sync_writes INDEXED BY _sync_writes_by_row"
+                " WHERE table_name = ? AND row_id = ? AND commit_seq <= ?",
+                self.table.name,
+                row_id,
+                seq,
+            )
+            self.draw(row_id)
+
+    def _within(self, scopes: Scopes) -> tuple[str, list[Value]]:
+        columns = [self.table.columns[self.table.variables[variable].position] for variable in scopes]
+        values = [column.parse_key(text) for column, text in zip(columns, scopes.values(), strict=True)]
+        return " AND ".join(f"{quote(column.name)} IS ?" for column in columns), values
+
+    def _is_written(self, row_id: str) -> bool:
+        sql = "SELECT 1 FROM _sync_writes WHERE table_name = ? AND row_id = ? LIMIT 1"
+        return bool(self._file.one(sql, self.table.name, row_id))
+
+    def _written(self) -> set[str]:
+        sql = "SELECT DISTINCT row_id FROM _sync_writes WHERE table_name = ?"
+        return {row_id for (row_id,) in self._file.all(sql, self.table.name)}
+
+    def _read(self, place: str, row_id: str) -> Held | None:
+        found = self._file.all(f"SELECT * FROM {place} WHERE {self._key} = ?", self._parse_key(row_id))
+        return Held(self._typed(found[0][:-2]), *found[0][-2:]) if found else None
+
+    def _store(self, place: str, row_id: str, row: Held | None) -> None:
+        if row is None:
+            self._file.run(f"DELETE FROM {place} WHERE {self._key} = ?", self._parse_key(row_id))
+        else:
+            self._file.run(f"INSERT OR REPLACE INTO {place} VALUES ({self._marks})", *row.values, row.version, row.seq)
+        self._changed.add(self.table.name)
+
+    def _typed(self, stored: Values) -> Values:
+        values = list(stored)
+        for at in self._flags:
+            if values[at] is not None:
+                values[at] = bool(values[at])
+        return tuple(values)
