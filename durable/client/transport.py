@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from durable.client.bounds import MAX_ERROR_BYTES, TIMEOUT_SECONDS
-from durable.client.errors import ClientError, unreachable
+from durable.client.errors import ClientError, bad_reply, unreachable
 
 if TYPE_CHECKING:
     import httpx
@@ -81,7 +81,7 @@ class BrowserTransport:
             raise unreachable(f"{error} (the server is down, or does not allow this page's origin)") from error
         except UnicodeEncodeError:
             # On a page's main thread the body arrives as text, and a byte order mark changes its decoding.
-            raise ClientError("client.needs_worker", "only a Web Worker can download these bytes") from None
+            raise bad_reply("only a Web Worker can download bytes that start with a byte order mark") from None
         response.chunked = False  # The browser has joined the chunks, and may have left the header.
         data = response.read()
         if response.status < 300 and len(data) > most:

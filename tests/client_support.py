@@ -1,0 +1,166 @@
+"""What the tests of the Python clients share."""
+
+import re
+import socket
+import threading
+from contextlib import suppress
+
+import httpx
+
+from durable import Identity, Put
+from durable.client import Client
+from durable.partition.intake import Body
+from durable.protocol.envelope import decode_message
+from durable.protocol.errors import SyncError
+from durable.protocol.requests import PushCommit
+from durable.storage.bucket import blob_key
+from support import labels, notes, tasks
+
+URL = "http://sync.test/api/sync"
+EVERY_PROJECT = {"project_id": ["*"]}
+
+
+def put_task(row_id, title="t", project="p", priority=None, **options):
+    return Put(tasks, tasks.row(row_id, project, title, False, priority), **options)
+
+
+def put_label(row_id, name):
+    return Put(labels, labels.row(row_id, "p", name))
+
+
+def put_note(row_id, attachment, project="p", title="t"):
+    return Put(notes, notes.row(row_id, project, title, None, attachment))
+
+
+def titles(client):
+    return {row.id: row.title for row in client.rows(tasks)}
+
+
+def codes(client):
+    return [outcome.rejection.code for outcome in client.rejected()]
+
+
+def commits_in(request):
+    frames = decode_message(request.content).frames if request.url.path.endswith("/sync") else ()
+    return [frame for frame in frames if isinstance(frame, PushCommit)]
+
+
+class Link:
+    """The network between clients and a partition under CPython, mounted under a prefix.
+
+    `hook(request, serve)` may stand in for the server, or change or lose its response.
+    """
+
+    def __init__(self, world):
+        self.world = world
+        self.scopes = {variable: ["*"] for variable in world.app.schema.variables}
+        self.requests = []
+        self.hook = lambda request, serve: serve(request)
+        self.http = httpx.Client(transport=httpx.MockTransport(self._handle))
+        self._turn = threading.Lock()
+
+    def client(self, path=":memory:", schema=None, **options):
+        return Client(URL, schema or self.world.app.schema, path, http=self.http, **{"retries": 0, **options})
+
+    def once(self, hook, when=lambda request: True):
+        def first(request, serve):
+            if not when(request):
+                return serve(request)
+            self.hook = lambda request, serve: serve(request)
+            return hook(request, serve)
+
+        self.hook = first
+
+    def batches(self):
+        """The number of commits in each request that had any."""
+        return [len(commits) for request in self.requests if (commits := commits_in(request))]
+
+    def _handle(self, request):
+        request.read()
+        self.requests.append(request)
+        return self.hook(request, self._serve)
+
+    def _serve(self, request):
+        assert str(request.url).startswith(f"{URL}/")
+        route, _, subject = request.url.path.removeprefix("/api/sync/").partition("/")
+        try:
+            with self._turn:
+                return httpx.Response(200, content=self.world.run(self._route(request, route, subject)))
+        except SyncError as error:
+            return httpx.Response(error.status, json=error.as_json())
+
+    async def _route(self, request, route, subject):
+        async def chunks():
+            yield request.content
+
+        partition, objects = self.world.partition, self.world.bucket.objects
+        identity = Identity("alice", "tenant", self.scopes)
+        if route == "sync":
+            return await partition.sync(identity, Body(chunks()))
+        if route == "segments":
+            return objects[await partition.locate_segment(identity, subject, request.headers["x-syncular-scopes"])]
+        if request.method == "PUT":
+            await partition.expect_blob(identity, subject)
+            objects[blob_key("tenant", subject)] = request.content
+            return b""
+        await partition.authorize_blob(identity, subject)
+        return objects[blob_key("tenant", subject)]
+
+
+def lose_reply(request, serve):
+    serve(request)
+    raise httpx.ReadError("the connection broke")
+
+
+class Relay:
+    """A TCP proxy on this machine that serves a server under /api/sync only, and whose connections can be cut."""
+
+    def __init__(self, server):
+        self.paths = []
+        self.is_down = False
+        self._target = "127.0.0.1", httpx.URL(server.url).port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._open = []
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/api/sync"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._open.append(self._listener)
+        self.cut()
+
+    def cut(self):
+        while self._open:
+            _hang_up(self._open.pop())
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                if self.is_down:
+                    near.close()
+                    continue
+                far = socket.create_connection(self._target)
+                self._open += near, far
+                for pair in ((near, far), (far, near)):
+                    threading.Thread(target=self._pump, args=pair, daemon=True).start()
+
+    def _pump(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                if line := re.match(rb"(GET|PUT|POST) (/[^ ?]*)", data):
+                    self.paths.append(line[2].decode())
+                    if not line[2].startswith(b"/api/sync/"):
+                        break
+                    data = data.replace(b"/api/sync", b"", 1)
+                sink.sendall(data)
+        _hang_up(source)
+        _hang_up(sink)
+
+
+def _hang_up(connection):
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+    connection.close()
