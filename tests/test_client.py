@@ -23,6 +23,7 @@ from durable.protocol.requests import PullHeader
 from support import example_app, fill, labels, notes, task, tasks, together
 
 schema = example_app.schema
+SHORT_RETENTION = Retention(min_commits=1, min_age_ms=0, active_ms=1000)
 
 
 @pytest.fixture
@@ -75,6 +76,11 @@ def editing(edit, of="response"):
 
 def asking(**limits):
     return editing(lambda frames: [PullHeader(**limits) if isinstance(f, PullHeader) else f for f in frames], "request")
+
+
+def only_pulling(project):
+    wanted = {"project_id": [project]}
+    return editing(lambda frames: [f for f in frames if getattr(f, "scopes", wanted) == wanted], "request")
 
 
 def server_write(world, key, *mutations):
@@ -322,7 +328,9 @@ def test_a_row_that_the_server_moves_between_two_subscriptions_survives(link, or
         client.sync()
         server_write(link.world, "1", put_task("a", "old"))
         server_write(link.world, "2", put_task("a", "edited"), put_task("a", "moved", "q"))
-        client.sync()
+        for project in order:  # One at a time, so that the server cannot put them in order.
+            link.hook = only_pulling(project)
+            client.sync()
         assert client.rows(tasks) == [tasks.row("a", "q", "moved", False)]
 
 
@@ -352,7 +360,7 @@ def test_a_new_epoch_drops_the_rows_and_replays_the_outbox(link, alice):
 
 
 def test_a_cursor_behind_the_horizon_bootstraps_again(in_process):
-    link = Link(in_process(App(schema, retention=Retention(min_commits=1, min_age_ms=0, active_ms=1000))))
+    link = Link(in_process(App(schema, retention=SHORT_RETENTION)))
     other = link.world.device("bob")
     with following(link) as client:
         client.commit([put_task("a")])
@@ -384,6 +392,25 @@ def test_every_form_of_bootstrap_goes_under_pending_writes(link, accept, downloa
         assert sum("/segments/" in request.url.path for request in link.requests) == downloads
         assert (len(titles(client)), titles(client)["01"], client.version(tasks, "01")) == (24, "mine", 2)
         assert client.get(tasks, "03").done is True
+
+
+def test_a_bootstrap_that_the_server_starts_over_forgets_its_first_pages(in_process):
+    link = Link(in_process(App(schema, retention=SHORT_RETENTION)))
+    other = link.world.device("bob")
+    fill(other, map(task, "abc"))
+    one_row = asking(limit_snapshot_rows=1, max_snapshot_pages=1)
+    with link.client() as client:
+        client.subscribe(tasks, project_id="p")
+        link.hook = lambda request, serve: httpx.Response(502) if titles(client) else one_row(request, serve)
+        with fails("sync.transport_failed", retryable=True):
+            client.sync()
+        assert (list(titles(client)), client.subscriptions()[0].status) == (["a"], "loading")
+        server_write(link.world, "1", Delete(tasks, "a"))
+        other.commit(task("d"))
+        link.world.pass_time(3 * 86_400_000)
+        link.hook = one_row
+        client.sync()
+        assert list(titles(client)) == ["b", "c", "d"]
 
 
 def test_a_damaged_segment_is_not_applied(link):
