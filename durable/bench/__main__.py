@@ -1,0 +1,3 @@
+from durable.bench.cli import main
+
+main()

@@ -1,0 +1,5 @@
+"""How a benchmark fails."""
+
+
+class BenchError(Exception):
+    """A server could not be reached, or gave an answer that no figure should be drawn from."""
