@@ -116,6 +116,7 @@ def test_a_partition_comes_back_whole_in_another_database(operated, partition, t
     orphan = json.loads(writer.upload(b"orphan"))["blobId"]
     (target,) = set(DATABASES) - {source}
     with reader.connect() as live:
+        live.drain()
         operate("import", partition, file, "--database", target)
         assert live.wait_closed()[0] == 1012
     assert reader.sync_once().header.reset_required
@@ -230,6 +231,7 @@ def test_delete_leaves_nothing_and_spares_the_neighbour(operated, partition, tmp
         )
     assert durable(ROOT, "partitions", "delete", partition).exit_code == 1
     with device.connect() as live:
+        live.drain()
         operate("delete", partition, "--yes")
         assert live.wait_closed()[0] == 1012
     assert admin(operated, "status", partition=partition).status_code == 404

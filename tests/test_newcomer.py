@@ -128,7 +128,7 @@ def test_from_a_wheel(source, tmp_path):
 def test_from_a_git_url(source, tmp_path):
     programs, app = install(tmp_path, f"git+{source.as_uri()}")
     assert (
-        f"git+{source.as_uri()}@{run(source, 'git', 'rev-parse', 'HEAD').strip()} ;"
+        f"git+file://localhost{source}@{run(source, 'git', 'rev-parse', 'HEAD').strip()} ;"
         in (app / "pyproject.toml").read_text()
     )
     with dev(programs, app) as (device, _):

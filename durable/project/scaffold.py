@@ -57,6 +57,7 @@ def kit_requirement() -> str:
     if (parts := urlsplit(url)).password:
         url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
     if commit := origin.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/", 1)  # An older pip takes no such URL without a host.
         url = f"{commit['vcs']}+{url}@{commit['commit_id']}"
     if "subdirectory" in origin:
         url += f"#subdirectory={origin['subdirectory']}"
