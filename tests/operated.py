@@ -43,7 +43,9 @@ def plan(commit):
 
 
 @app.handle_reaction("mail")
-def refuse_mail(delivery):
+async def refuse_mail(delivery):
+    if delivery.key == "slow":
+        await asyncio.sleep(3)
     raise Reject("mail.refused")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -22,7 +23,7 @@ from durable.storage.database import Statement, Unavailable
 from durable.testing import delete, upsert
 from durable.testing.standin import MemoryHost, SqliteD1
 from operated import Post, app, posts
-from support import ROOT, admin, durable, eventually, fill, first_migration, item, operate, retryable
+from support import ROOT, admin, durable, events, eventually, fill, first_migration, item, operate, retryable
 
 DATABASES = ("DB", "MORE")
 LOAD = 'INSERT INTO "items"'
@@ -35,7 +36,8 @@ def no_pauses(monkeypatch):
 
 def holdings(server, partition, database):
     """The partition's rows in each table that has any."""
-    tables = server.sql("SELECT name FROM sqlite_master WHERE type = 'table' AND instr(sql, '_sync_partition')")
+    listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND instr(sql, '_sync_partition')"
+    tables = server.sql(listing, database=database)
     counts = {
         name: server.sql(f'SELECT count(*) AS n FROM "{name}" WHERE _sync_partition = ?', partition, database=database)
         for name in (table["name"] for table in tables)
@@ -94,7 +96,7 @@ def test_adding_a_database_moves_nobody(in_process):
     world, bound = in_process(app), {name: SqliteD1([first_migration(app.schema)]) for name in "AB"}
 
     def visit(name, host, listed, taking):
-        placement = Placement(Databases({each: bound[each] for each in listed}, taking), name, host)
+        placement = Placement(Databases({each: bound[each] for each in listed}, taking), app.schema, name, host)
         advance = head.advance(None, "epoch", 0)
         world.run(placement.batch([Statement(advance.sql, (name, *advance.params))]))
         return world.run(placement.find())
@@ -224,16 +226,21 @@ def test_delete_leaves_nothing_and_spares_the_neighbour(operated, partition, tmp
     device = populate(operated, partition)
     replica(operated, partition)
     kept = ddl.create_table(posts, "old_v1")
-    for database in DATABASES:
-        operated.sql(kept, database=database)
-        operated.sql(
-            "INSERT INTO old_v1 VALUES (?, 'set aside by a migration', 'p', 't', 1)", partition, database=database
-        )
+    operated.sql(kept, database=home(operated, partition))
+    operated.sql(
+        "INSERT INTO old_v1 VALUES (?, 'set aside', 'p', 't', 1)", partition, database=home(operated, partition)
+    )
+    assert device.commit(upsert(posts, Post("slow", title="mail"))) == "applied"
+    eventually(lambda: operate("reactions", partition, "--json")[0]["status"] == "leased")
+    operated.inject("late", match="SET lock = ?2")
+    operated.inject("after", match="DELETE FROM _sync_partitions")
     assert durable(ROOT, "partitions", "delete", partition).exit_code == 1
     with device.connect() as live:
         live.drain()
         operate("delete", partition, "--yes")
         assert live.wait_closed()[0] == 1012
+    operated.release()
+    eventually(lambda: events(operated, partition=partition, event="reaction.unrecorded"))
     assert admin(operated, "status", partition=partition).status_code == 404
     assert "no such partition" in durable(ROOT, "partitions", "export", partition, tmp_path / "backup").output
     assert "no database held" in durable(ROOT, "partitions", "delete", partition, "--yes").output
@@ -242,6 +249,23 @@ def test_delete_leaves_nothing_and_spares_the_neighbour(operated, partition, tmp
     assert (len(operated.r2_objects(neighbour)), len(operated.device(neighbour).query("find", text="t"))) == (1, 1)
     assert device.sync_once().header.reset_required
     assert sum(bucket["commits"] for bucket in admin(operated, "status", partition=partition).json()["activity"]) == 0
+
+
+@pytest.mark.parametrize("action", ["NO ACTION", "CASCADE"])
+def test_the_apps_own_rows_are_never_erased_by_an_import(operated, partition, tmp_path, action):
+    device = operated.device(partition)
+    device.commit(item("a"))
+    operate("export", partition, tmp_path / "backup")
+    sql = partial(operated.sql, database=home(operated, partition))
+    sql(f"CREATE TABLE own (tenant, item, FOREIGN KEY (tenant, item) REFERENCES items ON DELETE {action})")
+    try:
+        sql("INSERT INTO own VALUES (?, 'a')", partition)
+        assert "your own table 'own'" in durable(ROOT, "partitions", "import", partition, tmp_path / "backup").output
+        assert (device.commit(item("b")), len(sql("SELECT * FROM own"))) == ("applied", 1)
+        operate("import", f"{partition}-2", tmp_path / "backup", "--database", home(operated, partition))
+        assert durable(ROOT, "partitions", "delete", partition, "--yes").exit_code == (action != "CASCADE")
+    finally:
+        sql("DROP TABLE own")
 
 
 @pytest.mark.parametrize(
@@ -264,9 +288,13 @@ def test_a_file_is_held_against_the_servers_schema_first(tmp_path, fields, more,
         writer.end()
         row = msgspec.defstruct("Newer", [("id", str), ("project_id", str), *fields.items()], bases=(Row,))
         schema = Schema(version=2, tables=[Table("posts", row, scopes=lab.PROJECT, **more)])
-        server = Described(2, [TableShape.of(schema.tables["posts"])])
+        server = Described(2, [TableShape.of(schema.tables["posts"])], 1, {"DB": ["once"], "UNBUILT": []})
+        with pytest.raises(ProjectError, match="below the server's floor"):
+            verify(Path(), file, msgspec.structs.replace(server, floor=2), None)
+        if "indexes" in more:
+            assert verify(Path(), file, server, "UNBUILT").counts == {"rows": 2}
         if problem is None:
-            assert verify(Path(), file, server).counts == {"rows": 2}
+            assert verify(Path(), file, server, None).counts == {"rows": 2}
         else:
             with pytest.raises(ProjectError, match=problem):
-                verify(Path(), file, server)
+                verify(Path(), file, server, None)

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 from contextlib import closing
 
 import click
@@ -38,7 +39,10 @@ def test_the_references_examples():
 
 def test_the_testing_pages_examples(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "worker")
-    run_tests(run_examples("docs/testing.md", app=Project(ROOT).load_app()))
+    try:
+        run_tests(run_examples("docs/testing.md", app=Project(ROOT).load_app()))
+    finally:
+        del sys.modules["schema"]
 
 
 def test_the_readmes_rule():

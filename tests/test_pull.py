@@ -247,3 +247,29 @@ def test_the_cursor_and_subscriptions_are_stored(server, partition):
     with d1_cost(server) as cost:
         eventually(lambda: stored(server, partition, "_sync_clients", "cursor") == [{"cursor": 1}])
     assert cost["calls"] == 0  # The alarm's work is not counted.
+
+
+@pytest.mark.parametrize("order", ["pq", "qp"])
+def test_a_row_deleted_and_inserted_in_a_sibling_subscription_stays(server, partition, order):
+    writer, reader = server.device(partition), server.device(partition)
+    writer.commit(task("x"))
+    for project in order:
+        reader.subscribe(tasks, project, project_id=project)
+    reader.sync()
+    writer.push(*([task(str(n))] for n in range(5)), [delete(tasks, "x")], [task("x", "q")])
+    reader.pull = PullHeader(limit_commits=2)
+    reader.sync()
+    assert reader.rows(tasks)["x"].project_id == "q"
+
+
+def test_deletes_elsewhere_do_not_restart_a_bootstrap(server, partition):
+    writer, reader = server.device(partition), server.device(partition)
+    writer.commit(*(task(f"{project}{n}", project) for project in "pq" for n in range(6)))
+    reader.subscribe(tasks, "p", project_id="p")
+    reader.sync()
+    reader.subscribe(tasks, "q", project_id="q")
+    reader.pull = PullHeader(limit_snapshot_rows=2, max_snapshot_pages=1)
+    for n in range(3):
+        writer.commit(delete(tasks, f"p{n}"), task(f"p{n}", "archive"))
+        reader.sync_once()
+    assert list(reader.rows(tasks)) == ["p3", "p4", "p5", *(f"q{n}" for n in range(6))]

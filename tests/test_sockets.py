@@ -183,7 +183,7 @@ def test_long_parts_leave_the_objects_storage_with_their_socket(world):
     del world.host.accepted[lost.id]
     world.restart()
     world.device().commit(task("a"))
-    assert world.host.storage.keys() <= {"witness", "due"}
+    assert world.host.storage.keys() <= {"witness", "due", "database", "activity"}
 
 
 def test_an_attachment_from_another_release_closes_its_socket(world):

@@ -8,6 +8,7 @@ import httpx
 import msgspec
 
 from durable.partition.admin.desk import MSGPACK
+from durable.partition.admin.shelf import no_such_partition
 from durable.project.config import ProjectError
 from durable.schema.shape import TableShape
 from durable.settings import ADMIN_VARIABLE
@@ -25,6 +26,9 @@ class AdminError(ProjectError):
 class Described(msgspec.Struct):
     version: int
     tables: list[TableShape]
+    floor: int
+    unique_indexes: dict[str, list[str]]
+    """Those that each database has really built."""
 
 
 class AdminApi:
@@ -50,6 +54,14 @@ class AdminApi:
 
     def schema(self) -> Described:
         return msgspec.convert(self.get("schema"), Described)
+
+    def database_of(self, partition: str) -> str | None:
+        try:
+            return str(self.get("status", partition=partition)["database"])
+        except AdminError as error:
+            if str(error) != no_such_partition().message:
+                raise
+            return None
 
     def download(self, partition: str, blob_id: str, into: IO[bytes]) -> None:
         self._send("GET", "blob", {"partition": partition, "id": blob_id}, into=into)

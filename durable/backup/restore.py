@@ -91,10 +91,6 @@ def _load(
     api.post("import/load", partition, **position, rows=rows, records=records)
 
 
-def delete(api: AdminApi, partition: str, progress: Progress) -> bool:
-    """Returns whether a database held the partition."""
-    answer = first = api.post("delete", partition)
-    while not answer["done"]:
+def delete(api: AdminApi, partition: str, progress: Progress) -> None:
+    while not api.post("delete", partition)["done"]:
         progress("Erasing", 1)
-        answer = api.post("delete", partition)
-    return bool(first["existed"])

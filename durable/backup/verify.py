@@ -28,7 +28,10 @@ class Verified(NamedTuple):
     counts: Counter[str]
 
 
-def verify(path: Path, file: IO[bytes], server: Described) -> Verified:
+def verify(
+    path: Path, file: IO[bytes], server: Described, database: str | None, *, below_floor: bool = False
+) -> Verified:
+    """With no `database`, it must fit any."""
     # The checksum comes first, so that damage is never reported as a fault of some row.
     lines = archive.read(path, file)
     header = last = next(lines)
@@ -37,8 +40,14 @@ def verify(path: Path, file: IO[bytes], server: Described) -> Verified:
     assert isinstance(header, archive.Header) and isinstance(last, archive.End)
     if header.schema_version > server.version:
         raise ProjectError(f"{path} is of schema version {header.schema_version}, and the server of {server.version}")
+    if header.schema_version < server.floor and not below_floor:
+        raise ProjectError(
+            f"{path} is of schema version {header.schema_version}, below the server's floor, so a migration may have "
+            "rewritten its values. If none has, pass --below-floor"
+        )
+    built = {name for each, names in server.unique_indexes.items() if database in (None, each) for name in names}
     with closing(sqlite3.connect("")) as keys:
-        judge = _Judge(header, server, keys)
+        judge = _Judge(header, server, built, keys)
         for number, line in enumerate(archive.read(path, file), 1):
             try:
                 judge.check(line)
@@ -59,7 +68,8 @@ def _differences(old: TableShape, new: TableShape | None) -> Iterator[str]:
 
 
 class _Judge:
-    def __init__(self, header: archive.Header, server: Described, keys: sqlite3.Connection) -> None:
+    def __init__(self, header: archive.Header, server: Described, built: set[str], keys: sqlite3.Connection) -> None:
+        self._built = built
         self.counts: Counter[str] = Counter()
         shapes = {shape.name: shape for shape in server.tables}
         self._misfits = {old.name: next(_differences(old, shapes.get(old.name)), None) for old in header.tables}
@@ -100,7 +110,8 @@ class _Judge:
         values = tuple(given.get(column.name) for column in table.columns)
         self._claim(f"the id in {table.name}", examine_row(table, values, self._schema)[0])
         for index, key in unique_keys(table, values):
-            self._claim(f"the key in {index.name}", key)
+            if index.name in self._built:
+                self._claim(f"the key in {index.name}", key)
         for check in table.checks:
             if not check.holds(values):
                 raise ValueError(f"the row breaks the check {check.name}")

@@ -213,11 +213,12 @@ def export(api: AdminApi, name: str, file: Path) -> None:
 @_name
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--database", metavar="BINDING", help="Where to put it.  [default: where it is, or would be placed]")
-def import_partition(api: AdminApi, name: str, file: Path, database: str | None) -> None:
+@click.option("--below-floor", is_flag=True, help="Take a file from a schema version that is no longer served.")
+def import_partition(api: AdminApi, name: str, file: Path, database: str | None, below_floor: bool) -> None:
     """Replace the partition with FILE. Run it again to resume."""
     with file.open("rb") as opened, _progress() as progress:
         progress("Verifying", 0)
-        verified = verify(file, opened, api.schema())
+        verified = verify(file, opened, api.schema(), database or api.database_of(name), below_floor=below_floor)
         restore.restore(api, name, file, opened, verified, database, progress)
     counts = verified.counts
     click.echo(f"Imported {counts['rows']} rows and {counts['blobs']} blobs, as of commit {verified.header.seq}.")
@@ -230,7 +231,14 @@ def delete(api: AdminApi, name: str, yes: bool) -> None:
     """Erase the partition from D1, R2 and its object."""
     if not yes and click.prompt("This cannot be undone. Type the partition's name") != name:
         raise ProjectError("that is not its name, so nothing was deleted")
+    try:
+        existed = api.database_of(name) is not None
+    except ProjectError:
+        existed = True  # A partition that is in two databases has no status. Any other fault will come up again.
     with _progress() as progress:
-        if not restore.delete(api, name, progress):
-            raise ProjectError("no database held such a partition")
+        restore.delete(api, name, progress)
+    if not existed:
+        raise ProjectError("no database held such a partition")
     click.echo("Deleted.")
+    if any(table.search for table in api.schema().tables):
+        click.echo("Words from its rows may linger in the search index's pages until `durable migrate reindex`.")

@@ -1,6 +1,6 @@
 """An active subscription, and its share of each commit."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -33,6 +33,12 @@ class Feed:
         return Lookup(
             self.table, tuple(scope.position for scope in scopes), choices, scope_index(self.table, self.scope)
         )
+
+    def among(self, entries: Iterable[Logged]) -> list[Logged]:
+        """The commits that touch one of the values of `scope`, as the log's index in D1 would find them."""
+        name, variable = self.table.name, self.scope.variable
+        keys = {(name, variable, value) for value in self.effective[variable]}
+        return [entry for entry in entries if not keys.isdisjoint(entry.scope_keys())]
 
     def can_read(self, entry: Logged, schema: Schema) -> bool:
         """False when the entry's rows cannot be given truthfully in this feed's layout."""

@@ -37,7 +37,7 @@ class ImageFile:
 
     def add(self, rows: Sequence[StoredRow]) -> None:
         """A row that moved to another scope value during the walk may come twice."""
-        narrow = self._layout.narrow
+        narrow, self.rows = self._layout.narrow, self.rows + len(rows)
         self._database.executemany(self._insert, [(*narrow(row.values), row.version) for row in rows])
 
     def finish(self, pin: int, digest: str) -> bytes:

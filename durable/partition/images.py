@@ -21,7 +21,7 @@ from durable.protocol.scopes import scope_digest
 from durable.storage import lookups
 from durable.storage import segments as segments_sql
 from durable.storage.database import Statement
-from durable.storage.head import Head
+from durable.storage.head import ROW_COUNT, Head
 from durable.storage.rows import READ_BYTES
 from durable.storage.segments import Segment
 
@@ -74,14 +74,16 @@ class Images:
     async def _find_or_build(self, view: str, feed: Feed, reader: Reader, pin: int, page_rows: int) -> Image | None:
         key = hashlib.sha256(f"{view}@{pin}".encode()).hexdigest()
         lookup = segments_sql.by_image_key(key, self._segments.reusable_until)
-        found, ((count, *_),) = await reader.read([lookup, _count(feed, reader, page_rows + 1)])
+        found, ((count, *_),), ((in_partition,),) = await reader.read(
+            [lookup, _count(feed, reader, page_rows + 1), ROW_COUNT]
+        )
         if count <= page_rows:
             return None
         if not found and self._builds >= WAITING_BUILDS:
             return None
         self._builds += 1
         try:
-            segment = Segment(*found[0]) if found else await self._build(feed, reader, pin, key)
+            segment = Segment(*found[0]) if found else await self._build(feed, reader, pin, key, in_partition)
         except SyncError:
             return None  # Other large work has the isolate's memory just now.
         finally:
@@ -92,11 +94,12 @@ class Images:
             self._latest.popitem(last=False)
         return image
 
-    async def _build(self, feed: Feed, reader: Reader, pin: int, key: str) -> Segment | None:
+    async def _build(self, feed: Feed, reader: Reader, pin: int, key: str, in_partition: int) -> Segment | None:
         limits = self._limits
-        (((count, *_),),) = await reader.read([_count(feed, reader, limits.image_rows + 1)])
-        if count > limits.image_rows:
-            return None
+        if in_partition > limits.image_rows:
+            (((count, *_),),) = await reader.read([_count(feed, reader, limits.image_rows + 1)])
+            if count > limits.image_rows:
+                return None
         async with self._building:
             snapshot = Snapshot(feed, reader)
             with Hold(self._isolate, self._host.now) as hold:
@@ -105,6 +108,7 @@ class Images:
                         file.add(await snapshot.next_rows(ROWS_PER_READ, READ_BYTES))
                         if (
                             file.size > limits.image_bytes
+                            or file.rows > limits.image_rows
                             or reader.calls > limits.image_rows // ROWS_PER_READ + SPARE_READS
                         ):
                             return None

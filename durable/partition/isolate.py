@@ -88,7 +88,7 @@ class RecentLog:
             next(iter(logs)).clear()
 
     def last(self, count: int) -> Iterator[Logged]:
-        return islice(self._entries, len(self._entries) - count, None)
+        return reversed(list(islice(reversed(self._entries), count)))
 
     def clear(self) -> None:
         self._entries.clear()

@@ -15,7 +15,7 @@ from durable.partition.host import Host
 from durable.partition.isolate import Isolate, RecentLog
 from durable.storage import head as head_sql
 from durable.storage.commits import Logged
-from durable.storage.database import Record, Refused, Statement, Superseded, Unavailable
+from durable.storage.database import Locked, Record, Refused, Statement, Superseded, Unavailable
 from durable.storage.head import Head, Witness
 from durable.storage.store import Store
 
@@ -43,7 +43,7 @@ class Ledger:
         self._heard_at = 0
         self._recovery: asyncio.Future[Exception | None] | None = None
         self._rotation = self._rotated = 0
-        self._writing = False
+        self._writing = self._retired = False
         self._seen_meanwhile: Head | None = None
 
     @property
@@ -58,6 +58,8 @@ class Ledger:
     async def known(self) -> Head:
         """The head in memory, however old."""
         while self.head is None:
+            if self._retired:  # A recovery would create the partition again.
+                raise Locked("the partition is being deleted")
             if self._recovery is None:
                 self._recovery = asyncio.get_running_loop().create_future()
                 self._host.spawn(self._recover(self._recovery))
@@ -141,8 +143,9 @@ class Ledger:
         self.forget()
         return await self.known()
 
-    def disown(self) -> None:
-        """The partition is being replaced, so what this object has seen says nothing about what it will find."""
+    def disown(self, *, for_good: bool) -> None:
+        """The partition is being replaced or deleted, so what this object has seen of it no longer counts."""
+        self._retired = for_good
         self.forget()
         self._witness = None
         self._host.remember(_WITNESS, None)

@@ -56,7 +56,7 @@ class Partition:
         self._isolate = isolate
         self._bucket, given = bindings.bucket, bindings.database
         self._placement = Placement(
-            given if isinstance(given, Databases) else Databases({"DB": given}, ["DB"]), name, host
+            given if isinstance(given, Databases) else Databases({"DB": given}, ["DB"]), app.schema, name, host
         )
         self._ledger = ledger = Ledger(Store(self._placement, app.schema, name, owner=host.name), host, isolate)
         self._alarm = Alarm(host)
@@ -201,9 +201,7 @@ class Partition:
         app, host, shelf = self._app, self._host, Shelf(self._ledger.store, self._placement)
         importer = Importer(app, host, self.name, self._placement, self._bucket)
         importer.on_lock = self._locked
-        controls = Controls(
-            self.retry_reaction, self._revoke, self._pruning.step, self.rotate_epoch, self._imported, host.erase
-        )
+        controls = Controls(self.retry_reaction, self._revoke, self._pruning.step, self.rotate_epoch, self._imported)
         inspector = Inspector(app, shelf, lambda: self.hub.cursors())
         return Desk(shelf, inspector, Exporter(app, host, shelf), importer, self._activity, controls)
 
@@ -212,8 +210,8 @@ class Partition:
         self._close_sockets(actor, POLICY, "sync.auth_required")
         return await self._authority.leases.revoke_all(actor) if self._authority.leases else 0
 
-    def _locked(self) -> None:
-        self._ledger.disown()
+    def _locked(self, deleting: bool) -> None:
+        self._ledger.disown(for_good=deleting)
         self._close_sockets(None, RESTART, "the log was reset")
 
     async def _imported(self) -> None:

@@ -3,10 +3,11 @@
 import hashlib
 from collections.abc import Sequence
 
-from durable.log import charge
 from durable.partition.host import Databases, Host
+from durable.schema.schema import Schema
 from durable.storage import transfer
 from durable.storage.database import Database, Record, Statement, Unavailable
+from durable.storage.store import Store
 
 _KEY = "database"
 
@@ -17,7 +18,8 @@ class Placement:
     An object that has no such record asks every database first, so losing the record loses no partition.
     """
 
-    def __init__(self, databases: Databases, partition: str, host: Host) -> None:
+    def __init__(self, databases: Databases, schema: Schema, partition: str, host: Host) -> None:
+        self._schema = schema
         self.databases = databases
         self._partition = partition
         self._host = host
@@ -35,8 +37,7 @@ class Placement:
             return self._name
         holders = []
         for name, database in self.databases.bound.items():
-            charge(1)
-            (found,) = await database.batch([Statement(transfer.STATE.sql, (self._partition,))])
+            (found,) = await Store(database, self._schema, self._partition).run([transfer.STATE])
             if found and transfer.State(*found[0]).lock != transfer.MOVED:
                 holders.append(name)
         if len(holders) > 1:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from durable.limits import MAX_KEY_BYTES, Limits
-from durable.mutations import Put, RowChange
+from durable.mutations import RowChange
 from durable.partition.rejection import Rejected
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit, PushOperation
@@ -75,12 +75,12 @@ def writes_of(changes: Sequence[RowChange], schema: Schema, limits: Limits) -> l
 
 def examine_row(table: Table[Any], values: Values, schema: Schema) -> tuple[str, int]:
     """The id and encoded size of a row from a backup. Raises SyncError if no client could have written it."""
-    try:
-        change = Put(table, table.to_row(values))._change
-    except ValueError as error:
-        raise invalid(str(error)) from None
-    _examine(PushOperation(table.name, change.row_id, "upsert", None, change.payload), schema, schema.version, _WIDEST)
-    return change.row_id, len(change.payload or b"")
+    for column, value in zip(table.columns, values, strict=True):
+        if not (column.nullable if value is None else column.holds(value)):
+            raise invalid(f"the value of {table.name}.{column.name} is no {column.type}")
+    row_id, payload = render_key(values[table.key_position]), table.codec.encode(values)
+    _examine(PushOperation(table.name, row_id, "upsert", None, payload), schema, schema.version, _WIDEST)
+    return row_id, len(payload)
 
 
 def _examine(operation: PushOperation, schema: Schema, version: int, limits: Limits) -> Write:

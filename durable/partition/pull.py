@@ -11,7 +11,7 @@ from durable.partition.intake import Request
 from durable.partition.ledger import Ledger
 from durable.partition.paging import Pager, clamp
 from durable.partition.reader import Reader
-from durable.partition.siblings import Siblings
+from durable.partition.siblings import Siblings, late_deletions, robbed
 from durable.protocol.envelope import encode_frame
 from durable.protocol.requests import PullHeader, Subscription
 from durable.protocol.responses import CommitFrame, SubStart, SubStatus
@@ -56,6 +56,7 @@ class _Stretch(NamedTuple):
     feed: Feed
     entries: Sequence[Logged]
     scanned: int
+    head_seq: int
 
 
 class Pull:
@@ -117,7 +118,7 @@ class Pull:
         stretches = await self._look_up(following, limit)
         siblings = Siblings(section.feed for section in sections if section.feed)
         if siblings.tables:
-            _restart_those_ahead(siblings, stretches, [section for section, _ in bootstrapping])
+            await self._restart_the_robbed(stretches, bootstrapping)
         for stretch in (stretch for stretch in stretches if not stretch.section.parts):
             self._send_commits(stretch, siblings, limit)
         for section, snapshot in (pair for pair in bootstrapping if not pair[0].parts):
@@ -133,7 +134,8 @@ class Pull:
         gaps = [head.seq - section.subscription.cursor for section, _ in following]
         if not any(gaps) or (self._ledger.head == head and max(gaps) <= len(recent) and sum(gaps) <= MEMORY_SCAN_STEPS):
             return [
-                _Stretch(*pair, list(recent.last(gap)), head.seq) for pair, gap in zip(following, gaps, strict=True)
+                _Stretch(section, feed, feed.among(recent.last(gap)) if gap else (), head.seq, head.seq)
+                for (section, feed), gap in zip(following, gaps, strict=True)
             ]
         each = max(1, min(limit, WINDOW_COMMITS // len(following)))
         wants = [
@@ -149,8 +151,23 @@ class Pull:
                 fetched = [entries[seq] for seq in seqs[:each] if seq in entries]
                 # Everything before the first commit that was not fetched has been looked at.
                 scanned = seqs[len(fetched)] - 1 if len(fetched) < len(seqs) else self._reader.head.seq
-                stretches.append(_Stretch(section, feed, fetched, scanned))
+                stretches.append(_Stretch(section, feed, fetched, scanned, self._reader.head.seq))
         return stretches
+
+    async def _restart_the_robbed(
+        self, stretches: list[_Stretch], bootstrapping: list[tuple[Section, Snapshot]]
+    ) -> None:
+        positions = {stretch.feed: stretch.section.subscription.cursor for stretch in stretches}
+        positions |= {each.feed: self._reader.head.seq if each.pin is None else each.pin for _, each in bootstrapping}
+        deletions = [
+            found for _, feed, entries, *_ in stretches if entries for found in late_deletions(feed, entries, positions)
+        ]
+        if deletions:
+            await self._take_turn()
+            feeds = await robbed(self._reader, deletions, positions)
+            for section in [each.section for each in stretches] + [section for section, _ in bootstrapping]:
+                if section.feed in feeds:
+                    section.close("reset", "sync.cursor_expired")
 
     def _drop_expired(self, following: list[tuple[Section, Feed]]) -> list[tuple[Section, Feed]]:
         horizon = self._reader.head.horizon
@@ -160,7 +177,7 @@ class Pull:
         return [pair for pair in following if not pair[0].parts]
 
     def _send_commits(self, stretch: _Stretch, siblings: Siblings, limit: int) -> None:
-        section, feed, entries, scanned = stretch
+        section, feed, entries, scanned, head_seq = stretch
         if any(not feed.can_read(entry, self._schema) and feed.touches(entry) for entry in entries):
             return section.close("reset", "sync.cursor_expired")
         frames: list[bytes] = []
@@ -176,7 +193,7 @@ class Pull:
             siblings.note(feed, entry)
             changes, delivered = changes + count, entry.frame.commit_seq
             self._room, self._sent_data = self._room - len(frame), True
-        cut_short = scanned < self._reader.head.seq
+        cut_short = scanned < head_seq
         if cut_short and frames:
             scanned = delivered
         elif cut_short and not self._sent_data and scanned > section.subscription.cursor:
@@ -204,17 +221,3 @@ class Pull:
 
     def _may_read(self) -> bool:
         return not self._sent_data or (self._room > 0 and self._reader.calls < MAX_PULL_READS)
-
-
-def _restart_those_ahead(siblings: Siblings, stretches: list[_Stretch], bootstrapping: list[Section]) -> None:
-    """A subscription that is past a move may hold the row, and would not bring it again after the move's delete."""
-    moves: dict[str, int] = {}
-    for _, feed, entries, _ in stretches:
-        if seq := next((entry.frame.commit_seq for entry in entries if siblings.moves_out(feed, entry)), None):
-            moves[feed.table.name] = min(seq, moves.get(feed.table.name, seq))
-    for section in bootstrapping:
-        if section.subscription.table in moves:
-            section.close("reset", "sync.cursor_expired")
-    for section, feed, _, _ in stretches:
-        if feed.table.name in moves and section.subscription.cursor >= moves[feed.table.name]:
-            section.close("reset", "sync.cursor_expired")

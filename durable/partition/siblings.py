@@ -4,11 +4,15 @@ A client applies a reply section by section, and a delete takes a row away which
 So a row that moves from one subscription's scopes to another's would be lost, were its delete to come last.
 """
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from durable.partition.feed import Feed
+from durable.partition.reader import Reader
+from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.scopes import matches
+from durable.schema.table import Table
 from durable.storage.commits import Logged
 
 Moment = tuple[int, int]
@@ -19,7 +23,8 @@ class Siblings:
     """Follows the sections of one reply or delta, in their order."""
 
     def __init__(self, feeds: Iterable[Feed]) -> None:
-        self.tables = {name for name, count in Counter(feed.table.name for feed in feeds).items() if count > 1}
+        names = sorted([feed.table.name for feed in feeds])
+        self.tables = {name for name, following in pairwise(names) if name == following}
         self._sent: dict[tuple[str, str], Moment] = {}
 
     def outdated(self, feed: Feed, entry: Logged) -> set[str]:
@@ -33,18 +38,6 @@ class Siblings:
             key = feed.table.name, row_id
             self._sent[key] = max(at, self._sent.get(key, at))
 
-    def moves_out(self, feed: Feed, entry: Logged) -> bool:
-        """Whether the commit takes a row out of the feed's scopes, and into others."""
-        seen = dict(self._moments(feed, entry))
-        frame = entry.frame
-        return any(
-            change.row is not None
-            and frame.tables[change.table_index] == feed.table.name
-            and change.row_id in seen
-            and seen[change.row_id][1] < at
-            for at, change in enumerate(frame.changes if seen else ())
-        )
-
     def _moments(self, feed: Feed, entry: Logged) -> Iterable[tuple[str, Moment]]:
         """Each row's last change in the feed's share."""
         frame, name = entry.frame, feed.table.name
@@ -55,3 +48,43 @@ class Siblings:
             for at, change in enumerate(frame.changes)
             if frame.tables[change.table_index] == name and matches(feed.sets, change.scopes)
         }.items()
+
+
+class Deletion(NamedTuple):
+    feed: Feed
+    row_id: str
+    seq: int
+
+
+def late_deletions(feed: Feed, entries: Iterable[Logged], positions: dict[Feed, int]) -> list[Deletion]:
+    """The feed's deletes that a sibling, going by its position in the log, is already past."""
+    furthest = max(
+        (at for other, at in positions.items() if other.table is feed.table and other is not feed), default=0
+    )
+    return [
+        Deletion(feed, change.row_id, entry.frame.commit_seq)
+        for entry in entries
+        if entry.frame.commit_seq <= furthest
+        for change in entry.frame.changes
+        if change.row is None and entry.frame.tables[change.table_index] == feed.table.name
+        if matches(feed.sets, change.scopes)
+    ]
+
+
+async def robbed(reader: Reader, deletions: Sequence[Deletion], positions: dict[Feed, int]) -> set[Feed]:
+    """The feeds in whose scopes one of those rows now lives. They would not bring it again."""
+    named: dict[Table[Any], dict[str, None]] = {}
+    for deletion in deletions:
+        named.setdefault(deletion.feed.table, {})[deletion.row_id] = None
+    living = {}
+    for table, row_ids in named.items():
+        sql = reader.tables[table.name]
+        for row in await reader.rows(sql, sql.by_id(row_ids, MAX_SAFE_INTEGER)):  # That leaves every long value out.
+            living[table, row.row_id] = table.scopes_of(row.values)
+    return {
+        other
+        for feed, row_id, seq in deletions
+        if (scopes := living.get((feed.table, row_id))) and not matches(feed.sets, scopes)
+        for other, at in positions.items()
+        if other.table is feed.table and at >= seq and matches(other.sets, scopes)
+    }

@@ -22,9 +22,9 @@ from durable.runtime.d1 import databases_of
 from durable.runtime.files import Files
 from durable.schema.shape import TableShape
 from durable.settings import ADMIN_VARIABLE
-from durable.storage import inspection
+from durable.storage import inspection, transfer
 from durable.storage.bucket import blob_key
-from durable.storage.database import Unavailable
+from durable.storage.database import Record, Statement, Unavailable
 from durable.storage.store import Store
 
 MAX_IMPORTED_BLOB_BYTES = 2**32
@@ -68,8 +68,7 @@ class Admin:
         if name == "partitions":
             return bridge.respond_json(await self._partitions(databases_of(env), params))
         if name == "schema":
-            tables = list(map(TableShape.of, self._app.schema.tables.values()))
-            return bridge.respond_json({"version": self._app.schema.version, "tables": tables})
+            return bridge.respond_json(await self._schema(databases_of(env)))
         try:
             identity = Identity("admin", params.pop("partition", ""))
         except ValueError as error:
@@ -81,19 +80,33 @@ class Admin:
         body = request.body if request.method == "POST" else to_js(msgspec.json.encode(params))
         return await self._courier.forward(env, call, body)
 
+    async def _ask_all(self, databases: Databases, partition: str, statement: Statement) -> dict[str, list[Record]]:
+        found = {}
+        for name, database in databases.bound.items():
+            try:
+                (found[name],) = await Store(database, self._app.schema, partition).run([statement])
+            except Unavailable as error:
+                raise SyncError(RETRY_LATER, f"{name}: {error}") from None
+        return found
+
+    async def _schema(self, databases: Databases) -> object:
+        schema, indexes = self._app.schema, await self._ask_all(databases, "", transfer.UNIQUE_INDEXES)
+        return {
+            "version": schema.version,
+            "floor": schema.floor,
+            "tables": list(map(TableShape.of, schema.tables.values())),
+            "unique_indexes": {name: [record[0] for record in found] for name, found in indexes.items()},
+        }
+
     async def _partitions(self, databases: Databases, params: dict[str, str]) -> object:
         try:
             page = msgspec.convert(params, Page, strict=False)
         except msgspec.ValidationError as error:
             raise invalid(f"the parameters are not valid: {error}") from None
         items: list[dict[str, Any]] = []
-        for name, database in databases.bound.items():
-            try:
-                (found,) = await Store(database, self._app.schema, page.after).run(
-                    [inspection.PARTITIONS.statement(page.limit)]
-                )
-            except Unavailable as error:
-                raise SyncError(RETRY_LATER, f"{name}: {error}") from None
+        for name, found in (
+            await self._ask_all(databases, page.after, inspection.PARTITIONS.statement(page.limit))
+        ).items():
             items += ({**item, "database": name} for item in inspection.PARTITIONS.parse(found))
         items = sorted(items, key=lambda item: item["name"])[: page.limit]
         return {"partitions": items, "next": items[-1]["name"] if len(items) == page.limit else None}

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import js
+import msgspec
 from pyodide.ffi import JsException, to_js
 
 from durable import tokens
@@ -20,6 +21,9 @@ Authenticate = Callable[[Any, Any], Awaitable[Identity | None] | Identity | None
 """Takes the `workers.Request` and the env. None refuses the request."""
 Claim = str | Callable[[dict[str, Any]], object]
 """A claim's name, or a function of all the claims."""
+
+REMEMBERED_TOKENS = 500
+REMEMBERED_LENGTH = 1000
 
 _WEB_CRYPTO = {
     "RS256": {"name": "RSASSA-PKCS1-v1_5", "hash": "SHA-256"},
@@ -54,6 +58,20 @@ def _refusal(error: ValueError) -> SyncError:
     return SyncError("sync.auth_required", str(error)[:200])
 
 
+def _verified(token: str, secret: str) -> Identity:
+    return tokens.identity_of(tokens.verify(token, secret), bridge.now())
+
+
+_recent = lru_cache(maxsize=REMEMBERED_TOKENS)(_verified)
+
+
+def _remembered(token: str, secret: str) -> Identity:
+    identity = _recent(token, secret)
+    if (identity.expires_at_ms or 0) <= bridge.now():
+        raise ValueError("the token has expired")
+    return msgspec.json.decode(msgspec.json.encode(identity), type=Identity)  # The app's own hook may change it.
+
+
 def hs256(secret_variable: str = tokens.SECRET_VARIABLE, *, cookie: str | None = None) -> Authenticate:
     """Accepts JWTs signed with the named secret, whose claims are `sub`, `partition`, `scopes` and `exp`."""
 
@@ -67,7 +85,7 @@ def hs256(secret_variable: str = tokens.SECRET_VARIABLE, *, cookie: str | None =
         if token is None:
             return None
         try:
-            return tokens.identity_of(tokens.verify(token, secret), bridge.now())
+            return (_remembered if len(token) <= REMEMBERED_LENGTH else _verified)(token, secret)
         except ValueError as error:
             raise _refusal(error) from None
 

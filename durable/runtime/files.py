@@ -12,6 +12,7 @@ from durable.protocol import jsontext
 from durable.protocol.errors import SyncError, invalid
 from durable.runtime import bridge, upload, web
 from durable.runtime.courier import Courier
+from durable.runtime.r2 import R2
 from durable.signing import Link
 from durable.storage.bucket import blob_key
 
@@ -113,7 +114,7 @@ class Files:
         }
         if headers["etag"] in bridge.header(request.headers, "if-none-match"):
             return bridge.respond(None, 304, headers)
-        found = await bridge.binding(env, self._bucket).get(key)
+        found = await R2(bridge.binding(env, self._bucket)).call("get", key)
         if not bridge.exists(found):
             raise missing
         return js.Response.new(found.body, bridge.plain({"headers": {**headers, "content-length": str(found.size)}}))

@@ -45,7 +45,8 @@ class PartitionObject(DurableObject):
         with visit(self) as resident:
             await resident.partition.alarm()
 
-    async def webSocketMessage(self, socket: Any, message: Any) -> None:
+    def webSocketMessage(self, socket: Any, message: Any) -> None:
+        # Not async: a task for each message would cost as much as the rest of an ack.
         with visit(self) as resident:
             if not isinstance(message, str):
                 message = message.to_bytes() if message.byteLength <= self.app.limits.request_bytes + 1 else None

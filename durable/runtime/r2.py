@@ -14,20 +14,20 @@ class R2:
         self._binding = binding
 
     async def has(self, key: str) -> bool:
-        return bridge.exists(await self._call("head", key))
+        return bridge.exists(await self.call("head", key))
 
     async def put(self, key: str, data: bytes) -> None:
-        await self._call("put", key, to_js(data))
+        await self.call("put", key, to_js(data))
 
     async def delete(self, keys: Sequence[str]) -> None:
-        await self._call("delete", bridge.plain(keys))
+        await self.call("delete", bridge.plain(keys))
 
     async def first_keys(self, prefix: str, limit: int, after: str = "") -> tuple[list[str], bool]:
         options = {"prefix": prefix, "limit": limit, **({"startAfter": after} if after else {})}
-        listing = await self._call("list", bridge.plain(options))
+        listing = await self.call("list", bridge.plain(options))
         return [found.key for found in listing.objects], listing.truncated
 
-    async def _call(self, method: str, *arguments: object) -> Any:
+    async def call(self, method: str, *arguments: object) -> Any:
         try:
             return await getattr(self._binding, method)(*arguments)
         except JsException as error:

@@ -6,6 +6,7 @@ from typing import Any
 import js
 from pyodide.ffi import JsException
 
+from durable.log import log_error
 from durable.partition.isolate import SMALL_BODY_BYTES, Hold
 from durable.protocol.errors import SyncError, invalid
 from durable.runtime import bridge, web
@@ -42,6 +43,7 @@ async def _put(bucket: Any, key: str, body: Any, digest: str) -> None:
     except JsException as error:
         if "checksum" in str(error):
             raise _mismatch() from None
+        log_error("storage.fault", store="r2", cause=str(error)[:500])
         raise
 
 

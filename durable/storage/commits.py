@@ -28,6 +28,7 @@ class Logged(msgspec.Struct):
     """The version whose layouts encode its rows."""
     database_version: int
     """When this is higher, the rows may have had columns that the code did not know."""
+    _keys: dict[ScopeKey, None] | None = None
 
     @classmethod
     def of(cls, frame: CommitFrame, schema_version: int, database_version: int) -> "Logged":
@@ -41,12 +42,14 @@ class Logged(msgspec.Struct):
         return cls(frame, body, schema_version, database_version)
 
     def scope_keys(self) -> dict[ScopeKey, None]:
-        tables = self.frame.tables
-        return {
-            (tables[change.table_index], variable, value): None
-            for change in self.frame.changes
-            for variable, value in change.scopes.items()
-        }
+        if self._keys is None:
+            tables = self.frame.tables
+            self._keys = {
+                (tables[change.table_index], variable, value): None
+                for change in self.frame.changes
+                for variable, value in change.scopes.items()
+            }
+        return self._keys
 
 
 class Want(NamedTuple):

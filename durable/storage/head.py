@@ -32,6 +32,8 @@ READ = Statement(
     "SELECT s.format, s.oldest_code, s.version, p.epoch, p.rotated, p.counter, p.seq, p.horizon, p.lock "
     "FROM _sync_schema s LEFT JOIN _sync_partitions p ON p._sync_partition = ?1 WHERE s.id = 1"
 )
+ROW_COUNT = Statement("SELECT coalesce(max(row_count), 0) AS n FROM _sync_partitions WHERE _sync_partition = ?1")
+"""An estimate, which only commits and imports keep up."""
 IN_EPOCH = "EXISTS (SELECT 1 FROM _sync_partitions WHERE _sync_partition = ?1 AND epoch = ?{})"
 """The guard of a write outside the queue, given the number of the parameter that holds the epoch."""
 

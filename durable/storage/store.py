@@ -67,6 +67,8 @@ class Store:
             try:
                 charge(1)
                 return await self._database.batch(bound)
+            except Unavailable:
+                raise  # From the search for the partition's database.
             except Exception as error:
                 # An index may be missing for a while, as when old duplicates keep a unique one from being
                 # built. The answers are the same without it, only dearer.

@@ -66,7 +66,11 @@ TABLES = Statement(
     "SELECT name, sql FROM sqlite_master WHERE type = 'table' AND ?1 IS NOT NULL "
     f"AND (instr(sql, '{ddl.PARTITION}') OR sql GLOB 'CREATE VIRTUAL TABLE \"{search.PREFIX}*')"
 )
+REFERRING_TABLES = Statement(
+    "SELECT name FROM sqlite_master WHERE type = 'table' AND instr(upper(sql), 'REFERENCES') AND ?1 IS NOT NULL"
+)
 CHANGES = Statement("SELECT changes() AS n WHERE ?1 IS NOT NULL")
+UNIQUE_INDEXES = Statement("SELECT name FROM sqlite_master WHERE sql GLOB 'CREATE UNIQUE *' AND ?1 IS NOT NULL")
 REMOVE = Statement("DELETE FROM _sync_partitions WHERE _sync_partition = ?1")
 
 
@@ -114,8 +118,9 @@ def insert_kept(kept: Kept, records: Iterable[Mapping[str, Any]]) -> list[Statem
 
 def lock(name: str, seen: State | None, new_epoch: str, now: int) -> list[Statement]:
     """Takes the lock unless the partition has changed its epoch since it was `seen`, and reads the state back."""
+    create = Statement(f"{INSERT} VALUES (?1, ?2, 1, 1, 0, 0, ?3, ?3) ON CONFLICT DO NOTHING", (new_epoch, now))
     return [
-        Statement(f"{INSERT} VALUES (?1, ?2, 1, 1, 0, 0, ?3, ?3) ON CONFLICT DO NOTHING", (new_epoch, now)),
+        *([] if seen else [create]),
         Statement(
             f"UPDATE _sync_partitions SET lock = ?2, lock_step = {ERASING}, epoch = ?3, counter = counter + 1 "
             "WHERE _sync_partition = ?1 AND (epoch = ?4 OR (epoch = ?3 AND counter = 1))",
@@ -149,7 +154,20 @@ def unlock(epoch: str, seq: int, now: int) -> Statement:
     )
 
 
-def erasers(tables: Iterable[Record], only: Iterable[str] | None) -> list[Statement]:
+def foreign_keys(table: str) -> Statement:
+    """Of each, the parent, the column that would hold a partition's name, and what a delete does."""
+    return Statement(
+        'SELECT "table", "from", on_delete FROM pragma_foreign_key_list(?2) '
+        f"""WHERE (lower("to") = '{ddl.PARTITION}' OR ("to" IS NULL AND seq = 0)) AND ?1 IS NOT NULL""",
+        (table,),
+    )
+
+
+def any_row(table: str, column: str) -> Statement:
+    return Statement(f"SELECT 1 AS found FROM {quote(table)} WHERE {quote(column)} = ?1 LIMIT 1")
+
+
+def erasers(tables: Iterable[Record], only: Iterable[str] | None, most: int) -> list[Statement]:
     """For each table that `TABLES` found, a delete of some of the partition's rows.
 
     `only` names the synced tables to erase. None also takes those that a migration has set aside.
@@ -158,9 +176,9 @@ def erasers(tables: Iterable[Record], only: Iterable[str] | None) -> list[Statem
     for table, sql in tables:
         name, key = quote(table), _KEY.search(sql)
         if table.startswith(search.PREFIX):
-            some = f"SELECT rowid FROM {name} WHERE {name} MATCH 'tenant:' || hex(?1) LIMIT {ERASE_ROWS}"
+            some = f"SELECT rowid FROM {name} WHERE {name} MATCH 'tenant:' || hex(?1) LIMIT {most}"
             statements.append(Statement(f"DELETE FROM {name} WHERE rowid IN ({some})"))
         elif key and (wanted is None or table in wanted or table.startswith("_sync_")):
-            some = f"SELECT {key[1]} FROM {name} WHERE _sync_partition = ?1 LIMIT {ERASE_ROWS}"
+            some = f"SELECT {key[1]} FROM {name} WHERE _sync_partition = ?1 LIMIT {most}"
             statements.append(Statement(f"DELETE FROM {name} WHERE _sync_partition = ?1 AND ({key[1]}) IN ({some})"))
     return statements

@@ -37,7 +37,6 @@ class Controls(NamedTuple):
     prune: Callable[[], Awaitable[bool]]
     rotate: Callable[[], Awaitable[str]]
     imported: Callable[[], Awaitable[None]]
-    erased: Callable[[], Awaitable[None]]
 
 
 class Desk(NamedTuple):
@@ -98,13 +97,6 @@ async def _finish(desk: Desk, asked: Finish) -> object:
     return answer
 
 
-async def _delete(desk: Desk, _: Nothing) -> object:
-    answer = await desk.importer.delete()
-    if answer["done"]:
-        await desk.controls.erased()
-    return answer
-
-
 ACTIONS = {
     "status": Action("GET", Nothing, _status),
     "clients": Action("GET", Page, lambda desk, page: desk.inspector.clients(page)),
@@ -117,7 +109,7 @@ ACTIONS = {
     "revoke": Action("POST", Revoke, _revoke),
     "prune": Action("POST", Nothing, _prune),
     "rotate": Action("POST", Nothing, _rotate),
-    "delete": Action("POST", Nothing, _delete),
+    "delete": Action("POST", Nothing, lambda desk, _: desk.importer.delete()),
     "export/mark": Action("POST", Nothing, lambda desk, _: desk.exporter.mark()),
     "export/rows": Action("POST", Wanted, lambda desk, wanted: desk.exporter.rows(wanted)),
     "export/changes": Action("POST", Wanted, lambda desk, wanted: desk.exporter.changes(wanted)),

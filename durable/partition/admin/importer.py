@@ -46,12 +46,13 @@ class Finish(msgspec.Struct):
 
 class Importer:
     def __init__(self, app: App, host: Host, name: str, placement: Placement, bucket: Bucket) -> None:
-        self.on_lock: Callable[[], None] = lambda: None
+        self.on_lock: Callable[[bool], None] = lambda deleting: None
         self._app = app
         self._host = host
         self._name = name
         self._placement = placement
         self._bucket = bucket
+        self._erase_rows = transfer.ERASE_ROWS
         self._stores = {
             binding: Store(database, app.schema, name, host.name)
             for binding, database in placement.databases.bound.items()
@@ -116,19 +117,21 @@ class Importer:
         await store.run(statements if more else [*statements, transfer.unlock(asked.epoch, asked.seq, now)])
         return {"next": (listed[-1] if listed else asked.after) if more else None}
 
-    async def delete(self) -> dict[str, bool]:
-        """Erases some more, from every database. Call it until `done`."""
+    async def delete(self) -> object:
+        """Erases some more, from every database that has held the partition. Call it until `done`."""
         states = await self._states()
-        existed = any(states.values())
-        await self._lock(DELETING, list(states), states)
-        if not all([await self._erase(name, DELETING) for name in states]):
-            return {"done": False, "existed": existed}
+        held = [name for name, state in states.items() if state]
+        await self._lock(DELETING, held, states)
+        if not all([await self._erase(name, DELETING) for name in held]):
+            return {"done": False}
         listed, more = await self._bucket.first_keys(keys.prefix(self._name), OBJECTS_PER_STEP)
         if listed:
             await self._bucket.delete(listed)
-        for store in () if more else self._stores.values():
-            await store.run([transfer.step(DELETING, ERASING, ERASING), transfer.REMOVE])
-        return {"done": not more, "existed": existed}
+        if not more:
+            await self._host.erase()  # First, so that no alarm finds the partition gone and creates it.
+            for name in held:
+                await self._stores[name].run([transfer.step(DELETING, ERASING, ERASING), transfer.REMOVE])
+        return {"done": not more}
 
     def _row(self, name: str, version: int, given: dict[str, Any]) -> StoredRow:
         table = self._app.schema.tables.get(name)
@@ -152,21 +155,38 @@ class Importer:
         return {name: await self._state(store) for name, store in self._stores.items()}
 
     async def _lock(self, lock: str, names: list[str], states: dict[str, State | None]) -> None:
-        for name in names:
-            if (state := states[name]) is None or state.lock != lock:
-                *_, (found,) = await self._stores[name].run(
-                    transfer.lock(lock, state, self._host.token(), self._host.now())
-                )
-                states[name] = state = State(*found)
-            if state.lock != lock:
+        unlocked = [name for name in names if (state := states[name]) is None or state.lock != lock]
+        for name in unlocked:
+            await self._check_references(self._stores[name], deleting=lock == DELETING)
+        for name in unlocked:
+            statements = transfer.lock(lock, states[name], self._host.token(), self._host.now())
+            *_, found = await self._stores[name].run(statements)
+            states[name] = state = State(*found[0]) if found else None
+            if state is None or state.lock != lock:
                 raise Superseded("the partition changed as it was being locked")
-        self.on_lock()
+        self.on_lock(lock == DELETING)
+
+    async def _check_references(self, store: Store, *, deleting: bool) -> None:
+        """The app's own rows would either stop the erasing halfway, or be erased with no backup to bring them back."""
+        (tables,) = await store.run([transfer.REFERRING_TABLES])
+        for (table,) in tables:
+            (found,) = await store.run([transfer.foreign_keys(table)])
+            for parent, column, on_delete in found:
+                synced = any(parent.lower() == name.lower() for name in self._app.schema.tables)
+                follows = deleting and on_delete not in ("NO ACTION", "RESTRICT")
+                if synced and not follows and any(await store.run([transfer.any_row(table, column)])):
+                    raise conflict(
+                        f"nothing was changed: rows of your own table {table!r} refer to this partition's rows in "
+                        f"{parent!r}; move them aside first"
+                    )
 
     async def _erase(self, name: str, lock: str) -> bool:
         """Whether nothing is left."""
-        store = self._stores[name]
+        store, most = self._stores[name], self._erase_rows
         (tables,) = await store.run([transfer.TABLES])
-        erasers = transfer.erasers(tables, None if lock == DELETING else self._app.schema.tables)
+        erasers = transfer.erasers(tables, None if lock == DELETING else self._app.schema.tables, most)
         counted: list[Statement] = [each for eraser in erasers for each in (eraser, transfer.CHANGES)]
+        self._erase_rows = max(most // 4, 1)  # Stays if this fails, as it may when the rows are very large.
         results = await store.run([transfer.step(lock, ERASING, ERASING), *counted])
-        return all(found[0][0] < transfer.ERASE_ROWS for found in results[2::2])
+        self._erase_rows = min(most * 2, transfer.ERASE_ROWS)
+        return all(found[0][0] < most for found in results[2::2])

@@ -70,9 +70,9 @@ class Deltas:
             return b""
         if gap > min(len(recent), BRIDGE_COMMITS):
             return None
-        return self._encode(
-            session.audience, [(key, entry) for entry in recent.last(gap) for key in entry.scope_keys()]
-        )
+        keys = session.audience.keys
+        found = [(key, entry) for entry in recent.last(gap) for key in entry.scope_keys() if key in keys]
+        return self._encode(session.audience, found) if found else b""
 
     def _encode(self, audience: Audience, commits: list[tuple[ScopeKey, Logged]]) -> bytes | None:
         header = RespHeader(None, self._app.schema.version, self._ledger.epoch, False)

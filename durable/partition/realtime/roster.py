@@ -59,6 +59,9 @@ class Roster:
 
     def register(self, session: Session, grant: Grant) -> bool:
         """Gives the socket its view of the partition. Returns whether that changed."""
+        if session.has_grant(grant):
+            self.outlet.touch(session)
+            return False
         old, audience = session.audience, self.audiences.for_grant(grant)
         freed = old.weight if old and len(old.sessions) == 1 else 0
         if audience is not None and not audience.sessions and audience.weight > self.room + freed:

@@ -127,6 +127,9 @@ class Session:
             + 2 * sum(map(len, self.documents.values()))
         )
 
+    def has_grant(self, grant: Grant) -> bool:
+        return _encode(grant) == self._part("grant")
+
     def keep_grant(self, grant: Grant) -> None:
         self._keep("grant", _encode(grant))
 
