@@ -67,7 +67,7 @@ class KeySet:
                     return True
             return False
 
-        if self._age() > FRESH_MS and not self._fetching:
+        if self._age() > FRESH_MS and not self._is_fetching():
             await self._refresh()
         keys = self._keys
         if await by_any_key():
@@ -79,11 +79,15 @@ class KeySet:
             raise Unavailable("the identity provider's keys could not be fetched")
         return False
 
+    def _is_fetching(self) -> bool:
+        """A request that is cancelled never gets to say that its fetch has ended."""
+        return self._fetching and self._now() - (self._tried_at or 0) < FETCH_MS
+
     def _age(self) -> float:
         return float("inf") if self._fetched_at is None else self._now() - self._fetched_at
 
     async def _refresh(self) -> None:
-        while self._fetching and self._now() - (self._tried_at or 0) < FETCH_MS:
+        while self._is_fetching():
             await asyncio.sleep(0.02)
         now = self._now()
         pause = self._refetch_ms if self._age() <= USABLE_MS else min(RETRY_MS, self._refetch_ms)

@@ -15,7 +15,7 @@ from uv import find_uv_bin
 from durable.project import tools
 from durable.project.config import Project
 from durable.testing import Device
-from support import ROOT, durable, eventually, example_app, task
+from support import ROOT, durable, eventually, example_app, examples, task
 
 
 def environment():
@@ -170,13 +170,21 @@ def test_init_overwrites_nothing(app):
     done = durable(app.parent, "init", "app")
     assert (done.exit_code, done.output) == (1, f"Error: {app} exists, and is no empty folder\n")
     assert durable(app, "init", "wrangler.toml/inside").output.count("\n") == 1
-    assert durable(app, "migrate", "check").exit_code == 0
+
+
+def test_the_example_can_be_replaced(app):
+    (app / "worker/schema.py").unlink()
+    (app / "worker/app.py").write_text(examples("README.md")[0])
+    (app / "migrations/0001_initial.sql").unlink()
+    assert durable(app, "migrate", "new", "initial").exit_code == 0
+    assert "ok   Worker: starts" in durable(app, "doctor").output
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "check", "fix"),
     [
-        ("wrangler.toml", "", "", "migrations", "durable migrate apply"),
+        ("worker/entry.py", "runtime.Edge", "runtime.Egde", "Worker", "worker/entry.py, line 11: AttributeError"),
+        ("worker/auth.py", '("SYNC_JWT_SECRET")', '(secret_variable="MINE")', "secret", "MINE is not set"),
         ("wrangler.toml", "2026-10-01", "2025-01-01", "compatibility date", "from 2026-09-08"),
         ("wrangler.toml", "2026-10-01", "2099-01-01", "compatibility date", "from 2026-09-08"),
         ("wrangler.toml", '"python_workers"', "", "compatibility date", "compatibility_flags"),
@@ -194,6 +202,7 @@ def test_doctor_says_how_to_fix_it(app, file, old, new, check, fix):
     done = durable(app, "doctor", "--json")
     faults = {each["check"]: each["detail"] for each in json.loads(done.stdout) if not each["ok"]}
     assert (done.exit_code, set(faults), fix in faults[check]) == (1, {check, "migrations"}, True)
+    assert "durable migrate apply" in faults["migrations"]
 
 
 def test_token(app):

@@ -59,7 +59,7 @@ def site(tmp_path_factory, provider):
     for name in ("worker", "migrations"):
         shutil.copytree(ROOT / name, folder / name)
     shutil.copy(ROOT / "wrangler.toml", folder)
-    (folder / "pyproject.toml").write_text('[project]\ndependencies = ["starlette<2"]')
+    (folder / "pyproject.toml").write_text('[project]\ndependencies = ["fastapi<1"]')
     (folder / "worker/entry.py").write_text(examples("docs/deploy.md")[0])
     (folder / "worker/auth.py").write_text(
         examples("docs/signin.md")[0].replace("cookie=", "refetch_seconds=0, cookie=")
@@ -161,6 +161,8 @@ def test_keys_are_fetched_at_a_bounded_rate():
         assert await ask(80_000_000, "known") == {True}
         with pytest.raises(Unavailable):
             await ask(90_000_000, "known")
+        up[0], keys._fetching = True, True  # As after a request that was cancelled in its fetch.
+        assert await ask(90_010_000, "known") == {True}
 
     keys = jwks.KeySet(fetch, lambda: clock[0], 30_000)
     asyncio.run(run())
@@ -196,8 +198,12 @@ def test_a_cookie_counts_only_from_a_known_origin(site, partition):
 
 def test_the_apps_own_routes_lie_beside_the_prefix(site):
     paid = [site.http.post("/orders/7/paid", headers={"x-api-key": key}) for key in ("shop", "shop", "wrong")]
-    assert [(each.status_code, each.json()) for each in paid] == [(200, {"commit": 1})] * 2 + [(401, {})]
-    assert [site.http.post(path).text for path in ("/sync", "/api/syncx/sync", "/api/sync/other")] == ["Not Found"] * 3
+    assert [(each.status_code, each.json()) for each in paid] == [(200, {"commit": 1})] * 2 + [
+        (401, {"detail": "Unauthorized"})
+    ]
+    assert [site.http.post(path).json()["detail"] for path in ("/sync", "/api/syncx/sync", "/api/sync/other")] == [
+        "Not Found"
+    ] * 3
     ann = device(site, token())
     fill(ann, (task(str(n)) for n in range(20)))
     ann.subscribe(tasks, project_id=["shipping", "p"])

@@ -66,9 +66,10 @@ def build() -> None:
 
 @main.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-def wrangler(arguments: tuple[str, ...]) -> None:
+@click.pass_obj
+def wrangler(folder: Path, arguments: tuple[str, ...]) -> None:
     """Run the wrangler release that the kit is tested with, on a Node that is new enough."""
-    raise SystemExit(subprocess.call([*tools.wrangler(), *arguments], env=tools.environment()))
+    raise SystemExit(subprocess.call([*tools.wrangler(), *arguments], cwd=folder, env=tools.environment()))
 
 
 for _command in (demo, dev, doctor, explain, migrate, partitions, token):

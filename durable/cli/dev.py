@@ -122,9 +122,14 @@ def _greet(project: Project, url: str, overrides: dict[str, str]) -> None:
 def _migrate(project: Project, app: App, workerd: Workerd) -> None:
     """Prints to standard error, so that the first line of standard output is the ready line."""
     warn = partial(click.echo, err=True)
-    for database in project.databases:
-        for failure in applying.apply(Local(workerd), database, warn):
-            warn(failure)
+    try:
+        for database in project.databases:
+            for failure in applying.apply(Local(workerd), database, warn):
+                warn(failure)
+    except ProjectError as error:
+        raise ProjectError(
+            f"{error}\nTo start over with no local data, delete .wrangler/state, or the --state folder."
+        ) from None
     if problems := applying.check_files(project.migrations, app.schema):
         warn("\n  ".join([f"Warning: see `{command_name(project, 'migrate')} plan`, because:", *problems]))
 

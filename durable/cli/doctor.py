@@ -3,6 +3,7 @@
 import ast
 import json
 import sys
+import tempfile
 from collections.abc import Callable
 from datetime import date
 from pathlib import Path
@@ -16,6 +17,7 @@ from durable.project import applying, migrations, tools
 from durable.project.config import Project, ProjectError, read_text
 from durable.project.survey import survey
 from durable.project.targets import open_target
+from durable.project.workerd import Workerd
 from durable.settings import JWKS_VARIABLES
 from durable.tokens import SECRET_VARIABLE
 
@@ -88,7 +90,7 @@ def _calls(project: Project) -> dict[str, ast.Call]:
         try:
             calls = (node for node in ast.walk(ast.parse(read_text(path))) if isinstance(node, ast.Call))
         except SyntaxError:
-            continue
+            continue  # Starting the Worker shows whether its own, newer Python agrees.
         found |= {getattr(call.func, "id", getattr(call.func, "attr", "")): call for call in calls}
     return found
 
@@ -96,8 +98,9 @@ def _calls(project: Project) -> dict[str, ast.Call]:
 def _secret(patient: Patient) -> str:
     project = patient.project
     calls, wanted = _calls(project), []
-    if "hs256" in calls:
-        named = (argument.value for argument in calls["hs256"].args if isinstance(argument, ast.Constant))
+    if (call := calls.get("hs256")) is not None:
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords if keyword.arg == "secret_variable")]
+        named = (argument.value for argument in arguments if isinstance(argument, ast.Constant))
         wanted.append(str(next(named, SECRET_VARIABLE)))
     if (call := calls.get("jwks")) is not None:
         given = {"url" if call.args else "", *(keyword.arg for keyword in call.keywords)}
@@ -134,6 +137,13 @@ def _app(patient: Patient) -> str:
     return f"schema version {app.schema.version}, {len(app.schema.tables)} tables"
 
 
+def _worker(patient: Patient) -> str:
+    project = patient.project
+    with tempfile.TemporaryDirectory() as state:
+        Workerd(project, Path(state), variables=project.variables()).stop()
+    return "starts"
+
+
 def _migrations(patient: Patient) -> str:
     project, fix = patient.project, f"run `durable migrate apply{' --remote' if patient.remote else ''}`"
     with open_target(project, remote=patient.remote, state=patient.state) as target:
@@ -153,6 +163,7 @@ _CHECKS: dict[str, Callable[[Patient], str]] = {
     "compatibility date": _compatibility,
     "secret": _secret,
     "app": _app,
+    "Worker": _worker,
     "migrations": _migrations,
 }
 
@@ -162,10 +173,12 @@ _CHECKS: dict[str, Callable[[Patient], str]] = {
 @json_option
 @click.pass_obj
 def doctor(folder: Path, remote: bool, state: Path | None, as_json: bool) -> None:
-    """Check Node, bindings, compatibility date, secret and migrations, and say how to fix each."""
+    """Check Node, bindings, compatibility date, secret, code and migrations, and say how to fix each."""
     Project.find(folder)
-    findings = []
+    findings: list[dict[str, object]] = []
     for name, check in _CHECKS.items():
+        if check is _worker and not all(finding["ok"] for finding in findings):
+            continue
         try:
             ok, detail = True, check(Patient(folder, remote, state))
         except ProjectError as error:

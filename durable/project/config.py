@@ -152,9 +152,14 @@ class Project:
             sys.path.remove(folder)
             sys.dont_write_bytecode = writes_bytecode
             # Apps use the same few module names, and one process may load several apps.
-            for loaded in set(sys.modules) - before:
-                if str(getattr(sys.modules[loaded], "__file__", "")).startswith(folder):
-                    del sys.modules[loaded]
+            added = set(sys.modules) - before
+            own = {
+                name.partition(".")[0]
+                for name in added
+                if str(getattr(sys.modules[name], "__file__", "")).startswith(folder)
+            }
+            for loaded in (name for name in added if name.partition(".")[0] in own):
+                del sys.modules[loaded]
         if not isinstance(app, App):
             raise ProjectError(f"{self.main.parent / module}.py has no App called {name or 'app'}")
         return app
@@ -164,5 +169,10 @@ def _describe(error: Exception, folder: Path) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(str(folder))]
     if isinstance(error, SyntaxError):
         return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
+    advice = (
+        "; `pip install` it here too, or import it inside a function"
+        if isinstance(error, ModuleNotFoundError) and frames
+        else ""
+    )
     place = f"{frames[-1].filename}, line {frames[-1].lineno}: " if frames else ""
-    return f"{place}{type(error).__name__}: {error}"
+    return f"{place}{type(error).__name__}: {error}{advice}"

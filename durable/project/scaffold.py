@@ -71,6 +71,8 @@ def _files(name: str) -> dict[str, str]:
     # D1's export refuses a database with a search index.
     files["worker/schema.py"] = re.sub(r", search=\[.*?\]", "", files["worker/schema.py"])
     files["worker/app.py"] = _without(files["worker/app.py"], _SEARCH)
+    entry = re.sub(r"\n    async def onboard.*?\n\n\n", "\n\n", files["worker/entry.py"], flags=re.DOTALL)
+    files["worker/entry.py"] = _without(entry, ("from schema import",)).replace("import Put, runtime", "import runtime")
     config = read_text(example / "wrangler.toml").replace(f'"{DISTRIBUTION}"', f'"{name}"')
     files["wrangler.toml"] = config.replace("scripts/build", "python3 build.py").replace('", "durable"]', '"]')
     for source, target in _OWN_FILES.items():

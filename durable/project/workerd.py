@@ -67,6 +67,11 @@ class Workerd:
             self.stop()
             raise
         self._http = httpx.Client(base_url=self.url, headers={"x-dev-key": self.key}, timeout=120, trust_env=False)
+        if variables is not None and (problem := self.control("loadError")):
+            self.stop()
+            raise ProjectError(
+                f"the Worker does not start: {problem.replace('/session/metadata', str(project.main.parent))}"
+            )
 
     def command(self, message: object) -> dict[str, Any]:
         process = self._process

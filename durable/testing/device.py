@@ -13,7 +13,7 @@ import httpx
 from durable.protocol import operations
 from durable.protocol import responses as r
 from durable.protocol.envelope import CONTENT_TYPE, decode_message, encode_message
-from durable.protocol.errors import SyncError
+from durable.protocol.errors import CATALOG, SyncError
 from durable.protocol.frame import Frame
 from durable.protocol.jsontext import content_id
 from durable.protocol.requests import PullHeader, PushCommit, PushOperation, ReqHeader, Subscription
@@ -114,6 +114,8 @@ class Device:
 
     def commit(self, *operations: PushOperation, commit_id: str | None = None) -> str:
         """Pushes one commit. Returns "applied", "cached", or the code of its rejection."""
+        if not all(isinstance(operation, PushOperation) for operation in operations):
+            raise TypeError("a device commits what durable.testing's upsert and delete return")
         return self.send([PushCommit(commit_id or str(uuid.uuid4()), list(operations))]).outcomes[0]
 
     def push(self, *commits: Iterable[PushOperation]) -> Reply:
@@ -169,6 +171,8 @@ class Device:
         """Opens the realtime channel, and reads its hello. Raises SyncError when the server refuses."""
         from durable.testing.connection import Connection
 
+        if self.http.base_url.scheme not in ("http", "https"):
+            raise RuntimeError("a socket needs workerd; use the workerd_partition fixture")
         return Connection(self)
 
     def apply(self, reply: Reply) -> None:
@@ -252,5 +256,6 @@ class Device:
 def checked(response: httpx.Response) -> httpx.Response:
     if response.is_error and response.headers.get("content-type") == "application/json":
         error = response.json()
-        raise SyncError(error["code"], error["message"], status=response.status_code)
+        if isinstance(error, dict) and error.get("code") in CATALOG:
+            raise SyncError(error["code"], error["message"], status=response.status_code)
     return response.raise_for_status()

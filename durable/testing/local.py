@@ -56,7 +56,7 @@ class Local:
 
     def __init__(self, app: App, migrations: Sequence[str]) -> None:
         self.app = app
-        self.http = httpx.Client(base_url="http://local", transport=httpx.MockTransport(self._handle))
+        self.http = httpx.Client(base_url="in-process://partition", transport=httpx.MockTransport(self._handle))
         self._loop = asyncio.new_event_loop()
         self._sqlite, self._bucket = SqliteD1(migrations), MemoryBucket()
         self._database = _Faulty(self._sqlite)

@@ -26,7 +26,8 @@ function shims() {
       instantiateStreaming: async (_, imports) => link(wasm, imports),
     }),
     fetch: async () => ({ ok: true, arrayBuffer: async () => stdlib }),
-    fill: (bytes) => (phase === "boot" ? bytes.fill(1) : crypto.getRandomValues(bytes)),
+    // As on Cloudflare, native code such as pydantic's gets a fixed seed at import. Python's own calls are refused.
+    fill: (bytes) => (phase === "serve" ? crypto.getRandomValues(bytes) : bytes.fill(1)),
     // As on Cloudflare, time.time() gains 1 ms per read while the real clock stands still.
     now() {
       if (clock.at !== Date.now()) clock = { at: Date.now(), reads: 0 };
@@ -78,12 +79,12 @@ const helper = {
 py.registerJsModule("_pyodide_entrypoint_helper", helper);
 py.registerJsModule("_cloudflare_compat_flags", flags);
 
-const { entry, contents } = JSON.parse(files);
+const { entry, classes, contents } = JSON.parse(files);
 for (const [name, data] of Object.entries(contents)) {
   py.FS.mkdirTree(`${ROOT}/${name}`.replace(/\/[^/]*$/, ""));
   py.FS.writeFile(`${ROOT}/${name}`, Uint8Array.fromBase64(data));
 }
-const { prepare, load, start, is_durable: isDurable, construct, call } = py.runPython(
+const { prepare, load, start, construct, call } = py.runPython(
   `${glueSource}\ntypes.SimpleNamespace(**globals())`,
   { globals: py.toPy({}) },
 );
@@ -121,8 +122,9 @@ function checkSnapshot(kept) {
 prepare(ROOT);
 const before = heldByPython();
 phase = "import";
-await load.callPromising(entry);
-checkSnapshot(heldByPython().difference(before));
+/** Why the app cannot run, if it cannot. The harness asks, so that it can say so in one line. */
+export const loadError = (await load.callPromising(entry, ...classes)) ?? null;
+if (!loadError) checkSnapshot(heldByPython().difference(before));
 
 export const heapBytes = () => py._module.HEAP8.length;
 
@@ -134,7 +136,7 @@ const RAW = new Set(["connect", "alarm", "webSocketMessage", "webSocketClose", "
  * `around(method, args, env, next)` runs each call.
  */
 export function expose(name, { envFor, around }) {
-  return class extends (isDurable(name) ? workers.DurableObject : workers.WorkerEntrypoint) {
+  return class extends (name === "Default" ? workers.WorkerEntrypoint : workers.DurableObject) {
     constructor(ctx, env) {
       super(ctx, env);
       let pending;

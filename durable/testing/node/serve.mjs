@@ -43,10 +43,10 @@ function appModules() {
   const contents = files.filter((file) => !isScript(file)).map(([name, path]) => [name, readFileSync(path, "base64")]);
   const classes = [...new Set(Object.values(config.objects))];
   const main = `
-    import { expose, heapBytes } from "./_loader.mjs";
+    import { expose, heapBytes, loadError } from "./_loader.mjs";
     import { aroundObject, control, envFor } from "./_instruments.mjs";
     const around = (method, [request], env, next) =>
-      (method === "fetch" && control(request, env, { heap: heapBytes })) || next();
+      (method === "fetch" && control(request, env, { heap: heapBytes, loadError: () => loadError })) || next();
     const object = (name) => expose(name, { envFor, around: aroundObject });
     export default expose("Default", { envFor, around });
     ${classes.map((name) => `export const ${name} = object("${name}"), Twin${name} = object("${name}");`).join("\n")}`;
@@ -58,7 +58,7 @@ function appModules() {
     module("CompiledWasm", "pyodide.asm.wasm", pyodide("pyodide.asm.wasm")),
     module("Data", "python_stdlib.zip", pyodide("python_stdlib.zip")),
     module("Text", "pyodide-lock.json", String(pyodide("pyodide-lock.json"))),
-    module("Text", "_files.json", JSON.stringify({ entry: config.entry, contents: Object.fromEntries(contents) })),
+    module("Text", "_files.json", JSON.stringify({ entry: config.entry, classes, contents: Object.fromEntries(contents) })),
     ...files.filter(isScript).map(([name, path]) => module("ESModule", name, readFileSync(path, "utf8"))),
   ];
 }
