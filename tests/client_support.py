@@ -112,6 +112,10 @@ def lose_reply(request, serve):
     raise httpx.ReadError("the connection broke")
 
 
+def offline(request, serve):
+    raise httpx.ConnectError("no network")
+
+
 class Relay:
     """A TCP proxy on this machine that serves a server under /api/sync only, and whose connections can be cut."""
 

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 import lab
-from client_support import URL, Link, codes, commits_in, lose_reply, put_label, put_note, put_task, titles
+from client_support import URL, Link, codes, commits_in, lose_reply, offline, put_label, put_note, put_task, titles
 from durable import App, Copy, Delete, Index, Limits, Put, Retention, Row, Schema, Since, Table
 from durable.client import Client, ClientError, Rejection, Subscription, Write, bounds
 from durable.mutations import changes_of
@@ -641,3 +641,24 @@ def test_replicas_converge_after_random_work_on_a_bad_network(link, seed):
         assert client.sql("SELECT 1 FROM _sync_writes UNION SELECT 1 FROM _sync_base_tasks") == []
     applied = [seq for client, commit_id in ids if (seq := client.outcome(commit_id).commit_seq)]
     assert len(set(applied)) == len(applied) == len(ids) - sum(len(client.rejected()) for client in clients)
+
+
+@pytest.mark.parametrize("ending", ["unsubscribed", "revoked"])
+def test_a_subscription_that_ends_half_loaded_costs_another_no_rows(in_process, ending):
+    link = Link(in_process(App(lab.schema)))
+    with link.client() as client:
+        client.subscribe(lab.items, projectId="p")
+        client.commit([Put(lab.items, lab.Item(name)) for name in "abc"])
+        client.sync()
+        client.subscribe(lab.items, org_id="o")
+        pages = iter([asking(limit_snapshot_rows=1, max_snapshot_pages=1, accept=1), offline])
+        link.hook = lambda request, serve: next(pages)(request, serve)
+        with fails("sync.transport_failed", retryable=True):
+            client.sync()
+        link.hook = lambda request, serve: serve(request)
+        if ending == "revoked":
+            link.scopes = {"projectId": ["p"]}
+        else:
+            client.unsubscribe(lab.items, org_id="o")
+        assert client.sync()
+        assert [row.id for row in client.rows(lab.items)] == ["a", "b", "c"]

@@ -85,7 +85,7 @@ class Client:
         """Stops following those rows, and drops them. Pending writes to them are still sent."""
         feeds = feeds_of(self._rows(table).table, scopes, self._limits)
         with self._file.writing():
-            self._replica.evict([feed for feed in feeds if self._replica.subscriptions.remove(feed)])
+            self._replica.evict([ended for feed in feeds if (ended := self._replica.subscriptions.remove(feed))])
         self._nudge()
 
     def subscriptions(self) -> list[Subscription]:

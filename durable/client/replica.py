@@ -58,13 +58,14 @@ class Replica:
     def apply(self, feed: Feed, section: Section, downloads: Mapping[str, bytes]) -> None:
         """`feed` is as it stood when the section was asked for."""
         start, end, rows = section.start, section.end, self.rows[feed.table]
-        if self.subscriptions.get(feed.id) != feed:
-            return  # Another thread has unsubscribed meanwhile.
+        current = self.subscriptions.get(feed.id)
+        if current and start.status == "revoked":
+            self._revoke(current)
+            return
+        if current != feed:
+            return  # It has been removed or restarted meanwhile.
         if start.status != "active":
-            self.subscriptions.move(feed, -1, None, revoked=start.status == "revoked")
-            if start.status == "revoked":
-                self.evict([feed])
-                self.blobs.purge()
+            self.subscriptions.move(feed, -1, None)
             return
         if not start.bootstrap and end.next_cursor < feed.cursor:
             return
@@ -85,12 +86,22 @@ class Replica:
         """Deletes the rows of subscriptions that have ended, unless one that goes on has them too."""
         others = [other for other in self.subscriptions.active() if other.cursor >= 0]
         for feed in feeds:
-            self.rows[feed.table].clear(feed.scopes, [other.scopes for other in others if other.table == feed.table])
+            overlapping = [other for other in others if other.overlaps(feed)]
+            self.rows[feed.table].clear(feed.scopes, [other.scopes for other in overlapping])
+            for other in overlapping:
+                # One that had not caught up may have cleared shared rows, or brought back deleted ones.
+                if not feed.revoked and (not feed.is_loaded or feed.cursor < other.cursor):
+                    self.subscriptions.move(other, -1, None)
         self.settle()
 
     def settle(self) -> None:
         for table in self.rows:
             self.outbox.settle(table, self.subscriptions.reached(table))
+
+    def _revoke(self, feed: Feed) -> None:
+        self.subscriptions.move(feed, -1, None, revoked=True)
+        self.evict([feed])
+        self.blobs.purge()
 
     def _follow_schema(self) -> None:
         file, schema = self.file, self.schema

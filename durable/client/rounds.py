@@ -188,7 +188,7 @@ class Rounds:
             raise verdicts[0]
         with self._file.reading():
             is_waiting = not replica.outbox.is_empty()
-            is_new = any(feed.id not in asked for feed in replica.subscriptions.active())
+            is_new = any(feed.id not in asked or feed.cursor < 0 for feed in replica.subscriptions.active())
         is_loading = any(each.start.bootstrap or each.start.status == "reset" for each in reply.sections)
         has_data = any(section.commits for section in reply.sections)
         return Progress(bool(batch) or is_waiting or is_new or is_loading or has_data, not batch and not is_loading)

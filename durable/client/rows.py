@@ -131,10 +131,7 @@ class Rows:
     def clear(self, scopes: Scopes, keep: Sequence[Scopes] = ()) -> None:
         """Deletes the server's rows in `scopes`, apart from those in one of `keep`."""
         where, params = self._within(scopes)
-        overlapping = [
-            other for other in keep if all(scopes.get(name, value) == value for name, value in other.items())
-        ]
-        for other in overlapping:
+        for other in keep:
             more, values = self._within(other)
             where, params = f"{where} AND NOT ({more})", params + values
         if self._file.run(f"DELETE FROM {self._shown} WHERE {where} AND _sync_seq IS NOT NULL", *params):

@@ -42,6 +42,9 @@ class Feed(NamedTuple):
     def is_loaded(self) -> bool:
         return self.cursor >= 0 and self.resume is None
 
+    def overlaps(self, other: "Feed") -> bool:
+        return self.table == other.table and all(self.scopes.get(k, value) == value for k, value in other.scopes.items())
+
     def frame(self) -> requests.Subscription:
         scopes = {variable: [value] for variable, value in self.scopes.items()}
         return requests.Subscription(self.id, self.table, scopes, None, self.cursor, self.resume)
@@ -101,8 +104,11 @@ class Subscriptions:
         if len(sizes) > limits.subscriptions or sum(sizes) > limits.subscription_bytes:
             raise _too_many(limits)
 
-    def remove(self, feed: Feed) -> bool:
-        return bool(self._file.run("DELETE FROM _sync_subscriptions WHERE id = ?", feed.id))
+    def remove(self, feed: Feed) -> Feed | None:
+        """Returns it as it stood."""
+        found = self.get(feed.id)
+        self._file.run("DELETE FROM _sync_subscriptions WHERE id = ?", feed.id)
+        return found
 
     def move(self, feed: Feed, cursor: int, resume: str | None, *, revoked: bool = False) -> None:
         if (cursor, resume, revoked) != (feed.cursor, feed.resume, feed.revoked):
