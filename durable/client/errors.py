@@ -46,6 +46,10 @@ def refusal(code: str, message: str, retryable: bool, status: int | None = None)
     return ClientError(code, message, retryable=retryable and not code.startswith("sync.auth_lease_"), status=status)
 
 
+def incompatible(message: str, index: int) -> Rejection:
+    return Rejection("sync.outbox_incompatible", message, index)
+
+
 def unreachable(cause: object, status: int | None = None) -> ClientError:
     return ClientError("sync.transport_failed", str(cause) or type(cause).__name__, retryable=True, status=status)
 

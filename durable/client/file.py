@@ -20,7 +20,9 @@ _BOOKKEEPING = (
     """CREATE TABLE _sync_subscriptions (
         id TEXT NOT NULL UNIQUE, table_name TEXT NOT NULL, scopes TEXT NOT NULL,
         cursor INTEGER NOT NULL DEFAULT -1, resume TEXT, revoked INTEGER NOT NULL DEFAULT 0)""",
-    "CREATE TABLE _sync_outbox (position INTEGER PRIMARY KEY AUTOINCREMENT, commit_id TEXT NOT NULL UNIQUE)",
+    """CREATE TABLE _sync_outbox (
+        position INTEGER PRIMARY KEY AUTOINCREMENT, commit_id TEXT NOT NULL UNIQUE,
+        sent INTEGER NOT NULL DEFAULT 0, withdrawal BLOB, hidden_writes BLOB)""",
     """CREATE TABLE _sync_writes (
         position INTEGER NOT NULL, ordinal INTEGER NOT NULL, table_name TEXT NOT NULL, row_id TEXT NOT NULL,
         if_version INTEGER, commit_seq INTEGER, cells BLOB, PRIMARY KEY (position, ordinal))""",

@@ -29,6 +29,10 @@ class Entry(NamedTuple):
     position: int
     commit_id: str
     writes: list[Write]
+    sent: bool
+    """Whether a request with it may have reached the server."""
+    withdrawal: Rejection | None
+    """Its rejection, should the server turn out not to have applied it."""
 
 
 class Outbox:
@@ -67,6 +71,31 @@ class Outbox:
             yield entry
             after = entry.position
 
+    def entry(self, commit_id: str) -> Entry | None:
+        return self._first("commit_id = ?", commit_id)
+
+    def mark_sent(self, entry: Entry) -> None:
+        if not entry.sent:
+            self._file.run("UPDATE _sync_outbox SET sent = 1 WHERE position = ?", entry.position)
+
+    def withdraw(self, commit_id: str, rejection: Rejection, *, draw: bool = True) -> None:
+        """Rejects a commit on the client's own account. If it has been sent, the server has to agree first.
+
+        Without `draw`, its writes are never drawn again.
+        """
+        entry = self.entry(commit_id)
+        if entry is None:
+            return
+        if not entry.sent:
+            self.reject(entry, rejection, draw=draw)
+            return
+        file, position = self._file, entry.position
+        file.run("UPDATE _sync_outbox SET withdrawal = ? WHERE position = ?", _packed(rejection), position)
+        if not draw:
+            hidden = msgspec.msgpack.encode(entry.writes)
+            file.run("UPDATE _sync_outbox SET hidden_writes = ? WHERE position = ?", hidden, position)
+            file.run("DELETE FROM _sync_writes WHERE position = ?", position)
+
     def accept(self, entry: Entry, commit_seq: int) -> None:
         """Its writes stay drawn until the pull has brought them back, so that no read sees them come and go."""
         self._file.run("UPDATE _sync_writes SET commit_seq = ? WHERE position = ?", commit_seq, entry.position)
@@ -84,11 +113,10 @@ class Outbox:
             why, found = doomed.pop(position), self._first("position = ?", position)
             if found is None:
                 continue
-            fields = why.code, why.message, why.index, why.details, why.server_version, why.server_row
-            self._record(found, "rejected", None, *map(msgspec.msgpack.encode, (fields, found.writes)))
-            self._file.run("DELETE FROM _sync_writes WHERE position = ?", position)
+            self._record(found, "rejected", None, _packed(why), msgspec.msgpack.encode(found.writes))
+            was_drawn = self._file.run("DELETE FROM _sync_writes WHERE position = ?", position)
             for table, row_id in dict.fromkeys((write.table, write.row_id) for write in found.writes):
-                if draw:
+                if draw and was_drawn:
                     self._rows[table].draw(row_id)
                 for later, index in self._file.all(
                     "SELECT position, ordinal FROM _sync_writes WHERE table_name = ? AND row_id = ? AND position > ?"
@@ -112,7 +140,7 @@ class Outbox:
         self._file.run("DELETE FROM _sync_writes WHERE commit_seq IS NOT NULL")
 
     def outcome(self, commit_id: str) -> Outcome | None:
-        if entry := self._first("commit_id = ?", commit_id):
+        if entry := self.entry(commit_id):
             return Outcome(commit_id, "pending", writes=entry.writes)
         found = self._file.all(f"{_OUTCOMES} WHERE commit_id = ?", commit_id)
         return _outcome(*found[0]) if found else None
@@ -133,7 +161,7 @@ class Outbox:
         found = self._file.all(f"SELECT * FROM _sync_outbox WHERE {where} ORDER BY position LIMIT 1", value)
         if not found:
             return None
-        position, commit_id = found[0]
+        position, commit_id, sent, withdrawal, hidden = found[0]
         stored = self._file.all(
             "SELECT table_name, row_id, cells, if_version FROM _sync_writes WHERE position = ? ORDER BY ordinal",
             position,
@@ -141,7 +169,9 @@ class Outbox:
         writes = [
             Write(table, key, cells and msgspec.msgpack.decode(cells), base) for table, key, cells, base in stored
         ]
-        return Entry(position, commit_id, writes)
+        if hidden:
+            writes = msgspec.msgpack.decode(hidden, type=list[Write])
+        return Entry(position, commit_id, writes, bool(sent), _unpacked(withdrawal))
 
     def _record(self, entry: Entry, *outcome: object) -> None:
         self._file.run("DELETE FROM _sync_outbox WHERE position = ?", entry.position)
@@ -155,8 +185,16 @@ class Outbox:
         self._file.run("DELETE FROM _sync_pins WHERE commit_id = ?", commit_id)
 
 
+def _packed(why: Rejection) -> bytes:
+    return msgspec.msgpack.encode((why.code, why.message, why.index, why.details, why.server_version, why.server_row))
+
+
+def _unpacked(rejection: bytes | None) -> Rejection | None:
+    return Rejection(*msgspec.msgpack.decode(rejection)) if rejection else None
+
+
 def _outcome(commit_id: str, status: Any, seq: int | None, rejection: bytes | None, writes: bytes | None) -> Outcome:
-    why = Rejection(*msgspec.msgpack.decode(rejection)) if rejection else None
+    why = _unpacked(rejection)
     return Outcome(commit_id, status, seq, why, msgspec.msgpack.decode(writes, type=list[Write]) if writes else [])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from durable.client.blobs import Blobs
-from durable.client.errors import Rejection, decoding
+from durable.client.errors import decoding, incompatible
 from durable.client.file import File
 from durable.client.outbox import Outbox
 from durable.client.replies import Section
@@ -142,5 +142,5 @@ class Replica:
             for index, write in enumerate(entry.writes):
                 if reason := misfit(write, self.schema):
                     message = f"under schema version {self.schema.version}, {reason}"
-                    self.outbox.reject(entry, Rejection("sync.outbox_incompatible", message, index), draw=False)
+                    self.outbox.withdraw(entry.commit_id, incompatible(message, index), draw=False)
                     break

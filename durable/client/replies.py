@@ -62,14 +62,21 @@ class Reply:
             elif isinstance(frame, r.ErrorFrame):
                 self.error = refusal(frame.code, frame.message, frame.retryable)
 
-    def verdict(self, commit: PushCommit, schema: Schema) -> r.PushResult | Rejection | ClientError:
-        """The result if the commit was applied. A ClientError means that it must be sent again."""
+    def verdict(
+        self, commit: PushCommit, schema: Schema, withdrawal: Rejection | None = None
+    ) -> r.PushResult | Rejection | ClientError:
+        """The result if the commit was applied. A ClientError means that it must be sent again.
+
+        A `withdrawal` takes the place of any final rejection.
+        """
         result = self._results.get(commit.client_commit_id)
         if result is None:
             return self.error or bad_reply("the reply has no result for a commit")
         if result.status != "rejected":
             return result
         record = next((each for each in result.results if not isinstance(each, r.Applied)), None)
+        if withdrawal and record and (isinstance(record, r.Conflict) or not record.retryable):
+            return withdrawal
         if record is None or (isinstance(record, r.Conflict) and not 0 <= record.op_index < len(commit.operations)):
             return bad_reply("a rejection names none of the commit's operations")
         if isinstance(record, r.Conflict):

@@ -15,7 +15,7 @@ from durable.client.replica import Replica
 from durable.client.replies import WIRE, Reply, Section
 from durable.client.snapshots import ACCEPT, check_reference
 from durable.client.subscriptions import Feed
-from durable.client.writes import blobs_in, by_position, encode
+from durable.client.writes import blobs_in, by_position, encode, stand_in
 from durable.limits import Limits
 from durable.protocol.envelope import END, FRAME_HEADER, encode_message
 from durable.protocol.frame import Frame
@@ -51,12 +51,14 @@ class Rounds:
     def run(self, socket: Exchange | None = None) -> Progress:
         """One round. Only one that pushes nothing takes the socket, since only HTTP can say that a push is too big."""
         replica = self._replica
-        with self._file.reading():
+        with self._file.writing():
             header = ReqHeader(replica.client_id, replica.schema.version, self._file.recall("epoch"))
             feeds = replica.subscriptions.active()
             pull: list[Frame] = [PullHeader(accept=ACCEPT), *(feed.frame() for feed in feeds)]
             room = self._limits.request_bytes - len(encode_message(WIRE, "request", [header, *pull]))
             batch = self._next_batch(min(room, BATCH_BYTES)) if header.log_epoch else []
+            for entry, _ in batch:
+                replica.outbox.mark_sent(entry)
         if not batch:
             self._most_commits = None
         elif not self._upload_blobs(batch):
@@ -69,7 +71,8 @@ class Rounds:
             if reply.error and reply.error.code == "sync.too_many_operations":
                 raise reply.error
         except ClientError as error:
-            if not batch or not (error.status == 413 or error.code == "sync.too_many_operations"):
+            is_too_large = error.status == 413 or error.code == "sync.too_many_operations"
+            if not batch or not is_too_large or (batch[0][0].withdrawal and not pull):
                 raise
             self._split(batch, error)
             return Progress(True)
@@ -105,6 +108,8 @@ class Rounds:
         batch: Batch = []
         operations, written = 0, set[tuple[str, str]]()
         for entry in self._replica.outbox.entries():
+            if entry.withdrawal:
+                return batch or [(entry, stand_in(entry.commit_id))]
             commit = encode(entry.commit_id, entry.writes, self._replica.schema)
             operations += len(entry.writes)
             room -= FRAME_HEADER.size + len(commit.write(WIRE)) + len(END)
@@ -118,10 +123,10 @@ class Rounds:
         return batch
 
     def _upload_blobs(self, batch: Batch) -> bool:
-        """False if a commit had to be rejected. Each attempt uploads anew, since the server sweeps unused blobs."""
+        """False if a commit had to be withdrawn. Each attempt uploads anew, since the server sweeps unused blobs."""
         sent: set[str] = set()
         for entry, _ in batch:
-            for index, write in enumerate(entry.writes):
+            for index, write in enumerate([] if entry.withdrawal else entry.writes):
                 rows = self._replica.rows[write.table]
                 if write.values is None or not rows.table.blob_positions:
                     continue
@@ -138,7 +143,7 @@ class Rounds:
                         if error.status != 413 and error.code != "blob.hash_mismatch":
                             raise
                         code = "blob.too_large" if error.status == 413 else error.code
-                        self._reject(entry, Rejection(code, error.message, index))
+                        self._withdraw(entry, Rejection(code, error.message, index))
                         return False
                     sent.add(blob_id)
         return True
@@ -147,12 +152,12 @@ class Rounds:
         """The server's limits are lower than the client's. A commit that is refused all alone can never pass."""
         if len(batch) == 1 and self._most_commits is not None:
             code = "sync.invalid_request" if error.status == 413 else error.code
-            self._reject(batch[0][0], Rejection(code, f"the commit is too large for a request: {error.message}", 0))
+            self._withdraw(batch[0][0], Rejection(code, f"the commit is too large for a request: {error.message}", 0))
         self._most_commits = max(1, len(batch) // 2)
 
-    def _reject(self, entry: Entry, rejection: Rejection) -> None:
+    def _withdraw(self, entry: Entry, rejection: Rejection) -> None:
         with self._file.writing():
-            self._replica.outbox.reject(entry, rejection)
+            self._replica.outbox.withdraw(entry.commit_id, rejection)
 
     def _reset(self, epoch: str) -> None:
         self._resets += 1
@@ -165,7 +170,7 @@ class Rounds:
 
     def _take_in(self, reply: Reply, batch: Batch, feeds: Sequence[Feed]) -> Progress:
         replica, asked = self._replica, {feed.id: feed for feed in feeds}
-        verdicts = [reply.verdict(commit, replica.schema) for _, commit in batch]
+        verdicts = [reply.verdict(commit, replica.schema, entry.withdrawal) for entry, commit in batch]
         if batch or reply.lease:
             with self._file.writing():
                 if reply.lease and reply.lease.expires_at_ms != self._file.recall("lease_expires_at_ms"):

@@ -83,6 +83,15 @@ def encode(commit_id: str, writes: Sequence[Write], schema: Schema) -> PushCommi
     return commit
 
 
+def stand_in(commit_id: str) -> PushCommit:
+    """A commit that no server can apply, since no table has such a name.
+
+    Under an id that has a result, it gets that result (§2.3). Otherwise its own rejection is stored, which also stops
+    the real commit if that is still on its way.
+    """
+    return PushCommit(commit_id, [PushOperation("_sync_withdrawn", "0", "delete")])
+
+
 def misfit(write: Write, schema: Schema) -> str | None:
     """Why the schema cannot express the write, if it cannot."""
     table = schema.tables.get(write.table)

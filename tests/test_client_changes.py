@@ -1,0 +1,76 @@
+"""The offline-first client's outbox when schemas, grants and the app's mind change."""
+
+from typing import Annotated
+
+import pytest
+from msgspec.structs import replace
+
+from client_support import Link, codes, commits_in, lose_reply, offline
+from durable import App, Put, Row, Schema, Since, Table
+from durable.client import ClientError
+
+
+class Old(Row):
+    id: str
+    project_id: str
+    title: str
+
+
+class New(Row):
+    id: str
+    project_id: str
+    title: str
+    due: Annotated[int | None, Since(2)] = None
+
+
+old, new = (Table("things", row, scopes=["project:{project_id}"]) for row in (Old, New))
+ONE, TWO = Schema(version=1, tables=[old]), Schema(version=2, tables=[new])
+
+
+@pytest.fixture
+def link(in_process):
+    return Link(in_process(App(TWO)))
+
+
+@pytest.fixture
+def opened(link, tmp_path):
+    """Opens Alice's file under a schema."""
+
+    def open_under(schema):
+        client = link.client(tmp_path / "db", schema)
+        client.subscribe(schema.tables["things"], project_id="p")
+        return client
+
+    return open_under
+
+
+def write(link, row):
+    with link.client() as bob:
+        bob.commit([Put(new, row)])
+        bob.sync()
+
+
+def stored(link):
+    return link.world.sql("SELECT id, title, due FROM things ORDER BY id")
+
+
+def sync_with(fault, link, client):
+    link.once(fault, when=commits_in)
+    with pytest.raises(ClientError):
+        client.sync()
+
+
+@pytest.mark.parametrize("fault", [lose_reply, offline])
+def test_a_sent_commit_that_no_longer_fits_gets_its_true_outcome(link, opened, fault):
+    with opened(TWO) as client:
+        sent = client.commit([Put(new, New("a", "p", "sent", 1))])
+        sync_with(fault, link, client)
+        client.commit([Put(new, New("a", "p", "next"), if_version=1)])
+    with opened(ONE) as client:
+        assert client.outcome(sent).status == "pending"
+        client.sync()
+        if fault is lose_reply:
+            assert (client.outcome(sent).status, codes(client), stored(link)) == ("applied", [], [("a", "next", 1)])
+        else:
+            assert (codes(client), stored(link)) == (["sync.outbox_incompatible", "client.depends_on_rejected"], [])
+            assert (client.outcome(sent).writes[0].values["due"], client.rows(old)) == (1, [])
