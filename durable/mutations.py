@@ -139,7 +139,7 @@ def changes_of(mutations: Iterable[Mutation]) -> list[Change]:
 
 
 def _version(version: int | None) -> int | None:
-    if version is not None and (type(version) is not int or not 0 <= version < 2**53):
+    if version is not None and (not isinstance(version, int) or isinstance(version, bool) or not 0 <= version < 2**53):
         raise ValueError("if_version must be an integer of 0 or more")
     return version
 

@@ -74,3 +74,26 @@ def test_a_sent_commit_that_no_longer_fits_gets_its_true_outcome(link, opened, f
         else:
             assert (codes(client), stored(link)) == (["sync.outbox_incompatible", "client.depends_on_rejected"], [])
             assert (client.outcome(sent).writes[0].values["due"], client.rows(old)) == (1, [])
+
+
+@pytest.mark.parametrize("story", ["rejected", "resolved", "covered", "applied"])
+def test_a_predicted_version_holds_only_with_its_commits(link, opened, story):
+    write(link, New("a", "p", "first"))
+    with opened(TWO) as client:
+        client.sync()
+        first = client.commit([Put(new, New("a", "p", "alice"), if_version=1)])
+        if story == "covered":
+            client.commit([Put(new, New("a", "p", "whatever is there"))])
+        version, row = client.version(new, "a"), client.get(new, "a")
+        if story != "applied":
+            write(link, New("a", "p", "bob"))
+        client.sync()
+        if story == "resolved":
+            client.resolve(first)
+        assert client.version(new, "a") == version
+        before, late = stored(link), client.commit([Put(new, replace(row, title="form"), if_version=version)])
+        client.sync()
+        if story == "applied":
+            assert stored(link) == [("a", "form", None)]
+        else:
+            assert (client.outcome(late).rejection.code, stored(link)) == ("client.depends_on_rejected", before)

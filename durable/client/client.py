@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from durable.client import bounds
 from durable.client.endpoint import Endpoint, Token
 from durable.client.outbox import Outcome
+from durable.client.predictions import predictions_in
 from durable.client.replica import Replica
 from durable.client.retry import retrying
 from durable.client.rounds import Progress, Rounds
@@ -100,8 +101,7 @@ class Client:
     def version(self, table: Table[Any], row_id: str | int) -> int:
         """The `if_version` for a Put over the row as `get` shows it. 0 if there is none."""
         with self._file.reading():
-            held = self._rows(table).get(render_key(row_id))
-        return held.version if held else 0
+            return self._replica.version(self._rows(table).table.name, render_key(row_id))
 
     def rows(self, table: Table[R]) -> list[R]:
         """In the order of their primary keys."""
@@ -115,9 +115,10 @@ class Client:
 
     def commit(self, mutations: Iterable[Mutation]) -> str:
         """Stores the commit durably, shows it at once, and returns its id. Raises Rejection past a server's limit."""
+        mutations = list(mutations)
         commit = commit_of(str(uuid.uuid4()), mutations, self._schema, self._limits)
         with self._file.writing():
-            self._replica.append(commit.client_commit_id, writes_of(commit, self._schema))
+            self._replica.append(commit.client_commit_id, writes_of(commit, self._schema), predictions_in(mutations))
         self._nudge()
         return commit.client_commit_id
 
@@ -144,7 +145,7 @@ class Client:
             self._replica.outbox.resolve(commit_id)
             if commit is None:
                 return None
-            self._replica.append(commit.client_commit_id, writes_of(commit, self._schema))
+            self._replica.append(commit.client_commit_id, writes_of(commit, self._schema), predictions_in(mutations))
         self._nudge()
         return commit.client_commit_id
 

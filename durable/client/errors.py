@@ -50,6 +50,11 @@ def incompatible(message: str, index: int) -> Rejection:
     return Rejection("sync.outbox_incompatible", message, index)
 
 
+def orphaned(commit_id: str, index: int) -> Rejection:
+    message = f"its if_version counted on the commit {commit_id}, which was rejected or has been forgotten"
+    return Rejection("client.depends_on_rejected", message, index)
+
+
 def unreachable(cause: object, status: int | None = None) -> ClientError:
     return ClientError("sync.transport_failed", str(cause) or type(cause).__name__, retryable=True, status=status)
 

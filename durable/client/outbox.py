@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from durable.client import bounds
-from durable.client.errors import ClientError, Rejection
+from durable.client.errors import ClientError, Rejection, orphaned
 from durable.client.file import File
 from durable.client.rows import Rows
 from durable.client.writes import Write, by_position
@@ -74,6 +74,21 @@ class Outbox:
     def entry(self, commit_id: str) -> Entry | None:
         return self._first("commit_id = ?", commit_id)
 
+    def counted_on(self, table: str, row_id: str) -> tuple[str, ...]:
+        """The pending commits that the row's version counts."""
+        commit_ids = []
+        for commit_id, starts_afresh in self._file.all(
+            "SELECT commit_id, if_version IS NOT NULL OR typeof(cells) = 'null' FROM _sync_writes"
+            " JOIN _sync_outbox USING (position) WHERE table_name = ? AND row_id = ?"
+            " ORDER BY position DESC, ordinal DESC",
+            table,
+            row_id,
+        ):
+            commit_ids.append(commit_id)
+            if starts_afresh:
+                break
+        return tuple(commit_ids)
+
     def mark_sent(self, entry: Entry) -> None:
         if not entry.sent:
             self._file.run("UPDATE _sync_outbox SET sent = 1 WHERE position = ?", entry.position)
@@ -125,8 +140,7 @@ class Outbox:
                     row_id,
                     position,
                 ):
-                    message = f"its if_version counted on the commit {found.commit_id}, which was rejected"
-                    doomed.setdefault(later, Rejection("client.depends_on_rejected", message, index))
+                    doomed.setdefault(later, orphaned(found.commit_id, index))
 
     def settle(self, table: str, up_to: int) -> None:
         """Stops drawing the table's writes that were applied at or before a log position."""

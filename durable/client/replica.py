@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from durable.client.blobs import Blobs
-from durable.client.errors import decoding, incompatible
+from durable.client.errors import decoding, incompatible, orphaned
 from durable.client.file import File
 from durable.client.outbox import Outbox
+from durable.client.predictions import Predicted
 from durable.client.replies import Section
 from durable.client.rows import Rows
 from durable.client.snapshots import rows_in
@@ -39,7 +40,13 @@ class Replica:
             raise
         self.changed.clear()
 
-    def append(self, commit_id: str, writes: Sequence[Write]) -> None:
+    def version(self, table: str, row_id: str) -> int:
+        held = self.rows[table].get(row_id)
+        version = Predicted(held.version if held else 0)
+        version.commit_ids = self.outbox.counted_on(table, row_id)
+        return version if version.commit_ids else int(version)
+
+    def append(self, commit_id: str, writes: Sequence[Write], predictions: Mapping[int, Predicted]) -> None:
         for write in writes:
             if reason := misfit(write, self.schema):
                 raise ValueError(reason)
@@ -47,6 +54,12 @@ class Replica:
         for write in writes:
             table = self.schema.tables[write.table]
             self.blobs.pin(commit_id, blobs_in(table, by_position(table, write.values or {})))
+        for index, version in predictions.items():
+            for earlier in version.commit_ids:
+                outcome = self.outbox.outcome(earlier)
+                if outcome is None or outcome.status not in ("pending", "applied"):
+                    self.outbox.withdraw(commit_id, orphaned(earlier, index))
+                    return
 
     def reset(self) -> None:
         """Forgets all that came from the server."""

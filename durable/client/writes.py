@@ -48,7 +48,8 @@ def commit_of(commit_id: str, mutations: Iterable[Mutation], schema: Schema, lim
         if change.payload is None and change.if_version is not None:
             raise ValueError("the protocol ignores a delete's if_version; it works only in a command")
         kind: Any = "delete" if change.payload is None else "upsert"
-        commit.operations.append(PushOperation(change.table, change.row_id, kind, change.if_version, change.payload))
+        version = None if change.if_version is None else int(change.if_version)
+        commit.operations.append(PushOperation(change.table, change.row_id, kind, version, change.payload))
     if not commit.operations:
         raise ValueError("a commit needs at least one mutation")
     if len(commit.operations) > limits.request_operations:
