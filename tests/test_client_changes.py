@@ -97,3 +97,42 @@ def test_a_predicted_version_holds_only_with_its_commits(link, opened, story):
             assert stored(link) == [("a", "form", None)]
         else:
             assert (client.outcome(late).rejection.code, stored(link)) == ("client.depends_on_rejected", before)
+
+
+@pytest.mark.parametrize("conditional", [True, False])
+@pytest.mark.parametrize("edited_again", ["never", "before the sync", "after the sync"])
+def test_a_write_leaves_alone_the_columns_it_did_not_know(link, opened, conditional, edited_again):
+    write(link, New("a", "p", "first", 99))
+    with opened(ONE) as client:
+        client.sync()
+        client.commit([Put(old, Old("a", "p", "old"), if_version=1 if conditional else None)])
+        client.commit([Put(old, Old("b", "p", "added"))])
+    with opened(TWO) as client:
+        version = client.version(new, "a") if conditional or edited_again == "after the sync" else None
+        edit = Put(new, replace(client.get(new, "a"), title="new"), if_version=version)
+        if edited_again == "after the sync":
+            client.sync()
+        if edited_again != "never":
+            client.commit([edit])
+        client.sync()
+        # With no row to count from, the predicted version is too low, and conflicts.
+        title = "old" if edited_again == "never" or (version and not conditional) else "new"
+        assert stored(link) == [("a", title, 99), ("b", "added", None)]
+        client.commit([Put(new, replace(client.get(new, "a"), due=None))])
+        client.sync()
+        assert stored(link)[0] == ("a", title, None)
+
+
+def test_unknown_columns_are_not_guessed(link, opened):
+    write(link, New("a", "q", "outside", 99))
+    write(link, New("b", "p", "taken", 98))
+    with opened(ONE) as client:
+        client.commit([Put(old, Old("b", "p", "conflicts"), if_version=0)])
+        client.sync()
+        client.commit([Put(old, Old("a", "q", "edited"))])
+        client.commit([Put(old, Old("c", "q", "added"), if_version=0)])
+    with opened(TWO) as client:
+        client.sync()
+        assert codes(client) == ["sync.version_conflict", "sync.outbox_incompatible"]
+        assert client.rejected()[0].rejection.server_row is None
+        assert stored(link) == [("a", "outside", 99), ("b", "taken", 98), ("c", "added", None)]

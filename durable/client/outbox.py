@@ -1,6 +1,6 @@
 """The commits that wait for the server, and what became of earlier ones (§7.1, §7.2)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -161,6 +161,15 @@ class Outbox:
 
     def rejected(self) -> list[Outcome]:
         return [_outcome(*row) for row in self._file.all(f"{_OUTCOMES} WHERE status = 'rejected' ORDER BY position")]
+
+    def forget_server_rows(self, is_unfit: Callable[[str, dict[str, Any]], bool]) -> None:
+        """Takes rows out of conflicts. `is_unfit` gets the table's name and the row."""
+        for outcome in self.rejected():
+            why = outcome.rejection
+            if why and why.server_row and is_unfit(outcome.writes[why.index].table, why.server_row):
+                why.server_version = why.server_row = None
+                sql = "UPDATE _sync_outcomes SET rejection = ? WHERE commit_id = ?"
+                self._file.run(sql, _packed(why), outcome.commit_id)
 
     def resolve(self, commit_id: str) -> None:
         if not self._file.run(

@@ -9,6 +9,8 @@ class Predicted(int):
     """Another client's write may give the row the same number, so it holds only along with its commits."""
 
     commit_ids: tuple[str, ...] = ()
+    gaps: frozenset[str] = frozenset()
+    """The columns that the row showed as null only because they were not known yet."""
 
 
 def predictions_in(mutations: Sequence[Mutation]) -> dict[int, Predicted]:

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from durable.client.blobs import Blobs
-from durable.client.errors import decoding, incompatible, orphaned
+from durable.client.errors import Rejection, decoding, incompatible, orphaned
 from durable.client.file import File
-from durable.client.outbox import Outbox
+from durable.client.gaps import fill, gaps_in, with_gaps
+from durable.client.outbox import Entry, Outbox
 from durable.client.predictions import Predicted
 from durable.client.replies import Section
 from durable.client.rows import Rows
@@ -44,12 +45,17 @@ class Replica:
         held = self.rows[table].get(row_id)
         version = Predicted(held.version if held else 0)
         version.commit_ids = self.outbox.counted_on(table, row_id)
+        version.gaps = self._gaps(table, row_id)
         return version if version.commit_ids else int(version)
 
     def append(self, commit_id: str, writes: Sequence[Write], predictions: Mapping[int, Predicted]) -> None:
         for write in writes:
             if reason := misfit(write, self.schema):
                 raise ValueError(reason)
+        writes = [
+            with_gaps(write, predictions[at].gaps if at in predictions else self._gaps(write.table, write.row_id))
+            for at, write in enumerate(writes)
+        ]
         self.outbox.append(commit_id, writes)
         for write in writes:
             table = self.schema.tables[write.table]
@@ -60,6 +66,22 @@ class Replica:
                 if outcome is None or outcome.status not in ("pending", "applied"):
                     self.outbox.withdraw(commit_id, orphaned(earlier, index))
                     return
+
+    def has_gaps(self, write: Write) -> bool:
+        return bool(gaps_in(self.schema.tables[write.table], write.values))
+
+    def complete(self, entry: Entry) -> Entry | None:
+        """The commit with its gaps filled. None if it has to wait for its rows, or has been withdrawn."""
+        if not any(map(self.has_gaps, entry.writes)):
+            return entry
+        feeds = self.subscriptions.active()
+        for index, write in enumerate(entry.writes):
+            filled = fill(self.rows[write.table], feeds, write, entry.position, index)
+            if isinstance(filled, Rejection):
+                self.outbox.withdraw(entry.commit_id, filled)
+            if filled is not True:
+                return None
+        return self.outbox.entry(entry.commit_id)
 
     def reset(self) -> None:
         """Forgets all that came from the server."""
@@ -111,6 +133,10 @@ class Replica:
         for table in self.rows:
             self.outbox.settle(table, self.subscriptions.reached(table))
 
+    def _gaps(self, table: str, row_id: str) -> frozenset[str]:
+        rows = self.rows[table]
+        return gaps_in(rows.table, rows.last_written(row_id))
+
     def _revoke(self, feed: Feed) -> None:
         self.subscriptions.move(feed, -1, None, revoked=True)
         self.evict([feed])
@@ -131,6 +157,7 @@ class Replica:
             self._replace("INDEX", indexes, keep_same=False)
             file.remember("shape", shape)
             self._drop_misfits()
+            self.outbox.forget_server_rows(lambda name, row: name in shapes and bool(gaps_in(schema.tables[name], row)))
             self.reset()
         else:
             self._replace("INDEX", indexes, keep_same=True)

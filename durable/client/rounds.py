@@ -107,16 +107,21 @@ class Rounds:
     def _next_batch(self, room: int) -> Batch:
         batch: Batch = []
         operations, written = 0, set[tuple[str, str]]()
-        for entry in self._replica.outbox.entries():
-            if entry.withdrawal:
-                return batch or [(entry, stand_in(entry.commit_id))]
-            commit = encode(entry.commit_id, entry.writes, self._replica.schema)
+        replica = self._replica
+        for stored in replica.outbox.entries():
+            if stored.withdrawal:
+                return batch or [(stored, stand_in(stored.commit_id))]
+            # A version or a gap that counts on an earlier commit means something only once that commit is applied.
+            rewrites = [write for write in stored.writes if (write.table, write.row_id) in written]
+            if any(write.if_version is not None or replica.has_gaps(write) for write in rewrites):
+                break
+            if (entry := replica.complete(stored)) is None:
+                break
+            commit = encode(entry.commit_id, entry.writes, replica.schema)
             operations += len(entry.writes)
             room -= FRAME_HEADER.size + len(commit.write(WIRE)) + len(END)
             is_full = room < 0 or operations > self._limits.request_operations or len(batch) == self._most_commits
-            # A version that counts on an earlier commit means something only once that commit is applied.
-            must_wait = any(w.if_version is not None and (w.table, w.row_id) in written for w in entry.writes)
-            if batch and (is_full or must_wait):
+            if batch and is_full:
                 break
             batch.append((entry, commit))
             written.update((write.table, write.row_id) for write in entry.writes)

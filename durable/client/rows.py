@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from durable.client.file import File
-from durable.client.writes import by_position
+from durable.client.writes import by_name, by_position
 from durable.protocol.responses import Change
 from durable.protocol.rows import Value, Values
 from durable.schema.columns import render_key
@@ -100,6 +100,34 @@ class Rows:
         else:
             self._store(self._base, row_id, None)
         self._store(self._shown, row_id, row)
+
+    def under(self, row_id: str, position: int, ordinal: int) -> tuple[bool, dict[str, Any]]:
+        """Whether the replica knows what a write replaces, and those values."""
+        if earlier := self._file.all(
+            "SELECT cells FROM _sync_writes WHERE table_name = ? AND row_id = ? AND (position, ordinal) < (?, ?)"
+            " ORDER BY position DESC, ordinal DESC LIMIT 1",
+            self.table.name,
+            row_id,
+            position,
+            ordinal,
+        ):
+            return True, msgspec.msgpack.decode(earlier[0][0]) if earlier[0][0] else {}
+        row = self._read(self._base, row_id)
+        return (True, by_name(self.table, row.values)) if row else (False, {})
+
+    def last_written(self, row_id: str) -> dict[str, Any] | None:
+        cells = self._file.one(
+            "SELECT cells FROM _sync_writes WHERE table_name = ? AND row_id = ?"
+            " ORDER BY position DESC, ordinal DESC LIMIT 1",
+            self.table.name,
+            row_id,
+        )
+        return msgspec.msgpack.decode(cells) if cells else None
+
+    def rewrite(self, row_id: str, position: int, ordinal: int, values: dict[str, Any]) -> None:
+        cells = msgspec.msgpack.encode(values)
+        self._file.run("UPDATE _sync_writes SET cells = ? WHERE position = ? AND ordinal = ?", cells, position, ordinal)
+        self.draw(row_id)
 
     def receive(self, change: Change, seq: int) -> None:
         values = None if change.row is None else self.table.codec.decode(change.row)

@@ -42,6 +42,10 @@ class Feed(NamedTuple):
     def is_loaded(self) -> bool:
         return self.cursor >= 0 and self.resume is None
 
+    def holds(self, table: str, scopes: Mapping[str, str]) -> bool:
+        """Whether a row with these scope values is one of its own."""
+        return self.table == table and self.scopes.items() <= scopes.items()
+
     def overlaps(self, other: "Feed") -> bool:
         return self.table == other.table and all(self.scopes.get(k, value) == value for k, value in other.scopes.items())
 
