@@ -662,3 +662,19 @@ def test_a_subscription_that_ends_half_loaded_costs_another_no_rows(in_process, 
             client.unsubscribe(lab.items, org_id="o")
         assert client.sync()
         assert [row.id for row in client.rows(lab.items)] == ["a", "b", "c"]
+
+
+def test_revocation_reaches_conflicts_and_the_blobs_they_pin(link, alice, bob):
+    secret = bob.put_blob(b"secret")
+    bob.commit([put_task("a", "secret"), put_task("b", "still granted", "q"), put_note("n", secret)])
+    bob.sync(), alice.sync()
+    alice.get_blob(secret)
+    lost = alice.commit([put_task("a", if_version=0), put_note("n", secret, title="mine")])
+    alice.commit([put_task("b", project="q", if_version=0)])
+    alice.sync()
+    link.scopes = {"project_id": ["q"]}
+    alice.sync()
+    assert [(each.rejection.server_row or {}).get("title") for each in alice.rejected()] == [None, "still granted"]
+    alice.resolve(lost)
+    with fails("blob.forbidden"):
+        alice.get_blob(secret)

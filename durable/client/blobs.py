@@ -27,7 +27,7 @@ class Blobs:
         now = time.time()
         self._file.run("INSERT OR IGNORE INTO _sync_blob_bytes VALUES (?, ?)", blob_id, data)
         self._file.run(
-            "INSERT INTO _sync_blobs VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
+            "INSERT INTO _sync_blobs VALUES (?, ?, ?, ?, 0) ON CONFLICT (id) DO UPDATE"
             " SET used_at = excluded.used_at, attached_at = coalesce(excluded.attached_at, attached_at)",
             blob_id,
             len(data),
@@ -43,23 +43,40 @@ class Blobs:
             self._file.run("UPDATE _sync_blobs SET attached_at = NULL WHERE id = ?", blob_id)
 
     def purge(self) -> None:
-        self._shrink_to(-1)
+        """After a revocation, any blob may be one that the actor has lost."""
+        self._file.run("UPDATE _sync_blobs SET suspect = 1")
+        self.sweep()
+
+    def sweep(self) -> None:
+        """Finishes a purge for the blobs that commits have let go of since."""
+        if suspects := self._loose("suspect"):
+            granted, drawn = self._in_rows(drawn=False), self._in_rows(drawn=True)
+            for blob_id, _ in suspects:
+                if blob_id in granted:
+                    self._file.run("UPDATE _sync_blobs SET suspect = 0 WHERE id = ?", blob_id)
+                elif blob_id not in drawn:
+                    self._drop(blob_id)
 
     def _shrink_to(self, most_bytes: int) -> None:
         """Drops the least recently used of the blobs that nothing refers to."""
-        file = self._file
-        total = file.one("SELECT coalesce(sum(size), 0) FROM _sync_blobs")
-        if total <= most_bytes:
-            return
-        loose = file.all(
-            "SELECT id, size FROM _sync_blobs WHERE coalesce(attached_at, 0) < ?"
+        total = self._file.one("SELECT coalesce(sum(size), 0) FROM _sync_blobs")
+        if total > most_bytes and (loose := self._loose("1")):
+            in_use = self._in_rows(drawn=False) | self._in_rows(drawn=True)
+            for blob_id, size in loose:
+                if total > most_bytes and blob_id not in in_use:
+                    self._drop(blob_id)
+                    total -= size
+
+    def _loose(self, condition: str) -> list[tuple[str, int]]:
+        return self._file.all(
+            f"SELECT id, size FROM _sync_blobs WHERE {condition} AND coalesce(attached_at, 0) < ?"
             " AND id NOT IN (SELECT blob_id FROM _sync_pins) ORDER BY used_at",
             time.time() - UNUSED_ATTACHMENT_SECONDS,
         )
-        tables = self._rows.values() if loose else ()
-        in_use = {jsontext.blob_id(reference) for rows in tables for reference in rows.blob_references()}
-        for blob_id, size in loose:
-            if total > most_bytes and blob_id not in in_use:
-                file.run("DELETE FROM _sync_blobs WHERE id = ?", blob_id)
-                file.run("DELETE FROM _sync_blob_bytes WHERE id = ?", blob_id)
-                total -= size
+
+    def _in_rows(self, *, drawn: bool) -> set[str | None]:
+        return {jsontext.blob_id(each) for rows in self._rows.values() for each in rows.blob_references(drawn=drawn)}
+
+    def _drop(self, blob_id: str) -> None:
+        self._file.run("DELETE FROM _sync_blobs WHERE id = ?", blob_id)
+        self._file.run("DELETE FROM _sync_blob_bytes WHERE id = ?", blob_id)

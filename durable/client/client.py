@@ -143,11 +143,12 @@ class Client:
         commit = commit_of(str(uuid.uuid4()), mutations, self._schema, self._limits) if mutations else None
         with self._file.writing():
             self._replica.outbox.resolve(commit_id)
-            if commit is None:
-                return None
-            self._replica.append(commit.client_commit_id, writes_of(commit, self._schema), predictions_in(mutations))
+            if commit:
+                writes = writes_of(commit, self._schema)
+                self._replica.append(commit.client_commit_id, writes, predictions_in(mutations))
+            self._replica.blobs.sweep()
         self._nudge()
-        return commit.client_commit_id
+        return commit.client_commit_id if commit else None
 
     def put_blob(self, data: bytes, *, media_type: str | None = None, name: str | None = None) -> str:
         """Stores the bytes, and returns the value for a BlobRef column. They go up with the commit that has it."""

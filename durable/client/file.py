@@ -32,7 +32,10 @@ _BOOKKEEPING = (
         position INTEGER PRIMARY KEY AUTOINCREMENT, commit_id TEXT NOT NULL UNIQUE, status TEXT NOT NULL,
         commit_seq INTEGER, rejection BLOB, writes BLOB)""",
     "CREATE INDEX _sync_outcomes_by_status ON _sync_outcomes (status)",
-    "CREATE TABLE _sync_blobs (id TEXT PRIMARY KEY, size INTEGER NOT NULL, used_at REAL NOT NULL, attached_at REAL)",
+    """CREATE TABLE _sync_blobs (
+        id TEXT PRIMARY KEY, size INTEGER NOT NULL, used_at REAL NOT NULL, attached_at REAL,
+        suspect INTEGER NOT NULL DEFAULT 0)""",
+    "CREATE INDEX _sync_blobs_suspect ON _sync_blobs (id) WHERE suspect",
     "CREATE TABLE _sync_blob_bytes (id TEXT PRIMARY KEY, data BLOB NOT NULL)",
     "CREATE TABLE _sync_pins (commit_id TEXT, blob_id TEXT, PRIMARY KEY (commit_id, blob_id)) WITHOUT ROWID",
 )

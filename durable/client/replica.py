@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 
@@ -132,6 +133,20 @@ class Replica:
     def settle(self) -> None:
         for table in self.rows:
             self.outbox.settle(table, self.subscriptions.reached(table))
+        self.blobs.sweep()
+
+    def hide_revoked_rows(self) -> None:
+        """Conflicts hold copies of the server's rows."""
+        feeds = self.subscriptions.all()
+
+        def is_revoked(name: str, row: dict[str, Any]) -> bool:
+            table = self.schema.tables.get(name)
+            scopes = table.scopes_of(by_position(table, row)) if table else {}
+            holders = [feed for feed in feeds if feed.holds(name, scopes)]
+            return bool(holders) and all(feed.revoked for feed in holders)
+
+        if any(feed.revoked for feed in feeds):
+            self.outbox.forget_server_rows(is_revoked)
 
     def _gaps(self, table: str, row_id: str) -> frozenset[str]:
         rows = self.rows[table]
@@ -140,6 +155,7 @@ class Replica:
     def _revoke(self, feed: Feed) -> None:
         self.subscriptions.move(feed, -1, None, revoked=True)
         self.evict([feed])
+        self.hide_revoked_rows()
         self.blobs.purge()
 
     def _follow_schema(self) -> None:

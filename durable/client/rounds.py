@@ -185,6 +185,8 @@ class Rounds:
                         replica.outbox.reject(entry, verdict)
                     elif not isinstance(verdict, ClientError):
                         replica.outbox.accept(entry, verdict.commit_seq or 0)
+                if any(isinstance(verdict, Rejection) and verdict.server_row for verdict in verdicts):
+                    replica.hide_revoked_rows()  # A replayed conflict may be older than a revocation.
         sections = [(asked[section.start.id], section) for section in reply.sections if section.start.id in asked]
         # Those that need no download go in together, so that a commit over several tables appears at once.
         remote = [any(isinstance(frame, SegmentRef) for frame in section.segments) for _, section in sections]

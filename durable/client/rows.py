@@ -66,13 +66,16 @@ class Rows:
     def all(self) -> list[Values]:
         return [self._typed(row[:-2]) for row in self._file.all(f"SELECT * FROM {self._shown} ORDER BY {self._key}")]
 
-    def blob_references(self) -> list[str]:
+    def blob_references(self, *, drawn: bool) -> list[str]:
+        """In the rows that writes draw, or else in the server's."""
+        where = "_sync_seq IS NULL" if drawn else "_sync_seq IS NOT NULL"
         names = [quote(self.table.columns[at].name) for at in self.table.blob_positions]
         return [
             reference
             for name in names
             for place in (self._shown, self._base)
-            for (reference,) in self._file.all(f"SELECT DISTINCT {name} FROM {place} WHERE {name} IS NOT NULL")
+            for (reference,) in self._file.all(f"SELECT DISTINCT {name} FROM {place} WHERE {where}")
+            if reference is not None
         ]
 
     def set_aside(self, row_id: str) -> None:
