@@ -2,12 +2,14 @@
 
 from typing import Annotated
 
+import httpx
 import pytest
 from msgspec.structs import replace
 
 from client_support import Link, codes, commits_in, lose_reply, offline
 from durable import App, Put, Row, Schema, Since, Table
 from durable.client import ClientError
+from durable.protocol.errors import retry_later
 
 
 class Old(Row):
@@ -136,3 +138,49 @@ def test_unknown_columns_are_not_guessed(link, opened):
         assert codes(client) == ["sync.version_conflict", "sync.outbox_incompatible"]
         assert client.rejected()[0].rejection.server_row is None
         assert stored(link) == [("a", "outside", 99), ("b", "taken", 98), ("c", "added", None)]
+
+
+def test_a_stuck_commit_blocks_no_pull_and_can_be_cancelled(link, opened):
+    def choke(request, serve):
+        return httpx.Response(503, json=retry_later().as_json()) if b"poison" in request.content else serve(request)
+
+    write(link, New("bob", "p", "theirs"))
+    link.hook = choke
+    with opened(TWO) as client:
+        _, stuck, last = (client.commit([Put(new, New(name, "p", "t"))]) for name in ("before", "poison", "later"))
+        for _ in range(2):
+            with pytest.raises(ClientError):
+                client.sync()
+            assert client.get(new, "bob")
+        assert client.pending() == [stuck, last]
+        client.cancel(stuck)
+        client.sync()
+        assert (codes(client), [row.id for row in client.rows(new)]) == (["client.cancelled"], ["before", "bob", "later"])
+        with pytest.raises(ValueError, match="not a pending commit"):
+            client.cancel(last)
+
+
+def test_cancelling_tells_the_truth(link, opened):
+    late = []
+    with opened(TWO) as client:
+        client.cancel(client.commit([Put(new, New("unsent", "p", "t"))]))
+        assert (codes(client), client.rows(new)) == (["client.cancelled"], [])
+        for name, fault, status in (
+            ("applied", lose_reply, "applied"),
+            ("delayed", lambda request, serve: offline(late.append(request), serve), "rejected"),
+        ):
+            commit_id = client.commit([Put(new, New(name, "p", "t"))])
+            sync_with(fault, link, client)
+            client.cancel(commit_id)
+            assert client.outcome(commit_id).status == "pending"
+            client.sync()
+            assert client.outcome(commit_id).status == status
+    link.http.send(late[0])
+    assert stored(link) == [("applied", "t", None)]
+
+
+def test_a_pull_that_holds_an_unanswered_write_does_not_count_it_twice(link, opened):
+    with opened(TWO) as client:
+        client.commit([Put(new, New("a", "p", "t"))])
+        sync_with(lambda request, serve: serve(request) and httpx.Response(502), link, client)
+        assert (len(client.pending()), client.version(new, "a")) == (1, 1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from durable.client import bounds
 from durable.client.endpoint import Endpoint, Token
+from durable.client.errors import Rejection
 from durable.client.outbox import Outcome
 from durable.client.predictions import predictions_in
 from durable.client.replica import Replica
@@ -121,6 +122,14 @@ class Client:
             self._replica.append(commit.client_commit_id, writes_of(commit, self._schema), predictions_in(mutations))
         self._nudge()
         return commit.client_commit_id
+
+    def cancel(self, commit_id: str) -> None:
+        """Gives up a pending commit. One that has been sent stays pending until the server says if it was applied."""
+        with self._file.writing():
+            if self._replica.outbox.entry(commit_id) is None:
+                raise ValueError(f"{commit_id!r} is not a pending commit")
+            self._replica.outbox.withdraw(commit_id, Rejection("client.cancelled", "the app gave the commit up", 0))
+        self._nudge()
 
     def pending(self) -> list[str]:
         """The ids of the commits that the server has yet to answer, oldest first."""

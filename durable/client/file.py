@@ -25,7 +25,8 @@ _BOOKKEEPING = (
         sent INTEGER NOT NULL DEFAULT 0, withdrawal BLOB, hidden_writes BLOB)""",
     """CREATE TABLE _sync_writes (
         position INTEGER NOT NULL, ordinal INTEGER NOT NULL, table_name TEXT NOT NULL, row_id TEXT NOT NULL,
-        if_version INTEGER, commit_seq INTEGER, cells BLOB, PRIMARY KEY (position, ordinal))""",
+        if_version INTEGER, commit_seq INTEGER, cells BLOB, sent_over INTEGER,
+        PRIMARY KEY (position, ordinal))""",
     "CREATE INDEX _sync_writes_by_row ON _sync_writes (table_name, row_id, position, ordinal)",
     "CREATE INDEX _sync_writes_applied ON _sync_writes (table_name, commit_seq) WHERE commit_seq IS NOT NULL",
     """CREATE TABLE _sync_outcomes (

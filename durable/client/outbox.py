@@ -55,7 +55,7 @@ class Outbox:
             rows.set_aside(write.row_id)
             cells = None if write.values is None else msgspec.msgpack.encode(write.values)
             place = position, ordinal, write.table, write.row_id
-            file.run("INSERT INTO _sync_writes VALUES (?, ?, ?, ?, ?, NULL, ?)", *place, write.if_version, cells)
+            file.run("INSERT INTO _sync_writes VALUES (?, ?, ?, ?, ?, NULL, ?, NULL)", *place, write.if_version, cells)
             rows.draw(write.row_id)
 
     def is_empty(self) -> bool:
@@ -90,8 +90,13 @@ class Outbox:
         return tuple(commit_ids)
 
     def mark_sent(self, entry: Entry) -> None:
-        if not entry.sent:
-            self._file.run("UPDATE _sync_outbox SET sent = 1 WHERE position = ?", entry.position)
+        if entry.sent:
+            return
+        self._file.run("UPDATE _sync_outbox SET sent = 1 WHERE position = ?", entry.position)
+        for ordinal, write in enumerate(entry.writes):
+            row = self._rows[write.table].confirmed(write.row_id)
+            sql = "UPDATE _sync_writes SET sent_over = ? WHERE position = ? AND ordinal = ?"
+            self._file.run(sql, row.version if row else 0, entry.position, ordinal)
 
     def withdraw(self, commit_id: str, rejection: Rejection, *, draw: bool = True) -> None:
         """Rejects a commit on the client's own account. If it has been sent, the server has to agree first.
@@ -113,7 +118,7 @@ class Outbox:
 
     def accept(self, entry: Entry, commit_seq: int) -> None:
         """Its writes stay drawn until the pull has brought them back, so that no read sees them come and go."""
-        self._file.run("UPDATE _sync_writes SET commit_seq = ? WHERE position = ?", commit_seq, entry.position)
+        self._file.run("UPDATE _sync_writes SET commit_seq = ?, sent_over = NULL WHERE position = ?", commit_seq, entry.position)
         self._record(entry, "applied", commit_seq, None, None)
         self._unpin(entry.commit_id)
 

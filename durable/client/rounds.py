@@ -5,9 +5,10 @@ The replica is never locked while the network is waited for, so the app reads an
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from durable.client.bounds import BATCH_BYTES, MAX_SEGMENT_BYTES
+from durable.client.bounds import BATCH_BYTES, MAX_PULL_ROUNDS, MAX_SEGMENT_BYTES
 from durable.client.endpoint import Endpoint
 from durable.client.errors import ClientError, Rejection, bad_reply
 from durable.client.outbox import Entry
@@ -35,6 +36,13 @@ class Progress(NamedTuple):
     """Whether the round neither pushed nor bootstrapped."""
 
 
+def _was_put_off(error: ClientError) -> bool:
+    """Whether an answer came, and the commits may be to blame for it."""
+    was_answered = error.status is not None or error.code != "sync.transport_failed"
+    is_about_the_caller = error.status in (401, 429) or error.code == "sync.rate_limited"
+    return error.retryable and was_answered and not is_about_the_caller
+
+
 class Rounds:
     """Whoever calls a method must hold `lock`."""
 
@@ -45,42 +53,20 @@ class Rounds:
         self._endpoint = endpoint
         self._limits = limits
         self._resets = 0
+        self._is_stuck = False
+        """Whether the last push was put off. The next has one commit, so that those before a bad one get through."""
         self._most_commits: int | None = None
         """Set when the server has refused a request for its size, until the outbox is empty."""
 
     def run(self, socket: Exchange | None = None) -> Progress:
         """One round. Only one that pushes nothing takes the socket, since only HTTP can say that a push is too big."""
-        replica = self._replica
-        with self._file.writing():
-            header = ReqHeader(replica.client_id, replica.schema.version, self._file.recall("epoch"))
-            feeds = replica.subscriptions.active()
-            pull: list[Frame] = [PullHeader(accept=ACCEPT), *(feed.frame() for feed in feeds)]
-            room = self._limits.request_bytes - len(encode_message(WIRE, "request", [header, *pull]))
-            batch = self._next_batch(min(room, BATCH_BYTES)) if header.log_epoch else []
-            for entry, _ in batch:
-                replica.outbox.mark_sent(entry)
-        if not batch:
-            self._most_commits = None
-        elif not self._upload_blobs(batch):
-            return Progress(True)
-        elif self._most_commits is not None:
-            pull = []
-        body = encode_message(WIRE, "request", [header, *(commit for _, commit in batch), *pull])
         try:
-            reply = Reply(self._endpoint.sync(body) if batch or socket is None else socket(body))
-            if reply.error and reply.error.code == "sync.too_many_operations":
-                raise reply.error
+            return self._run(socket, pushes=True)
         except ClientError as error:
-            is_too_large = error.status == 413 or error.code == "sync.too_many_operations"
-            if not batch or not is_too_large or (batch[0][0].withdrawal and not pull):
-                raise
-            self._split(batch, error)
-            return Progress(True)
-        if reply.reset:
-            self._reset(reply.epoch)
-            return Progress(True)
-        self._resets = 0
-        return self._take_in(reply, batch, feeds)
+            if self._is_stuck and _was_put_off(error):
+                with suppress(ClientError):
+                    self._only_pull(socket)
+            raise
 
     def apply_delta(self, body: bytes) -> int | None:
         """Returns the cursor to acknowledge, or None if a round is needed instead (§8.2)."""
@@ -104,6 +90,56 @@ class Rounds:
         with self._file.reading():
             return min((feed.cursor for feed in self._replica.subscriptions.active() if feed.is_loaded), default=None)
 
+    def _only_pull(self, socket: Exchange | None) -> None:
+        for _ in range(MAX_PULL_ROUNDS):
+            if not self._run(socket, pushes=False).more:
+                return
+
+    def _run(self, socket: Exchange | None, *, pushes: bool) -> Progress:
+        replica = self._replica
+        with self._file.writing():
+            header = ReqHeader(replica.client_id, replica.schema.version, self._file.recall("epoch"))
+            feeds = replica.subscriptions.active()
+            pull: list[Frame] = [PullHeader(accept=ACCEPT), *(feed.frame() for feed in feeds)]
+            room = self._limits.request_bytes - len(encode_message(WIRE, "request", [header, *pull]))
+            batch = self._next_batch(min(room, BATCH_BYTES)) if pushes and header.log_epoch else []
+            for entry, _ in batch:
+                replica.outbox.mark_sent(entry)
+        if pushes:
+            self._is_stuck = False
+            self._most_commits = self._most_commits if batch else None
+        try:
+            progress = self._exchange(header, batch, pull, feeds, socket)
+        except ClientError as error:
+            self._is_stuck |= bool(batch) and _was_put_off(error)
+            raise
+        with self._file.reading():
+            return progress._replace(more=progress.more or (pushes and not replica.outbox.is_empty()))
+
+    def _exchange(
+        self, header: ReqHeader, batch: Batch, pull: list[Frame], feeds: Sequence[Feed], socket: Exchange | None
+    ) -> Progress:
+        if not self._upload_blobs(batch):
+            return Progress(True)
+        if batch and self._most_commits is not None:
+            pull = []
+        body = encode_message(WIRE, "request", [header, *(commit for _, commit in batch), *pull])
+        try:
+            reply = Reply(self._endpoint.sync(body) if batch or socket is None else socket(body))
+            if reply.error and reply.error.code == "sync.too_many_operations":
+                raise reply.error
+        except ClientError as error:
+            is_too_large = error.status == 413 or error.code == "sync.too_many_operations"
+            if not batch or not is_too_large or (batch[0][0].withdrawal and not pull):
+                raise
+            self._split(batch, error)
+            return Progress(True)
+        if reply.reset:
+            self._reset(reply.epoch)
+            return Progress(True)
+        self._resets = 0
+        return self._take_in(reply, batch, feeds)
+
     def _next_batch(self, room: int) -> Batch:
         batch: Batch = []
         operations, written = 0, set[tuple[str, str]]()
@@ -121,7 +157,7 @@ class Rounds:
             operations += len(entry.writes)
             room -= FRAME_HEADER.size + len(commit.write(WIRE)) + len(END)
             is_full = room < 0 or operations > self._limits.request_operations or len(batch) == self._most_commits
-            if batch and is_full:
+            if batch and (is_full or self._is_stuck):
                 break
             batch.append((entry, commit))
             written.update((write.table, write.row_id) for write in entry.writes)
@@ -199,11 +235,10 @@ class Rounds:
         if verdicts and isinstance(verdicts[0], ClientError):
             raise verdicts[0]
         with self._file.reading():
-            is_waiting = not replica.outbox.is_empty()
             is_new = any(feed.id not in asked or feed.cursor < 0 for feed in replica.subscriptions.active())
         is_loading = any(each.start.bootstrap or each.start.status == "reset" for each in reply.sections)
         has_data = any(section.commits for section in reply.sections)
-        return Progress(bool(batch) or is_waiting or is_new or is_loading or has_data, not batch and not is_loading)
+        return Progress(bool(batch) or is_new or is_loading or has_data, not batch and not is_loading)
 
     def _apply(self, sections: Sequence[tuple[Feed, Section]], downloads: dict[str, bytes]) -> None:
         with self._file.writing():

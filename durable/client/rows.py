@@ -89,14 +89,16 @@ class Rows:
         """Shows the last write to a row that was set aside, or the server's row again if no write is left."""
         file, row = self._file, self._read(self._base, row_id)
         writes = file.all(
-            "SELECT rowid, if_version, typeof(cells) = 'null' FROM _sync_writes"
+            "SELECT rowid, if_version, typeof(cells) = 'null', sent_over FROM _sync_writes"
             " WHERE table_name = ? AND row_id = ? ORDER BY position, ordinal",
             self.table.name,
             row_id,
         )
         if writes:
             version = row.version if row else 0
-            for _, if_version, is_delete in writes:
+            if (sent_over := writes[0][3]) is not None:
+                version = min(version, sent_over)  # A row pulled since then may hold the unanswered write already.
+            for _, if_version, is_delete, _ in writes:
                 version = 0 if is_delete else (version if if_version is None else if_version) + 1
             cells = file.one("SELECT cells FROM _sync_writes WHERE rowid = ?", writes[-1][0])
             row = Held(by_position(self.table, msgspec.msgpack.decode(cells)), version, None) if cells else None
