@@ -6,10 +6,13 @@ import threading
 from contextlib import suppress
 
 import httpx
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.server import serve as serve_sockets
 
 from durable import Identity, Put
 from durable.client import Client
 from durable.partition.intake import Body
+from durable.protocol.control import TAG_ROUND
 from durable.protocol.envelope import decode_message
 from durable.protocol.errors import SyncError
 from durable.protocol.requests import PushCommit
@@ -54,6 +57,8 @@ class Link:
     def __init__(self, world):
         self.world = world
         self.scopes = {variable: ["*"] for variable in world.app.schema.variables}
+        self.grants = {}
+        """The scopes of particular tokens."""
         self.requests = []
         self.hook = lambda request, serve: serve(request)
         self.http = httpx.Client(transport=httpx.MockTransport(self._handle))
@@ -94,7 +99,8 @@ class Link:
             yield request.content
 
         partition, objects = self.world.partition, self.world.bucket.objects
-        identity = Identity("alice", "tenant", self.scopes)
+        token = request.headers.get("authorization", "").removeprefix("Bearer ")
+        identity = Identity("alice", "tenant", self.grants.get(token, self.scopes))
         if route == "sync":
             return await partition.sync(identity, Body(chunks()))
         if route == "segments":
@@ -114,6 +120,34 @@ def lose_reply(request, serve):
 
 def offline(request, serve):
     raise httpx.ConnectError("no network")
+
+
+class Sockets:
+    """A WebSocket server on this machine that hands rounds to a link. It sends no deltas."""
+
+    def __init__(self, link):
+        self.opened = []
+        self.refuses = False
+        self._link = link
+        self._server = serve_sockets(self._talk, "127.0.0.1", 0, process_request=self._admit)
+        self.url = f"ws://127.0.0.1:{self._server.socket.getsockname()[1]}"
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+
+    def _admit(self, connection, request):
+        refusal = '{"code": "sync.invalid_request", "message": "this route takes a WebSocket upgrade"}'
+        return connection.respond(426, refusal) if self.refuses else None
+
+    def _talk(self, connection):
+        self.opened.append(connection)
+        headers = {"authorization": connection.request.headers.get("authorization", "")}
+        with suppress(ConnectionClosed):
+            for message in connection:
+                if isinstance(message, bytes):
+                    reply = self._link.http.post(f"{URL}/sync", content=message[1:], headers=headers)
+                    connection.send(TAG_ROUND + reply.content)
 
 
 class Relay:

@@ -88,7 +88,7 @@ def test_a_commands_rejection_is_raised():
 
 def test_a_token_function_is_asked_again_after_a_401(server, partition, token):
     expired = server.token("alice", partition, EVERY_PROJECT, seconds=-1)
-    tokens = [token, expired]
+    tokens = [token] * 3 + [expired]
     with RemoteClient(server.url, schema, token=tokens.pop) as remote:
         assert [remote.commit([put_task(name)]).commit_seq for name in "ab"] == [1, 2]
     with RemoteClient(server.url, schema, token=expired) as remote, pytest.raises(ClientError) as caught:
@@ -133,8 +133,8 @@ def test_an_image_and_blobs_come_from_under_the_prefix(server, partition, token,
 
 def test_live_clients_hear_of_each_other_and_outlast_the_network(server, partition, token, relay, remote):
     changes, errors = queue.Queue(), queue.Queue()
-    tokens = [token, server.token("alice", partition, EVERY_PROJECT, seconds=-1)]
-    with Client(relay.url, schema, ":memory:", token=tokens.pop, retries=0) as client:
+    tokens = iter([server.token("alice", partition, EVERY_PROJECT, seconds=-1)])
+    with Client(relay.url, schema, ":memory:", token=lambda: next(tokens, token), retries=0) as client:
         client.subscribe(tasks, project_id="p")
         client.start(on_change=changes.put, on_error=errors.put)
         with pytest.raises(RuntimeError, match="already"):

@@ -21,6 +21,7 @@ _CLOSE_SECONDS = 2
 
 class Channel:
     def __init__(self, url: str, headers: dict[str, str]) -> None:
+        self.credentials = headers
         self._stack = ExitStack()
         try:
             self._socket = self._stack.enter_context(

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 class Client:
     """A replica in the SQLite file at `path`, which is read and written without the network.
 
-    `token` is a bearer token, or a function that is called for the first one and after each 401. `limits` are the
+    `token` is a bearer token, or a function that is called for each request, and so should cache. `limits` are the
     server's. Threads may share one client; a second client on the same file is refused.
     """
 
@@ -81,7 +81,7 @@ class Client:
         feeds = feeds_of(self._rows(table).table, scopes, self._limits)
         with self._file.writing():
             self._replica.subscriptions.add(feeds, self._limits)
-        self._nudge()
+            self._nudge()  # Before a round can see it, so that the round checks its token.
 
     def unsubscribe(self, table: Table[Any], /, **scopes: ScopeValues) -> None:
         """Stops following those rows, and drops them. Pending writes to them are still sent."""

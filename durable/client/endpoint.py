@@ -53,8 +53,7 @@ class Endpoint:
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment:
             raise ValueError("the server's URL must look like https://host or https://host/prefix")
         self._url = parts.geturl().rstrip("/")
-        self._fetch_token = token if callable(token) else None
-        self._token = None if callable(token) else token
+        self._token = token
         self._token_lock = threading.Lock()
         self._transport = BrowserTransport() if sys.platform == "emscripten" else HttpxTransport(http)
 
@@ -64,24 +63,23 @@ class Endpoint:
     def socket_url(self, client_id: str) -> str:
         return f"ws{self._url.removeprefix('http')}/realtime?{urlencode({'clientId': client_id})}"
 
+    def credentials(self) -> dict[str, str]:
+        """As headers."""
+        with self._token_lock:  # Threads share one refresh, if the function caches.
+            return _bearer(self._token() if callable(self._token) else self._token)
+
     def authorized(self, call: Callable[[dict[str, str]], T]) -> T:
-        """Calls with the credentials as headers, and after a 401 once more with new ones."""
-        token = self._current_token(refused=None)
+        """Calls with the credentials, and after a 401 once more with new ones."""
+        credentials = self.credentials()
         try:
-            return call(_bearer(token))
+            return call(credentials)
         except ClientError as error:
             if error.status != 401:
                 raise
-            if self._fetch_token is None:
+            if not callable(self._token):
                 error.retryable = False
                 raise
-        return call(_bearer(self._current_token(refused=token)))
-
-    def _current_token(self, refused: str | None) -> str | None:
-        with self._token_lock:  # Threads that were refused together share one refresh.
-            if self._fetch_token and self._token in (None, refused):
-                self._token = self._fetch_token()
-            return self._token
+        return call(self.credentials())
 
     def sync(self, body: bytes) -> bytes:
         return self._request("POST", "/sync", {"content-type": envelope.CONTENT_TYPE}, body)

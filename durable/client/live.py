@@ -24,6 +24,10 @@ class _Stopped(Exception):
     pass
 
 
+class _NewToken(Exception):
+    pass
+
+
 class Live:
     def __init__(
         self,
@@ -42,6 +46,7 @@ class Live:
         self._channel: Channel | None = None
         self._needs_round = False
         self._was_woken = False
+        self._was_nudged = False
         self._failures = 0
         self._thread = threading.Thread(target=self._run, name="durable-live", daemon=True)
 
@@ -60,7 +65,7 @@ class Live:
 
     def nudge(self) -> None:
         """Asks for a round. No delta is applied before it."""
-        self._needs_round = True
+        self._needs_round = self._was_nudged = True
         if channel := self._channel:
             channel.interrupt()
 
@@ -68,12 +73,15 @@ class Live:
         url = self._endpoint.socket_url(self._replica.client_id)
         while self.is_running:
             try:
+                self._was_nudged = False
                 self._channel = channel = self._endpoint.authorized(partial(Channel, url))
                 try:
                     self._follow(channel)
                 finally:
                     self._channel = None
                     channel.close()
+            except _NewToken:
+                pass
             except Exception as error:
                 if self.is_running:
                     self._back_off(error)
@@ -109,13 +117,25 @@ class Live:
             if not self.is_running:
                 return
             self._needs_round = self._was_woken = False
-            if self._rounds.run(partial(channel.exchange, meanwhile=self._note)).more:
+            self._check_token(channel)
+            if self._rounds.run(partial(self._exchange, channel)).more:
                 self._needs_round = True
                 return
             cursor = self._rounds.cursor()
         self._failures = 0
         if cursor is not None:
             channel.acknowledge(cursor)
+
+    def _exchange(self, channel: Channel, request: bytes) -> bytes:
+        self._check_token(channel)
+        return channel.exchange(request, meanwhile=self._note)
+
+    def _check_token(self, channel: Channel) -> None:
+        """A socket keeps the grants that it was opened with, and what the app has just done may need newer ones."""
+        if self._was_nudged:
+            self._was_nudged = False
+            if self._endpoint.credentials() != channel.credentials:
+                raise _NewToken
 
     def _listen(self, channel: Channel) -> None:
         message = channel.receive()

@@ -55,7 +55,7 @@ class _Commanded(msgspec.Struct, tag_field="kind", tag="command", rename="camel"
 class RemoteClient:
     """Commits, commands, queries and blobs, each answered by the server before the call returns.
 
-    `token` is a bearer token, or a function that is called for the first one and after each 401. Only `commit` needs
+    `token` is a bearer token, or a function that is called for each request, and so should cache. Only `commit` needs
     the schema. A passing fault is tried again `retries` times, under the same key. Threads may share one client.
     """
 
