@@ -57,3 +57,18 @@ def test_the_socket_is_opened_again_for_a_new_token(link, sockets, caches):
         eventually(lambda: not client.pending())
         assert (titles(client), errors) == ({"a": "t"}, [])
         assert len(sockets.opened) == 2 if caches else len(sockets.opened) <= 3
+
+
+def test_without_a_socket_it_syncs_over_http_and_keeps_trying(link, sockets):
+    sockets.refuses, errors, changes = True, [], []
+    with link.client() as client, link.client() as other:
+        client.subscribe(tasks, project_id="p")
+        client.start(on_change=changes.append, on_error=errors.append)
+        eventually(lambda: errors)
+        client.commit([put_task("a")])
+        other.commit([put_task("b")])
+        other.sync()
+        eventually(lambda: not client.pending() and list(titles(client)) == ["a", "b"] and changes)
+        assert {(error.status, error.retryable) for error in errors} == {(426, True)}
+        sockets.refuses = False
+        eventually(lambda: sockets.opened)

@@ -3,6 +3,7 @@
 import logging
 import random
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -43,6 +44,7 @@ class Live:
         self._on_change = on_change
         self._on_error = on_error
         self._stopped = threading.Event()
+        self._stirred = threading.Event()
         self._channel: Channel | None = None
         self._needs_round = False
         self._was_woken = False
@@ -66,6 +68,7 @@ class Live:
     def nudge(self) -> None:
         """Asks for a round. No delta is applied before it."""
         self._needs_round = self._was_nudged = True
+        self._stirred.set()
         if channel := self._channel:
             channel.interrupt()
 
@@ -73,21 +76,52 @@ class Live:
         url = self._endpoint.socket_url(self._replica.client_id)
         while self.is_running:
             try:
-                self._was_nudged = False
-                self._channel = channel = self._endpoint.authorized(partial(Channel, url))
-                try:
-                    self._follow(channel)
-                finally:
-                    self._channel = None
-                    channel.close()
+                self._connect(url)
             except _NewToken:
                 pass
             except Exception as error:
                 if self.is_running:
                     self._back_off(error)
 
+    def _connect(self, url: str) -> None:
+        self._was_nudged = False
+        try:
+            self._channel = channel = self._endpoint.authorized(partial(Channel, url))
+        except ClientError as error:
+            self._do_without(error)
+            return
+        try:
+            self._follow(channel)
+        finally:
+            self._channel = None
+            channel.close()
+
+    def _do_without(self, error: ClientError) -> None:
+        """Syncs over HTTP until it is time to connect again. Only HTTP's own errors can end the thread."""
+        self._poll()
+        if self.is_running:
+            error.retryable = True
+            self._report(error)
+        until = time.monotonic() + delay(self._failures, error)
+        self._failures += 1
+        while self.is_running and (left := until - time.monotonic()) > 0 and self._stirred.wait(left):
+            self._poll()
+
+    def _poll(self) -> None:
+        self._stirred.clear()
+        more = True
+        while more and self.is_running:
+            with self._rounds.lock:
+                more = self._rounds.run().more
+            self._announce()
+
     def _back_off(self, error: Exception) -> None:
         self._announce()
+        self._report(error)
+        self._stopped.wait(delay(self._failures, error))
+        self._failures += 1
+
+    def _report(self, error: Exception) -> None:
         if isinstance(error, ClientError) and not error.retryable:
             self._stopped.set()
         if self._on_error:
@@ -96,8 +130,6 @@ class Live:
             log.warning("sync failed, and will be tried again: %s", error)
         else:
             log.error("sync has stopped: %s", error)
-        self._stopped.wait(delay(self._failures, error))
-        self._failures += 1
 
     def _follow(self, channel: Channel) -> None:
         self._needs_round = True
