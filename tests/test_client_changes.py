@@ -184,3 +184,9 @@ def test_a_pull_that_holds_an_unanswered_write_does_not_count_it_twice(link, ope
         client.commit([Put(new, New("a", "p", "t"))])
         sync_with(lambda request, serve: serve(request) and httpx.Response(502), link, client)
         assert (len(client.pending()), client.version(new, "a")) == (1, 1)
+
+
+def test_a_client_ahead_of_the_server_says_so(link):
+    with link.client(schema=Schema(version=3, tables=[new])) as client, pytest.raises(ClientError) as caught:
+        client.sync()
+    assert caught.value.message == "the server is behind: it has schema version 2, and this client has 3"

@@ -72,3 +72,16 @@ def test_without_a_socket_it_syncs_over_http_and_keeps_trying(link, sockets):
         assert {(error.status, error.retryable) for error in errors} == {(426, True)}
         sockets.refuses = False
         eventually(lambda: sockets.opened)
+
+
+def test_an_expired_socket_is_replaced_quietly(link, sockets, monkeypatch):
+    errors, acks = [], []
+    monkeypatch.setattr("durable.client.channel.Channel.acknowledge", lambda channel, cursor: acks.append(channel))
+    with link.client(token=lambda: "narrow") as client:
+        client.subscribe(tasks, project_id="p")
+        client.start(on_error=errors.append)
+        for count, reason in enumerate(["sync.auth_required", "sync.auth_required", "another reason"], 1):
+            eventually(lambda count=count: len(set(acks)) == count)
+            assert errors == []
+            sockets.opened[-1].close(1008, reason)
+        eventually(lambda: [error.code for error in errors] == ["sync.transport_failed"])

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
 from durable.client.bounds import MAX_QUEUED_MESSAGES, MAX_REPLY_BYTES, TIMEOUT_SECONDS
@@ -16,7 +16,14 @@ from durable.protocol.control import TAG_ROUND, Ack, encode_control
 from durable.protocol.envelope import FRAME_HEADER, HEADER
 
 CHUNK_BYTES = 256 * 1024
+EXPIRED = "sync.auth_required"
 _CLOSE_SECONDS = 2
+
+
+def _broken(error: Exception) -> ClientError:
+    if isinstance(error, ConnectionClosed) and error.rcvd and error.rcvd.reason == EXPIRED:
+        return ClientError(EXPIRED, "the socket's credentials have expired", retryable=True)
+    return unreachable(error)
 
 
 class Channel:
@@ -96,7 +103,7 @@ class Channel:
         try:
             self._socket.send(message)
         except (OSError, WebSocketException) as error:
-            raise unreachable(error) from error
+            raise _broken(error) from error
 
     def _read(self) -> None:
         try:
@@ -106,4 +113,4 @@ class Channel:
                     self._inbox.put(message)
         except (OSError, WebSocketException) as error:
             if not self._closing:
-                self._inbox.put(unreachable(error))
+                self._inbox.put(_broken(error))

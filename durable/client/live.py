@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from durable.client.bounds import WAKE_JITTER_SECONDS
-from durable.client.channel import Channel
+from durable.client.channel import EXPIRED, Channel
 from durable.client.endpoint import Endpoint
 from durable.client.errors import ClientError, decoding
 from durable.client.replica import Replica
@@ -92,6 +92,10 @@ class Live:
             return
         try:
             self._follow(channel)
+        except ClientError as error:
+            if error.code != EXPIRED or error.status or self._failures:
+                raise
+            self._failures += 1  # It is routine once, but not again before a round has passed.
         finally:
             self._channel = None
             channel.close()

@@ -149,7 +149,7 @@ class RemoteClient:
         for _ in range(_EPOCH_ATTEMPTS):
             header = ReqHeader(self._client_id, schema.version, self._epoch)
             frames = [header, commit if header.log_epoch else PullHeader()]
-            reply = Reply(self._endpoint.sync(encode_message(WIRE, "request", frames)))
+            reply = Reply(self._endpoint.sync(encode_message(WIRE, "request", frames)), schema.version)
             self._epoch = reply.epoch
             if header.log_epoch and not reply.reset:
                 verdict = reply.verdict(commit, schema)

@@ -24,7 +24,7 @@ class Section:
 
 
 class Reply:
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: bytes, schema_version: int) -> None:
         with decoding():
             header, *frames = decode_message(body).frames
         if not isinstance(header, r.RespHeader) or header.log_epoch is None:
@@ -39,6 +39,8 @@ class Reply:
         self._details: dict[str, dict[str, Any]] = {}
         if header.required_schema_version is not None:
             message = f"the server needs schema version {header.required_schema_version}"
+            if (latest := header.latest_schema_version or header.required_schema_version) < schema_version:
+                message = f"the server is behind: it has schema version {latest}, and this client has {schema_version}"
             raise ClientError("sync.client_schema_unsupported", message)
         self._sort(frames)
 

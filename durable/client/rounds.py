@@ -70,7 +70,7 @@ class Rounds:
 
     def apply_delta(self, body: bytes) -> int | None:
         """Returns the cursor to acknowledge, or None if a round is needed instead (§8.2)."""
-        reply, replica = Reply(body), self._replica
+        reply, replica = Reply(body, self._replica.schema.version), self._replica
         with self._file.writing():
             # The delta could hold a pending commit whose answer was lost. A round learns of that first.
             if reply.reset or reply.error or reply.epoch != self._file.recall("epoch") or not replica.outbox.is_empty():
@@ -125,7 +125,7 @@ class Rounds:
             pull = []
         body = encode_message(WIRE, "request", [header, *(commit for _, commit in batch), *pull])
         try:
-            reply = Reply(self._endpoint.sync(body) if batch or socket is None else socket(body))
+            reply = Reply(self._endpoint.sync(body) if batch or socket is None else socket(body), header.schema_version)
             if reply.error and reply.error.code == "sync.too_many_operations":
                 raise reply.error
         except ClientError as error:
