@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from client_support import Link, codes, commits_in, lose_reply, offline
 from durable import App, Put, Row, Schema, Since, Table
 from durable.client import ClientError
+from durable.protocol.envelope import decode_message, encode_message
 from durable.protocol.errors import retry_later
 
 
@@ -54,6 +55,11 @@ def write(link, row):
 
 def stored(link):
     return link.world.sql("SELECT id, title, due FROM things ORDER BY id")
+
+
+def without_the_pull(request, serve):
+    frames = [decode_message(request.content).frames[0], *commits_in(request)]
+    return serve(httpx.Request("POST", request.url, content=encode_message(2, "request", frames)))
 
 
 def sync_with(fault, link, client):
@@ -155,7 +161,8 @@ def test_a_stuck_commit_blocks_no_pull_and_can_be_cancelled(link, opened):
         assert client.pending() == [stuck, last]
         client.cancel(stuck)
         client.sync()
-        assert (codes(client), [row.id for row in client.rows(new)]) == (["client.cancelled"], ["before", "bob", "later"])
+        assert codes(client) == ["client.cancelled"]
+        assert [row.id for row in client.rows(new)] == ["before", "bob", "later"]
         with pytest.raises(ValueError, match="not a pending commit"):
             client.cancel(last)
 
@@ -190,3 +197,17 @@ def test_a_client_ahead_of_the_server_says_so(link):
     with link.client(schema=Schema(version=3, tables=[new])) as client, pytest.raises(ClientError) as caught:
         client.sync()
     assert caught.value.message == "the server is behind: it has schema version 2, and this client has 3"
+
+
+def test_an_edit_over_a_cancelled_but_applied_write_keeps_unknown_columns(link, opened):
+    write(link, New("a", "p", "first", 99))
+    with opened(ONE) as client:
+        client.sync()
+        sent = client.commit([Put(old, Old("a", "p", "sent"))])
+        sync_with(lose_reply, link, client)
+        client.commit([Put(old, Old("a", "p", "next"))])
+        client.cancel(sent)
+    with opened(TWO) as client:
+        link.once(without_the_pull, when=commits_in)
+        client.sync()
+    assert stored(link) == [("a", "next", 99)]

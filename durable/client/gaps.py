@@ -1,6 +1,6 @@
 """Columns that a write did not know, because it is older than they are.
 
-Its values lack their names. A Put replaces the whole row, so they are filled in from the server's row before it is sent.
+Its values lack their names. A Put replaces the whole row, so they are filled from the server's before it is sent.
 """
 
 from collections.abc import Collection, Sequence
@@ -31,13 +31,13 @@ def fill(rows: Rows, feeds: Sequence[Feed], write: Write, position: int, index: 
     table = rows.table
     if write.values is None or not (gaps := gaps_in(table, write.values)):
         return True
-    is_known, under = rows.under(write.row_id, position, index)
-    if not is_known and write.if_version != 0:
+    under = rows.under(write.row_id, position, index, gaps)
+    if under is None and write.if_version != 0:
         scopes = table.scopes_of(by_position(table, write.values))
         holders = [feed for feed in feeds if feed.holds(table.name, scopes)]
         if not holders:
             return incompatible(f"it lacks {', '.join(sorted(gaps))}, and no subscription has the row", index)
         if not any(feed.is_loaded for feed in holders):
             return False
-    rows.rewrite(write.row_id, position, index, write.values | {name: under.get(name) for name in gaps})
+    rows.rewrite(write.row_id, position, index, write.values | (under or dict.fromkeys(gaps)))
     return True

@@ -118,7 +118,8 @@ class Outbox:
 
     def accept(self, entry: Entry, commit_seq: int) -> None:
         """Its writes stay drawn until the pull has brought them back, so that no read sees them come and go."""
-        self._file.run("UPDATE _sync_writes SET commit_seq = ?, sent_over = NULL WHERE position = ?", commit_seq, entry.position)
+        sql = "UPDATE _sync_writes SET commit_seq = ?, sent_over = NULL WHERE position = ?"
+        self._file.run(sql, commit_seq, entry.position)
         self._record(entry, "applied", commit_seq, None, None)
         self._unpin(entry.commit_id)
 

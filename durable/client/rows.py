@@ -4,7 +4,7 @@ While a row has writes in `_sync_writes`, the table shows the last of them, and 
 of the same shape. `_sync_seq` is the log position that a server's row is known from, and null in a drawn one.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import msgspec
@@ -106,19 +106,21 @@ class Rows:
             self._store(self._base, row_id, None)
         self._store(self._shown, row_id, row)
 
-    def under(self, row_id: str, position: int, ordinal: int) -> tuple[bool, dict[str, Any]]:
-        """Whether the replica knows what a write replaces, and those values."""
-        if earlier := self._file.all(
+    def under(self, row_id: str, position: int, ordinal: int, names: Set[str]) -> dict[str, Any] | None:
+        """What a write replaces in these columns, if the replica knows."""
+        known: dict[str, Any] = {}
+        for (cells,) in self._file.all(
             "SELECT cells FROM _sync_writes WHERE table_name = ? AND row_id = ? AND (position, ordinal) < (?, ?)"
-            " ORDER BY position DESC, ordinal DESC LIMIT 1",
+            " ORDER BY position DESC, ordinal DESC",
             self.table.name,
             row_id,
             position,
             ordinal,
         ):
-            return True, msgspec.msgpack.decode(earlier[0][0]) if earlier[0][0] else {}
-        row = self._read(self._base, row_id)
-        return (True, by_name(self.table, row.values)) if row else (False, {})
+            known = (msgspec.msgpack.decode(cells) if cells else dict.fromkeys(names)) | known
+        if row := self._read(self._base, row_id):
+            known = by_name(self.table, row.values) | known
+        return {name: known[name] for name in names} if names <= known.keys() else None
 
     def last_written(self, row_id: str) -> dict[str, Any] | None:
         cells = self._file.one(

@@ -47,7 +47,8 @@ class Feed(NamedTuple):
         return self.table == table and self.scopes.items() <= scopes.items()
 
     def overlaps(self, other: "Feed") -> bool:
-        return self.table == other.table and all(self.scopes.get(k, value) == value for k, value in other.scopes.items())
+        shared = self.scopes.keys() & other.scopes.keys()
+        return self.table == other.table and all(self.scopes[name] == other.scopes[name] for name in shared)
 
     def frame(self) -> requests.Subscription:
         scopes = {variable: [value] for variable, value in self.scopes.items()}
