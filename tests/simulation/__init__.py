@@ -1,0 +1,1 @@
+"""The production partition under a seeded clock, scheduler, network and storage. docs/guarantees.md describes it."""

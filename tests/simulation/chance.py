@@ -1,0 +1,75 @@
+"""A run's one source of randomness, its faults, and its record of what happened."""
+
+import random
+from collections import Counter
+
+from simulation.loop import START_MS, Loop
+
+D1_FAULTS = ("d1.fails_before", "d1.fails_after", "d1.lands_late", "d1.evicts_before", "d1.evicts_after")
+RATES = {
+    **dict.fromkeys(D1_FAULTS[:3], 0.03),
+    **dict.fromkeys(D1_FAULTS[3:], 0.005),
+    "d1.slow": 0.03,
+    "r2.fails": 0.15,
+    "hook.fails": 0.15,
+    "object.evicted_at_await": 0.02,
+    "request.lost": 0.04,
+    "request.duplicated": 0.1,
+    "reply.lost": 0.08,
+    "socket.cut": 0.02,
+}
+"""The chance at each opportunity. A seed scales each, and turns some off, so that rare mixes occur too."""
+
+
+class Violation(AssertionError):
+    def __init__(self, promise, detail):
+        super().__init__(f"{promise}: {detail}")
+        self.promise = promise
+
+
+def require(holds, promise, *detail):
+    if not holds:
+        raise Violation(promise, " ".join(map(str, detail)))
+
+
+class Chance(random.Random):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.loop = Loop()
+        self.tally = Counter()
+        self.rates = {}
+        self.planned = {}
+        """Faults for D1 calls, by the call's number."""
+        self._events = []
+
+    def start_faults(self):
+        self.rates = {name: rate * self.choice([0, 0.3, 1, 2]) for name, rate in RATES.items()}
+
+    def stop_faults(self):
+        self.rates, self.planned = {}, {}
+
+    def strikes(self, fault, *about):
+        if self.rates and self.random() < self.rates[fault]:
+            self.count(fault, *about)
+            return True
+        return False
+
+    def d1_fault(self, *about):
+        self.tally["d1.calls"] += 1
+        if fault := self.planned.get(self.tally["d1.calls"]):
+            self.count(fault, *about)
+            return fault
+        return next((fault for fault in D1_FAULTS if self.strikes(fault, *about)), None)
+
+    def latency(self):
+        return 1 + int(12 * self.random())
+
+    def count(self, event, *about):
+        self.tally[event] += 1
+        self.note(event, *about)
+
+    def note(self, *about):
+        self._events.append((self.loop.now - START_MS, about))
+
+    def trace(self):
+        return [f"{at:7} ms  {' '.join(map(str, about))}" for at, about in self._events]

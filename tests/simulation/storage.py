@@ -1,0 +1,183 @@
+"""D1 and R2 with latency and faults. Each batch that changes D1 is shown to the partitions' histories."""
+
+import asyncio
+from functools import cache
+from pathlib import Path
+
+from durable import Unavailable
+from durable.project.migrations import compose
+from durable.schema.inventory import Inventory
+from durable.schema.plan import Plan
+from durable.testing.standin import SqliteD1
+from simulation.app import SCHEMA
+from simulation.loop import settle
+from simulation.model import POISON
+
+# The journal gives the order in which verdicts were stored, which is the serial order that the model then tries.
+_INSTRUMENTS = f"""
+CREATE TABLE journal (name, commit_id, seq, code, op_index);
+CREATE TRIGGER keep_journal AFTER INSERT ON _sync_results BEGIN
+  INSERT INTO journal VALUES (new._sync_partition, new.commit_id, new.seq, new.code, new.op_index);
+END;
+CREATE TRIGGER refuse_poison BEFORE INSERT ON members WHEN new.user = '{POISON}' BEGIN
+  SELECT RAISE(ABORT, 'poison');
+END;
+"""
+_ROWS = {
+    name: f"SELECT _sync_version, {', '.join(table.positions)} FROM {name} WHERE _sync_partition = ?"
+    for name, table in SCHEMA.tables.items()
+}
+_FAILURES = ("Network connection lost.", "D1_ERROR: D1 DB is overloaded.", "D1_ERROR: exceeded timeout")
+
+
+@cache
+def _database():
+    """One for all seeds, since preparing its statements costs more than a seed does."""
+    d1 = SqliteD1([compose(Path("no such folder"), "", Plan(Inventory(), SCHEMA)).text, _INSTRUMENTS])
+    return d1, _dump(d1.connection)
+
+
+def _dump(connection):
+    names = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+    return {name: connection.execute(f'SELECT * FROM "{name}"').fetchall() for (name,) in names}
+
+
+def _load(connection, dump):
+    with connection:
+        for name, rows in dump.items():
+            connection.execute(f'DELETE FROM "{name}"')
+            for row in rows:
+                connection.execute(f'INSERT INTO "{name}" VALUES ({", ".join("?" * len(row))})', row)
+        connection.execute("DELETE FROM journal")
+
+
+class Database:
+    def __init__(self, chance, histories):
+        self._chance = chance
+        self._histories = histories
+        self._d1, empty = _database()
+        self._restores = 0
+        self._horizons = {}
+        _load(self._d1.connection, empty)
+
+    def call(self, instance, statements):
+        chance, loop = self._chance, self._chance.loop
+        reply, restores, readings = loop.create_future(), self._restores, dict(instance.readings)
+        fault, lost = chance.d1_fault(instance), RuntimeError(chance.choice(_FAILURES))
+
+        def delay():
+            return chance.randint(50, 1500) if chance.strikes("d1.slow", instance) else chance.latency()
+
+        def execute():
+            # A restore cancels the calls that are under way.
+            outcome = self._run(instance, statements, readings) if restores == self._restores else lost
+            if fault in ("d1.lands_late", "d1.evicts_before") and _is_group(statements):
+                chance.count("d1.late_group_" + ("stopped" if isinstance(outcome, Exception) else "landed"), instance)
+            if fault == "d1.evicts_after":
+                instance.evict()
+            loop.after(delay(), answer, lost if fault == "d1.fails_after" else outcome)
+
+        def answer(outcome):
+            instance.risk_eviction()
+            settle(reply, outcome)
+
+        if fault in ("d1.fails_before", "d1.lands_late"):
+            loop.after(delay(), answer, lost)
+        if fault in ("d1.lands_late", "d1.evicts_before"):
+            loop.after(chance.choice([15, 30, 100, 1000]), execute)
+        elif fault != "d1.fails_before":
+            loop.after(delay(), execute)
+        if fault == "d1.evicts_before":
+            loop.after(0, instance.evict)
+        return reply
+
+    def snapshot(self):
+        """Returns what restores the whole database to this point, as Time Travel does."""
+        dump, undo = _dump(self._d1.connection), [history.snapshot() for history in self._histories.values()]
+
+        def restore():
+            self._chance.count("d1.restored")
+            self._restores += 1
+            _load(self._d1.connection, dump)
+            for each in undo:
+                each()
+
+        return restore
+
+    def check(self):
+        for name, history in self._histories.items():
+            for seq, horizon in self._sql("SELECT seq, horizon FROM _sync_partitions WHERE _sync_partition = ?", name):
+                history.compare(self._state(name), seq)
+                log = self._sql("SELECT seq, commit_id FROM _sync_commits WHERE _sync_partition = ? ORDER BY 1", name)
+                results = self._sql("SELECT commit_id FROM _sync_results WHERE _sync_partition = ?", name)
+                history.compare_log(log, horizon, [commit_id for (commit_id,) in results])
+
+    def _sql(self, sql, *params):
+        return self._d1.connection.execute(sql, params).fetchall()
+
+    def _run(self, instance, statements, readings):
+        changes = self._d1.connection.total_changes()
+        try:
+            results = self._d1.run(statements)
+        except RuntimeError as error:
+            self._chance.count("d1.fenced" if "_sync_fence" in str(error) else "d1.refused", instance, error)
+            return error
+        self._chance.note("d1", instance, *(sql[:32] for sql, _ in statements[:2]), "->", results[-1])
+        if self._d1.connection.total_changes() != changes:
+            self._observe(readings)
+        return results
+
+    def _observe(self, readings):
+        stored = self._sql("SELECT * FROM journal ORDER BY rowid")
+        for name, epoch, seq, horizon in self._sql("SELECT _sync_partition, epoch, seq, horizon FROM _sync_partitions"):
+            history, own = self._histories[name], [record[1:] for record in stored if record[0] == name]
+            history.enter(epoch)
+            for record in own:
+                history.stored(*record, readings)
+            if own:
+                history.compare(self._state(name), seq)
+            if horizon > self._horizons.get(name, 0):
+                self._chance.count("log.pruned", name, horizon)
+            self._horizons[name] = horizon
+        if stored:
+            self._sql("DELETE FROM journal")
+            self._chance.tally["groups.of_several" if len(stored) > 1 else "groups.of_one"] += 1
+
+    def _state(self, name):
+        return {table: {row[1]: (row[0], row[1:]) for row in self._sql(sql, name)} for table, sql in _ROWS.items()}
+
+
+def _is_group(statements):
+    return any(sql.startswith("INSERT INTO _sync_results") for sql, _ in statements)
+
+
+class DatabaseBinding:
+    def __init__(self, database, instance):
+        self._database = database
+        self._instance = instance
+
+    async def batch(self, statements):
+        if not self._instance.alive:
+            raise asyncio.CancelledError
+        return await self._database.call(self._instance, statements)
+
+
+class BucketBinding:
+    def __init__(self, chance, bucket, instance):
+        self._chance = chance
+        self._bucket = bucket
+        self._instance = instance
+
+    def __getattr__(self, method):
+        async def call(*arguments):
+            if not self._instance.alive:
+                raise asyncio.CancelledError
+            chance = self._chance
+            await chance.loop.sleep(chance.latency())
+            fails = chance.strikes("r2.fails", method)
+            result = None if fails and chance.random() < 0.5 else await getattr(self._bucket, method)(*arguments)
+            if fails:
+                raise Unavailable("R2 failed")
+            return result
+
+        return call

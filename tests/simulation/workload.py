@@ -1,0 +1,104 @@
+"""What a seed does: bursts of work by everyone at once, with quiet spells between them for alarms to fill."""
+
+from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SQLITE, PullHeader
+from simulation.model import POISON, PROJECTS, Write
+from simulation.world import ACTORS, TASK_IDS, membership, task
+
+BURSTS = 3
+ACTIONS_PER_BURST = 8
+
+
+async def workload(world):
+    chance, loop = world.chance, world.chance.loop
+    for site in world.sites:
+        await world.populate(site)
+    # The second partition is there to be kept apart: it uses the same client ids, row ids and commit ids.
+    for site, actors in zip(world.sites, (list(ACTORS), ["ann"]), strict=True):
+        for actor in actors:
+            _join(world, site, actor)
+    chance.start_faults()
+    restores = [world.snapshot()]
+    has_overlapped = False
+    for burst in range(BURSTS):
+        for _ in range(ACTIONS_PER_BURST):
+            _act(world, chance.choice(world.clients))
+            site, roll = world.sites[chance.random() < 0.15], chance.random()
+            if roll < 0.03:
+                site.overlap(chance.choice([100, 500, 2500]))
+                has_overlapped = True
+            elif roll < 0.05 and not has_overlapped:
+                # The simulated instances each have a witness of their own, so none has seen all that a restore undoes.
+                chance.choice(restores)()
+            elif roll < 0.12:
+                restores.append(world.snapshot())
+            elif roll < 0.125:
+                world.rotate_epoch(site)
+            await loop.sleep(chance.choice([0, 0, 5, 30, 150]))
+        await loop.sleep(chance.choice([300, 1200, 6000, 35_000]) if burst < BURSTS - 1 else 300)
+        for site in world.sites:
+            if chance.random() < 0.5:
+                site.current.hibernate()
+
+
+def _join(world, site, actor):
+    chance, projects = world.chance, "".join(world.chance.sample(PROJECTS, world.chance.choice([2, 2, 3])))
+    wanted = [("tasks", each) for each in projects[:2]] if chance.random() < 0.25 else [("tasks", projects)]
+    wanted += chance.choice([[], [("notes", projects)], [("members", projects[0])]])
+    accept = ACCEPT_INLINE | chance.choice([0, ACCEPT_EXTERNAL, ACCEPT_EXTERNAL | ACCEPT_SQLITE])
+    pull = PullHeader(chance.choice([2, 0, 0]), chance.choice([2, 4, 0]), chance.choice([1, 2]), accept)
+    client = world.client(site, actor, wanted, pull, wants_socket=chance.random() < 0.5)
+    if chance.random() < 0.7:
+        client.sync()
+
+
+def _act(world, client):
+    chance, site, roll = world.chance, client.site, world.chance.random()
+    if roll < 0.6:
+        for _ in range(chance.choice([1, 1, 2, 4])):
+            client.write(*_commit(chance, client))
+        client.sync()
+    elif roll < 0.68:
+        world.command(site, client.identity.actor, task=chance.choice(TASK_IDS), points=chance.choice([0, 1, 8]))
+    elif roll < 0.78:
+        world.server_write(site, task(chance.choice(TASK_IDS), chance.choice(PROJECTS))._replace(only_moves=True))
+    elif roll < 0.87:
+        world.server_write(site, *(_access(chance) for _ in range(chance.choice([1, 2]))))
+    elif roll < 0.93 and client.is_online:
+        chance.count("client.went_offline", site.name, client.id)
+        client.go_offline()
+    else:
+        client.is_online = True
+        client.wants_socket |= chance.random() < 0.3
+        client.retry_revoked()
+        client.sync()
+
+
+def _access(chance):
+    return membership(chance.choice(list(ACTORS)), chance.choice(PROJECTS), granted=chance.random() < 0.45)
+
+
+def _commit(chance, client):
+    roll, known = chance.random(), client.replica.rows("tasks")
+    if roll < 0.02:
+        # The row is one that nothing else writes, so D1 sees it whatever the group.
+        poison = Write("members", POISON, (POISON, chance.choice(PROJECTS), POISON))
+        return chance.sample([poison, Write("notes", "absent", None)], 2)
+    if roll < 0.1 and len(known) > 1:
+        (one, project, *_), (other, *_) = chance.sample(known, 2)
+        return [task(one, project, slug="s"), task(one, project, slug="t"), task(other, project, slug="s")]
+    return [_write(chance, client) for _ in range(chance.choice([1, 1, 2, 3]))]
+
+
+def _write(chance, client):
+    roll, row_id, project = chance.random(), chance.choice(TASK_IDS), chance.choice(ACTORS[client.identity.actor])
+    if roll < 0.66:
+        title = chance.choices(["t", "u", "screened", "survey", "rude"], [8, 8, 3, 2, 1])[0]
+        slug, priority = chance.choice([None, None, None, "s", "t"]), chance.choice([None, None, 2, 1])
+        base = client.replica.version("tasks", row_id) if chance.random() < 0.3 else None
+        return task(row_id, project, title, slug, priority, chance.choice([0, 1, 2, 9]), base)
+    if roll < 0.78:
+        return Write("tasks", row_id, None)
+    note = f"n{chance.randrange(4)}"
+    if roll < 0.96:
+        return Write("notes", note, (note, project, row_id) if roll < 0.92 else None)
+    return _access(chance)

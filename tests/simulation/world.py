@@ -1,0 +1,162 @@
+"""Two partitions on one database, and the checks that end every run."""
+
+import json
+import logging
+import sys
+from contextlib import contextmanager
+from itertools import count
+
+from durable import Limits, Retention
+from durable.testing.standin import MemoryBucket
+from simulation import callers
+from simulation.chance import Chance, require
+from simulation.client import Client
+from simulation.model import PROJECTS, Write
+from simulation.objects import Site
+from simulation.storage import Database
+
+MOST_STEPS = 100_000
+ACTORS = {"ann": "pqr", "bob": "pq", "cy": "qr"}
+TASK_IDS = ["a", "B", "b", "c", "é", "\uff5e", "\U0001f600", "0", "10", "9", "z", "_"]
+"""Their order differs between UTF-8, UTF-16, and a comparison that ignores case."""
+PASSING = ("Unavailable", "Superseded", "EpochChanged", "ConnectionResetError")
+
+
+def membership(actor, project, *, granted=True):
+    return Write("members", f"{actor}-{project}", (f"{actor}-{project}", project, actor) if granted else None)
+
+
+def task(row_id, project, title="t", slug=None, priority=None, points=1, base=None):
+    return Write("tasks", row_id, (row_id, project, title, slug, priority, points), base)
+
+
+class World:
+    def __init__(self, seed):
+        self.chance = chance = Chance(seed)
+        self.settings = {
+            "limits": Limits(
+                group_operations=chance.choice([3, 1000, 1000]),
+                reply_bytes=chance.choice([60, 600, 100_000, 100_000]),
+                inline_bytes=chance.choice([1, 200, 100_000]),
+                delta_bytes=chance.choice([300, 100_000, 100_000]),
+                queued_commits=chance.choice([4, 5000, 5000]),
+                image_rows=chance.choice([6, 1000]),
+                running_reactions=chance.choice([1, 6]),
+            ),
+            "retention": Retention(
+                min_commits=chance.choice([0, 2, 1000]),
+                min_age_ms=chance.choice([0, 2000]),
+                max_age_ms=chance.choice([0, 4000]),
+                active_ms=chance.choice([3000, 60_000]),
+                segment_ms=chance.choice([3000, 60_000]),
+            ),
+        }
+        self.bucket = MemoryBucket()
+        self.sites = [Site(self, name) for name in ("one", "two")]
+        self.database = Database(chance, {site.name: site.history for site in self.sites})
+        self.clients = []
+        self._labels = count(1)
+        self._callers = []
+
+    def run(self, scenario, *, tracebacks=False):
+        """Raises Violation."""
+
+        async def main():
+            await scenario(self)
+            await self._settle()
+
+        with self._watching_the_log(tracebacks):
+            ended = self.chance.loop.run(main(), MOST_STEPS)
+        waiting = [(client.id, len(client.outbox)) for client in self.clients if client.outbox]
+        require(ended, "progress", "the run never came to rest; outboxes:", waiting)
+
+    def client(self, site, actor, wanted, pull, **options):
+        name = f"{actor}{sum(client.site is site for client in self.clients)}"
+        self.clients.append(Client(site, name, actor, wanted, pull, **options))
+        return self.clients[-1]
+
+    def server_write(self, site, *writes):
+        return self._call(callers.server_write(site, f"server#{next(self._labels)}", *writes))
+
+    def command(self, site, actor, **params):
+        return self._call(callers.command(site, f"command#{next(self._labels)}", actor, **params))
+
+    def rotate_epoch(self, site):
+        self.chance.count("epoch.rotation_asked", site.name)
+        return self._call(callers.rotate_epoch(site))
+
+    def populate(self, site):
+        grants = [membership(actor, project) for actor, projects in ACTORS.items() for project in projects]
+        rows = [task(row_id, PROJECTS[at % 3]) for at, row_id in enumerate(TASK_IDS[:8])]
+        return self.server_write(site, *grants, *rows)
+
+    def snapshot(self):
+        """Returns what restores D1 to this point."""
+        undo = self.database.snapshot()
+
+        def restore():
+            undo()
+            for site in self.sites:
+                site.may_be_unaware = True
+
+        return restore
+
+    def _call(self, work):
+        self._callers.append(self.chance.loop.start(work))
+        return self._callers[-1]
+
+    async def _settle(self):
+        chance = self.chance
+        chance.stop_faults()
+        chance.note("the faults stop")
+        for client in self.clients:
+            if not client.is_online:
+                client.is_online = True
+                client.sync()
+        await chance.loop.idle()
+        for site in self.sites:
+            if site.may_be_unaware:
+                await self.server_write(site, Write("notes", "absent", None))
+        # A client with a socket does not poll: what it has, the server has brought it.
+        await self._check(polling=[client for client in self.clients if not client.wants_socket])
+        for site in dict.fromkeys(client.site for client in self.clients):
+            site.current.hibernate()
+            writes = [Write("members", f"last-{project}", (f"last-{project}", project, "x")) for project in PROJECTS]
+            rows = [row for _, row in site.history.state["tasks"].values()]
+            writes += [Write("tasks", row[0], (*row[:2], "last", *row[3:])) for row in rows if row[4] != 1]
+            await self.server_write(site, *writes)
+        await self._check([each for each in self.clients if each.retry_revoked() or not each.wants_socket])
+
+    async def _check(self, polling):
+        for client in polling:
+            client.sync()
+        await self.chance.loop.idle()
+        require(all(caller.done() for caller in self._callers), "progress", "a command or a write was never answered")
+        for client in self.clients:
+            require(client.is_at_rest, "progress", client.id, "still waits, with the outbox", client.outbox)
+            client.replica.check_converged(client.identity.actor)
+        self.database.check()
+        for site in self.sites:
+            site.history.check_reactions()
+
+    @contextmanager
+    def _watching_the_log(self, tracebacks):
+        """The server answers a bug of its own like a passing fault. Only its log tells them apart."""
+
+        def inspect(record):
+            entry = json.loads(record.getMessage())
+            event, error = entry["event"], entry.get("error", "Unavailable")
+            self.chance.note("log", event, error)
+            if not (error.startswith(PASSING) or error.endswith(("kept changing", "poison: SQLITE_CONSTRAINT"))):
+                self.chance.loop.call_soon(require, False, "no hidden errors", event, error, entry["traceback"])
+            return False
+
+        logger = logging.getLogger("durable")
+        logger.addFilter(inspect)
+        # Formatting tracebacks would be much of a seed's cost.
+        sys.tracebacklimit = None if tracebacks else 0
+        try:
+            yield
+        finally:
+            del sys.tracebacklimit
+            logger.removeFilter(inspect)
