@@ -1,6 +1,7 @@
 """Runs one seed and prints its trace, or runs a range of seeds and prints what occurred in them."""
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
@@ -38,6 +39,8 @@ def main():
     if not seeds:
         parser.error("the last seed comes before the first")
     times, seeds_with, failures, started = Counter(), Counter(), 0, time.process_time()
+    gc.freeze()
+    gc.set_threshold(50_000)  # A seed makes many cycles, which all die together.
     for seed in seeds:
         tally, failure = run(seed, tracing=False)
         times.update(tally)

@@ -43,7 +43,7 @@ class Chance(random.Random):
         self._events = []
 
     def start_faults(self):
-        self.rates = {name: rate * self.choice([0, 0.3, 1, 2]) for name, rate in RATES.items()}
+        self.rates = {name: rate * self.choice([0, 0, 0.5, 1, 1.5]) for name, rate in RATES.items()}
 
     def stop_faults(self):
         self.rates, self.planned = {}, {}

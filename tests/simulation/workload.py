@@ -4,25 +4,31 @@ from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SQL
 from simulation.model import POISON, PROJECTS, Write
 from simulation.world import ACTORS, TASK_IDS, membership, task
 
-BURSTS = 3
-ACTIONS_PER_BURST = 8
+BURSTS = (1, 1, 1, 2, 2, 3)
+ACTIONS_PER_BURST = 6
 
 
 async def workload(world):
     chance, loop = world.chance, world.chance.loop
-    for site in world.sites:
-        await world.populate(site)
+    casts = chance.sample(list(ACTORS), chance.choice([2, 2, 3])), []
     # The second partition is there to be kept apart: it uses the same client ids, row ids and commit ids.
-    for site, actors in zip(world.sites, (list(ACTORS), ["ann"]), strict=True):
+    if chance.random() < 0.25:
+        casts[1].append(casts[0][0])
+    for site, actors in zip(world.sites, casts, strict=True):
+        if actors:
+            await world.populate(site)
+    for site, actors in zip(world.sites, casts, strict=True):
         for actor in actors:
             _join(world, site, actor)
+    await loop.sleep(chance.choice([0, 300]))
     chance.start_faults()
     restores = [world.snapshot()]
     has_overlapped = False
-    for burst in range(BURSTS):
+    for bursts_left in reversed(range(chance.choice(BURSTS))):
         for _ in range(ACTIONS_PER_BURST):
-            _act(world, chance.choice(world.clients))
-            site, roll = world.sites[chance.random() < 0.15], chance.random()
+            client = chance.choice(world.clients)
+            _act(world, client)
+            site, roll = client.site, chance.random()
             if roll < 0.03:
                 site.overlap(chance.choice([100, 500, 2500]))
                 has_overlapped = True
@@ -34,7 +40,7 @@ async def workload(world):
             elif roll < 0.125:
                 world.rotate_epoch(site)
             await loop.sleep(chance.choice([0, 0, 5, 30, 150]))
-        await loop.sleep(chance.choice([300, 1200, 6000, 35_000]) if burst < BURSTS - 1 else 300)
+        await loop.sleep(chance.choice([300, 1200, 6000, 35_000]) if bursts_left else 300)
         for site in world.sites:
             if chance.random() < 0.5:
                 site.current.hibernate()
@@ -43,9 +49,9 @@ async def workload(world):
 def _join(world, site, actor):
     chance, projects = world.chance, "".join(world.chance.sample(PROJECTS, world.chance.choice([2, 2, 3])))
     wanted = [("tasks", each) for each in projects[:2]] if chance.random() < 0.25 else [("tasks", projects)]
-    wanted += chance.choice([[], [("notes", projects)], [("members", projects[0])]])
+    wanted += chance.choice([[], [], [("notes", projects)], [("members", projects[0])]])
     accept = ACCEPT_INLINE | chance.choice([0, ACCEPT_EXTERNAL, ACCEPT_EXTERNAL | ACCEPT_SQLITE])
-    pull = PullHeader(chance.choice([2, 0, 0]), chance.choice([2, 4, 0]), chance.choice([1, 2]), accept)
+    pull = PullHeader(chance.choice([2, 0, 0]), chance.choice([2, 4, 4, 0, 0]), chance.choice([1, 2]), accept)
     client = world.client(site, actor, wanted, pull, wants_socket=chance.random() < 0.5)
     if chance.random() < 0.7:
         client.sync()

@@ -11,7 +11,7 @@ from durable.testing.standin import MemoryBucket
 from simulation import callers
 from simulation.chance import Chance, require
 from simulation.client import Client
-from simulation.model import PROJECTS, Write
+from simulation.model import PRIORITY, PROJECTS, Write
 from simulation.objects import Site
 from simulation.storage import Database
 
@@ -36,17 +36,17 @@ class World:
         self.settings = {
             "limits": Limits(
                 group_operations=chance.choice([3, 1000, 1000]),
-                reply_bytes=chance.choice([60, 600, 100_000, 100_000]),
+                reply_bytes=chance.choice([60, 600, *[100_000] * 6]),
                 inline_bytes=chance.choice([1, 200, 100_000]),
                 delta_bytes=chance.choice([300, 100_000, 100_000]),
-                queued_commits=chance.choice([4, 5000, 5000]),
+                queued_commits=chance.choice([4, *[5000] * 5]),
                 image_rows=chance.choice([6, 1000]),
                 running_reactions=chance.choice([1, 6]),
             ),
             "retention": Retention(
-                min_commits=chance.choice([0, 2, 1000]),
-                min_age_ms=chance.choice([0, 2000]),
-                max_age_ms=chance.choice([0, 4000]),
+                min_commits=chance.choice([0, 2, 1000, 1000]),
+                min_age_ms=chance.choice([0, 2000, 5000]),
+                max_age_ms=chance.choice([0, 0, 6000]),
                 active_ms=chance.choice([3000, 60_000]),
                 segment_ms=chance.choice([3000, 60_000]),
             ),
@@ -119,13 +119,16 @@ class World:
                 await self.server_write(site, Write("notes", "absent", None))
         # A client with a socket does not poll: what it has, the server has brought it.
         await self._check(polling=[client for client in self.clients if not client.wants_socket])
-        for site in dict.fromkeys(client.site for client in self.clients):
+        # One more commit shows up a socket that looks current and would hear of nothing again.
+        for site in dict.fromkeys(client.site for client in self.clients if client.line):
             site.current.hibernate()
             writes = [Write("members", f"last-{project}", (f"last-{project}", project, "x")) for project in PROJECTS]
             rows = [row for _, row in site.history.state["tasks"].values()]
-            writes += [Write("tasks", row[0], (*row[:2], "last", *row[3:])) for row in rows if row[4] != 1]
+            writes += [Write("tasks", row[0], (*row[:2], "last", *row[3:])) for row in rows if row[PRIORITY] != 1]
             await self.server_write(site, *writes)
-        await self._check([each for each in self.clients if each.retry_revoked() or not each.wants_socket])
+        returning = [client for client in self.clients if client.retry_revoked()]
+        self.clients = [client for client in self.clients if client.line or client in returning]
+        await self._check(polling=returning)
 
     async def _check(self, polling):
         for client in polling:
