@@ -7,12 +7,12 @@ from simulation.loop import START_MS, Loop
 
 D1_FAULTS = ("d1.fails_before", "d1.fails_after", "d1.lands_late", "d1.evicts_before", "d1.evicts_after")
 RATES = {
-    **dict.fromkeys(D1_FAULTS[:3], 0.03),
-    **dict.fromkeys(D1_FAULTS[3:], 0.005),
+    **dict.fromkeys(D1_FAULTS[:3], 0.02),
+    **dict.fromkeys(D1_FAULTS[3:], 0.006),
     "d1.slow": 0.03,
     "r2.fails": 0.15,
     "hook.fails": 0.15,
-    "object.evicted_at_await": 0.02,
+    "object.evicted_at_await": 0.012,
     "request.lost": 0.04,
     "request.duplicated": 0.1,
     "reply.lost": 0.08,
@@ -48,18 +48,18 @@ class Chance(random.Random):
     def stop_faults(self):
         self.rates, self.planned = {}, {}
 
-    def strikes(self, fault, *about):
-        if self.rates and self.random() < self.rates[fault]:
+    def strikes(self, fault, *about, weight=1):
+        if self.rates and self.random() < self.rates[fault] * weight:
             self.count(fault, *about)
             return True
         return False
 
-    def d1_fault(self, *about):
+    def d1_fault(self, *about, weight):
         self.tally["d1.calls"] += 1
         if fault := self.planned.get(self.tally["d1.calls"]):
             self.count(fault, *about)
             return fault
-        return next((fault for fault in D1_FAULTS if self.strikes(fault, *about)), None)
+        return next((fault for fault in D1_FAULTS if self.strikes(fault, *about, weight=weight)), None)
 
     def latency(self):
         return 1 + int(12 * self.random())
@@ -72,4 +72,4 @@ class Chance(random.Random):
         self._events.append((self.loop.now - START_MS, about))
 
     def trace(self):
-        return [f"{at:7} ms  {' '.join(map(str, about))}" for at, about in self._events]
+        return [f"{at:7} ms  {' '.join(map(str, about))}".replace("\n", " ") for at, about in self._events]

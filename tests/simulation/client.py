@@ -85,10 +85,10 @@ class Client:
         applied = []
         for name, section in reply.sections.items():
             view = self.replica.views.get(name)
-            if view and view.is_following and section.end.next_cursor > view.cursor:
+            if view and not view.is_revoked and view.token is None and section.end.next_cursor > view.cursor:
                 self.replica.apply(section)
                 applied.append(section.end.next_cursor)
-                if not view.is_following:
+                if name not in self.replica.views:
                     self.sync()
         if applied:
             self.line.say(encode_control(Ack(max(applied))))
@@ -115,6 +115,7 @@ class Client:
             try:
                 await (self._connect() if self.wants_socket and not self.line else self._round())
                 failures = 0
+                await self._chance.loop.sleep(self._chance.choice([0, 0, 40]))
             except (Lost, SyncError) as error:
                 code = getattr(error, "code", "lost")
                 require(code == "lost" or error.retryable, "passing faults", self.id, "was refused with", code)

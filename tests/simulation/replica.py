@@ -87,12 +87,14 @@ class Replica:
             view.restart()
             return not view.is_revoked
         effective, is_fresh = set(start.effective_scopes["project"]), view.cursor < 0 and view.token is None
+        require(start.bootstrap or not is_fresh, "convergence", self._name, view, "was sent commits for a bootstrap")
         self._purge(view, (view.effective | effective) if is_fresh else (view.effective - effective))
         has_widened, view.effective = not is_fresh and effective - view.effective, effective
         if has_widened:
             # The protocol sends no older rows of a scope value that joins a subscription. The app must start over.
             self._chance.count("subscription.widened", self._name, start.id)
-            view.restart()
+            del self.views[start.id]
+            self._subscribe(view.table, view.projects, effective)
             return True
         rows = self._rows[view.table]
         rows.update((row[1][0], row) for row in snapshot)
@@ -118,8 +120,8 @@ class Replica:
                 require(is_current, "convergence", self._name, name, "is stuck at", view)
                 self._compare(view, state)
 
-    def _subscribe(self, table, projects):
-        self.views[f"{table}:{projects}:{next(self._numbers)}"] = View(table, projects)
+    def _subscribe(self, table, projects, held=()):
+        self.views[f"{table}:{projects}:{next(self._numbers)}"] = View(table, projects, effective=set(held))
 
     def _purge(self, view, projects):
         if projects:

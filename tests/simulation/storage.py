@@ -63,7 +63,8 @@ class Database:
     def call(self, instance, statements):
         chance, loop = self._chance, self._chance.loop
         reply, restores, readings = loop.create_future(), self._restores, dict(instance.readings)
-        fault, lost = chance.d1_fault(instance), RuntimeError(chance.choice(_FAILURES))
+        is_group = any(sql.startswith("INSERT INTO _sync_results") for sql, _ in statements)
+        fault, lost = chance.d1_fault(instance, weight=5 if is_group else 1), RuntimeError(chance.choice(_FAILURES))
 
         def delay():
             return chance.randint(50, 1500) if chance.strikes("d1.slow", instance) else chance.latency()
@@ -71,7 +72,7 @@ class Database:
         def execute():
             # A restore cancels the calls that are under way.
             outcome = self._run(instance, statements, readings) if restores == self._restores else lost
-            if fault in ("d1.lands_late", "d1.evicts_before") and _is_group(statements):
+            if fault in ("d1.lands_late", "d1.evicts_before") and is_group:
                 chance.count("d1.late_group_" + ("stopped" if isinstance(outcome, Exception) else "landed"), instance)
             if fault == "d1.evicts_after":
                 instance.evict()
@@ -145,10 +146,6 @@ class Database:
 
     def _state(self, name):
         return {table: {row[1]: (row[0], row[1:]) for row in self._sql(sql, name)} for table, sql in _ROWS.items()}
-
-
-def _is_group(statements):
-    return any(sql.startswith("INSERT INTO _sync_results") for sql, _ in statements)
 
 
 class DatabaseBinding:

@@ -1,5 +1,6 @@
 """What a seed does: bursts of work by everyone at once, with quiet spells between them for alarms to fill."""
 
+from durable import Limits, Retention
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SQLITE, PullHeader
 from simulation.model import POISON, PROJECTS, Write
 from simulation.world import ACTORS, TASK_IDS, membership, task
@@ -10,6 +11,7 @@ ACTIONS_PER_BURST = 6
 
 async def workload(world):
     chance, loop = world.chance, world.chance.loop
+    world.settings = _settings(chance)
     casts = chance.sample(list(ACTORS), chance.choice([2, 2, 3])), []
     # The second partition is there to be kept apart: it uses the same client ids, row ids and commit ids.
     if chance.random() < 0.25:
@@ -39,11 +41,33 @@ async def workload(world):
                 restores.append(world.snapshot())
             elif roll < 0.125:
                 world.rotate_epoch(site)
-            await loop.sleep(chance.choice([0, 0, 5, 30, 150]))
+            await loop.sleep(chance.choice([0, 0, 5, 30, 150, 400]))
         await loop.sleep(chance.choice([300, 1200, 6000, 35_000]) if bursts_left else 300)
         for site in world.sites:
             if chance.random() < 0.5:
                 site.current.hibernate()
+
+
+def _settings(chance):
+    """Small limits, so that a few rows are enough for pages, images, full replies and pruning."""
+    return {
+        "limits": Limits(
+            group_operations=chance.choice([3, 1000, 1000]),
+            reply_bytes=chance.choice([60, 600, *[100_000] * 6]),
+            inline_bytes=chance.choice([1, 200, 100_000]),
+            delta_bytes=chance.choice([300, 100_000, 100_000]),
+            queued_commits=chance.choice([4, *[5000] * 5]),
+            image_rows=chance.choice([6, 1000]),
+            running_reactions=chance.choice([1, 6]),
+        ),
+        "retention": Retention(
+            min_commits=chance.choice([0, 2, 1000, 1000]),
+            min_age_ms=chance.choice([0, 2000, 5000]),
+            max_age_ms=chance.choice([0, 0, 6000]),
+            active_ms=chance.choice([3000, 60_000]),
+            segment_ms=chance.choice([3000, 60_000]),
+        ),
+    }
 
 
 def _join(world, site, actor):

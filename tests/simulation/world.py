@@ -6,7 +6,6 @@ import sys
 from contextlib import contextmanager
 from itertools import count
 
-from durable import Limits, Retention
 from durable.testing.standin import MemoryBucket
 from simulation import callers
 from simulation.chance import Chance, require
@@ -33,24 +32,8 @@ def task(row_id, project, title="t", slug=None, priority=None, points=1, base=No
 class World:
     def __init__(self, seed):
         self.chance = chance = Chance(seed)
-        self.settings = {
-            "limits": Limits(
-                group_operations=chance.choice([3, 1000, 1000]),
-                reply_bytes=chance.choice([60, 600, *[100_000] * 6]),
-                inline_bytes=chance.choice([1, 200, 100_000]),
-                delta_bytes=chance.choice([300, 100_000, 100_000]),
-                queued_commits=chance.choice([4, *[5000] * 5]),
-                image_rows=chance.choice([6, 1000]),
-                running_reactions=chance.choice([1, 6]),
-            ),
-            "retention": Retention(
-                min_commits=chance.choice([0, 2, 1000, 1000]),
-                min_age_ms=chance.choice([0, 2000, 5000]),
-                max_age_ms=chance.choice([0, 0, 6000]),
-                active_ms=chance.choice([3000, 60_000]),
-                segment_ms=chance.choice([3000, 60_000]),
-            ),
-        }
+        self.settings = {}
+        """For the App. An instance reads them when it starts."""
         self.bucket = MemoryBucket()
         self.sites = [Site(self, name) for name in ("one", "two")]
         self.database = Database(chance, {site.name: site.history for site in self.sites})
@@ -110,7 +93,7 @@ class World:
         chance.stop_faults()
         chance.note("the faults stop")
         for client in self.clients:
-            if not client.is_online:
+            if not client.is_online or client.replica.epoch is None:
                 client.is_online = True
                 client.sync()
         await chance.loop.idle()

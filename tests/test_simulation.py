@@ -1,0 +1,157 @@
+"""A quick set of seeds, and proof that the simulator replays and that its checks can fail."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from durable.partition.access import Authority
+from durable.partition.candidate import Candidate
+from durable.partition.group import Group
+from durable.partition.guard import Guard
+from durable.partition.ledger import Ledger
+from durable.partition.overlay import Overlay
+from durable.partition.realtime.grants import Grants
+from durable.partition.realtime.outlet import Outlet
+from durable.storage import head, results
+from durable.storage.database import Statement
+from simulation.chance import RATES, Violation
+from simulation.workload import workload
+from simulation.world import World
+
+QUICK_SEEDS = range(80)
+MUST_OCCUR = [
+    *RATES,
+    *("object.overlapped", "object.hibernated", "d1.restored", "d1.fenced", "d1.refused", "log.pruned"),
+    *("bootstrap.inline", "bootstrap.rows", "bootstrap.sqlite", "bootstrap.continued", "client.reset"),
+    *("subscription.reset", "subscription.revoked", "socket.delta_applied", "socket.woken", "reaction.ran"),
+    *("commits.command", "commits.server", "groups.of_several", "reply.replayed", "reply.postponed"),
+    *("verdict.applied", "verdict.sync.version_conflict", "verdict.sync.forbidden", "verdict.note.orphan"),
+]
+
+
+def simulate(seed):
+    world = World(seed)
+    try:
+        world.run(workload)
+    except Exception as error:
+        error.add_note(f"For the trace, run: scripts/simulate {seed}")
+        raise
+    return world.chance
+
+
+def test_the_quick_seeds_keep_every_promise_and_meet_every_fault():
+    tally = sum((simulate(seed).tally for seed in QUICK_SEEDS), Counter())
+    assert [event for event in MUST_OCCUR if not tally[event]] == []
+
+
+def test_a_seed_replays_in_any_order_and_in_any_process():
+    here = {seed: simulate(seed).trace() for seed in reversed(range(6))}
+    assert here[0] != here[1]
+    program = "import test_simulation as t\nfor seed in range(6): print(*t.simulate(seed).trace(), sep='\\n')"
+    for hash_seed in ("1", "2"):
+        variables = {"PYTHONHASHSEED": hash_seed, "PYTHONPATH": str(Path(__file__).parent), "PYTHONUTF8": "1"}
+        there = subprocess.check_output([sys.executable, "-c", program], env=os.environ | variables).decode()
+        assert there.splitlines() == [line for seed in range(6) for line in here[seed]]
+
+
+def no_fence(patch):
+    moves = "UPDATE _sync_partitions SET counter = counter + 1, seq = ?2 WHERE _sync_partition = ?1"
+    fence = head.fence
+    # The fence that cannot hold is not one: it only rolls a trial back.
+    patch.setattr(
+        head, "fence", lambda base, *rest: Statement(moves, rest[:1]) if base.counter >= 0 else fence(base, *rest)
+    )
+
+
+def acknowledgement_before_the_batch(patch):
+    write = Group.write
+
+    async def answer_first(group):
+        while group.answers:
+            push, frames = group.answers.pop(0)
+            push.answer(frames)
+        await write(group)
+
+    patch.setattr(Group, "write", answer_first)
+
+
+def rejected_rows_left_staged(patch):
+    patch.setattr(Overlay, "discard", Overlay.accept)
+
+
+def stored_results_ignored(patch):
+    write = results.write
+    patch.setattr(results, "read", lambda keys, longest: [])
+    patch.setattr(results, "write", lambda *args: [(sql.replace("INSERT", "REPLACE"), p) for sql, p in write(*args)])
+
+
+def stale_totals(patch):
+    total = Candidate.total
+
+    async def once_a_group(candidate, *asked):
+        known = vars(candidate).setdefault("planted", {})
+        return known.get(asked) or known.setdefault(asked, await total(candidate, *asked))
+
+    patch.setattr(Candidate, "total", once_a_group)
+
+
+def a_caught_fault_becomes_a_verdict(patch):
+    async def unguarded(guard, read, misuse):
+        return await read
+
+    patch.setattr(Guard, "wait_for_storage", unguarded)
+
+
+def sockets_keep_lost_scopes(patch):
+    patch.setattr(Grants, "recheck", lambda *_: None)
+    patch.setattr(Authority, "is_outdated", lambda *_: False)
+
+
+def no_wake_ups(patch):
+    patch.setattr(Outlet, "wake", lambda outlet, session, reason="": setattr(session.mark, "live", False))
+
+
+def restores_go_unnoticed(patch):
+    advance = head.advance
+    patch.setattr(head, "advance", lambda witness, *rest: advance(None, *rest))
+
+
+def no_recovery(patch):
+    async def never(ledger, done):
+        ledger._recovery = done if ledger.generation else None
+        if not ledger.generation:
+            await recover(ledger, done)
+
+    recover = Ledger._recover
+    patch.setattr(Ledger, "_recover", never)
+
+
+@pytest.mark.parametrize(
+    ("plant", "promises"),
+    [
+        (no_fence, {"serial order"}),
+        (acknowledgement_before_the_batch, {"durability"}),
+        (rejected_rows_left_staged, {"serial order", "invariants"}),
+        (stored_results_ignored, {"exactly once"}),
+        (stale_totals, {"serial order"}),
+        (a_caught_fault_becomes_a_verdict, {"serial order"}),
+        (sockets_keep_lost_scopes, {"scopes"}),
+        (no_wake_ups, {"convergence"}),
+        (restores_go_unnoticed, {"restores"}),
+        (no_recovery, {"progress"}),
+    ],
+)
+def test_a_planted_fault_is_caught(plant, promises, monkeypatch):
+    plant(monkeypatch)
+    for seed in range(1000):
+        try:
+            simulate(seed)
+        except Violation as violation:
+            if violation.promise in promises:
+                print(f"{plant.__name__}: caught by seed {seed}")
+                return
+    pytest.fail("no seed caught it")
