@@ -1,8 +1,11 @@
 """Stand-ins for D1, R2 and a Durable Object under CPython. They serve for speed and simulation, never as proof."""
 
 import asyncio
+import math
 import random
+import re
 from collections.abc import Callable, Coroutine, Sequence
+from decimal import Decimal
 
 import apsw
 
@@ -13,7 +16,33 @@ MAX_ATTACHMENT_BYTES = 16_300
 
 
 class SqliteD1:
-    """SQLite with D1's limits, and with its habit of binding every number as a float."""
+    """SQLite with D1's limits, its errors, and what its JSON transport does to values.
+
+    `connection` is a way in that the ban on transactions, pragmas and functions does not apply to.
+    """
+
+    _LIMITS = (
+        (apsw.SQLITE_LIMIT_VARIABLE_NUMBER, 100),
+        (apsw.SQLITE_LIMIT_SQL_LENGTH, 100_000),
+        (apsw.SQLITE_LIMIT_LENGTH, 2_000_000),
+        (apsw.SQLITE_LIMIT_COLUMN, 100),
+        (apsw.SQLITE_LIMIT_COMPOUND_SELECT, 5),
+        (apsw.SQLITE_LIMIT_EXPR_DEPTH, 100),
+        (apsw.SQLITE_LIMIT_FUNCTION_ARG, 32),
+        (apsw.SQLITE_LIMIT_VDBE_OP, 25_000),
+        (apsw.SQLITE_LIMIT_LIKE_PATTERN_LENGTH, 50),
+        (apsw.SQLITE_LIMIT_TRIGGER_DEPTH, 10),
+    )
+    _BANNED = (apsw.SQLITE_TRANSACTION, apsw.SQLITE_SAVEPOINT, apsw.SQLITE_ATTACH, apsw.SQLITE_DETACH)
+    _PRAGMAS = re.compile(
+        "table_(list|x?info)|index_(list|x?info)|foreign_key(s|_list|_check)|defer_foreign_keys|case_sensitive_like"
+        "|ignore_check_constraints|legacy_alter_table|recursive_triggers|reverse_unordered_selects|quick_check"
+        "|optimize|data_version|page_size"
+    )
+    _ABSENT_FUNCTIONS = re.compile(
+        "(sqlite_|fts[35]|geopoly_|percentile|unistr).*|jsonb?_(array_insert|error_position|pretty)|rtree(depth|node)"
+        "|ceiling|if|load_extension|log10|matchinfo|median|offsets|optimize|power|subtype"
+    )
 
     def __init__(self, migrations: Sequence[str] = ()) -> None:
         self.calls = 0
@@ -21,17 +50,10 @@ class SqliteD1:
         self.connection.pragma("foreign_keys", True)
         for text in migrations:
             self.connection.execute(text).fetchall()
-        for limit, value in (
-            (apsw.SQLITE_LIMIT_VARIABLE_NUMBER, 100),
-            (apsw.SQLITE_LIMIT_SQL_LENGTH, 100_000),
-            (apsw.SQLITE_LIMIT_LENGTH, 2_000_000),
-            (apsw.SQLITE_LIMIT_COLUMN, 100),
-            (apsw.SQLITE_LIMIT_COMPOUND_SELECT, 5),
-            (apsw.SQLITE_LIMIT_EXPR_DEPTH, 100),
-            (apsw.SQLITE_LIMIT_FUNCTION_ARG, 32),
-            (apsw.SQLITE_LIMIT_VDBE_OP, 25_000),
-        ):
+        for limit, value in self._LIMITS:
             self.connection.limit(limit, value)
+        self._in_batch = False
+        self.connection.authorizer = self._authorize
 
     async def batch(self, statements: Sequence[Statement]) -> list[list[Record]]:
         await asyncio.sleep(0)
@@ -39,16 +61,41 @@ class SqliteD1:
 
     def run(self, statements: Sequence[Statement]) -> list[list[Record]]:
         self.calls += 1
+        if not statements:
+            raise RuntimeError("D1_ERROR: No SQL statements detected.")
         try:
             with self.connection:
-                results: list[list[Record]] = [
-                    [tuple(map(_returned, row)) for row in self.connection.execute(sql, tuple(map(_bound, params)))]
-                    for sql, params in statements
-                ]
+                self._in_batch = True
+                try:
+                    results = [self._rows(*statement) for statement in statements]
+                finally:
+                    self._in_batch = False
+        except apsw.BindingsError:
+            raise RuntimeError("D1_ERROR: Wrong number of parameter bindings for SQL query.") from None
         except apsw.Error as error:
             code = apsw.mapping_result_codes.get(getattr(error, "result", apsw.SQLITE_ERROR))
             raise RuntimeError(f"D1_ERROR: {error}: {code}") from None
         return results
+
+    def _rows(self, sql: str, params: Sequence[Param]) -> list[Record]:
+        cursor = self.connection.execute(sql, tuple(map(_bound, params)))
+        if (first := next(cursor, None)) is None:
+            return []
+        # Rows come back keyed by column name, so of two columns with one name only the last survives.
+        kept = {name: at for at, (name, _) in enumerate(cursor.get_description())}.values()
+        return [tuple([_returned(row[at]) for at in kept]) for row in (first, *cursor)]
+
+    def _authorize(self, action: int, first: str | None, second: str | None, schema: str | None, _: str | None) -> int:
+        if action == apsw.SQLITE_PRAGMA:
+            banned = not self._PRAGMAS.fullmatch((first or "").lower())
+        elif action == apsw.SQLITE_FUNCTION:
+            # SQLite's own ALTER TABLE calls these.
+            is_internal = (second or "").startswith(("sqlite_rename_", "sqlite_drop_"))
+            banned = not is_internal and bool(self._ABSENT_FUNCTIONS.fullmatch((second or "").lower()))
+        else:
+            creates = action in (apsw.SQLITE_INSERT, apsw.SQLITE_CREATE_TABLE)
+            banned = action in self._BANNED or (creates and (schema == "temp" or (first or "").startswith("_cf_")))
+        return apsw.SQLITE_DENY if banned and self._in_batch else apsw.SQLITE_OK
 
 
 def _bound(value: Param) -> str | float | None:
@@ -58,8 +105,14 @@ def _bound(value: Param) -> str | float | None:
 
 
 def _returned(value: object) -> object:
-    """JSON does not tell 1.0 from 1."""
-    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e21 else value
+    """What is left of a value once JavaScript has written it as JSON."""
+    if isinstance(value, int) and abs(value) > 2**53:
+        value = float(value)
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            return None
+        return int(Decimal(repr(value))) if value.is_integer() and abs(value) < 1e21 else value
+    return list(value) if isinstance(value, bytes) else value
 
 
 class MemoryBucket:
