@@ -7,17 +7,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from durable.protocol import binary, jsontext
+import wire_values
+from durable.protocol import binary, jsontext, operations
 from durable.protocol import requests as q
 from durable.protocol import responses as r
+from durable.protocol.control import decode_control, encode_control
 from durable.protocol.details import encode_details
 from durable.protocol.envelope import decode_message, encode_message
 from durable.protocol.errors import SyncError
 from durable.protocol.frame import UnknownFrame
 from durable.protocol.rows import RowCodec, WireColumn
 from durable.protocol.scopes import as_sets, canonical_json, effective_scopes, permits
-from durable.protocol.segments import RowsSegment, encode_segment
+from durable.protocol.segments import RowsSegment, decode_segment, encode_segment
+from simulation.decoders import DECODERS
 from support import refused
+from wire_values import VALUES
 
 HEADER, PULL, UNKNOWN = q.ReqHeader("c", 1), q.PullHeader(), UnknownFrame(0x17, b"x")
 PUSH = q.PushCommit("c1", [q.PushOperation("t", "r", "upsert", 3, b"\0"), q.PushOperation("t", "r", "delete")])
@@ -29,17 +33,6 @@ RESULT = r.PushResult("c1", "rejected", None, [r.Failed(0, "x", "y")])
 DETAILS = r.PushResultDetails("c1", [r.Detail(0, '{"reason":"why"}')])
 ERROR = r.ErrorFrame("sync.forbidden", "m", "forbidden", False, "checkPermissions")
 LEASE = r.Lease("l", 5)
-
-VALUES = {
-    "string": st.text(),
-    "integer": st.integers(-(2**53) + 1, 2**53 - 1),
-    "float": st.floats(allow_nan=False),
-    "boolean": st.booleans(),
-    "json": st.sampled_from(["null", ' {"a" : [1.0]} ', '"\\ud800"', "1e999"]),
-    "bytes": st.binary(),
-    "blob_ref": st.just('{"blobId":"sha256:%s","byteLength":0}' % ("a" * 64)),
-    "crdt": st.binary(),
-}
 
 
 @pytest.mark.parametrize(
@@ -179,3 +172,41 @@ def test_scope_rules():
     assert permits(allowed, {"org": "a", "project": "x"})
     assert not permits(allowed, {"org": "c", "project": "x"})
     assert not permits(allowed, {"org": "a", "project": ""})
+
+
+def test_every_cut_of_a_message_is_a_decode_error():
+    frames = [RESPONSE, LEASE, RESULT, DETAILS, START, COMMIT, END, START, SEGMENT, END, ERROR]
+    for body in (encode_message(2, "request", [HEADER, PUSH, PULL, SUB]), encode_message(2, "response", frames)):
+        for damaged in (*(body[:length] for length in range(len(body))), body + b"\0"):
+            with refused("sync.invalid_request"):
+                decode_message(damaged)
+
+
+@settings(max_examples=60)
+@given(wire_values.MESSAGES)
+def test_any_message_round_trips(message):
+    assert decode_message(encode_message(message.wire, message.kind, message.frames)) == message
+
+
+@settings(max_examples=60)
+@given(wire_values.segments())
+def test_any_segment_round_trips(segment):
+    assert decode_segment(encode_segment(segment)) == segment
+
+
+@given(wire_values.CONTROLS)
+def test_any_control_message_round_trips(message):
+    assert decode_control(encode_control(message)) == message
+
+
+@given(wire_values.PARAMETERS)
+def test_any_operation_value_round_trips_with_its_type(value):
+    assert repr(operations.decode(operations.encode("query", params=value))["params"]) == repr(value)
+
+
+@pytest.mark.parametrize("check", DECODERS)
+def test_the_fuzzers_checks_hold_one_bit_away_from_valid_inputs(check):
+    for example in DECODERS[check]:
+        for at, byte in enumerate(example):
+            for bit in (1, 128):
+                check(example[:at] + bytes([byte ^ bit]) + example[at + 1 :])
