@@ -49,9 +49,8 @@ def main():
     print(f"{'event':40}{'times':>10}{'seeds':>8}")
     for event in sorted(times):
         print(f"{event:40}{times[event]:10}{seeds_with[event]:8}")
-    print(
-        f"{len(seeds)} seeds, {failures} failed, {(time.process_time() - started) / len(seeds) * 1000:.0f} ms of CPU each"
-    )
+    each = (time.process_time() - started) / len(seeds)
+    print(f"{len(seeds)} seeds, {failures} failed, {each * 1000:.0f} ms of CPU each")
     return failures > 0
 
 

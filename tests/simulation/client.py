@@ -69,7 +69,8 @@ class Client:
         if isinstance(message, Hello):
             # The server takes the last cursor that it sent for the client's, though that reply may have been lost.
             cursors = [view.cursor if view.is_following else -1 for view in self.replica.views.values()]
-            if not message.requires_sync and (self._needs_round or min(cursors) < message.cursor):
+            if not message.requires_sync and min(cursors) < message.cursor:
+                self._chance.count("limit.hello_ahead_of_client", self.site.name, self.id)
                 self._distrusts_deltas = self._needs_round = True
         if isinstance(message, Wake) or (isinstance(message, Hello) and message.requires_sync):
             self._chance.count("socket.woken", self.site.name, self.id)
