@@ -118,7 +118,7 @@ class Replica:
             if not view.is_revoked:
                 is_current = view.is_following and view.effective == set(view.projects) & model.held_by(state, actor)
                 require(is_current, "convergence", self._name, name, "is stuck at", view)
-                self._compare(view, state)
+                self._compare(view, state, is_final=True)
 
     def _subscribe(self, table, projects, held=()):
         self.views[f"{table}:{projects}:{next(self._numbers)}"] = View(table, projects, effective=set(held))
@@ -127,23 +127,24 @@ class Replica:
         if projects:
             self._rows[view.table] = _within(self._rows[view.table], set(model.PROJECTS) - projects)
 
+    def _is_shared(self, table, row_id):
+        """Whether two subscriptions may speak of the row. Then it is right only once both have caught up."""
+        return table in self._split and len(self._history.homes[table, row_id]) > 1
+
     def _check_contiguous(self, view, section, log):
         sent = {frame.commit_seq for frame in section.commits}
         for entry in log[view.cursor + 1 : section.end.next_cursor + 1]:
-            changes = entry.outcome.changes
-            if any(table == view.table and project in view.effective for table, _, project, _ in changes):
-                require(entry.seq in sent, "convergence", self._name, view, "was not sent commit", entry.seq)
+            for table, row_id, project, _ in entry.outcome.changes:
+                if table == view.table and project in view.effective and not self._is_shared(table, row_id):
+                    require(entry.seq in sent, "convergence", self._name, view, "was not sent commit", entry.seq)
 
-    def _compare(self, view, state):
+    def _compare(self, view, state, *, is_final=False):
         found, expected = (_within(each[view.table], view.effective) for each in (self._rows, state))
         self._chance.tally["replica.compared"] += 1
         for row_id in sorted(found.keys() | expected.keys()) if found != expected else ():
-            if found.get(row_id) == expected.get(row_id):
-                continue
-            # Subscriptions have cursors of their own, so they can replay one row's stays in two projects out of order.
-            is_shared = view.table in self._split and len(self._history.homes[view.table, row_id]) > 1
-            require(is_shared, "convergence", self._name, view, "has", found.get(row_id), "for", expected.get(row_id))
-            self._chance.count("limit.row_in_two_subscriptions", self._name, row_id)
+            has, wants, is_shared = found.get(row_id), expected.get(row_id), self._is_shared(view.table, row_id)
+            if has != wants and (is_final or not is_shared):
+                require(False, "convergence", "SHARED" * is_shared, self._name, view, "has", has, "in place of", wants)
 
 
 def _within(rows, projects):
