@@ -26,10 +26,13 @@ async def workload(world):
     chance.start_faults()
     restores = [world.snapshot()]
     has_overlapped = False
+    # Each seed has a mix of its own, and some fight over a few rows. An even mix would make the same collisions rare.
+    weights = [weight * chance.choice([0.3, 1, 1, 4]) for weight in _ACTIONS.values()]
+    row_ids = chance.sample(TASK_IDS, chance.choice([2, 4, 12]))
     for bursts_left in reversed(range(chance.choice(BURSTS))):
         for _ in range(ACTIONS_PER_BURST):
             client = chance.choice(world.clients)
-            _act(world, client)
+            chance.choices(list(_ACTIONS), weights)[0](world, client, row_ids)
             site, roll = client.site, chance.random()
             if roll < 0.03:
                 site.overlap(chance.choice([100, 500, 2500]))
@@ -72,7 +75,7 @@ def _settings(chance):
 
 def _join(world, site, actor):
     chance, projects = world.chance, "".join(world.chance.sample(PROJECTS, world.chance.choice([2, 2, 3])))
-    wanted = [("tasks", each) for each in projects[:2]] if chance.random() < 0.25 else [("tasks", projects)]
+    wanted = [("tasks", each) for each in projects[:2]] if chance.random() < 0.3 else [("tasks", projects)]
     wanted += chance.choice([[], [], [("notes", projects)], [("members", projects[0])]])
     accept = ACCEPT_INLINE | chance.choice([0, ACCEPT_EXTERNAL, ACCEPT_EXTERNAL | ACCEPT_SQLITE])
     pull = PullHeader(chance.choice([2, 0, 0]), chance.choice([2, 4, 4, 0, 0]), chance.choice([1, 2]), accept)
@@ -81,20 +84,30 @@ def _join(world, site, actor):
         client.sync()
 
 
-def _act(world, client):
-    chance, site, roll = world.chance, client.site, world.chance.random()
-    if roll < 0.6:
-        for _ in range(chance.choice([1, 1, 2, 4])):
-            client.write(*_commit(chance, client))
-        client.sync()
-    elif roll < 0.68:
-        world.command(site, client.identity.actor, task=chance.choice(TASK_IDS), points=chance.choice([0, 1, 8]))
-    elif roll < 0.78:
-        world.server_write(site, task(chance.choice(TASK_IDS), chance.choice(PROJECTS))._replace(only_moves=True))
-    elif roll < 0.87:
-        world.server_write(site, *(_access(chance) for _ in range(chance.choice([1, 2]))))
-    elif roll < 0.93 and client.is_online:
-        chance.count("client.went_offline", site.name, client.id)
+def _push(world, client, row_ids):
+    for _ in range(world.chance.choice([1, 1, 2, 4])):
+        client.write(*_commit(world.chance, client, row_ids))
+    client.sync()
+
+
+def _spend(world, client, row_ids):
+    chance = world.chance
+    world.command(client.site, client.identity.actor, task=chance.choice(row_ids), points=chance.choice([0, 1, 8]))
+
+
+def _move(world, client, row_ids):
+    chance = world.chance
+    world.server_write(client.site, task(chance.choice(row_ids), chance.choice(PROJECTS))._replace(only_moves=True))
+
+
+def _change_access(world, client, row_ids):
+    world.server_write(client.site, *(_access(world.chance) for _ in range(world.chance.choice([1, 2]))))
+
+
+def _leave_or_return(world, client, row_ids):
+    chance = world.chance
+    if client.is_online and chance.random() < 0.5:
+        chance.count("client.went_offline", client.site.name, client.id)
         client.go_offline()
     else:
         client.is_online = True
@@ -103,11 +116,14 @@ def _act(world, client):
         client.sync()
 
 
+_ACTIONS = {_push: 4, _spend: 0.6, _move: 1, _change_access: 0.8, _leave_or_return: 1}
+
+
 def _access(chance):
     return membership(chance.choice(list(ACTORS)), chance.choice(PROJECTS), granted=chance.random() < 0.45)
 
 
-def _commit(chance, client):
+def _commit(chance, client, row_ids):
     roll, known = chance.random(), client.replica.rows("tasks")
     if roll < 0.02:
         # The row is one that nothing else writes, so D1 sees it whatever the group.
@@ -116,11 +132,11 @@ def _commit(chance, client):
     if roll < 0.1 and len(known) > 1:
         (one, project, *_), (other, *_) = chance.sample(known, 2)
         return [task(one, project, slug="s"), task(one, project, slug="t"), task(other, project, slug="s")]
-    return [_write(chance, client) for _ in range(chance.choice([1, 1, 2, 3]))]
+    return [_write(chance, client, row_ids) for _ in range(chance.choice([1, 1, 2, 3]))]
 
 
-def _write(chance, client):
-    roll, row_id, project = chance.random(), chance.choice(TASK_IDS), chance.choice(ACTORS[client.identity.actor])
+def _write(chance, client, row_ids):
+    roll, row_id, project = chance.random(), chance.choice(row_ids), chance.choice(ACTORS[client.identity.actor])
     if roll < 0.66:
         title = chance.choices(["t", "u", "screened", "survey", "rude"], [8, 8, 3, 2, 1])[0]
         slug, priority = chance.choice([None, None, None, "s", "t"]), chance.choice([None, None, 2, 1])
