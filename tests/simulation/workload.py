@@ -44,6 +44,8 @@ async def workload(world):
                 restores.append(world.snapshot())
             elif roll < 0.125:
                 world.rotate_epoch(site)
+            elif roll < 0.25:
+                site.current.hibernate()
             await loop.sleep(chance.choice([0, 0, 5, 30, 150, 400]))
         await loop.sleep(chance.choice([300, 1200, 6000, 35_000]) if bursts_left else 300)
         for site in world.sites:
