@@ -46,7 +46,7 @@ SCHEMA = Schema(version=1, tables=[tasks, notes, members])
 
 
 def build(chance, settings, readings, on_delivery):
-    """`readings` gets, for each commit id, the answers that the validator's reads had in its latest attempt."""
+    """`readings` gets, for each commit id, the answers that its hooks' reads had in its latest attempt."""
     app = App(SCHEMA, **settings)
 
     async def call_a_service():
@@ -82,7 +82,7 @@ def build(chance, settings, readings, on_delivery):
         task = await command.get(tasks, params.task)
         if task is None:
             raise Reject("task.missing")
-        number = await command.count_by_index(notes, "by_task", task.id)
+        number = readings["spend", command.request_id] = await command.count_by_index(notes, "by_task", task.id)
         return [
             Put(tasks, replace(task, points=task.points + params.points)),
             Put(notes, Note(f"n{number}", task.project, task.id)),

@@ -80,11 +80,10 @@ class History:
         # Scopes are resolved before a commit queues, so any that the actor has held since it arrived will do.
         scopes = [model.PROJECTS] if intent.kind == "server" else self.held_since(intent.actor, self._arrivals[label])
         outcomes = [model.run(self.state, intent, allowed) for allowed in scopes]
-        expected = [(self._seq_of(each), each.code, each.index, each.readings) for each in outcomes]
-        # An attempt that ends before the commit validator leaves an earlier attempt's readings in place.
-        found = [(seq, code, index, None if each.readings is None else readings.get(commit_id)) for each in outcomes]
-        outcome = next((each for each, a, b in zip(outcomes, expected, found, strict=True) if a == b), None)
-        require(outcome, "serial order", intent, "got", found[0], "but alone it gets", expected, "in", self.state)
+        found = seq, code, index, readings.get(commit_id), readings.get(("spend", label))
+        outcome = next((each for each in outcomes if self._explains(each, *found)), None)
+        alone = [each._replace(state=...) for each in outcomes]
+        require(outcome, "serial order", intent, "got", found, "but alone it gets", alone, "in", self.state)
         self._chance.count(f"verdict.{code or ('applied' if seq else 'unchanged')}", self.name, seq, intent)
         self._chance.tally[f"commits.{intent.kind}"] += 1
         self._chance.tally["commits.reads_checked"] += len(outcome.readings or ())
@@ -137,8 +136,11 @@ class History:
         current = [self.verdicts[label]] if label in self.verdicts else []
         return current + [entry for entry, until in self.undone.get(label, ()) if until > since]
 
-    def _seq_of(self, outcome):
-        return None if outcome.code else len(self.log) if outcome.is_logged else 0
+    def _explains(self, outcome, seq, code, index, readings, notes_seen):
+        expected_seq = None if outcome.code else len(self.log) if outcome.is_logged else 0
+        # An attempt that ends before a hook reads leaves an earlier attempt's answers in place.
+        reads_agree = outcome.readings in (None, readings) and outcome.notes_seen in (None, notes_seen)
+        return (expected_seq, outcome.code, outcome.index) == (seq, code, index) and reads_agree
 
     def _append(self, entry):
         log = self.logs[self._epoch]

@@ -43,6 +43,8 @@ class Outcome(NamedTuple):
     is_logged: bool = False
     readings: list | None = None
     reaction: list | None = None
+    notes_seen: int | None = None
+    """What a command counted, which depends on its caller's scopes."""
 
 
 class _Refusal(Exception):
@@ -54,12 +56,23 @@ def held_by(state, actor):
 
 
 def run(state, intent, allowed):
+    if intent.kind != "command":
+        return _commit(state, intent.writes, allowed, by_server=intent.kind == "server")
+    _, task = state["tasks"].get(intent.params["task"], (0, None))
+    if task is None or task[1] not in allowed:
+        return Outcome(state, "task.missing", 0)
+    seen = len(_select(state, "notes", lambda note: note[2] == task[0] and note[1] in allowed))
+    spent, note = (*task[:POINTS], task[POINTS] + intent.params["points"]), (f"n{seen}", task[1], task[0])
+    writes = [Write("tasks", task[0], spent), Write("notes", note[0], note)]
+    return _commit(state, writes, allowed, by_server=True)._replace(notes_seen=seen)
+
+
+def _commit(state, writes, allowed, *, by_server):
     after, readings = {table: dict(rows) for table, rows in state.items()}, None
     try:
-        writes = _spend(state, allowed, **intent.params) if intent.kind == "command" else intent.writes
-        steps = [(at, w, *_write(after, at, w, allowed, intent.kind != "push")) for at, w in enumerate(writes)]
+        steps = [(at, w, *_write(after, at, w, allowed, by_server)) for at, w in enumerate(writes)]
         steps = [(at, write, old, new) for at, write, old, new in steps if old != new]
-        if not steps and intent.kind != "push":
+        if not steps and by_server:
             return Outcome(state)
         readings = []
         for at, write, old, new in steps:
@@ -98,15 +111,6 @@ def broken_invariant(state):
 
 def _select(state, table, wanted=lambda values: True):
     return sorted((values for _, values in state[table].values() if wanted(values)), key=lambda row: row[0].encode())
-
-
-def _spend(state, allowed, task, points):
-    _, values = state["tasks"].get(task, (0, None))
-    if values is None or values[1] not in allowed:
-        raise _Refusal("task.missing", 0)
-    note = f"n{len(_select(state, 'notes', lambda row: row[2] == task and row[1] in allowed))}"
-    spent = (*values[:POINTS], values[POINTS] + points)
-    return [Write("tasks", task, spent), Write("notes", note, (note, values[1], task))]
 
 
 def _write(state, at, write, allowed, by_server):
