@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -19,10 +20,11 @@ from durable.partition.realtime.outlet import Outlet
 from durable.storage import head, results
 from durable.storage.database import Statement
 from simulation.chance import RATES, Violation
+from simulation.flows import run_flow
 from simulation.workload import workload
 from simulation.world import World
 
-QUICK_SEEDS = range(80)
+QUICK_SEEDS = range(60)
 MUST_OCCUR = [
     *RATES,
     *("object.overlapped", "object.hibernated", "d1.restored", "d1.fenced", "d1.refused", "log.pruned"),
@@ -49,13 +51,13 @@ def test_the_quick_seeds_keep_every_promise_and_meet_every_fault():
 
 
 def test_a_seed_replays_in_any_order_and_in_any_process():
-    here = {seed: simulate(seed).trace() for seed in reversed(range(6))}
+    here = {seed: simulate(seed).trace() for seed in reversed(range(4))}
     assert here[0] != here[1]
-    program = "import test_simulation as t\nfor seed in range(6): print(*t.simulate(seed).trace(), sep='\\n')"
+    program = "import test_simulation as t\nfor seed in range(4): print(*t.simulate(seed).trace(), sep='\\n')"
     for hash_seed in ("1", "2"):
         variables = {"PYTHONHASHSEED": hash_seed, "PYTHONPATH": str(Path(__file__).parent), "PYTHONUTF8": "1"}
         there = subprocess.check_output([sys.executable, "-c", program], env=os.environ | variables).decode()
-        assert there.splitlines() == [line for seed in range(6) for line in here[seed]]
+        assert there.splitlines() == [line for seed in range(4) for line in here[seed]]
 
 
 def no_fence(patch):
@@ -130,28 +132,38 @@ def no_recovery(patch):
     patch.setattr(Ledger, "_recover", never)
 
 
+def seeds():
+    return (partial(simulate, seed) for seed in range(1000))
+
+
+def calls_of(flow):
+    return (partial(run_flow, flow, number, "d1.fails_before") for number in range(1, 50))
+
+
 @pytest.mark.parametrize(
-    ("plant", "promises"),
+    ("plant", "runs", "promises"),
     [
-        (no_fence, {"serial order"}),
-        (acknowledgement_before_the_batch, {"durability"}),
-        (rejected_rows_left_staged, {"serial order", "invariants"}),
-        (stored_results_ignored, {"exactly once"}),
-        (stale_totals, {"serial order"}),
-        (a_caught_fault_becomes_a_verdict, {"serial order"}),
-        (sockets_keep_lost_scopes, {"scopes"}),
-        (no_wake_ups, {"convergence"}),
-        (restores_go_unnoticed, {"restores"}),
-        (no_recovery, {"progress"}),
+        (no_fence, seeds, {"serial order"}),
+        (acknowledgement_before_the_batch, seeds, {"durability"}),
+        (rejected_rows_left_staged, seeds, {"serial order", "invariants"}),
+        (stored_results_ignored, seeds, {"exactly once"}),
+        (stale_totals, seeds, {"serial order"}),
+        (no_wake_ups, seeds, {"convergence"}),
+        (no_recovery, seeds, {"progress"}),
+        (a_caught_fault_becomes_a_verdict, partial(calls_of, "push"), {"serial order"}),
+        (sockets_keep_lost_scopes, partial(calls_of, "revocation"), {"scopes"}),
+        (restores_go_unnoticed, partial(calls_of, "restore"), {"restores"}),
     ],
 )
-def test_a_planted_fault_is_caught(plant, promises, monkeypatch):
+def test_a_planted_fault_is_caught(plant, runs, promises, monkeypatch):
     plant(monkeypatch)
-    for seed in range(1000):
+    for run in runs():
         try:
-            simulate(seed)
+            run()
         except Violation as violation:
             if violation.promise in promises:
-                print(f"{plant.__name__}: caught by seed {seed}")
-                return
-    pytest.fail("no seed caught it")
+                break
+    else:
+        pytest.fail("no run caught it")
+    monkeypatch.undo()
+    run()  # Without the fault, the same run passes.

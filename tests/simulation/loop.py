@@ -24,7 +24,7 @@ class Loop(asyncio.AbstractEventLoop):
         self._idle = None
 
     def call_soon(self, callback, *args, context=None):
-        self._ready.append((context or contextvars.copy_context(), callback, args))
+        self._ready.append((contextvars.copy_context() if context is None else context, callback, args))
 
     def create_future(self):
         return asyncio.Future(loop=self)
