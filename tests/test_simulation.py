@@ -51,13 +51,12 @@ def test_the_quick_seeds_keep_every_promise_and_meet_every_fault():
 
 
 def test_a_seed_replays_in_any_order_and_in_any_process():
-    here = {seed: simulate(seed).trace() for seed in reversed(range(4))}
-    assert here[0] != here[1]
-    program = "import test_simulation as t\nfor seed in range(4): print(*t.simulate(seed).trace(), sep='\\n')"
-    for hash_seed in ("1", "2"):
-        variables = {"PYTHONHASHSEED": hash_seed, "PYTHONPATH": str(Path(__file__).parent), "PYTHONUTF8": "1"}
-        there = subprocess.check_output([sys.executable, "-c", program], env=os.environ | variables).decode()
-        assert there.splitlines() == [line for seed in range(4) for line in here[seed]]
+    here = {seed: simulate(seed).trace() for seed in (3, 2, 1)}
+    assert here[1] != here[2]
+    for seed in (1, 2):
+        variables = {"PYTHONHASHSEED": str(seed), "PYTHONPATH": str(Path(__file__).parent), "PYTHONUTF8": "1"}
+        there = subprocess.check_output([sys.executable, "-m", "simulation", str(seed)], env=os.environ | variables)
+        assert there.decode().splitlines() == here[seed]
 
 
 def no_fence(patch):

@@ -41,7 +41,7 @@ async def joined(world, site, actor="bob", pull=None, **options):
 
 
 def _write_a_mix(client):
-    client.write(task("new", "p", "screened", "s", points=2), Write("notes", "n", ("n", "p", "new")))
+    client.write(task("new", "p", "screened", "s", points=2), Write("notes", "n", ("n", "p", "é")))
     client.write(task("other", "p", slug="s"))
     client.write(task("a", "p", base=7))
     client.write(Write("tasks", "c", None), task("B", "q", "survey"))
