@@ -38,8 +38,6 @@ class History:
         self.rows_ever = set()
         self.homes = defaultdict(set)
         """The projects that each row has been in."""
-        self.reborn = set()
-        """The rows that one commit deleted and a later one inserted in another project."""
         self.intents = {}
         self._chance = chance
         self._epoch = None
@@ -150,8 +148,6 @@ class History:
         self.log.append(entry)
         for table, row_id, project, row in entry.outcome.changes:
             self.rows_ever.add((table, row))
-            if row_id not in self.state[table] and self.homes[table, row_id] - {project}:
-                self.reborn.add((table, row_id))
             self.homes[table, row_id].add(project)
         self._move_to(entry.outcome.state)
 

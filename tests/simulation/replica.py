@@ -142,13 +142,9 @@ class Replica:
         found, expected = (_within(each[view.table], view.effective) for each in (self._rows, state))
         self._chance.tally["replica.compared"] += 1
         for row_id in sorted(found.keys() | expected.keys()) if found != expected else ():
-            has, wants, is_shared = found.get(row_id), expected.get(row_id), self._is_shared(view.table, row_id)
-            if has == wants or (is_shared and not is_final):
-                continue
-            # docs/guarantees.md has this one case as a limit.
-            is_known = is_shared and has is None and (view.table, row_id) in self._history.reborn
-            require(is_known, "convergence", self._name, view, "has", has, "in place of", wants)
-            self._chance.count("limit.id_reused_across_subscriptions", self._name, row_id)
+            if is_final or not self._is_shared(view.table, row_id):
+                has, wants = found.get(row_id), expected.get(row_id)
+                require(has == wants, "convergence", self._name, view, "has", has, "in place of", wants)
 
 
 def _within(rows, projects):
