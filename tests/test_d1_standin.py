@@ -10,7 +10,10 @@ from durable.testing.standin import SqliteD1
 from support import example_app, first_migration
 
 AUTH, FENCE = "not authorized|To execute a transaction", "constraint failed: _sync_fence.*SQLITE_CONSTRAINT"
-ADD = "INSERT INTO _sync_partitions VALUES (?1, 'e', 0, ?2, 0, 0, 0, 0)"
+ADD = (
+    "INSERT INTO _sync_partitions (_sync_partition, epoch, rotated, counter, seq, horizon, created_at, active_at) "
+    "VALUES (?1, 'e', 0, ?2, 0, 0, 0, 0)"
+)
 FIND = "SELECT counter FROM _sync_partitions WHERE _sync_partition = ?1"
 
 
