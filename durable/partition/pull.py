@@ -104,6 +104,9 @@ class Pull:
                 section.close("revoked", "sync.scope_revoked")
             elif subscription.bootstrap_state is None and 0 <= subscription.cursor <= reader.head.seq:
                 following.append((section, section.feed))
+            elif 0 <= subscription.cursor < reader.head.horizon:
+                # A resumed bootstrap's cursor is its pin. Only after a reset does a client drop the pages it has.
+                section.close("reset", "sync.cursor_expired")
             else:
                 snapshot = Snapshot(section.feed, reader)
                 if subscription.bootstrap_state is not None:
