@@ -1,11 +1,41 @@
 """Faults that the simulator found, each cut down to its essentials."""
 
+import asyncio
+import json
+from functools import partial
+from unittest.mock import Mock
+
 from durable import App, Retention
+from durable.protocol.control import TAG_DELTA, TAG_ROUND
 from durable.protocol.requests import PullHeader
 from durable.testing import delete
-from support import example_app, task, tasks
+from durable.testing.device import Reply
+from durable.testing.standin import MemorySocket
+from support import example_app, retryable, task, tasks
 
 FORGETFUL = App(example_app.schema, retention=Retention(min_commits=0, min_age_ms=0, max_age_ms=0))
+
+
+class Line:
+    def __init__(self, world, device):
+        self._world, self._device, self._socket = world, device, MemorySocket()
+        world.run(world.partition.connect(world.identity(), device.client_id, partial(world.host.accept, self._socket)))
+        self.hello = json.loads(self._socket.sent.pop())["data"]
+
+    def say(self, message):
+        async def run():
+            self._world.partition.receive(self.hello["sessionId"], message)
+            await asyncio.gather(*self._world.host.tasks)
+
+        self._world.run(run())
+
+    def pull(self):
+        self.say(TAG_ROUND + self._device.encode([PullHeader(), *self._device.subscriptions.values()]))
+        return self._socket.sent.pop()[1:]
+
+    def heard(self):
+        sent, self._socket.sent = self._socket.sent, []
+        return ["delta" if message[:1] == TAG_DELTA else json.loads(message)["event"] for message in sent]
 
 
 def test_a_bootstrap_whose_pin_is_pruned_keeps_no_deleted_row(in_process):
@@ -20,3 +50,20 @@ def test_a_bootstrap_whose_pin_is_pruned_keeps_no_deleted_row(in_process):
     world.pass_time(2000)
     reader.sync()
     assert list(reader.rows(tasks)) == ["b", "c"]
+
+
+def test_no_delta_follows_one_that_crossed_a_failed_round(in_process, monkeypatch):
+    world = in_process(example_app)
+    writer, reader = world.device(), world.device()
+    reader.subscribe(tasks, project_id="p")
+    reader.sync()
+    line = Line(world, reader)
+    writer.commit(task("a"))
+    assert line.heard() == ["delta"]  # The client has begun a round by now, so it drops this.
+    world.restart()
+    with monkeypatch.context() as patch:
+        patch.setattr(world.database, "batch", Mock(side_effect=ConnectionError))
+        with retryable():
+            Reply(line.pull())
+    writer.commit(task("b"))
+    assert line.heard() == ["sync"]

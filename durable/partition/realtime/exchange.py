@@ -47,6 +47,8 @@ class Exchanges:
         if assembly is None:
             assembly = self._assemblies[session] = Assembly(self._limits, Hold(self._isolate, self._host.now))
             session.in_round, session.mark.wakes = True, 0
+            if session.mark.unacked:
+                session.mark.live = False  # A client drops a delta that crosses its request, and the round may fail.
             self._roster.outlet.heard(session, MAX_SAFE_INTEGER)
         if assembly.complete:
             return self._roster.close(session, POLICY, "a round began before the last one was answered")
