@@ -5,13 +5,15 @@ import json
 from functools import partial
 from unittest.mock import Mock
 
+import pytest
+
 from durable import App, Retention
-from durable.protocol.control import TAG_DELTA, TAG_ROUND
+from durable.protocol.control import TAG_DELTA, TAG_ROUND, Ack, encode_control
 from durable.protocol.requests import PullHeader
 from durable.testing import delete
 from durable.testing.device import Reply
 from durable.testing.standin import MemorySocket
-from support import example_app, retryable, task, tasks
+from support import example_app, labels, retryable, task, tasks
 
 FORGETFUL = App(example_app.schema, retention=Retention(min_commits=0, min_age_ms=0, max_age_ms=0))
 
@@ -65,5 +67,26 @@ def test_no_delta_follows_one_that_crossed_a_failed_round(in_process, monkeypatc
         patch.setattr(world.database, "batch", Mock(side_effect=ConnectionError))
         with retryable():
             Reply(line.pull())
+    writer.commit(task("b"))
+    assert line.heard() == ["sync"]
+
+
+@pytest.mark.parametrize("over_the_socket", [True, False])
+def test_a_subscription_that_was_reset_gets_no_delta_before_its_bootstrap(in_process, over_the_socket):
+    world = in_process(FORGETFUL)
+    writer, reader = world.device(), world.device()
+    reader.subscribe(tasks, project_id="p")
+    reader.sync()
+    writer.commit(task("a"))
+    world.pass_time(2000)
+    reader.subscribe(labels, project_id="p")
+    if over_the_socket:
+        line = Line(world, reader)
+        reply = Reply(line.pull())
+        line.say(encode_control(Ack(1)))
+    else:
+        reply = reader.sync_once()
+        line = Line(world, reader)
+    assert [section.start.status for section in reply.sections.values()] == ["reset", "active"]
     writer.commit(task("b"))
     assert line.heard() == ["sync"]

@@ -44,6 +44,10 @@ class Section:
     def has_data(self) -> bool:
         return len(self.parts) > 2
 
+    @property
+    def was_reset(self) -> bool:
+        return self.feed is not None and self.cursor is None
+
     def close(self, status: SubStatus, reason: str) -> None:
         start = SubStart(self.subscription.id, status, reason, {}, False)
         self.parts = [encode_frame(start, 2), end(self.subscription.cursor)]

@@ -133,6 +133,8 @@ class Rounds:
 
 
 def _cursor(sections: list[Section], record: ClientRecord, acknowledges: bool) -> int | None:
+    if any(section.was_reset for section in sections):
+        return None
     cursor = min((section.cursor for section in sections if section.cursor is not None), default=None)
     if not acknowledges or cursor is None:
         return cursor

@@ -125,6 +125,7 @@ class Exchanges:
         grant = grant_for(old.identity, old.origin, request.registration(), outcome.access)
         changed = self._grants.apply(session, grant, outcome.access)
         mark.told = min((s.cursor for s in sections if s.complete and s.cursor is not None), default=None)
+        mark.was_reset = any(section.was_reset for section in sections)
         # A client drops a delta that comes while it applies a reply. So after one with data, deltas wait for its ack.
         if changed or any(section.has_data or not section.complete for section in sections if section.feed):
             mark.live, mark.acked = False, None
