@@ -32,8 +32,8 @@ class Line:
         self._world.run(run())
 
     def pull(self):
-        self.say(TAG_ROUND + self._device.encode([PullHeader(), *self._device.subscriptions.values()]))
-        return self._socket.sent.pop()[1:]
+        self.say(TAG_ROUND + self._device.encode([self._device.pull, *self._device.subscriptions.values()]))
+        return self._socket.sent.pop(0)[1:]
 
     def heard(self):
         sent, self._socket.sent = self._socket.sent, []
@@ -89,4 +89,19 @@ def test_a_subscription_that_was_reset_gets_no_delta_before_its_bootstrap(in_pro
         line = Line(world, reader)
     assert [section.start.status for section in reply.sections.values()] == ["reset", "active"]
     writer.commit(task("b"))
+    assert line.heard() == ["sync"]
+
+
+def test_no_delta_bridges_subscriptions_to_one_table_that_stand_at_different_cursors(in_process):
+    """It would hold a move's delete for the one behind, and the one ahead may skip the upsert as a duplicate."""
+    world = in_process(example_app)
+    writer, reader = world.device(), world.device()
+    for project in "pq":
+        reader.subscribe(tasks, project, project_id=project)
+    reader.sync()
+    reader.pull = PullHeader(limit_commits=1)
+    writer.push([task("a")], [task("b")])
+    line = Line(world, reader)
+    assert [section.end.next_cursor for section in Reply(line.pull()).sections.values()] == [1, 2]
+    line.say(encode_control(Ack(1)))
     assert line.heard() == ["sync"]

@@ -45,7 +45,7 @@ class Deltas:
     def acknowledge(self, session: Session, cursor: int) -> None:
         mark, cursor = session.mark, min(cursor, self._ledger.announced)
         self._outlet.heard(session, cursor)
-        if cursor < 0 or session.in_round or mark.was_reset:
+        if cursor < 0 or session.in_round or mark.must_pull:
             return
         mark.acked = max(cursor, mark.acked or 0)
         told = min(mark.told or 0, self._ledger.announced)

@@ -125,7 +125,10 @@ class Exchanges:
         grant = grant_for(old.identity, old.origin, request.registration(), outcome.access)
         changed = self._grants.apply(session, grant, outcome.access)
         mark.told = min((s.cursor for s in sections if s.complete and s.cursor is not None), default=None)
-        mark.was_reset = any(section.was_reset for section in sections)
+        # A delta would give a reset subscription a cursor, so that it never bootstraps. And of two subscriptions
+        # to one table, the one ahead may skip a moved row's upsert as a duplicate, while the other applies its delete.
+        cursors = {(section.subscription.table, section.cursor) for section in sections if section.feed}
+        mark.must_pull = any(section.was_reset for section in sections) or len(cursors) > len(dict(cursors))
         # A client drops a delta that comes while it applies a reply. So after one with data, deltas wait for its ack.
         if changed or any(section.has_data or not section.complete for section in sections if section.feed):
             mark.live, mark.acked = False, None

@@ -60,8 +60,8 @@ class Mark(msgspec.Struct, array_like=True):
     grant: bytes | None = b""
     presence: bytes | None = b""
     """None where the part is in the object's storage."""
-    was_reset: bool = False
-    """Whether its last round reset a subscription. A delta would give that one a cursor, and so skip its bootstrap."""
+    must_pull: bool = False
+    """Whether its last round left its subscriptions where no delta may follow. Then acks count for nothing."""
 
 
 _encode = msgspec.msgpack.encode
