@@ -25,7 +25,7 @@ from schema import Note, Task, notes, schema, tasks
 
 assert not importlib.util.find_spec("httpx") and not importlib.util.find_spec("websockets")
 every_byte = bytes(range(256)) * 4
-remote = RemoteClient(URL, schema, token=[TOKEN, "a token that gets a 401"].pop)
+remote = RemoteClient(URL, schema, token=lambda stale=["one that gets a 401"]: stale.pop() if stale else TOKEN)
 file = remote.put_blob(every_byte)
 receipt = remote.commit([Put(tasks, Task("remote", "q", "é😀", False)), Put(notes, Note("n", "p", "t", None, file))])
 try:

@@ -35,14 +35,13 @@ class D1:
         self._binding = binding
         self._prepared: dict[str, Any] = {}
         self._text = js.TextDecoder.new()
-        self._utf8 = js.TextEncoder.new()
 
     async def batch(self, statements: Sequence[Statement]) -> list[list[Record]]:
         bound = to_js([self._prepare(sql).bind(*map(self._param, params)) for sql, params in statements])
         pending = self._binding.batch(bound)
         del bound
-        # One JSON text crosses the boundary many times faster than the rows' objects would.
-        text = await pending.then(js.JSON.stringify).then(self._utf8.encode.bind(self._utf8))
+        # One JSON text, as bytes, crosses the boundary many times faster than the rows' objects would.
+        text = await bridge.builtin("Response.json")(await pending).arrayBuffer()
         results = _decode(text.to_bytes())
         charge(0, sum([each.meta.rows_read for each in results]), sum([each.meta.rows_written for each in results]))
         return [[tuple(row.values()) for row in result.results or ()] for result in results]

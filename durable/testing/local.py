@@ -21,6 +21,8 @@ from durable.storage.database import Record, Statement
 from durable.testing.standin import MemoryBucket, MemoryHost, SqliteD1
 
 SECRET = "a secret that only this test server knows"
+SETTLE_SECONDS = 1
+"""How long an app's event hook may still run once its test is over."""
 
 
 class _Faulty:
@@ -64,6 +66,14 @@ class Local:
         self._partitions: dict[str, Partition] = {}
 
     def close(self) -> None:
+        async def settle() -> None:
+            if pending := asyncio.all_tasks() - {asyncio.current_task()}:
+                _, late = await asyncio.wait(pending, timeout=SETTLE_SECONDS)
+                for task in late:
+                    task.cancel()
+                await asyncio.gather(*late, return_exceptions=True)
+
+        self._loop.run_until_complete(settle())
         self._loop.close()
         self._sqlite.connection.close()
 
