@@ -113,6 +113,16 @@ def test_a_bootstrap_page_costs_the_same_however_far_in(server, partitions, more
         assert cost["rows_read"] <= 700 + 50 + min(more_values, VALUES_PER_READ)
 
 
+def test_a_reply_that_fills_up_reads_few_rows_twice(server, partition):
+    fill(server.device(partition), (task(f"{n:05}", meta=f'"{"x" * 350}"') for n in range(12_000)))
+    device = server.device(partition)
+    device.subscribe(tasks, project_id="p")
+    device.pull = PullHeader(limit_snapshot_rows=50_000)
+    with d1_cost(server) as cost:
+        device.sync()
+    assert (len(device.rows(tasks)), cost["rows_read"] < 13_000) == (12_000, True)
+
+
 def test_a_pull_from_d1_reads_only_what_it_returns(server, partition):
     writer = server.device(partition)
     for _ in range(2):

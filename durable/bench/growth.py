@@ -20,6 +20,8 @@ STAGES = 10
 _SEED = """INSERT INTO tasks (_sync_partition, id, project_id, title, done, priority, meta, _sync_version)
 SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->>5, 1 FROM json_each(?2)"""
 
+_COUNT = "UPDATE _sync_partitions SET row_count = row_count + ?2 WHERE _sync_partition = ?1"
+
 LABELS = {
     "rows": "rows in the partition",
     "requests": "requests so far",
@@ -47,6 +49,7 @@ async def at_size(server: Server, target: Target, rows: int, seconds: float) -> 
             chunk = list(tasks.stock(start, min(start + SEED_ROWS, rows)))
             server.sql(_SEED, trial.partition, msgspec.json.encode(chunk).decode())
         await commits.throughput(trial, 1)  # A warm-up.
+        server.sql(_COUNT, trial.partition, rows)
         alone = await bootstrap.one_client(trial)
         sample = {"rows": rows, "bootstrap_seconds": alone["download"], "bootstrap_rows_read": alone["rows_read"]}
         sample |= await _commits_during_bootstrap(trial)

@@ -21,6 +21,8 @@ from durable.storage.head import Head
 from durable.storage.rows import StoredRow
 
 ROWS_PER_READ = 5000
+SPARE_ROWS = 100
+"""Read beyond those that should fill the reply, going by the size of the last ones."""
 VALUES_PER_READ = 1000
 """A read names only the next so many scope values, so its cost does not grow with their number."""
 
@@ -35,6 +37,16 @@ class Token(msgspec.Struct, rename="camel"):
     row_cursor: str | None
 
 
+def _wire_bytes(row: StoredRow) -> int:
+    """No less than the row takes in a segment."""
+    if not row.whole:
+        return row.size
+    long = [value for value in row.values if isinstance(value, str | bytes)]
+    return 9 * (len(row.values) + 1) + sum(
+        [len(v) if isinstance(v, bytes) or v.isascii() else 4 * len(v) for v in long]
+    )
+
+
 class Snapshot:
     """A walk over a feed's rows, by scope value and then by row id."""
 
@@ -44,6 +56,9 @@ class Snapshot:
         self.pin: int | None = None
         """Taken from the first read, unless a token supplied it."""
         self.position: Position | None = None
+        self.filled = False
+        """Whether the last step left rows out for their size."""
+        self._row_bytes = 1
         self._reader = reader
         self._sql = reader.tables[feed.table.name]
         self._parse = feed.table.columns[feed.scope.position].parse_key
@@ -92,13 +107,17 @@ class Snapshot:
 
     async def next_rows(self, most_rows: int, most_bytes: int) -> list[StoredRow]:
         """One step of the walk. It passes at least one row, but may return none of those it passes."""
-        feed, count = self.feed, min(most_rows, ROWS_PER_READ)
+        feed, count = self.feed, min(most_rows, ROWS_PER_READ, max(most_bytes, 0) // self._row_bytes + SPARE_ROWS)
         start = 0 if self.position is None else bisect_left(self._values, self._parse(self.position[0]))  # type: ignore[type-var]
         values, after = self._values[start : start + VALUES_PER_READ], self.position and self.position[1]
         found = await self._reader.rows(self._sql, [lookups.snapshot(self._sql, feed.scope, values, after, count + 1)])
         self.pin = self.as_of
         rows = found[:count]
-        rows = rows[: max(1, bisect_left(list(accumulate(row.size for row in rows)), most_bytes))]
+        if sum([row.size for row in rows]) >= most_bytes:
+            rows = rows[: max(1, bisect_left(list(accumulate(map(_wire_bytes, rows))), most_bytes))]
+        if sample := rows[-10:]:
+            self._row_bytes = sum(map(_wire_bytes, sample)) // len(sample)
+        self.filled = len(rows) < min(count, len(found))
         if len(rows) < len(found):
             self.position = self.position_of(rows[-1])
         elif start + VALUES_PER_READ < len(self._values):

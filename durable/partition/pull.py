@@ -213,7 +213,7 @@ class Pull:
 
     async def _pages(self, snapshot: Snapshot) -> list[bytes]:
         pager, records, starts = self._pager, list[bytes](), [snapshot.position]
-        while not snapshot.finished and len(records) < pager.most_rows and self._may_read():
+        while not (snapshot.finished or snapshot.filled) and len(records) < pager.most_rows and self._may_read():
             rows = await snapshot.next_rows(pager.most_rows - len(records), self._room)
             ends = rows[pager.page_rows - 1 - len(records) % pager.page_rows :: pager.page_rows]
             starts += map(snapshot.position_of, ends)
