@@ -251,7 +251,7 @@ def test_delete_leaves_nothing_and_spares_the_neighbour(operated, partition, tmp
     assert sum(bucket["commits"] for bucket in admin(operated, "status", partition=partition).json()["activity"]) == 0
 
 
-@pytest.mark.parametrize("action", ["NO ACTION", "CASCADE"])
+@pytest.mark.parametrize("action", ["NO ACTION", "SET NULL", "CASCADE"])
 def test_the_apps_own_rows_are_never_erased_by_an_import(operated, partition, tmp_path, action):
     device = operated.device(partition)
     device.commit(item("a"))

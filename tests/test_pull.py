@@ -5,10 +5,11 @@ import json
 import pytest
 
 import lab
+from durable import App, Limits
 from durable.protocol.requests import PullHeader, Subscription
 from durable.protocol.segments import decode_segment
 from durable.testing import delete
-from support import commit, d1_cost, eventually, fill, item, label, labels, refused, stored, task, tasks
+from support import commit, d1_cost, eventually, example_app, fill, item, label, labels, refused, stored, task, tasks
 
 
 @pytest.fixture(params=["from memory", "from D1"])
@@ -273,3 +274,12 @@ def test_deletes_elsewhere_do_not_restart_a_bootstrap(server, partition):
         writer.commit(delete(tasks, f"p{n}"), task(f"p{n}", "archive"))
         reader.sync_once()
     assert list(reader.rows(tasks)) == ["p3", "p4", "p5", *(f"q{n}" for n in range(6))]
+
+
+def test_long_keys_count_towards_a_replys_bytes(in_process):
+    world = in_process(App(example_app.schema, limits=Limits(reply_bytes=100_000)))
+    device, project = world.device(), "é" * 500
+    fill(device, (task(f"{n:03}{'x' * 1000}", project) for n in range(200)))
+    device.subscribe(tasks, project_id=project)
+    while len(device.rows(tasks)) < 200:
+        assert len(device.sync_once().body) < 110_000

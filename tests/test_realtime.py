@@ -480,3 +480,14 @@ def test_a_thousand_sockets_fit_the_isolate(partition):
             assert all(socket.receive().sections["tasks"].commits for socket in sockets)
             server.evict(partition)
         assert server.heap_bytes() < 64 * 2**20
+
+
+def test_a_delta_that_crosses_a_push_is_followed_by_a_wake_up(server, partition):
+    device = server.device(partition)
+    device.subscribe(tasks, project_id="p")
+    with device.connect() as live:
+        live.sync()
+        live.drain()
+        server.device(partition).commit(task("crossing"))
+        live.send([commit(task("elsewhere", "q"))])
+        assert [type(event) for event in live.drain()] == [Reply, Wake]

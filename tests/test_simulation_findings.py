@@ -68,7 +68,7 @@ def test_no_delta_follows_one_that_crossed_a_failed_round(in_process, monkeypatc
         with retryable():
             Reply(line.pull())
     writer.commit(task("b"))
-    assert line.heard() == ["sync"]
+    assert line.heard() == ["sync", "sync"]
 
 
 @pytest.mark.parametrize("over_the_socket", [True, False])

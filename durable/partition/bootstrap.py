@@ -5,7 +5,7 @@ pulled next, and bring every row to the same state whichever page it came in.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
@@ -39,12 +39,13 @@ class Token(msgspec.Struct, rename="camel"):
 
 def _wire_bytes(row: StoredRow) -> int:
     """No less than the row takes in a segment."""
-    if not row.whole:
-        return row.size
-    long = [value for value in row.values if isinstance(value, str | bytes)]
-    return 9 * (len(row.values) + 1) + sum(
-        [len(v) if isinstance(v, bytes) or v.isascii() else 4 * len(v) for v in long]
-    )
+    size = 9 * (len(row.values) + 1) + (0 if row.whole else row.size)
+    for value in row.values:
+        if type(value) is str:
+            size += len(value) if value.isascii() else 4 * len(value)
+        elif type(value) is bytes:
+            size += len(value)
+    return size
 
 
 class Snapshot:
@@ -105,7 +106,9 @@ class Snapshot:
     def position_of(self, row: StoredRow) -> Position:
         return render_key(row.values[self.feed.scope.position]), row.row_id
 
-    async def next_rows(self, most_rows: int, most_bytes: int) -> list[StoredRow]:
+    async def next_rows(
+        self, most_rows: int, most_bytes: int, size_of: Callable[[StoredRow], int] = _wire_bytes
+    ) -> list[StoredRow]:
         """One step of the walk. It passes at least one row, but may return none of those it passes."""
         feed, count = self.feed, min(most_rows, ROWS_PER_READ, max(most_bytes, 0) // self._row_bytes + SPARE_ROWS)
         start = 0 if self.position is None else bisect_left(self._values, self._parse(self.position[0]))  # type: ignore[type-var]
@@ -113,10 +116,9 @@ class Snapshot:
         found = await self._reader.rows(self._sql, [lookups.snapshot(self._sql, feed.scope, values, after, count + 1)])
         self.pin = self.as_of
         rows = found[:count]
-        if sum([row.size for row in rows]) >= most_bytes:
-            rows = rows[: max(1, bisect_left(list(accumulate(map(_wire_bytes, rows))), most_bytes))]
+        rows = rows[: max(1, bisect_left(list(accumulate(map(size_of, rows))), most_bytes))]
         if sample := rows[-10:]:
-            self._row_bytes = sum(map(_wire_bytes, sample)) // len(sample)
+            self._row_bytes = sum(map(size_of, sample)) // len(sample)
         self.filled = len(rows) < min(count, len(found))
         if len(rows) < len(found):
             self.position = self.position_of(rows[-1])

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections import OrderedDict
 from contextlib import closing
+from operator import attrgetter
 from typing import NamedTuple
 
 from durable.app import App
@@ -105,7 +106,7 @@ class Images:
             with Hold(self._isolate, self._host.now) as hold:
                 with closing(ImageFile(feed)) as file:
                     while not snapshot.finished:
-                        file.add(await snapshot.next_rows(ROWS_PER_READ, READ_BYTES))
+                        file.add(await snapshot.next_rows(ROWS_PER_READ, READ_BYTES, attrgetter("size")))
                         if (
                             file.size > limits.image_bytes
                             or file.rows > limits.image_rows

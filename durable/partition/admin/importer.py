@@ -121,10 +121,13 @@ class Importer:
         """Erases some more, from every database that has held the partition. Call it until `done`."""
         states = await self._states()
         held = [name for name, state in states.items() if state]
-        await self._lock(DELETING, held, states)
+        if held:
+            await self._lock(DELETING, held, states)
         if not all([await self._erase(name, DELETING) for name in held]):
             return {"done": False}
         listed, more = await self._bucket.first_keys(keys.prefix(self._name), OBJECTS_PER_STEP)
+        if not held and any((await self._states()).values()):
+            return {"done": False}  # A client has just created it, so it must be locked like any other.
         if listed:
             await self._bucket.delete(listed)
         if not more:
@@ -173,7 +176,7 @@ class Importer:
             (found,) = await store.run([transfer.foreign_keys(table)])
             for parent, column, on_delete in found:
                 synced = any(parent.lower() == name.lower() for name in self._app.schema.tables)
-                follows = deleting and on_delete not in ("NO ACTION", "RESTRICT")
+                follows = deleting and on_delete == "CASCADE"
                 if synced and not follows and any(await store.run([transfer.any_row(table, column)])):
                     raise conflict(
                         f"nothing was changed: rows of your own table {table!r} refer to this partition's rows in "

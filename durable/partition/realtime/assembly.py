@@ -19,6 +19,7 @@ class Assembly:
         self.hold = hold
         self.wire: int | None = None
         self.complete = False
+        self.crossed_a_delta = False
         self.cancel_timer: Callable[[], None] | None = None
         self._limits = limits
         self._next_frame = HEADER.size

@@ -48,6 +48,7 @@ class Exchanges:
             assembly = self._assemblies[session] = Assembly(self._limits, Hold(self._isolate, self._host.now))
             session.in_round, session.mark.wakes = True, 0
             if session.mark.unacked:
+                assembly.crossed_a_delta = True
                 session.mark.live = False  # A client drops a delta that crosses its request, and the round may fail.
             self._roster.outlet.heard(session, MAX_SAFE_INTEGER)
         if assembly.complete:
@@ -101,6 +102,9 @@ class Exchanges:
                 self._reply(session, outcome.parts)
                 if session.open and outcome.sections is not None:
                     self._register(session, grant, request, outcome)
+                    return
+            if assembly.crossed_a_delta:
+                self._roster.outlet.wake(session)  # No pull has made up for it.
         except Exception as error:
             log_error("socket.failed", error, partition=self._host.name)
             self._roster.close(session, TRY_AGAIN, "")
