@@ -154,5 +154,5 @@ def _check_values(table: Table[Any], values: Mapping[str, object]) -> None:
     _check_columns(table, values)
     for name, value in values.items():
         column = table.columns[table.positions[name]]
-        if not (column.nullable if value is None else column.holds(value)):
+        if not column.takes(value):
             raise ValueError(f"the value of {table.name}.{name} is no {column.type}")

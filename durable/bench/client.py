@@ -13,7 +13,7 @@ from durable.bench.errors import BenchError
 from durable.bench.link import WAIT_SECONDS, Link, Response
 from durable.protocol import responses as r
 from durable.protocol.control import TAG_DELTA, TAG_ROUND, Ack, Wake, decode_control, encode_control
-from durable.protocol.envelope import CONTENT_TYPE, END, encode_message
+from durable.protocol.envelope import CONTENT_TYPE, encode_message
 from durable.protocol.frame import Frame
 from durable.protocol.requests import (
     ACCEPT_EXTERNAL,
@@ -111,7 +111,7 @@ class Client:
         body = b""
         async with asyncio.timeout(WAIT_SECONDS):
             # The round's own pull covers any delta or wake-up that crosses it.
-            while not (body.endswith(END) and replies.is_whole(body)):
+            while not replies.is_whole(body):
                 message = await self._socket.recv()
                 if isinstance(message, bytes) and message[:1] == TAG_ROUND:
                     body += message[1:]

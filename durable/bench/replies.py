@@ -3,7 +3,7 @@
 from durable.bench.errors import BenchError
 from durable.protocol import responses as r
 from durable.protocol.binary import Reader
-from durable.protocol.envelope import FRAME_HEADER, HEADER, read_header
+from durable.protocol.envelope import END, HEADER, read_header, skip_frames
 from durable.protocol.frame import Frame
 
 _DECODED: tuple[type[Frame], ...] = (
@@ -19,13 +19,7 @@ _BY_TYPE = {frame.TYPE: frame for frame in _DECODED}
 
 
 def is_whole(body: bytes) -> bool:
-    at = HEADER.size
-    while at + FRAME_HEADER.size <= len(body):
-        frame_type, length = FRAME_HEADER.unpack_from(body, at)
-        if not frame_type:
-            return True
-        at += FRAME_HEADER.size + length
-    return False
+    return body.endswith(END) and skip_frames(body) + len(END) <= len(body)
 
 
 def frames_of(body: bytes) -> list[Frame]:

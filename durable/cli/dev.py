@@ -47,7 +47,7 @@ def dev(port: int, state: Path | None, overrides: dict[str, str], d1_latency: fl
     if native and d1_latency:
         raise click.UsageError("--d1-latency needs the kit's loader, so it does not go with --native")
     project = current_project()
-    project.load_app()
+    app = project.load_app()
     _check_port(port)
     if SECRET_VARIABLE not in overrides:
         project.ensure_secret()
@@ -56,14 +56,16 @@ def dev(port: int, state: Path | None, overrides: dict[str, str], d1_latency: fl
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with suppress(KeyboardInterrupt):
         if native:
-            _start(project, state, None, 0, 0).stop()
+            _start(project, app, state, None, 0, 0).stop()
             _run_wrangler(project, port, state, overrides)
-        _serve(project, state, overrides, port, d1_latency)
+        _serve(project, app, state, overrides, port, d1_latency)
 
 
-def _start(project: Project, state: Path, overrides: dict[str, str] | None, port: int, latency_ms: float) -> Workerd:
+def _start(
+    project: Project, app: App, state: Path, overrides: dict[str, str] | None, port: int, latency_ms: float
+) -> Workerd:
     """Without `overrides`, only the databases run."""
-    app, variables = project.load_app(), None if overrides is None else project.variables() | overrides
+    variables = None if overrides is None else project.variables() | overrides
     workerd = Workerd(project, state, variables=variables, port=port, latency_ms=latency_ms)
     try:
         _migrate(project, app, workerd)
@@ -73,14 +75,14 @@ def _start(project: Project, state: Path, overrides: dict[str, str] | None, port
     return workerd
 
 
-def _serve(project: Project, state: Path, overrides: dict[str, str], port: int, latency_ms: float) -> None:
+def _serve(project: Project, app: App, state: Path, overrides: dict[str, str], port: int, latency_ms: float) -> None:
     """Starts the server again on each save. After a mistake, it waits for the next."""
     root, seen = project.root, _sources(project)
-    workerd: Workerd | None = _start(project, state, overrides, port, latency_ms)
+    workerd: Workerd | None = _start(project, app, state, overrides, port, latency_ms)
     assert workerd is not None
     url = workerd.url
     try:
-        _greet(project, url, overrides)
+        _greet(project, app, url, overrides)
         while (code := workerd.exit_code() if workerd else None) is None:
             time.sleep(POLL_SECONDS)
             if seen == (seen := _sources(project)):
@@ -88,11 +90,11 @@ def _serve(project: Project, state: Path, overrides: dict[str, str], port: int, 
             click.echo("Reloading ...", err=True)
             try:
                 project = Project(root)
-                project.load_app()  # The old code serves on if the new does not even load.
+                app = project.load_app()  # The old code serves on if the new does not even load.
                 if workerd is not None:
                     workerd.stop()
                 workerd = None
-                workerd = _start(project, state, overrides, int(url.rpartition(":")[2]), latency_ms)
+                workerd = _start(project, app, state, overrides, int(url.rpartition(":")[2]), latency_ms)
                 click.echo(f"Ready on {url}")
             except (ProjectError, SchemaError) as error:
                 click.echo(f"Error: {error}\nWaiting for the next save.", err=True)
@@ -112,9 +114,9 @@ def _sources(project: Project) -> dict[Path, tuple[int, int]]:
     return found
 
 
-def _greet(project: Project, url: str, overrides: dict[str, str]) -> None:
+def _greet(project: Project, app: App, url: str, overrides: dict[str, str]) -> None:
     click.echo(f"Ready on {url}")
-    if project.load_app().schema.tables.keys() >= DEMO_TABLES:
+    if app.schema.tables.keys() >= DEMO_TABLES:
         secret = f" --secret {shlex.quote(overrides[SECRET_VARIABLE])}" if SECRET_VARIABLE in overrides else ""
         click.echo(f"Play two clients against it:\n  {command_name(project, 'demo')} --url {url}{secret}")
 

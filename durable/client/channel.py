@@ -13,7 +13,7 @@ from durable.client.endpoint import error_of
 from durable.client.errors import ClientError, bad_reply, unreachable
 from durable.client.transport import Answer
 from durable.protocol.control import TAG_ROUND, Ack, encode_control
-from durable.protocol.envelope import FRAME_HEADER, HEADER
+from durable.protocol.envelope import END, HEADER, skip_frames
 
 CHUNK_BYTES = 256 * 1024
 EXPIRED = "sync.auth_required"
@@ -93,11 +93,9 @@ class Channel:
             reply += memoryview(message)[1:]
             if len(reply) > MAX_REPLY_BYTES:
                 raise bad_reply(f"the reply has more than {MAX_REPLY_BYTES} bytes")
-            while at + FRAME_HEADER.size <= len(reply):
-                frame_type, length = FRAME_HEADER.unpack_from(reply, at)
-                if frame_type == 0:
-                    return bytes(reply)
-                at += FRAME_HEADER.size + length
+            at = skip_frames(reply, at)
+            if at + len(END) <= len(reply):
+                return bytes(reply)
 
     def _send(self, message: str | bytes) -> None:
         try:

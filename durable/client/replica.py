@@ -16,7 +16,7 @@ from durable.client.replies import Section
 from durable.client.rows import Rows
 from durable.client.snapshots import rows_in
 from durable.client.subscriptions import Feed, Subscriptions
-from durable.client.writes import Write, blobs_in, by_position, misfit
+from durable.client.writes import Write, by_position, misfit
 from durable.protocol.responses import SegmentRef
 from durable.schema.schema import Schema
 
@@ -60,7 +60,7 @@ class Replica:
         self.outbox.append(commit_id, writes)
         for write in writes:
             table = self.schema.tables[write.table]
-            self.blobs.pin(commit_id, blobs_in(table, by_position(table, write.values or {})))
+            self.blobs.pin(commit_id, set(table.blobs_of(by_position(table, write.values or {}))))
         for index, version in predictions.items():
             for earlier in version.commit_ids:
                 outcome = self.outbox.outcome(earlier)

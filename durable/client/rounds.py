@@ -16,7 +16,7 @@ from durable.client.replica import Replica
 from durable.client.replies import WIRE, Reply, Section
 from durable.client.snapshots import ACCEPT, check_reference
 from durable.client.subscriptions import Feed
-from durable.client.writes import blobs_in, by_position, encode, stand_in
+from durable.client.writes import by_position, encode, stand_in
 from durable.limits import Limits
 from durable.protocol.envelope import END, FRAME_HEADER, encode_message
 from durable.protocol.frame import Frame
@@ -173,8 +173,8 @@ class Rounds:
                     continue
                 with self._file.reading():
                     confirmed = rows.confirmed(write.row_id)
-                there = blobs_in(rows.table, confirmed.values) if confirmed else set()
-                for blob_id in blobs_in(rows.table, by_position(rows.table, write.values)) - there - sent:
+                there = set(rows.table.blobs_of(confirmed.values)) if confirmed else set()
+                for blob_id in set(rows.table.blobs_of(by_position(rows.table, write.values))) - there - sent:
                     with self._file.reading():
                         data = self._replica.blobs.read(blob_id)
                     try:

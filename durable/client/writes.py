@@ -107,16 +107,11 @@ def misfit(write: Write, schema: Schema) -> str | None:
             return f"{table.name} has no column {name!r}"
     for column in table.columns:
         value = write.values.get(column.name)
-        if not (column.nullable if value is None else column.holds(value)):
+        if not column.takes(value):
             return f"{table.name}.{column.name} needs a {column.type}"
     if render_key(write.values[table.primary_key]) != write.row_id:
         return f"{table.name} has another primary key"
     return None
-
-
-def blobs_in(table: Table[Any], values: Values) -> set[str]:
-    references = (values[at] for at in table.blob_positions)
-    return {blob for text in references if isinstance(text, str) and (blob := jsontext.blob_id(text))}
 
 
 def blob_reference(data: bytes, media_type: str | None, name: str | None, limits: Limits) -> tuple[str, str]:

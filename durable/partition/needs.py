@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from durable.partition.attachments import blobs_of
 from durable.partition.candidate import Candidate
 from durable.partition.proposal import Write
 from durable.protocol.rows import Values
@@ -45,7 +44,7 @@ class Needs:
         if write.values is None:
             return
         values = table.layout(version).widen(write.values)
-        for blob in blobs_of(table, values) if table.blob_positions else ():
+        for blob in table.blobs_of(values) if table.blob_positions else ():
             if known is None or blob not in known.doomed:
                 self._attached[blob] = None
         for index, key in unique_keys(table, values):

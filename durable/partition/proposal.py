@@ -76,7 +76,7 @@ def writes_of(changes: Sequence[RowChange], schema: Schema, limits: Limits) -> l
 def examine_row(table: Table[Any], values: Values, schema: Schema) -> tuple[str, int]:
     """The id and encoded size of a row from a backup. Raises SyncError if no client could have written it."""
     for column, value in zip(table.columns, values, strict=True):
-        if not (column.nullable if value is None else column.holds(value)):
+        if not column.takes(value):
             raise invalid(f"the value of {table.name}.{column.name} is no {column.type}")
     row_id, payload = render_key(values[table.key_position]), table.codec.encode(values)
     _examine(PushOperation(table.name, row_id, "upsert", None, payload), schema, schema.version, _WIDEST)

@@ -7,7 +7,7 @@ from durable.app import App, Merger
 from durable.log import log_error
 from durable.mutations import Put
 from durable.partition import reaction
-from durable.partition.attachments import Attachments, blobs_of
+from durable.partition.attachments import Attachments
 from durable.partition.candidate import Candidate
 from durable.partition.evidence import Commit, Operation, Upsert
 from durable.partition.guard import Guard, HookExpired, HookFailed
@@ -243,7 +243,7 @@ class Staging:
         self.size += sum(len(each._payload) for each in self.reactions)
 
     async def _check_blobs(self, table: Table[Any], old: StoredRow | None, new: StoredRow | None) -> None:
-        before, after = (list(blobs_of(table, row.values)) if row else [] for row in (old, new))
+        before, after = (list(table.blobs_of(row.values)) if row else [] for row in (old, new))
         for blob in after:
             if blob not in before and not await self._attachments.exists(blob):
                 self._reject("blob.not_found", "the row refers to a blob that has not been uploaded")

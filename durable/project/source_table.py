@@ -10,7 +10,7 @@ from durable.protocol.jsontext import blob_id, is_json
 from durable.protocol.rows import Value
 from durable.schema.columns import Column
 from durable.schema.inventory import DatabaseObject
-from durable.schema.sqltext import quote
+from durable.schema.sqltext import quote, sum_of
 
 PAGE_ROWS = 2000
 PAGE_BYTES = 4_000_000
@@ -105,8 +105,7 @@ def pages(
 ) -> Iterator[Page]:
     """Two reads a page: the rows' positions and sizes, then as many rows as fit."""
     order, table = _order(source), quote(source.name)
-    lengths = [f"coalesce(octet_length({quote(name)}), 0)" for name in names]
-    size = " + ".join(f"({' + '.join(lengths[at : at + 10])})" for at in range(0, len(lengths), 10))
+    size = sum_of([f"coalesce(octet_length({quote(name)}), 0)" for name in names])
     positions = ", ".join(f"{_exact(column)} AS k{at}" for at, column in enumerate(order))
     # The key tells a row apart from run to run.
     names = list(dict.fromkeys([*names, *identifying(source)]))

@@ -65,6 +65,13 @@ def read_header(data: Buffer | bytearray) -> tuple[int, Kind]:
     return wire, _KINDS[kind - 1]
 
 
+def skip_frames(data: bytes | bytearray, at: int = HEADER.size) -> int:
+    """Where the END frame starts. If it has not arrived, where to go on once there is more."""
+    while at + FRAME_HEADER.size <= len(data) and data[at]:
+        at += FRAME_HEADER.size + FRAME_HEADER.unpack_from(data, at)[1]
+    return at
+
+
 def decode_message(data: Buffer | bytearray, admit: Callable[[int, memoryview], None] | None = None) -> Message:
     """Decode one message. `admit` sees each frame's type and payload first, and may raise to enforce a limit.
 

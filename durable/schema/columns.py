@@ -91,6 +91,10 @@ class Column(WireColumn, frozen=True, omit_defaults=True):
             return abs(value) <= MAX_SAFE_INTEGER
         return self.type == "float" and isinstance(value, float) and value == value
 
+    def takes(self, value: object) -> bool:
+        """As `holds`, for a value that may be null."""
+        return self.nullable if value is None else self.holds(value)
+
     def parse_key(self, text: str) -> Value:
         """The value that `render_key` turns into `text`, or None when this column has no such value."""
         if self.type == "boolean":

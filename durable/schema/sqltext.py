@@ -1,6 +1,7 @@
 """The pieces of SQL text."""
 
 import re
+from collections.abc import Sequence
 
 from durable.protocol.rows import ColumnType
 
@@ -25,6 +26,11 @@ def quote(name: str) -> str:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def sum_of(terms: Sequence[str]) -> str:
+    """In groups, since one long sum would pass D1's limit on the depth of an expression."""
+    return " + ".join(f"({' + '.join(terms[at : at + 10])})" for at in range(0, len(terms), 10))
 
 
 def tokens(sql: str) -> list[str]:

@@ -1,11 +1,12 @@
 """One synced table: its columns, scopes and indexes, and its row layout under each schema version."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from durable.protocol.jsontext import blob_id
 from durable.protocol.rows import RowCodec, Values
 from durable.schema.checks import Check, StoredCheck
 from durable.schema.columns import KEY_TYPES, Column, Row, SchemaError, column_of, render_key
@@ -157,6 +158,10 @@ class Table(Generic[R]):
 
     def scopes_of(self, values: Values) -> dict[str, str]:
         return {scope.variable: render_key(values[scope.position]) for scope in self.scopes}
+
+    def blobs_of(self, values: Values) -> Iterator[str]:
+        references = (values[at] for at in self.blob_positions)
+        return filter(None, (blob_id(reference) for reference in references if isinstance(reference, str)))
 
     def _check_columns(self) -> None:
         check_distinct("column", (column.name for column in self.columns))

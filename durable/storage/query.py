@@ -17,7 +17,7 @@ from durable.schema import search
 from durable.schema.columns import BYTES_TYPES, Column, SchemaError, column_of, render_key
 from durable.schema.ddl import PARTITION, key_column
 from durable.schema.schema import Schema
-from durable.schema.sqltext import quote, tokens
+from durable.schema.sqltext import quote, sum_of, tokens
 from durable.schema.table import Table
 from durable.storage import cells, sandbox
 from durable.storage.database import Param, Record, Statement, to_json
@@ -103,7 +103,7 @@ class Query:
                 value = bool(given)
             elif column.type == "float" and isinstance(given, int):
                 value = float(given)
-            if not (column.nullable if value is None else column.holds(value)):
+            if not column.takes(value):
                 raise ValueError(f"the column {column.name!r} has a value that is no {column.type}")
             yield column.name, value
 
@@ -152,9 +152,7 @@ class Query:
         kept = ", ".join(f"{name} AS c{at}" for at, name in enumerate(names))
         result = f"_sync_result AS MATERIALIZED (SELECT {kept} FROM (\n{self._body}\n) r LIMIT {self._max_rows + 1})"
         lengths = [f"total(length(CAST(c{at} AS BLOB)))" for at in range(len(names))]
-        # In groups, since one long sum would pass D1's limit on the depth of an expression.
-        groups = (f"({' + '.join(lengths[at : at + 10])})" for at in range(0, len(lengths), 10))
-        sizes = f"count(*) * {CELL_BYTES * len(names)} + {' + '.join(groups)}"
+        sizes = f"count(*) * {CELL_BYTES * len(names)} + {sum_of(lengths)}"
         size = f"_sync_size AS MATERIALIZED (SELECT {sizes} <= ?2 FROM _sync_result)"
         fits = "(SELECT * FROM _sync_size)"
         shown = (f"iif({fits}, {_cell(column, f'c{at}')}, NULL) AS v{at}" for at, column in enumerate(self._columns))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from durable.schema import ddl, search
 from durable.schema.columns import BYTES_TYPES, TEXT_TYPES
-from durable.schema.sqltext import quote
+from durable.schema.sqltext import quote, sum_of
 from durable.storage.database import Record, Statement, fields, for_each, to_json
 from durable.storage.head import INSERT
 from durable.storage.rows import READ_BYTES, RowSql
@@ -76,9 +76,7 @@ REMOVE = Statement("DELETE FROM _sync_partitions WHERE _sync_partition = ?1")
 
 def _page(select: str, source: str, order: str, sized: Sequence[str]) -> str:
     """As many rows as fit PAGE_BYTES, and at least one."""
-    lengths = [f"coalesce(octet_length({name}), 0)" for name in sized] or ["0"]
-    # In groups, since one long sum would pass D1's limit on the depth of an expression.
-    size = " + ".join(f"({' + '.join(lengths[at : at + 10])})" for at in range(0, len(lengths), 10))
+    size = sum_of([f"coalesce(octet_length({name}), 0)" for name in sized] or ["0"])
     sizes = f"SELECT {size} AS n FROM {source} ORDER BY {order} LIMIT {PAGE_ROWS}"
     fitting = f"SELECT count(*) FROM (SELECT sum(n) OVER (ROWS UNBOUNDED PRECEDING) - n AS used FROM ({sizes}))"
     return f"SELECT {select} FROM {source} ORDER BY {order} LIMIT ({fitting} WHERE used < {PAGE_BYTES})"

@@ -9,7 +9,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from durable.protocol.control import TAG_DELTA, TAG_ROUND, Ack, Control, Hello, Publish, decode_control, encode_control
-from durable.protocol.envelope import END
+from durable.protocol.envelope import END, skip_frames
 from durable.protocol.errors import SyncError
 from durable.protocol.frame import Frame
 from durable.testing.device import MAX_ROUNDS, Device, Reply
@@ -75,7 +75,7 @@ class Connection:
         body = b""
         while True:
             body += self._read()
-            if body.endswith(END) and _is_whole(body):
+            if body.endswith(END) and skip_frames(body) + len(END) == len(body):
                 return Reply(body)
 
     def sync(self) -> None:
@@ -114,10 +114,3 @@ class Connection:
         else:
             return message[1:]
         return b""
-
-
-def _is_whole(body: bytes) -> bool:
-    at = 8
-    while at < len(body) and body[at]:
-        at += 5 + int.from_bytes(body[at + 1 : at + 5], "little")
-    return at + len(END) == len(body)

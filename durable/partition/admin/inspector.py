@@ -20,8 +20,6 @@ from durable.storage.rows import READ_BYTES
 
 SHOWN_CHARACTERS = 500
 
-Items = list[dict[str, Any]]
-
 
 class Page(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     after: str = ""
