@@ -12,7 +12,7 @@ from durable.schema.table import R, Table
 MAX_COPIED_ROWS = 500
 
 
-class RowChange(msgspec.Struct, tag=True):
+class RowChange(msgspec.Struct, tag="RowChange"):
     """A Put or Delete on its way to the object."""
 
     table: str
@@ -23,7 +23,7 @@ class RowChange(msgspec.Struct, tag=True):
     columns: list[str] | None = None
 
 
-class RowCopy(msgspec.Struct, tag=True):
+class RowCopy(msgspec.Struct, tag="RowCopy"):
     table: str
     scopes: dict[str, list[str]]
     index: str | None
@@ -34,6 +34,7 @@ class RowCopy(msgspec.Struct, tag=True):
 
 
 Change = RowChange | RowCopy
+"""The tags cross from Worker to object, also between two versions of the kit, so they outlast the class names."""
 
 
 class Mutation:
