@@ -57,9 +57,6 @@ class Host(Protocol):
     def call_later(self, ms: int, callback: Callable[[], None]) -> Callable[[], None]:
         """Start a timer, and return what cancels it. A running timer keeps the object from hibernating."""
 
-    async def pause(self) -> None:
-        """Let the events that have already arrived be delivered."""
-
     def spawn(self, work: Coroutine[object, object, None]) -> None:
         """Run work that must go on when the request that began it goes away."""
 

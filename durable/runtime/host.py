@@ -66,11 +66,6 @@ class ObjectHost:
         timer = js.setTimeout(proxy, max(ms, 1))
         return cancel
 
-    async def pause(self) -> None:
-        passed = asyncio.Event()
-        self.call_later(1, passed.set)
-        await passed.wait()
-
     def spawn(self, work: Coroutine[object, object, None]) -> None:
         # An object stays alive while it has I/O pending, so the task needs only to be held on to.
         task = asyncio.ensure_future(work)

@@ -203,9 +203,6 @@ class MemoryHost:
 
         return cancel
 
-    async def pause(self) -> None:
-        await asyncio.sleep(0)
-
     def spawn(self, work: Coroutine[object, object, None]) -> None:
         task = asyncio.ensure_future(work)
         self.tasks.add(task)

@@ -3,6 +3,7 @@
 Each scenario gets a new partition, its own schema and a clock that stands still. POST /control sets all that.
 """
 
+import asyncio
 import json
 import types
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from workers import Response, WorkerEntrypoint
 
 from durable import App, Identity, Limits, Outage, Reject, Retention, SignedUrls, load_ir, runtime
+from durable.partition.rounds import Rounds
 from durable.runtime import bridge, d1, host, residents
 from durable.schema.inventory import Inventory
 from durable.schema.plan import Plan
@@ -28,6 +30,7 @@ world = types.SimpleNamespace(now=0, garble=None)
 bridge.now = lambda: world.now
 host.ObjectHost.set_alarm = lambda self, at_ms: None  # The real clock is far ahead, so every alarm would be due.
 plain_batch = d1.D1.batch
+plain_run = Rounds.run
 
 
 async def garbling_batch(self, statements):
@@ -40,7 +43,15 @@ async def garbling_batch(self, statements):
     return found
 
 
+async def delaying_run(self, identity, request, origin, *, acknowledges=False):
+    """One scenario pipelines two rounds on a socket, and needs the first to be unanswered when the second arrives."""
+    if acknowledges and request.header.client_id == "client-raw":
+        await asyncio.sleep(0.25)
+    return await plain_run(self, identity, request, origin, acknowledges=acknowledges)
+
+
 d1.D1.batch = garbling_batch
+Rounds.run = delaying_run
 
 
 def resolve(caller):

@@ -52,9 +52,6 @@ class Instance(MemoryHost):
         self.timers[stop] = None
         return cancel
 
-    async def pause(self):
-        await self._loop.sleep(1)
-
     def spawn(self, work):
         if not self.alive:
             return work.close()

@@ -86,9 +86,6 @@ class Exchanges:
             try:
                 with Span("request", route="round", actor=session.mark.actor):
                     request = decode_request(assembly.body, self._limits)
-                    if not request.commits:
-                        # Memory alone may answer this, and a round pipelined behind it would then pass for the next.
-                        await self._host.pause()
                     if request.header.client_id != session.mark.client_id:
                         raise SyncError("sync.invalid_client_id", "the round's client id is not the socket's")
                     grant = session.grant
