@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from durable.log import log_error
+from durable.partition.epochs import new_epoch
 from durable.partition.host import Host
 from durable.partition.isolate import Isolate, RecentLog
 from durable.storage import head as head_sql
@@ -162,7 +163,8 @@ class Ledger:
             rotation = self._rotation
             # A witness of no epoch makes any state look restored.
             expected = witness if rotation == self._rotated else Witness("", 0, 0)
-            head, _ = await self.store.with_head([head_sql.advance(expected, self._host.token(), now)])
+            epoch = new_epoch(self.store.partition, self._host.token())
+            head, _ = await self.store.with_head([head_sql.advance(expected, epoch, now)])
             self._rotated = rotation
             assert head is not None
             if witness is not None and witness.epoch != head.epoch:

@@ -20,6 +20,7 @@ from durable.partition.admin.shelf import Shelf, conflict
 from durable.partition.alarm import Alarm
 from durable.partition.blobs import Blobs
 from durable.partition.clients import Clients
+from durable.partition.epochs import Epochs
 from durable.partition.group import Group
 from durable.partition.host import WATCH_PREFIX, Bindings, Databases, Host, Socket
 from durable.partition.images import Images
@@ -59,6 +60,7 @@ class Partition:
             given if isinstance(given, Databases) else Databases({"DB": given}, ["DB"]), app.schema, name, host
         )
         self._ledger = ledger = Ledger(Store(self._placement, app.schema, name, owner=host.name), host, isolate)
+        self._epochs = Epochs(host, name, self._placement.owner_of)
         self._alarm = Alarm(host)
         self._activity = Activity(host, self._alarm)
         self._reporter = Reporter(app._hooks.on_event, host.now, host.spawn, name)
@@ -70,7 +72,7 @@ class Partition:
         self._blobs = Blobs(app, host, ledger, self._alarm, bindings.bucket, self._queue)
         self._pruning = Pruning(app, host, ledger, self._alarm, self._clients, self._queue)
         stores = Stores(self._segments, Images(app, host, isolate, ledger, self._segments))
-        self._rounds = Rounds(app, ledger, self._authority, self._queue, self._clients, stores)
+        self._rounds = Rounds(app, ledger, self._epochs, self._authority, self._queue, self._clients, stores)
         self._reactor = Reactor(app, host, ledger, self._alarm, self._queue, bindings.env)
         self._writer = Writer(app, host, ledger, self._queue)
         self._calls = Calls(app, host, ledger, self._authority, self._writer)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from durable.partition.host import Databases, Host
 from durable.schema.schema import Schema
-from durable.storage import transfer
+from durable.storage import head, transfer
 from durable.storage.database import Database, Record, Statement, Unavailable
 from durable.storage.store import Store
 
@@ -43,6 +43,14 @@ class Placement:
         if len(holders) > 1:
             raise Unavailable(f"the partition is in both {holders[0]} and {holders[1]}; import it into one of them")
         return holders[0] if holders else None
+
+    async def owner_of(self, epoch: str) -> str | None:
+        """The other partition, in any database, whose current epoch this is."""
+        for database in self.databases.bound.values():
+            (found,) = await Store(database, self._schema, self._partition).run([head.owner_of(epoch)])
+            if found:
+                return str(found[0][0])
+        return None
 
     def choose(self) -> str:
         return max(self.databases.open, key=lambda name: hashlib.sha256(f"{name}/{self._partition}".encode()).digest())

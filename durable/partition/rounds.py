@@ -10,6 +10,7 @@ from durable.limits import MAX_KEY_BYTES
 from durable.log import note
 from durable.partition.access import Access, Authority
 from durable.partition.clients import ClientRecord, Clients
+from durable.partition.epochs import Epochs
 from durable.partition.intake import Request, check_client_id, check_pull
 from durable.partition.ledger import Ledger
 from durable.partition.paging import Pager, Stores
@@ -36,11 +37,19 @@ class Outcome(NamedTuple):
 
 class Rounds:
     def __init__(
-        self, app: App, ledger: Ledger, authority: Authority, queue: CommitQueue, clients: Clients, stores: Stores
+        self,
+        app: App,
+        ledger: Ledger,
+        epochs: Epochs,
+        authority: Authority,
+        queue: CommitQueue,
+        clients: Clients,
+        stores: Stores,
     ) -> None:
         self._app = app
         self._authority = authority
         self._ledger = ledger
+        self._epochs = epochs
         self._queue = queue
         self._clients = clients
         self._stores = stores
@@ -68,6 +77,8 @@ class Rounds:
         if header.log_epoch not in (None, head.epoch):
             head, _ = await ledger.read([])  # A reset costs the client its rows, so memory is not trusted with it.
         stale = request.wire > 1 and header.log_epoch != head.epoch
+        if stale and header.log_epoch is not None:
+            await self._epochs.refuse_foreign(header.log_epoch)
         if stale or (request.wire == 1 and head.rotated) or not self._app.schema.serves(header.schema_version):
             return self._turn_away(request, head, reset=stale)
         try:

@@ -46,6 +46,14 @@ def parse(record: Record) -> Head | None:
     return None if epoch is None else Head(epoch, bool(rotated), counter, seq, horizon, database_version)
 
 
+def owner_of(epoch: str) -> Statement:
+    """The other partition that is in this epoch. It reads one row for each partition of the database."""
+    return Statement(
+        "SELECT _sync_partition AS owner FROM _sync_partitions WHERE epoch = ?2 AND _sync_partition != ?1 LIMIT 1",
+        (epoch,),
+    )
+
+
 def advance(witness: Witness | None, new_epoch: str, now: int) -> Statement:
     """Creates the partition, or advances its counter so that no earlier batch can land.
 

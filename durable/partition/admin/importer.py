@@ -7,6 +7,7 @@ import msgspec
 
 from durable.app import App
 from durable.partition.admin.shelf import conflict
+from durable.partition.epochs import new_epoch
 from durable.partition.host import Host
 from durable.partition.placement import Placement
 from durable.partition.proposal import examine_row
@@ -103,8 +104,8 @@ class Importer:
     async def finish(self, asked: Finish) -> object:
         """Hands each blob in R2 to the sweep, since the old rows may have been all that kept it. Then unlocks."""
         store, now = await self._target(), self._host.now()
-        state = await self._state(store)
-        if state is not None and (state.lock, state.epoch) == (None, asked.epoch):
+        state, epoch = await self._state(store), new_epoch(self._name, asked.epoch)
+        if state is not None and (state.lock, state.epoch) == (None, epoch):
             return {"next": None}
         if state is None or (state.lock, state.step) != (asked.lock, asked.step) or asked.step < 0 or not asked.epoch:
             raise conflict("another import or a delete has taken over the partition")
@@ -114,7 +115,7 @@ class Importer:
             transfer.step(asked.lock, asked.step, asked.step),
             *blobs.touch((key.removeprefix(prefix) for key in listed), state.epoch, now),
         ]
-        await store.run(statements if more else [*statements, transfer.unlock(asked.epoch, asked.seq, now)])
+        await store.run(statements if more else [*statements, transfer.unlock(epoch, asked.seq, now)])
         return {"next": (listed[-1] if listed else asked.after) if more else None}
 
     async def delete(self) -> object:
