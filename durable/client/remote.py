@@ -16,6 +16,7 @@ from durable.mutations import Mutation, Receipt
 from durable.protocol import operations
 from durable.protocol.envelope import encode_message
 from durable.protocol.requests import PullHeader, PushCommit, ReqHeader
+from durable.schema.columns import convert_row
 from durable.schema.schema import Schema
 
 if TYPE_CHECKING:
@@ -124,7 +125,7 @@ class RemoteClient:
         """A registered query's rows, as dicts or as instances of `row`."""
         body = self._encode("query", name, params)
         rows = retrying(self._retries, lambda: self._operate(body, _Rows)).rows
-        return rows if row is None else [msgspec.convert(each, row) for each in rows]
+        return rows if row is None else [convert_row(each, row) for each in rows]
 
     def put_blob(self, data: bytes, *, media_type: str | None = None, name: str | None = None) -> str:
         """Uploads the bytes, and returns the value for a BlobRef column."""

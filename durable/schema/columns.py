@@ -1,13 +1,17 @@
 """Columns, as the fields of a msgspec struct declare them."""
 
 import types
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
+from functools import lru_cache
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.rows import ColumnType, Value, WireColumn
+
+T = TypeVar("T")
 
 
 class SchemaError(ValueError):
@@ -115,8 +119,8 @@ def render_key(value: Value) -> str:
     return "" if value is None else str(value).lower()
 
 
-def column_of(name: str, annotation: Any) -> Column:
-    """Raises SchemaError with a cause that reads on from the table's name."""
+def _unwrap(annotation: Any) -> tuple[Any, bool, list[Any]]:
+    """The bare type, whether it is nullable, and its marks."""
     nullable, marks = False, []
     while True:
         origin, arguments = get_origin(annotation), get_args(annotation)
@@ -127,13 +131,43 @@ def column_of(name: str, annotation: Any) -> Column:
             nullable = True
             (annotation,) = (argument for argument in arguments if argument is not type(None))
         else:
-            break
-    if origin is not None or annotation not in _BY_PYTHON_TYPE:
+            return annotation, nullable, marks
+
+
+def _column_name(name: str, annotation: Any) -> str:
+    return next((mark.name for mark in reversed(_unwrap(annotation)[2]) if isinstance(mark, Named)), name)
+
+
+def columns_of(row: type[msgspec.Struct]) -> tuple[Column, ...]:
+    """The columns of a table's or a query's row type, in the order of its fields."""
+    return tuple(column_of(field.encode_name, field.type) for field in msgspec.structs.fields(row))
+
+
+@lru_cache(maxsize=256)
+def _fields_by_column(row: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {_column_name(field.encode_name, field.type): field for field in msgspec.structs.fields(row)}
+
+
+def convert_row(values: Mapping[str, Any], row: type[T]) -> T:
+    """A query's row as an instance of `row`. Its keys are the columns' names, or the fields' if the SQL chose those."""
+    if isinstance(row, type) and issubclass(row, msgspec.Struct):
+        names = {column: field.encode_name for column, field in _fields_by_column(row).items()}
+        if not values.keys() & names.keys() < values.keys() & names.values():
+            others = {key: value for key, value in values.items() if key not in names}
+            values = others | {names[key]: value for key, value in values.items() if key in names}
+    return msgspec.convert(values, row)
+
+
+def column_of(name: str, annotation: Any) -> Column:
+    """Raises SchemaError with a cause that reads on from the table's name."""
+    column_name = _column_name(name, annotation)
+    annotation, nullable, marks = _unwrap(annotation)
+    if get_origin(annotation) is not None or annotation not in _BY_PYTHON_TYPE:
         raise SchemaError(
             f"column {name!r} has the type {annotation!r}; use str, int, float, bool, bytes, Json, BlobRef or "
             "Annotated[bytes, Crdt()], with '| None' if it is nullable"
         )
-    fields: dict[str, Any] = {"name": name, "type": _BY_PYTHON_TYPE[annotation]}
+    fields: dict[str, Any] = {"name": column_name, "type": _BY_PYTHON_TYPE[annotation]}
     for mark in marks:
         if isinstance(mark, Crdt | Encrypted) and (fields["type"] != "bytes" or "encrypted" in fields):
             raise SchemaError(f"column {name!r} must be plain bytes to be marked {type(mark).__name__}")
@@ -145,8 +179,6 @@ def column_of(name: str, annotation: Any) -> Column:
             fields["encrypted"] = mark.declared
         elif isinstance(mark, Since):
             fields["since"] = mark.version
-        elif isinstance(mark, Named):
-            fields["name"] = mark.name
         elif isinstance(mark, msgspec.Meta):
             raise SchemaError(f"column {name!r} has a msgspec.Meta, which nothing would enforce; write a validator")
     return Column(nullable=nullable, **fields)

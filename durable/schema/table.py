@@ -9,7 +9,7 @@ import msgspec
 from durable.protocol.jsontext import blob_id
 from durable.protocol.rows import RowCodec, Values
 from durable.schema.checks import Check, StoredCheck
-from durable.schema.columns import KEY_TYPES, Column, Row, SchemaError, column_of, render_key
+from durable.schema.columns import KEY_TYPES, Column, Row, SchemaError, columns_of, render_key
 
 R = TypeVar("R", bound=Row)
 
@@ -111,9 +111,8 @@ class Table(Generic[R]):
         try:
             if not (isinstance(row, type) and issubclass(row, Row)):
                 raise SchemaError("its row type must be a subclass of durable.Row")
-            fields = msgspec.structs.fields(row)
-            self._attributes = [field.name for field in fields]
-            self.columns = tuple(column_of(field.encode_name, field.type) for field in fields)
+            self._attributes = row.__struct_fields__
+            self.columns = columns_of(row)
             self.positions = {column.name: at for at, column in enumerate(self.columns)}
             self._check_columns()
             self.key_position = self._key_column(primary_key, "the primary key")
