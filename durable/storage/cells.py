@@ -1,10 +1,16 @@
 """Column values on their way through JSON to D1 and back, without losing a bit."""
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from durable.schema.columns import BYTES_TYPES, TEXT_TYPES, Column
+
+
+def finite(value: float) -> float:
+    """JSON has no infinity. The largest float of that sign stands for it."""
+    return math.copysign(sys.float_info.max, value) if math.isinf(value) else value
 
 
 def _pack_float(value: float) -> list[int]:

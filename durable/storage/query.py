@@ -4,7 +4,6 @@ Each table that it names is shadowed by a CTE of the same name, which holds only
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +13,7 @@ from durable.protocol.errors import SyncError
 from durable.protocol.operations import bad_request
 from durable.protocol.scopes import ANY, ScopeSets
 from durable.schema import search
-from durable.schema.columns import BYTES_TYPES, Column, SchemaError, column_of, render_key
+from durable.schema.columns import BYTES_TYPES, Column, SchemaError, columns_of, render_key
 from durable.schema.ddl import PARTITION, key_column
 from durable.schema.schema import Schema
 from durable.schema.sqltext import quote, sum_of, tokens
@@ -22,20 +21,13 @@ from durable.schema.table import Table
 from durable.storage import cells, sandbox
 from durable.storage.database import Param, Record, Statement, to_json
 from durable.storage.lookups import indexed_by
+from durable.storage.query_params import Binding, Parameter, placeholder
 
 MAX_ROWS = 10_000
 MAX_PARAMETERS = 100
 MAX_SEARCH_WORDS = 32
 CELL_BYTES = 32
 """What each value of a result counts for, beside its own bytes."""
-
-
-def _scalar(field: msgspec.structs.FieldInfo) -> Column | None:
-    """None for a parameter that travels as JSON, such as a list."""
-    with suppress(SchemaError):
-        plain = field.type.__origin__ if hasattr(field.type, "__metadata__") else field.type
-        return column_of(field.name, plain)
-    return None
 
 
 class Query:
@@ -55,12 +47,12 @@ class Query:
             raise SchemaError(f"max_rows must be an integer from 1 to {MAX_ROWS}")
         self.params = params
         self._max_rows = max_rows
-        self._fields = {field.name: _scalar(field) for field in msgspec.structs.fields(params)}
-        self._columns = [column_of(field.encode_name, field.type) for field in msgspec.structs.fields(row)]
+        self._fields = {field.name: Parameter(field) for field in msgspec.structs.fields(params)}
+        self._columns = columns_of(row)
         if not 0 < len(self._columns) < MAX_PARAMETERS:
             raise SchemaError(f"its row type needs 1 to {MAX_PARAMETERS - 1} fields")
-        self._used: list[str] = []
-        self._body = "".join(map(self._bind, tokens(sql))).strip().removesuffix(";")
+        self._used: list[tuple[str, Binding]] = []
+        self._body = "".join(self._bind(sql)).strip().removesuffix(";")
         self.tables = self._find_tables(schema)
         self._scopes = [(table, scope) for table in self.tables for scope in table.scopes if scoped]
         self._count = 2 + len(self._used) + len(self._scopes)
@@ -73,19 +65,24 @@ class Query:
         hints, steps = sandbox.best_plan(self.tables, self._text, self._count)
         return self._text(hints), steps
 
-    def statement(self, partition: str, params: msgspec.Struct, allowed: ScopeSets, most_bytes: int) -> Statement:
-        """Raises SyncError when a parameter that is named after a scope variable lies outside the scopes."""
+    def statement(
+        self, partition: str, params: msgspec.Struct, sent: Mapping[str, object], allowed: ScopeSets, most_bytes: int
+    ) -> Statement:
+        """`params` were converted from what was `sent`.
+
+        Raises SyncError when a parameter that is named after a scope variable lies outside the scopes.
+        """
         lists: list[Param] = []
         for table, scope in self._scopes:
             held = allowed.get(scope.variable, frozenset())
-            asked = getattr(params, scope.variable) if scope.variable in self._fields else None
-            several = asked if isinstance(asked, list | tuple | set | frozenset) else [] if asked is None else [asked]
+            asked = self._fields[scope.variable].value(params, sent) if scope.variable in self._fields else None
+            several = asked if isinstance(asked, list | tuple) else [] if asked is None else [asked]
             if ANY not in held and not held.issuperset(map(render_key, several)):
                 raise SyncError("operation.forbidden", "the actor does not hold the scope that the query names")
             parse = table.columns[scope.position].parse_key
             narrowed = set(map(render_key, several)) or held
             lists.append(None if ANY in held and not several else to_json(list(map(parse, sorted(narrowed)))))
-        values = (self._value(partition, name, getattr(params, name)) for name in self._used)
+        values = (self._value(partition, *use, self._fields[use[0]].value(params, sent)) for use in self._used)
         return Statement(self.plan[0], (most_bytes, *values, *lists))
 
     def rows(self, records: Sequence[Record]) -> list[dict[str, object]]:
@@ -110,27 +107,23 @@ class Query:
     def _find_tables(self, schema: Schema) -> list[Table[Any]]:
         return sandbox.tables_named(schema, self._wrap, 2 + len(self._used))
 
-    def _bind(self, token: str) -> str:
-        if token[0] not in ":?@$#":
-            return token
-        name = token[1:]
-        if token[0] != ":" or name not in self._fields:
-            raise SchemaError(f"{token!r} is no parameter; write :name, for a field of {self.params.__name__}")
-        if name not in self._used:
-            self._used.append(name)
-        slot, column = f"?{3 + self._used.index(name)}", self._fields[name]
-        if column and column.type in BYTES_TYPES:
-            return f"unhex({slot})"
-        # D1 binds every number as a float.
-        return f"(+CAST({slot} AS INTEGER))" if column and column.type in ("integer", "boolean") else slot
+    def _bind(self, sql: str) -> Iterator[str]:
+        words, at = [token for token in tokens(sql) if not token.isspace()], -1
+        for token in tokens(sql):
+            at += not token.isspace()
+            if token[0] not in ":?@$#":
+                yield token
+                continue
+            name = token[1:]
+            if token[0] != ":" or name not in self._fields:
+                raise SchemaError(f"{token!r} is no parameter; write :name, for a field of {self.params.__name__}")
+            binding = self._fields[name].binding("".join(words[:at][-2:]), "".join(words[at + 1 : at + 5]))
+            if (name, binding) not in self._used:
+                self._used.append((name, binding))
+            yield placeholder(binding, 3 + self._used.index((name, binding)))
 
-    def _value(self, partition: str, name: str, value: Any) -> Param:
-        column = self._fields[name]
-        if value is None or column is None:
-            return None if value is None else to_json(value)
-        if not column.holds(value) and not isinstance(value, float):
-            raise bad_request(f"the parameter {name!r} is out of range")
-        return value.hex() if isinstance(value, bytes) else int(value) if isinstance(value, bool) else value
+    def _value(self, partition: str, name: str, binding: Binding, value: Any) -> Param:
+        return self._fields[name].bound(binding, value)
 
     def _text(self, hints: Mapping[str, str]) -> str:
         views = []
@@ -177,7 +170,7 @@ class Search(Query):
             raise SchemaError(f"table {table.name!r} declares no columns to search")
         if fields.pop("text", None) is not str or not fields.keys() <= table.variables.keys():
             raise SchemaError("its parameters must be `text: str`, and otherwise only the table's scope variables")
-        if unknown := {field.encode_name for field in msgspec.structs.fields(row)} - table.positions.keys():
+        if unknown := {column.name for column in columns_of(row)} - table.positions.keys():
             raise SchemaError(f"table {table.name!r} has no column {min(unknown)!r}")
         self._table = table
         index, key = quote(search.name(table)), f"t.{quote(key_column(table).name)}"
@@ -190,7 +183,7 @@ class Search(Query):
     def _find_tables(self, schema: Schema) -> list[Table[Any]]:
         return [self._table]
 
-    def _value(self, partition: str, name: str, value: Any) -> Param:
+    def _value(self, partition: str, name: str, binding: Binding, value: Any) -> Param:
         wanted = search.words(value[:10_000])
         if len(wanted) > MAX_SEARCH_WORDS or len(value) > 10_000:
             raise bad_request(f"a search takes at most {MAX_SEARCH_WORDS} words and 10,000 characters")

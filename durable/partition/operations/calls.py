@@ -81,13 +81,15 @@ class Calls:
             self._authority.admit(identity.actor)
         query, authorize, _ = self.find(request.operation_id, QueryHook)
         params, ledger = _params(request.params, query.params), self._ledger
+        sent = request.params if isinstance(request.params, dict) else {}
         owner = clients_sql.actors([request.client_id] if new_client else [])
         access = await self._resolve(identity)
         for _ in range(QUERY_ATTEMPTS):
             allowed = access.allowed or {}
             if authorize is not None:
                 await self._authorize(identity, allowed, request.operation_id, authorize, params)
-            statements = (query.statement(identity.partition, params, allowed, self._app.limits.query_bytes), *owner)
+            statement = query.statement(identity.partition, params, sent, allowed, self._app.limits.query_bytes)
+            statements = (statement, *owner)
             with self._blaming(request.operation_id, "operation.query_failed", (Misread, Refused, ValueError)):
                 # Watches that ask the same after the same commit share one read.
                 key = ledger.epoch, ledger.announced, statements
