@@ -73,6 +73,7 @@ def fuse(monkeypatch):
 
 
 @pytest.mark.parametrize("event", ["nothing", "new epoch", "new schema"])
+@pytest.mark.slow
 def test_a_kill_at_each_step_of_a_sync(in_process, fuse, tmp_path, event):
     link = Link(in_process(example_app))
     link.hook, world, other = fuse.hook, link.world, link.world.device("bob")

@@ -67,7 +67,8 @@ def test_an_apps_own_merger(briefs, partition):
 
 
 def test_only_an_app_that_needs_yjs_ships_it(server, briefs):
-    assert [(each._project.modules / bundle.YJS_BUNDLE).exists() for each in (server, briefs)] == [True, False]
+    uploads = [bundle.upload(each._project) for each in (server, briefs)]
+    assert [f"python_modules/{bundle.YJS_BUNDLE}" in upload for upload in uploads] == [True, False]
 
 
 def test_a_column_without_a_merger_is_refused_at_start():

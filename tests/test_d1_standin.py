@@ -52,7 +52,7 @@ def workerd(server):
     return as_batch(run, SqlError)
 
 
-@pytest.fixture(params=["standin", "workerd"])
+@pytest.fixture(params=["standin", pytest.param("workerd", marks=pytest.mark.workerd)])
 def batch(request):
     return request.getfixturevalue(request.param)
 

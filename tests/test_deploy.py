@@ -13,6 +13,7 @@ from durable.project.config import Project, ProjectError
 from support import ROOT
 
 
+@pytest.mark.workerd
 def test_the_upload_holds_the_kit_and_no_tests(tmp_path):
     stray = ROOT / "python_modules/tests/left_by_another_tool.py"
     stray.parent.mkdir(parents=True, exist_ok=True)
@@ -46,6 +47,7 @@ def checkout(tmp_path):
     return tmp_path
 
 
+@pytest.mark.workerd
 def test_dev_serves_and_its_demo_plays(checkout):
     durable = [sys.executable, "-m", "durable"]
     (checkout / ".dev.vars").write_text("SYNC_CORS_ORIGINS=https://file.example")

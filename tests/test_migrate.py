@@ -168,6 +168,7 @@ def test_one_failing_index_costs_one_index(tmp_path):
         assert "No drift." in run(folder, "inspect")
 
 
+@pytest.mark.workerd
 def test_looking_writes_nothing(tmp_path):
     folder = make_project(tmp_path, V1)
     declare(folder, V2)
@@ -179,6 +180,7 @@ def test_looking_writes_nothing(tmp_path):
     assert sorted(folder.rglob("*")) == before
 
 
+@pytest.mark.workerd
 def test_wrangler_and_the_kit_take_turns(tmp_path):
     """`wrangler d1 execute --local` stands in for `--remote`, which differs in that one flag."""
     folder = make_project(tmp_path, V1)
@@ -200,6 +202,7 @@ def test_wrangler_and_the_kit_take_turns(tmp_path):
     assert "0002_schema.sql was edited after it was applied" in run(folder, "check", status=1)
 
 
+@pytest.mark.workerd
 def test_a_failed_assertion_aborts_the_migration_on_d1(tmp_path):
     folder = make_project(tmp_path, V1)
     declare(folder, V2)

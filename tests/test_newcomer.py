@@ -100,6 +100,7 @@ def deploy(app):
     assert not (app / "out/python_modules/durable/template").exists()
 
 
+@pytest.mark.install
 def test_from_a_wheel(source, tmp_path):
     run(source, find_uv_bin(), "build", "--wheel", "--out-dir", tmp_path)
     (wheel,) = tmp_path.glob("*.whl")
@@ -125,6 +126,7 @@ def test_from_a_wheel(source, tmp_path):
     deploy(app)
 
 
+@pytest.mark.install
 def test_from_a_git_url(source, tmp_path):
     programs, app = install(tmp_path, f"git+{source.as_uri()}")
     assert (
@@ -172,6 +174,7 @@ def test_init_overwrites_nothing(app):
     assert durable(app, "init", "wrangler.toml/inside").output.count("\n") == 1
 
 
+@pytest.mark.workerd
 def test_the_example_can_be_replaced(app):
     (app / "worker/schema.py").unlink()
     (app / "worker/app.py").write_text(examples("README.md")[0])
@@ -197,6 +200,7 @@ def test_the_example_can_be_replaced(app):
         ("worker/schema.py", '"project_id", "priority"', '"priority"', "app", "durable migrate new"),
     ],
 )
+@pytest.mark.workerd
 def test_doctor_says_how_to_fix_it(app, file, old, new, check, fix):
     (app / file).write_text((app / file).read_text().replace(old, new))
     done = durable(app, "doctor", "--json")

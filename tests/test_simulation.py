@@ -154,6 +154,7 @@ def calls_of(flow):
         (restores_go_unnoticed, partial(calls_of, "restore"), {"restores"}),
     ],
 )
+@pytest.mark.slow
 def test_a_planted_fault_is_caught(plant, runs, promises, monkeypatch):
     plant(monkeypatch)
     for run in runs():
