@@ -13,9 +13,8 @@ import click
 
 from durable.cli.common import json_option, printable, target_options
 from durable.cli.queries import scanning_queries
-from durable.project import applying, migrations, tools
+from durable.project import applying, tools
 from durable.project.config import Project, ProjectError, read_text
-from durable.project.survey import survey
 from durable.project.targets import open_target
 from durable.project.workerd import Workerd
 from durable.settings import JWKS_VARIABLES
@@ -148,9 +147,11 @@ def _migrations(patient: Patient) -> str:
     project, fix = patient.project, f"run `durable migrate apply{' --remote' if patient.remote else ''}`"
     with open_target(project, remote=patient.remote, state=patient.state) as target:
         for database in project.databases:
-            held, files = survey(target, database.binding), migrations.read_folder(database.migrations)
+            files, held = applying.status(target, database)
             if problems := applying.edited(files, held) + applying.vanished(files, held):
                 raise ProjectError(problems[0])
+            if names := ", ".join(applying.unlisted(files, held)):
+                raise ProjectError(f"wrangler would run {names} again on {database.binding}; {fix}")
             pending = [file.name for file in files if file.name not in held.applied]
             if pending := pending or [f"index {index.name}" for index in applying.missing_indexes(held)]:
                 raise ProjectError(f"{', '.join(pending)} pending on {database.binding}; {fix}")

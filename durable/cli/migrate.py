@@ -18,7 +18,7 @@ from durable.cli.reindex import reindex
 from durable.cli.syncular import export, import_ir
 from durable.project import applying, migrations
 from durable.project.config import Project, ProjectError
-from durable.project.survey import replay, survey
+from durable.project.survey import replay
 from durable.project.targets import open_target
 from durable.schema import alter
 from durable.schema.choices import Choices
@@ -53,7 +53,7 @@ def _plan(project: Project, given: dict[str, tuple[str, ...]]) -> Plan:
     if None in pairs("rename").values():
         raise click.UsageError("--rename takes TABLE=NEW or TABLE.COLUMN=NEW")
     choices = Choices(pairs("rename"), given["preserve"], given["drop"], pairs("replace"))
-    return Plan(replay(migrations.read_folder(project.migrations)), project.load_app().schema, choices)
+    return Plan(replay(migrations.files_of(project.databases[0])), project.load_app().schema, choices)
 
 
 def _show(title: str, lines: list[str]) -> None:
@@ -77,8 +77,9 @@ def plan(remote: bool, state: Path | None, sql: bool, **given: tuple[str, ...]) 
         click.echo("The migration files match the schema.")
     with open_target(project, remote=remote, state=state) as target:
         for database in project.databases:
-            held, files = survey(target, database.binding), migrations.read_folder(database.migrations)
-            steps = [f"run {file.name}" for file in files if file.name not in held.applied]
+            files, held = applying.status(target, database)
+            steps = [f"record {name} in {database.migrations_table}" for name in applying.unlisted(files, held)]
+            steps += (f"run {file.name}" for file in files if file.name not in held.applied)
             steps += (f"build the missing index {index.name}" for index in applying.missing_indexes(held))
             place = f"the {'remote' if remote else 'local'} {database.binding}"
             _show(f"On {place}, `migrate apply` would:", steps)
@@ -146,7 +147,7 @@ def check(remote: bool, state: Path | None) -> None:
     problems = applying.check_files(project.migrations, app.schema) + scanning_queries(app)
     with open_target(project, remote=remote, state=state) as target:
         for database in project.databases:
-            files, held = migrations.read_folder(database.migrations), survey(target, database.binding)
+            files, held = applying.status(target, database)
             problems += applying.edited(files, held) + applying.vanished(files, held)
     if problems:
         raise ProjectError("\n  ".join(["the migrations are not in order:", *problems]))
@@ -156,7 +157,7 @@ def check(remote: bool, state: Path | None) -> None:
 @migrate.command()
 def seal() -> None:
     """Accept your edits to generated files that have not been applied anywhere."""
-    for file in migrations.read_folder(current_project().migrations):
+    for file in migrations.files_of(current_project().databases[0]):
         if not file.is_sealed:
             file.path.write_text(file.resealed(), encoding="utf-8", newline="\n")
             click.echo(f"Sealed {file.name}")

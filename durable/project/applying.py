@@ -18,10 +18,19 @@ from durable.schema.schema import Schema
 from durable.schema.sqltext import literal, quote
 from durable.schema.system import MIGRATIONS_DDL
 
-_TRACKING = (
-    "CREATE TABLE IF NOT EXISTS d1_migrations (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, "
-    "applied_at TIMESTAMP DEFAULT CURRENT_TIMESTAMP NOT NULL)"
-)  # Wrangler's own, so that either tool can carry on from the other.
+
+def status(target: Target, database: DatabaseBinding) -> tuple[list[Migration], Inventory]:
+    """A database's files, and what it holds."""
+    return migrations.files_of(database), survey(target, database.binding, database.migrations_table)
+
+
+def _record(table: str, names: Sequence[str]) -> list[str]:
+    """Enters files in wrangler's own table, so that either tool can carry on from the other."""
+    return [
+        f"CREATE TABLE IF NOT EXISTS {quote(table)} (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, "
+        "applied_at TIMESTAMP DEFAULT CURRENT_TIMESTAMP NOT NULL)",
+        *(f"INSERT INTO {quote(table)} (name) VALUES ({literal(name)})" for name in names),
+    ]
 
 
 def check_files(folder: Path, schema: Schema) -> list[str]:
@@ -47,9 +56,18 @@ def edited(files: Sequence[Migration], database: Inventory) -> list[str]:
 
 
 def vanished(files: Sequence[Migration], database: Inventory) -> list[str]:
-    names = {file.name for file in files}
-    recorded = (name for name, checksum in database.applied.items() if checksum)
-    return [f"{name} was applied, but is not in the folder; put it back" for name in recorded if name not in names]
+    return [f"{name} was applied, but is not in the folder; put it back" for name in _gone(files, database)]
+
+
+def _gone(files: Sequence[Migration], database: Inventory) -> list[str]:
+    """A name that is in neither the folder nor wrangler's table was taken out on purpose, as in a squash."""
+    known = {*(file.name for file in files), *database.unlisted}
+    return [name for name, checksum in database.applied.items() if checksum and name not in known]
+
+
+def unlisted(files: Sequence[Migration], database: Inventory) -> list[str]:
+    """The files that have run, and that wrangler's table lacks."""
+    return [file.name for file in files if file.name in database.unlisted]
 
 
 def _clashes(pending: Sequence[Migration], database: Inventory) -> list[str]:
@@ -75,16 +93,19 @@ def apply(target: Target, database: DatabaseBinding, say: Callable[[str], None] 
 
     A file that fails raises, and leaves nothing of itself behind.
     """
-    binding, files = database.binding, migrations.read_folder(database.migrations)
-    found = survey(target, binding)
+    binding, table = database.binding, database.migrations_table
+    files, found = status(target, database)
     pending = [file for file in files if file.name not in found.applied]
     if problems := edited(files, found) + _clashes(pending, found) + cascades(found, pending):
         raise ProjectError("nothing was applied:\n  " + "\n  ".join(problems))
+    if names := unlisted(files, found):
+        target.batch(binding, _record(table, names))
+        say(f"Recorded {', '.join(names)} in {table} of {binding}")
     failures: dict[str, str] = {}
     for file in pending:
         statements, indexes = file.sections()
         # The name goes in first, so that of two concurrent runs the second fails before it changes anything.
-        opening = [_TRACKING, f"INSERT INTO d1_migrations (name) VALUES ({literal(file.name)})"]
+        opening = _record(table, [file.name])
         closing = [MIGRATIONS_DDL, migrations.checksum_statement(file.name, file.checksum)]
         try:
             target.batch(binding, [*opening, *statements, *closing])
@@ -95,7 +116,7 @@ def apply(target: Target, database: DatabaseBinding, say: Callable[[str], None] 
         say(f"Applied {file.name} to {binding}")
         failures |= _build(target, binding, indexes)
     if pending:
-        found = survey(target, binding)
+        found = survey(target, binding, table)
     missing = missing_indexes(found)
     untried = [index for index in missing if index.create() not in failures and not found.find(index.name)]
     failures |= _build(target, binding, [index.create() for index in untried])

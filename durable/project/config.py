@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import dotenv
 
 from durable.app import App
+from durable.schema.inventory import DEFAULT_MIGRATIONS_TABLE
 from durable.settings import database_names
 from durable.tokens import SECRET_VARIABLE
 
@@ -34,6 +35,25 @@ class DatabaseBinding:
     local_id: str
     """The name under which wrangler's own local commands find the same database."""
     migrations: Path
+    migrations_table: str = DEFAULT_MIGRATIONS_TABLE
+    """Where wrangler records the files that have run."""
+    migrations_pattern: str | None = None
+    """Wrangler's glob for the files, from `root`."""
+    root: Path = Path()
+
+
+def _database_binding(root: Path, entry: dict[str, Any]) -> DatabaseBinding:
+    for name in ("migrations_table", "migrations_pattern"):
+        if not isinstance(entry.get(name, ""), str):
+            raise ProjectError(f"wrangler.toml: {name} must be text")
+    return DatabaseBinding(
+        entry["binding"],
+        entry.get("preview_database_id") or entry.get("database_id") or entry["binding"],
+        root / entry.get("migrations_dir", "migrations"),
+        entry.get("migrations_table") or DEFAULT_MIGRATIONS_TABLE,
+        entry.get("migrations_pattern"),
+        root,
+    )
 
 
 def read_text(path: Path) -> str:
@@ -63,14 +83,7 @@ class Project:
         self.wrangler = read_toml(self.root / "wrangler.toml")
         try:
             self.main = self.root / self.wrangler["main"]
-            self.bound_databases = [
-                DatabaseBinding(
-                    entry["binding"],
-                    entry.get("preview_database_id") or entry.get("database_id") or entry["binding"],
-                    self.root / entry.get("migrations_dir", "migrations"),
-                )
-                for entry in self.wrangler["d1_databases"]
-            ]
+            self.bound_databases = [_database_binding(self.root, entry) for entry in self.wrangler["d1_databases"]]
             self.objects = {
                 entry["name"]: entry["class_name"] for entry in self.wrangler["durable_objects"]["bindings"]
             }

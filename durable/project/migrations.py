@@ -1,6 +1,8 @@
 """The files in migrations/."""
 
+import glob
 import hashlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +10,7 @@ from pathlib import Path
 
 import apsw
 
-from durable.project.config import ProjectError, read_text
+from durable.project.config import DatabaseBinding, ProjectError, read_text
 from durable.schema.plan import Plan
 from durable.schema.sqltext import literal
 
@@ -88,6 +90,20 @@ def read_folder(folder: Path) -> list[Migration]:
     """In wrangler's order: by number, then by name."""
     found = [Migration(path, read_text(path)) for path in folder.glob("*.sql")]
     return sorted(found, key=lambda migration: (migration.number is None, migration.number or 0, migration.name))
+
+
+def files_of(database: DatabaseBinding) -> list[Migration]:
+    """The files of its folder, provided that wrangler would run the same ones."""
+    files, pattern = read_folder(database.migrations), database.migrations_pattern
+    if pattern is not None:
+        matches = glob.glob(pattern.replace("\\", "/"), root_dir=database.root, recursive=True)
+        selected = {os.path.normpath(path) for name in matches if (path := database.root / name).is_file()}
+        if selected != {os.path.normpath(file.path) for file in files}:
+            raise ProjectError(
+                f"{database.binding} has migrations_pattern = {pattern!r}, which the kit does not support: it reads "
+                "every .sql file directly in migrations_dir, and no other. Give it a database without that setting"
+            )
+    return files
 
 
 def compose(folder: Path, title: str, plan: Plan, more: Sequence[str] = ()) -> Migration:

@@ -11,17 +11,18 @@ from durable.project.config import ProjectError
 from durable.project.migrations import Migration
 from durable.project.targets import Rows, Target
 from durable.schema.alter import ASSERTION, LEAVING
-from durable.schema.inventory import ColumnInfo, DatabaseObject, ForeignKey, Inventory
+from durable.schema.inventory import DEFAULT_MIGRATIONS_TABLE, ColumnInfo, DatabaseObject, ForeignKey, Inventory
 from durable.schema.shape import TableShape
+from durable.schema.sqltext import quote
 from durable.schema.system import STORAGE_FORMAT
 
 _OBJECTS = "SELECT type, name, tbl_name, sql FROM sqlite_master ORDER BY type != 'table', rowid"
-_RECORDS = ("_sync_schema", "_sync_tables", "_sync_migrations", "d1_migrations")
+_RECORDS = ("_sync_schema", "_sync_tables", "_sync_migrations")
 
 
-def survey(target: Target, binding: str) -> Inventory:
+def survey(target: Target, binding: str, migrations_table: str = DEFAULT_MIGRATIONS_TABLE) -> Inventory:
     """At most two round trips, which only read."""
-    return _survey(lambda statements: target.batch(binding, statements))
+    return _survey(lambda statements: target.batch(binding, statements), migrations_table)
 
 
 def replay(migrations: Iterable[Migration], new: Migration | None = None) -> Inventory:
@@ -41,7 +42,7 @@ def replay(migrations: Iterable[Migration], new: Migration | None = None) -> Inv
                             connection.execute(statement).fetchall()
             except apsw.Error as error:
                 raise ProjectError(f"{migration.name} does not run on an empty database: {error}") from None
-        return _survey(lambda statements: [_query(connection, sql) for sql in statements])
+        return _survey(lambda statements: [_query(connection, sql) for sql in statements], DEFAULT_MIGRATIONS_TABLE)
 
 
 def cascades(before: Inventory, migrations: Iterable[Migration]) -> list[str]:
@@ -80,7 +81,7 @@ def _query(connection: apsw.Connection, sql: str, *params: str) -> Rows:
     return [dict(zip((column[0] for column in cursor.get_description()), row, strict=True)) for row in cursor]
 
 
-def _survey(batch: Callable[[Sequence[str]], list[Rows]]) -> Inventory:
+def _survey(batch: Callable[[Sequence[str]], list[Rows]], migrations_table: str) -> Inventory:
     (rows,) = batch([_OBJECTS])
     objects = [DatabaseObject(row["type"], row["name"], row["tbl_name"], row["sql"], "app") for row in rows]
     inventory = Inventory({found.name.lower(): found for found in objects})
@@ -88,8 +89,11 @@ def _survey(batch: Callable[[Sequence[str]], list[Rows]]) -> Inventory:
     with closing(_copy(objects)) as connection:
         for found in objects:
             _describe(connection, found)
-    present = [name for name in _RECORDS if inventory.find(name)]
-    records = dict(zip(present, batch([f"SELECT * FROM {name}" for name in present]) if present else [], strict=True))
+    if (table := inventory.find(migrations_table)) and "name" not in (column.name for column in table.columns):
+        raise ProjectError(f"{migrations_table!r} is no record of migrations; set another migrations_table")
+    present = [name for name in (*_RECORDS, migrations_table) if inventory.find(name)]
+    queries = [f"SELECT * FROM {quote(name)}" for name in present]
+    records = dict(zip(present, batch(queries) if queries else [], strict=True))
     for row in records.get("_sync_schema", ()):
         if row["format"] > STORAGE_FORMAT:
             raise ProjectError(f"the database has storage format {row['format']}; upgrade durable-edge-sync")
@@ -100,8 +104,10 @@ def _survey(batch: Callable[[Sequence[str]], list[Rows]]) -> Inventory:
         raise ProjectError(f"a declaration in _sync_tables is damaged: {error}") from None
     inventory.shapes = {shape.name: shape for shape in shapes}
     checksums = {row["name"]: row["checksum"] for row in records.get("_sync_migrations", ())}
-    inventory.applied = {row["name"]: checksums.get(row["name"]) for row in records.get("d1_migrations", ())}
-    inventory.mark_owners()
+    listed = {row["name"]: None for row in records.get(migrations_table, ())}
+    inventory.applied = listed | checksums
+    inventory.unlisted = [name for name in checksums if name not in listed]
+    inventory.mark_owners(migrations_table)
     return inventory
 
 

@@ -12,6 +12,7 @@ from durable.schema.system import SYSTEM_OBJECTS
 from durable.schema.table import Table
 
 Owner = Literal["kit", "app", "platform"]
+DEFAULT_MIGRATIONS_TABLE = "d1_migrations"
 
 
 class ColumnInfo(msgspec.Struct):
@@ -56,6 +57,8 @@ class Inventory(msgspec.Struct):
     oldest_code: int = 1
     applied: dict[str, str | None] = {}
     """The migration files that have run, each with its checksum if one was recorded."""
+    unlisted: list[str] = []
+    """Those of them that only the kit has recorded, and that wrangler would therefore run again."""
 
     def find(self, name: str) -> DatabaseObject | None:
         return self.objects.get(name.lower())
@@ -63,7 +66,7 @@ class Inventory(msgspec.Struct):
     def tables(self) -> list[Table[Any]]:
         return [shape.table() for shape in self.shapes.values()]
 
-    def mark_owners(self) -> None:
+    def mark_owners(self, migrations_table: str) -> None:
         tables = self.tables()
         columns = {t.name: {ddl.PARTITION, ddl.VERSION, *(c.name for c in ddl.stored_columns(t))} for t in tables}
         for table in tables:
@@ -71,7 +74,9 @@ class Inventory(msgspec.Struct):
         indexes = (index for table in tables for index in ddl.stored_indexes(table))
         ours = {*SYSTEM_OBJECTS, *columns, *(index.name for index in indexes if self.has_index(index))}
         for found in self.objects.values():
-            if found.table.startswith(("_cf_", "sqlite_", "d1_migrations")):
+            if found.table.startswith(("_cf_", "sqlite_", DEFAULT_MIGRATIONS_TABLE)) or (
+                found.table.lower() == migrations_table.lower()
+            ):
                 found.owner = "platform"
             elif found.name in ours or found.table.startswith(search.PREFIX):
                 found.owner = "kit"
