@@ -198,8 +198,8 @@ def test_wrangler_and_the_kit_take_turns(tmp_path):
 
     path = folder / "migrations/0002_schema.sql"
     path.write_text("-- An edit\n" + path.read_text())
-    run(folder, "seal")
-    assert "0002_schema.sql was edited after it was applied" in run(folder, "check", status=1)
+    for command in ("seal", "check"):
+        assert "0002_schema.sql was edited after it was applied" in run(folder, command, status=1)
 
 
 @pytest.mark.workerd

@@ -1,6 +1,7 @@
 """No migration file runs twice, whichever tool applied it, and under whatever name."""
 
 import json
+import shutil
 
 import pytest
 
@@ -10,7 +11,7 @@ from durable.project.survey import survey
 from durable.project.targets import open_target
 from durable.testing import Server
 from support import durable, make_project
-from test_migrate import V1, run
+from test_migrate import V1, V2, declare, run
 
 REBUILD = "DROP TABLE IF EXISTS own;\nCREATE TABLE own (id INTEGER PRIMARY KEY);\n"
 FILL, COUNT = "INSERT INTO own VALUES (1), (2), (3)", "SELECT count(*) AS n FROM own"
@@ -114,3 +115,39 @@ def test_a_pattern_that_selects_the_same_files_is_accepted(folder, pattern):
 def test_a_setting_that_is_not_text_is_refused(folder, setting):
     configure(folder, **{setting: 7})
     assert f"{setting} must be text" in run(folder, "apply", status=1)
+
+
+def test_a_file_that_was_applied_is_not_sealed(folder):
+    state, path = folder / "elsewhere", folder / "migrations/0003_schema.sql"
+    with Server(folder, state=state) as server:
+        declare(folder, V2)
+        run(folder, "new")
+        server.migrate()
+        text = "CREATE TABLE late (id);\n" + path.read_text()
+        path.write_text(text)
+        output = run(folder, "seal", "--state", state, status=1)
+        assert "0003_schema.sql was edited after it was applied" in output and f"delete {state}" in output
+        path = path.rename(path.with_name("0004_stars.sql"))
+        for command in ("seal", "apply"):
+            assert "0004_stars.sql was applied as 0003_schema.sql" in run(folder, command, "--state", state, status=1)
+        assert path.read_text() == text
+    shutil.rmtree(state)
+    assert run(folder, "seal", "--state", state) == "Sealed 0004_stars.sql\n"
+    assert not state.exists()
+
+
+def test_a_file_that_was_applied_with_its_edit_and_a_copy_of_it_are_sealed(folder):
+    path = folder / "migrations/0001_schema.sql"
+    path.write_text("-- An edit\n" + path.read_text())
+    run(folder, "apply")
+    path.with_name("0003_copy.sql").write_text("SELECT 1;\n" + path.read_text().splitlines()[-1])
+    assert run(folder, "seal") == "Sealed 0001_schema.sql\nSealed 0003_copy.sql\n"
+    run(folder, "check")
+
+
+def test_a_renamed_file_does_not_run_again(folder):
+    run(folder, "apply")
+    sql(folder, FILL)
+    (folder / "migrations/0002_own.sql").rename(folder / "migrations/0002_mine.sql")
+    assert "0002_mine.sql was applied as 0002_own.sql" in run(folder, "apply", status=1)
+    assert sql(folder, COUNT) == [{"n": 3}]

@@ -83,7 +83,7 @@ def plan(remote: bool, state: Path | None, sql: bool, **given: tuple[str, ...]) 
             steps += (f"build the missing index {index.name}" for index in applying.missing_indexes(held))
             place = f"the {'remote' if remote else 'local'} {database.binding}"
             _show(f"On {place}, `migrate apply` would:", steps)
-            _show("It would refuse, because:", applying.edited(files, held))
+            _show("It would refuse, because:", applying.rewritten(files, held))
             if not steps:
                 click.echo(f"Nothing is pending on {place}.")
 
@@ -155,9 +155,22 @@ def check(remote: bool, state: Path | None) -> None:
 
 
 @migrate.command()
-def seal() -> None:
-    """Accept your edits to generated files that have not been applied anywhere."""
-    for file in migrations.files_of(current_project().databases[0]):
-        if not file.is_sealed:
-            file.path.write_text(file.resealed(), encoding="utf-8", newline="\n")
-            click.echo(f"Sealed {file.name}")
+@target_options
+def seal(remote: bool, state: Path | None) -> None:
+    """Accept your edits to generated files, unless the database has applied them."""
+    project, problems = current_project(), []
+    unsealed = [file for file in migrations.files_of(project.databases[0]) if not file.is_sealed]
+    if not unsealed:
+        return
+    with open_target(project, remote=remote, state=state) as target:
+        for database in project.databases:
+            problems += applying.rewritten(*applying.status(target, database))
+    if problems:
+        start_over = (
+            f"Or, if it has run nowhere else: stop the dev server, delete {state or project.state} "
+            "with all its local data, and seal again"
+        )
+        raise ProjectError("\n  ".join(["nothing was sealed:", *problems, *([] if remote else [start_over])]))
+    for file in unsealed:
+        file.path.write_text(file.resealed(), encoding="utf-8", newline="\n")
+        click.echo(f"Sealed {file.name}")

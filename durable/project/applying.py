@@ -56,13 +56,27 @@ def edited(files: Sequence[Migration], database: Inventory) -> list[str]:
 
 
 def vanished(files: Sequence[Migration], database: Inventory) -> list[str]:
-    return [f"{name} was applied, but is not in the folder; put it back" for name in _gone(files, database)]
-
-
-def _gone(files: Sequence[Migration], database: Inventory) -> list[str]:
     """A name that is in neither the folder nor wrangler's table was taken out on purpose, as in a squash."""
     known = {*(file.name for file in files), *database.unlisted}
-    return [name for name, checksum in database.applied.items() if checksum and name not in known]
+    recorded = (name for name, checksum in database.applied.items() if checksum)
+    return [f"{name} was applied, but is not in the folder; put it back" for name in recorded if name not in known]
+
+
+def renamed(files: Sequence[Migration], database: Inventory) -> list[str]:
+    """Pending files that have run under another name. Their text or their seal gives them away."""
+    names = {file.name for file in files}
+    return [
+        f"{file.name} was applied as {name}; give it that name back, and put any change in a new migration"
+        for name, checksum in database.applied.items()
+        if name not in names
+        for file in files
+        if file.name not in database.applied and (name in file.sealed_names or checksum == file.checksum)
+    ]
+
+
+def rewritten(files: Sequence[Migration], database: Inventory) -> list[str]:
+    """Each file that is no longer as it was when it ran."""
+    return edited(files, database) + renamed(files, database)
 
 
 def unlisted(files: Sequence[Migration], database: Inventory) -> list[str]:
@@ -96,7 +110,7 @@ def apply(target: Target, database: DatabaseBinding, say: Callable[[str], None] 
     binding, table = database.binding, database.migrations_table
     files, found = status(target, database)
     pending = [file for file in files if file.name not in found.applied]
-    if problems := edited(files, found) + _clashes(pending, found) + cascades(found, pending):
+    if problems := rewritten(files, found) + _clashes(pending, found) + cascades(found, pending):
         raise ProjectError("nothing was applied:\n  " + "\n  ".join(problems))
     if names := unlisted(files, found):
         target.batch(binding, _record(table, names))

@@ -67,6 +67,11 @@ class Migration:
     def is_sealed(self) -> bool:
         return all(found == (self.name.replace("'", "''"), self.checksum) for found in _SEAL.findall(self.text))
 
+    @property
+    def sealed_names(self) -> list[str]:
+        """What it was called when it was written, or last sealed."""
+        return [name.replace("''", "'") for name, _ in _SEAL.findall(self.text)]
+
     def sections(self) -> tuple[list[str], list[str]]:
         """The statements that run as one transaction, and the indexes that are built after it."""
         main, _, rest = _SEAL.sub("", self.text).partition(INDEX_SECTION)
