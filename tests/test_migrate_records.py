@@ -151,3 +151,48 @@ def test_a_renamed_file_does_not_run_again(folder):
     (folder / "migrations/0002_own.sql").rename(folder / "migrations/0002_mine.sql")
     assert "0002_mine.sql was applied as 0002_own.sql" in run(folder, "apply", status=1)
     assert sql(folder, COUNT) == [{"n": 3}]
+
+
+def test_the_tables_of_an_import_upset_nothing(folder):
+    run(folder, "apply")
+    sql(
+        folder,
+        'CREATE TABLE "_sync_import:1:new:docs" (id TEXT UNIQUE REFERENCES own ON DELETE CASCADE)',
+        'CREATE INDEX "_sync_import:1:by_id" ON "_sync_import:1:new:docs" (id)',
+    )
+    (folder / "migrations/0003_again.sql").write_text("-- Again\n" + REBUILD)
+    assert "Applied 0003_again.sql" in run(folder, "apply")
+    run(folder, "check")
+    assert diagnosis(folder)["ok"]
+    report = json.loads(run(folder, "inspect", "--json"))["DB"]
+    assert {found["owner"] for found in report["objects"] if "_sync_import:" in found["name"]} == {"kit"}
+    assert report["drift"] == []
+    assert "no plain table" in run(folder, "adopt", "_sync_import:1:new:docs", "--scope", "id", status=1)
+    assert "_sync_import" not in run(folder, "adopt", "own", "--scope", "team")
+
+
+def test_nothing_is_applied_while_an_import_has_set_rows_aside(folder):
+    set_aside, drop = 'CREATE TABLE "_sync_import:1:old:docs" (id)', 'DROP TABLE "_sync_import:1:old:docs"'
+    run(folder, "apply")
+    sql(folder, set_aside)
+    assert "run that import again" in run(folder, "apply", status=1)
+    run(folder, "check")
+    with Server(folder, state=folder / ".wrangler/state") as server:  # It takes a server to finish the import.
+        (folder / "migrations/0003_more.sql").write_text(FILL)
+        with pytest.raises(ProjectError, match="an import is under way"):
+            server.migrate()
+        server.sql(drop)
+
+    class Overtaken:
+        def batch(self, binding, statements):
+            if FILL in statements:
+                target.batch(binding, [set_aside])
+            return target.batch(binding, statements)
+
+    project = Project(folder)
+    with open_target(project, remote=False, state=None) as target:
+        with pytest.raises(ProjectError, match="imports under way"):
+            applying.apply(Overtaken(), project.databases[0])
+        assert target.batch("DB", [drop, COUNT])[-1] == [{"n": 0}]
+        applying.apply(target, project.databases[0])
+        assert target.batch("DB", [COUNT]) == [[{"n": 3}]]

@@ -83,7 +83,7 @@ def plan(remote: bool, state: Path | None, sql: bool, **given: tuple[str, ...]) 
             steps += (f"build the missing index {index.name}" for index in applying.missing_indexes(held))
             place = f"the {'remote' if remote else 'local'} {database.binding}"
             _show(f"On {place}, `migrate apply` would:", steps)
-            _show("It would refuse, because:", applying.rewritten(files, held))
+            _show("It would refuse, because:", applying.importing(held) + applying.rewritten(files, held))
             if not steps:
                 click.echo(f"Nothing is pending on {place}.")
 
@@ -131,7 +131,7 @@ def apply(remote: bool, state: Path | None) -> None:
     project, failures = current_project(), []
     with open_target(project, remote=remote, state=state, create=True) as target:
         for database in project.databases:
-            failures += applying.apply(target, database, click.echo)
+            failures += applying.apply(target, database, click.echo, on_request=True)
     if failures:
         click.echo("\n".join(failures), err=True)
         sys.exit(1)

@@ -10,13 +10,22 @@ from durable.project.migrations import Migration
 from durable.project.survey import cascades, replay, survey
 from durable.project.targets import Target
 from durable.schema import ddl
-from durable.schema.alter import ASSERTION
+from durable.schema.alter import ASSERTION, assertion
 from durable.schema.ddl import StoredIndex
-from durable.schema.inventory import Inventory
+from durable.schema.inventory import IMPORT_PREFIX, Inventory
 from durable.schema.plan import Plan
 from durable.schema.schema import Schema
 from durable.schema.sqltext import literal, quote
 from durable.schema.system import MIGRATIONS_DDL
+
+_OLD_ROWS = ":old:"
+"""In the name of a table in which an import has set a partition's old rows aside."""
+_NO_IMPORT = assertion(
+    "imports under way",
+    "SELECT count(*) FROM sqlite_master "
+    f"WHERE type = 'table' AND name GLOB '{IMPORT_PREFIX}*' AND instr(name, '{_OLD_ROWS}')",
+    "0",
+)
 
 
 def status(target: Target, database: DatabaseBinding) -> tuple[list[Migration], Inventory]:
@@ -84,6 +93,17 @@ def unlisted(files: Sequence[Migration], database: Inventory) -> list[str]:
     return [file.name for file in files if file.name in database.unlisted]
 
 
+def importing(database: Inventory) -> list[str]:
+    """A migration would not reach the rows that an import has set aside, and a failed import puts them back."""
+    tables = (found.name for found in database.objects.values() if found.kind == "table")
+    return [
+        f"an import is under way, and has set a partition's old rows aside in {name!r}; "
+        "wait for it to end, or run that import again if it was cut short"
+        for name in tables
+        if name.startswith(IMPORT_PREFIX) and _OLD_ROWS in name
+    ][:1]
+
+
 def _clashes(pending: Sequence[Migration], database: Inventory) -> list[str]:
     """IF NOT EXISTS would pass over an object that was made outside the files under an index's name."""
     return [
@@ -102,15 +122,23 @@ def missing_indexes(database: Inventory) -> list[StoredIndex]:
     return [index for index in declared if not database.has_index(index)]
 
 
-def apply(target: Target, database: DatabaseBinding, say: Callable[[str], None] = lambda line: None) -> list[str]:
+def apply(
+    target: Target,
+    database: DatabaseBinding,
+    say: Callable[[str], None] = lambda line: None,
+    *,
+    on_request: bool = False,
+) -> list[str]:
     """Runs the pending files, then builds any missing index. Returns a report on each index that is still missing.
 
-    A file that fails raises, and leaves nothing of itself behind.
+    A file that fails raises, and leaves nothing of itself behind. Unless `on_request`, an import is in the way only
+    of pending files: a server must be able to start, to finish it.
     """
     binding, table = database.binding, database.migrations_table
     files, found = status(target, database)
     pending = [file for file in files if file.name not in found.applied]
-    if problems := rewritten(files, found) + _clashes(pending, found) + cascades(found, pending):
+    problems = importing(found) if pending or on_request else []
+    if problems := problems + rewritten(files, found) + _clashes(pending, found) + cascades(found, pending):
         raise ProjectError("nothing was applied:\n  " + "\n  ".join(problems))
     if names := unlisted(files, found):
         target.batch(binding, _record(table, names))
@@ -119,7 +147,7 @@ def apply(target: Target, database: DatabaseBinding, say: Callable[[str], None] 
     for file in pending:
         statements, indexes = file.sections()
         # The name goes in first, so that of two concurrent runs the second fails before it changes anything.
-        opening = _record(table, [file.name])
+        opening = [*_record(table, [file.name]), _NO_IMPORT]
         closing = [MIGRATIONS_DDL, migrations.checksum_statement(file.name, file.checksum)]
         try:
             target.batch(binding, [*opening, *statements, *closing])
@@ -144,8 +172,8 @@ def apply(target: Target, database: DatabaseBinding, say: Callable[[str], None] 
 
 
 def _cause(error: SqlError) -> str:
-    assertion = re.search(f"({ASSERTION}.*)': SQLITE_ERROR", str(error), re.DOTALL)
-    return assertion[1].replace("''", "'") if assertion else str(error)
+    failed = re.search(f"({ASSERTION}.*)': SQLITE_ERROR", str(error), re.DOTALL)
+    return failed[1].replace("''", "'") if failed else str(error)
 
 
 def _build(target: Target, binding: str, statements: Sequence[str]) -> dict[str, str]:

@@ -11,7 +11,14 @@ from durable.project.config import ProjectError
 from durable.project.migrations import Migration
 from durable.project.targets import Rows, Target
 from durable.schema.alter import ASSERTION, LEAVING
-from durable.schema.inventory import DEFAULT_MIGRATIONS_TABLE, ColumnInfo, DatabaseObject, ForeignKey, Inventory
+from durable.schema.inventory import (
+    DEFAULT_MIGRATIONS_TABLE,
+    IMPORT_PREFIX,
+    ColumnInfo,
+    DatabaseObject,
+    ForeignKey,
+    Inventory,
+)
 from durable.schema.shape import TableShape
 from durable.schema.sqltext import quote
 from durable.schema.system import STORAGE_FORMAT
@@ -48,7 +55,8 @@ def replay(migrations: Iterable[Migration], new: Migration | None = None) -> Inv
 def cascades(before: Inventory, migrations: Iterable[Migration]) -> list[str]:
     """Each DROP TABLE in the files that would delete or change rows of another table, whatever PRAGMA they set."""
     found: list[str] = []
-    with closing(_copy(before.objects.values())) as connection:
+    lasting = (each for each in before.objects.values() if not each.table.startswith(IMPORT_PREFIX))
+    with closing(_copy(lasting)) as connection:
         dropped: list[str] = []
 
         def watch(action: int, name: str | None, *_: object) -> int:

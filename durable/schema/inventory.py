@@ -13,6 +13,8 @@ from durable.schema.table import Table
 
 Owner = Literal["kit", "app", "platform"]
 DEFAULT_MIGRATIONS_TABLE = "d1_migrations"
+IMPORT_PREFIX = "_sync_import:"
+"""Of the tables and indexes that the server makes for an import, and drops after it."""
 
 
 class ColumnInfo(msgspec.Struct):
@@ -78,7 +80,11 @@ class Inventory(msgspec.Struct):
                 found.table.lower() == migrations_table.lower()
             ):
                 found.owner = "platform"
-            elif found.name in ours or found.table.startswith(search.PREFIX):
+            elif (
+                found.name in ours
+                or found.table.startswith((search.PREFIX, IMPORT_PREFIX))
+                or found.name.startswith(IMPORT_PREFIX)
+            ):
                 found.owner = "kit"
             for column in found.columns:
                 column.owner = found.owner if column.name in columns.get(found.name, [column.name]) else "app"
