@@ -24,6 +24,7 @@ from durable.partition.staging import Staging
 from durable.partition.writeback import write_back
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import CommitFrame
+from durable.protocol.scopes import permits
 from durable.storage import blobs, clients, commits, reactions, results
 from durable.storage.commits import Logged
 from durable.storage.database import Superseded
@@ -192,6 +193,8 @@ class Group:
             message = f"the commit id is longer than {MAX_KEY_BYTES} bytes"
             return item.result(Verdict(None, 0, 0, "sync.invalid_request", message), schema, replayed=False)
         if verdict := self._verdicts.get(item.key) or await self._stored_verdict(item.key):
+            if verdict.row is not None and not await self._may_see_row(push, verdict):
+                verdict = replace(verdict, row=None)
             return item.result(verdict, schema, replayed=True)
         proposal = self._proposals[item]
         if push.plan and isinstance(proposal, list):
@@ -210,10 +213,21 @@ class Group:
 
     async def _stored_verdict(self, key: CommitKey) -> Verdict | None:
         verdict = self._stored.get(key)
-        if verdict is not None and verdict.row_version is not None and verdict.row is None:
+        if verdict is not None and verdict.row == results.LEFT_IN_D1:
             (records,) = await self._candidate.reader.read(results.read([key], READ_BYTES))
             return results.parse(records[0])[1]
         return verdict
+
+    async def _may_see_row(self, push: Push, conflict: Verdict) -> bool:
+        """Whether the actor holds the row of an earlier conflict, both as it was then and as it is now."""
+        schema, written_at, row_id = self._app.schema, conflict.schema_version or 0, conflict.row_id or ""
+        table = schema.table(conflict.table or "", written_at) if schema.serves(written_at) else None
+        if table is None or not conflict.row:
+            return False
+        await self._candidate.load(table, [row_id])
+        layout, current = table.layout(written_at), self._candidate.peek(table, row_id)
+        states = [layout.widen(layout.codec.decode(conflict.row)), *([current.values] if current else [])]
+        return all(permits(push.allowed or {}, table.scopes_of(values)) for values in states)
 
     async def _try(self, item: Item, writes: list[Write]) -> Verdict:
         staging = Staging(self._app, self._host, self._candidate, self._attachments, self._bindings.yjs, item, writes)

@@ -1,4 +1,4 @@
-"""Pruning the log, and retiring idle clients, in bounded steps from the alarm (§4.6)."""
+"""Pruning the log and the rows of old conflicts, and retiring idle clients, in bounded steps from the alarm (§4.6)."""
 
 import msgspec
 
@@ -11,13 +11,16 @@ from durable.partition.queue import CommitQueue
 from durable.partition.reader import Reader
 from durable.settings import DAY_MS
 from durable.storage import clients as clients_sql
-from durable.storage import commits
+from durable.storage import commits, results
+from durable.storage.database import Record
 from durable.storage.rows import READ_BYTES
 
 CLIENTS_PER_STEP = 1000
 COMMITS_PER_STEP = 500
 CHANGES_BYTES_PER_STEP = READ_BYTES // 4
+REJECTIONS_PER_STEP = 100
 _PASS = "pruning"
+_REJECTIONS = "pruned-rejections"
 
 
 class _Pass(msgspec.Struct):
@@ -86,11 +89,14 @@ class Pruning:
         state.after_client = page[-1][0] if len(page) == CLIENTS_PER_STEP else None
 
     async def _prune(self, reader: Reader, lowest_cursor: int | None) -> bool:
-        """Deletes the oldest commits that may go, and returns whether there were any."""
+        """Deletes the oldest commits that may go, or else conflicts' rows. Returns whether there may be more."""
         retention, now, head = self._app.retention, self._host.now(), reader.head
         lowest_cursor = _lower(lowest_cursor, self._clients.lowest_unsaved_cursor())
-        (oldest,) = await reader.read(
-            [commits.oldest(head.horizon, head.seq - retention.min_commits, COMMITS_PER_STEP)]
+        oldest, rejections = await reader.read(
+            [
+                commits.oldest(head.horizon, head.seq - retention.min_commits, COMMITS_PER_STEP),
+                results.before_the_log(self._last_rejection(head.epoch), REJECTIONS_PER_STEP),
+            ]
         )
         horizon, total = head.horizon, 0
         for seq, created_at, size in oldest:
@@ -102,7 +108,7 @@ class Pruning:
                 break
             horizon, total = seq, total + size
         if horizon == head.horizon:
-            return False
+            return await self._drop_conflict_rows(reader, rejections, now)
         (parts,) = await reader.read([commits.between(head.horizon, horizon)])
         statements = commits.prune(commits.parse_parts(parts), horizon)
         async with self._queue.turn():
@@ -110,6 +116,26 @@ class Pruning:
             await self._ledger.write(reader.head, statements)
         await reader.read([])
         return True
+
+    def _last_rejection(self, epoch: str) -> tuple[int, str, str]:
+        """How far the rejections have been dealt with. A restore or an import may bring older ones back."""
+        stored = self._host.recall(_REJECTIONS) or b'["",[0,"",""]]'
+        stored_epoch, position = msgspec.json.decode(stored, type=tuple[str, tuple[int, str, str]])
+        return position if stored_epoch == epoch else (0, "", "")
+
+    async def _drop_conflict_rows(self, reader: Reader, records: list[Record], now: int) -> bool:
+        found = [results.Rejection(*record) for record in records]
+        due = [each for each in found if now - each.created_at >= self._app.retention.min_age_ms]
+        more = len(due) == REJECTIONS_PER_STEP
+        if due:
+            if statements := results.drop_rows(due):
+                await reader.read(statements)
+            # More may yet be stored in the last one's millisecond.
+            position = due[-1][:3] if more or due[-1].created_at < now else (now, "", "")
+            self._host.remember(_REJECTIONS, msgspec.json.encode((reader.head.epoch, position)))
+        if len(due) < len(found):
+            self._alarm.within("prune", self._interval_ms)
+        return more
 
 
 def _lower(one: int | None, other: int | None) -> int | None:

@@ -1,15 +1,31 @@
-"""The stored verdict on each commit, which makes a replay return the first answer (§2.3)."""
+"""The stored verdict on each commit, which makes a replay return the first answer (§2.3).
 
-from collections.abc import Iterable
+Conflicts on one version of a row share one copy of it. The copy is a record of the same table, under the empty
+client id, which no client may have, and under its digest. A conflict holds that digest in `server_row`, and no
+schema version. The first release's conflicts hold their row themselves, with its schema version.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
 
-from durable.storage.database import Record, Statement, fields, for_each
+from durable.protocol.binary import MAX_SAFE_INTEGER
+from durable.storage.database import Record, Statement, fields, for_each, to_json
 
 CommitKey = tuple[str, str]
 """A client id and that client's commit id."""
 
+LEFT_IN_D1 = b""
+"""Stands for a conflict's row that was too long for the read."""
+
 _COLUMNS = "seq, operations, op_index, code, message, details, table_name, schema_version, row_version, row_id"
+_INSERT = (
+    f"INSERT INTO _sync_results (_sync_partition, created_at, client_id, commit_id, {_COLUMNS}, server_row) "
+    f"SELECT ?1, ?3, {fields(12)}, unhex(j.value->>12) FROM json_each(?2) j"
+)
+_DIGEST = "iif(r.schema_version IS NULL AND r.server_row IS NOT NULL, hex(r.server_row), NULL)"
 
 
 class Verdict(msgspec.Struct, frozen=True, array_like=True):
@@ -27,14 +43,32 @@ class Verdict(msgspec.Struct, frozen=True, array_like=True):
     row_id: str | None = None
     """With `table`, what the operation to blame was about."""
     row: bytes | None = None
-    """None for a conflict when the read left a long row in D1."""
+    """None for a conflict whose row has been pruned, or may not be shown."""
+
+
+class Rejection(NamedTuple):
+    """A stored one, as pruning sees it."""
+
+    created_at: int
+    client_id: str
+    commit_id: str
+    digest: str | None
+    holds_row: bool
 
 
 def read(keys: Iterable[CommitKey], longest_row: int) -> list[Statement]:
+    def row_of(name: str) -> str:
+        row = f"{name}.server_row"
+        return f"CASE WHEN length({row}) > ?3 THEN '' WHEN length({row}) THEN hex({row}) END"
+
+    version = "coalesce(r.schema_version, c.schema_version) AS schema_version"
+    columns = ", ".join(version if name == "schema_version" else f"r.{name}" for name in _COLUMNS.split(", "))
     return for_each(
-        f"SELECT client_id, commit_id, {_COLUMNS}, iif(length(server_row) <= ?3, hex(server_row), NULL) AS server_row "
-        "FROM json_each(?2) j CROSS JOIN _sync_results "
-        "ON _sync_partition = ?1 AND client_id = j.value->>0 AND commit_id = j.value->>1",
+        f"SELECT r.client_id, r.commit_id, {columns}, "
+        f"iif(r.schema_version IS NULL, {row_of('c')}, {row_of('r')}) AS server_row "
+        "FROM json_each(?2) j CROSS JOIN _sync_results r "
+        "ON r._sync_partition = ?1 AND r.client_id = j.value->>0 AND r.commit_id = j.value->>1 "
+        f"LEFT JOIN _sync_results c ON c._sync_partition = ?1 AND c.client_id = '' AND c.commit_id = {_DIGEST}",
         keys,
         longest_row,
     )
@@ -51,12 +85,47 @@ def parse(record: Record) -> tuple[CommitKey, Verdict | None]:
 
 
 def write(verdicts: Iterable[tuple[CommitKey, Verdict]], now: int) -> list[Statement]:
-    return for_each(
-        f"INSERT INTO _sync_results (_sync_partition, created_at, client_id, commit_id, {_COLUMNS}, server_row) "
-        f"SELECT ?1, ?3, {fields(12)}, unhex(j.value->>12) FROM json_each(?2) j",
-        (
-            (*key, *msgspec.structs.astuple(verdict)[:-1], None if verdict.row is None else verdict.row.hex())
-            for key, verdict in verdicts
-        ),
-        now,
+    own, copies = [], dict[CommitKey, Verdict]()
+    for key, verdict in verdicts:
+        if verdict.row is not None:
+            copy = msgspec.structs.replace(verdict, seq=0, operations=0, op_index=None, code=None, message=None)
+            digest = hashlib.sha256(msgspec.msgpack.encode(copy)).digest()
+            copies["", digest.hex().upper()] = copy
+            verdict = msgspec.structs.replace(verdict, schema_version=None, row=digest)
+        own.append(_record(key, verdict))
+    renew = f"{_INSERT} WHERE true ON CONFLICT DO UPDATE SET created_at = max(created_at, ?3)"
+    return [*for_each(_INSERT, own, now), *for_each(renew, (_record(*each) for each in copies.items()), now)]
+
+
+def _record(key: CommitKey, verdict: Verdict) -> tuple[object, ...]:
+    return (*key, *msgspec.structs.astuple(verdict)[:-1], None if verdict.row is None else verdict.row.hex())
+
+
+def before_the_log(after: tuple[int, str, str], limit: int) -> Statement:
+    """The next rejections by time, of those that are no newer than every commit in the log."""
+    first = "SELECT created_at FROM _sync_commits WHERE _sync_partition = ?1 AND seq > 0 ORDER BY seq LIMIT 1"
+    return Statement(
+        f"SELECT created_at, client_id, commit_id, {_DIGEST} AS digest, "
+        "schema_version IS NOT NULL AND server_row IS NOT NULL AS holds_row "
+        "FROM _sync_results r INDEXED BY _sync_rejections WHERE _sync_partition = ?1 AND seq IS NULL "
+        "AND created_at >= ?2->>0 AND (created_at, client_id, commit_id) > (?2->>0, ?2->>1, ?2->>2) "
+        f"AND created_at <= coalesce(({first}), {MAX_SAFE_INTEGER}) ORDER BY 1, 2, 3 LIMIT ?3",
+        (to_json(after), limit),
     )
+
+
+def drop_rows(rejections: Sequence[Rejection]) -> list[Statement]:
+    """Takes rejections in the order of time. A copy stays if a conflict after them has renewed it."""
+    return [
+        *for_each(
+            "DELETE FROM _sync_results WHERE _sync_partition = ?1 AND client_id = '' "
+            "AND commit_id IN (SELECT value FROM json_each(?2)) AND created_at <= ?3",
+            {each.digest: None for each in rejections if each.digest},
+            rejections[-1].created_at,
+        ),
+        *for_each(
+            "UPDATE _sync_results SET server_row = NULL WHERE (_sync_partition, client_id, commit_id) IN "
+            "(SELECT ?1, value->>0, value->>1 FROM json_each(?2))",
+            ((each.client_id, each.commit_id) for each in rejections if each.holds_row),
+        ),
+    ]

@@ -16,7 +16,7 @@ from simulation.model import POISON
 # The journal gives the order in which verdicts were stored, which is the serial order that the model then tries.
 _INSTRUMENTS = f"""
 CREATE TABLE journal (name, commit_id, seq, code, op_index);
-CREATE TRIGGER keep_journal AFTER INSERT ON _sync_results BEGIN
+CREATE TRIGGER keep_journal AFTER INSERT ON _sync_results WHEN new.client_id != '' BEGIN
   INSERT INTO journal VALUES (new._sync_partition, new.commit_id, new.seq, new.code, new.op_index);
 END;
 CREATE TRIGGER refuse_poison BEFORE INSERT ON members WHEN new.user = '{POISON}' BEGIN
@@ -110,7 +110,9 @@ class Database:
             for seq, horizon in self._sql("SELECT seq, horizon FROM _sync_partitions WHERE _sync_partition = ?", name):
                 history.compare(self._state(name), seq)
                 log = self._sql("SELECT seq, commit_id FROM _sync_commits WHERE _sync_partition = ? ORDER BY 1", name)
-                results = self._sql("SELECT commit_id FROM _sync_results WHERE _sync_partition = ?", name)
+                results = self._sql(
+                    "SELECT commit_id FROM _sync_results WHERE _sync_partition = ? AND client_id != ''", name
+                )
                 history.compare_log(log, horizon, [commit_id for (commit_id,) in results])
 
     def _sql(self, sql, *params):
@@ -139,7 +141,7 @@ class Database:
                 history.compare(self._state(name), seq)
             if horizon > self._horizons.get(name, 0):
                 self._chance.count("log.pruned", name, horizon)
-            self._horizons[name] = horizon
+            self._horizons[name], history.horizon = horizon, max(horizon, history.horizon)
         if stored:
             self._sql("DELETE FROM journal")
             self._chance.tally["groups.of_several" if len(stored) > 1 else "groups.of_one"] += 1
