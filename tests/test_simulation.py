@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from durable.partition import pull
 from durable.partition.access import Authority
 from durable.partition.candidate import Candidate
 from durable.partition.group import Group
@@ -30,7 +31,7 @@ MUST_OCCUR = [
     *("object.overlapped", "object.hibernated", "d1.restored", "d1.fenced", "d1.refused", "log.pruned"),
     *("bootstrap.inline", "bootstrap.rows", "bootstrap.sqlite", "bootstrap.continued", "client.reset"),
     *("subscription.reset", "subscription.revoked", "socket.delta_applied", "socket.woken", "reaction.ran"),
-    *("commits.command", "commits.server", "groups.of_several", "reply.replayed", "reply.postponed"),
+    *("commits.command", "commits.server", "groups.of_several", "reply.replayed", "reply.postponed", "reply.mended"),
     *("verdict.applied", "verdict.sync.version_conflict", "verdict.sync.forbidden", "verdict.note.orphan"),
 ]
 
@@ -116,6 +117,17 @@ def no_wake_ups(patch):
     patch.setattr(Outlet, "wake", lambda outlet, session, reason="": setattr(session.mark, "live", False))
 
 
+def no_mend(patch):
+    patch.setattr(pull, "rows_to_mend", lambda *_: {})
+
+
+def a_replayed_conflict_shows_a_lost_row(patch):
+    async def always(*_):
+        return True
+
+    patch.setattr(Group, "_may_see_row", always)
+
+
 def restores_go_unnoticed(patch):
     advance = head.advance
     patch.setattr(head, "advance", lambda witness, *rest: advance(None, *rest))
@@ -148,6 +160,8 @@ def calls_of(flow):
         (stored_results_ignored, seeds, {"exactly once"}),
         (stale_totals, seeds, {"serial order"}),
         (no_wake_ups, seeds, {"convergence"}),
+        (no_mend, seeds, {"convergence"}),
+        (a_replayed_conflict_shows_a_lost_row, seeds, {"scopes"}),
         (no_recovery, seeds, {"progress"}),
         (a_caught_fault_becomes_a_verdict, partial(calls_of, "push"), {"serial order"}),
         (sockets_keep_lost_scopes, partial(calls_of, "revocation"), {"scopes"}),

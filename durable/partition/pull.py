@@ -9,12 +9,14 @@ from durable.partition.bootstrap import Snapshot
 from durable.partition.feed import Feed, end
 from durable.partition.intake import Request
 from durable.partition.ledger import Ledger
+from durable.partition.mend import mend, rows_to_mend
 from durable.partition.paging import Pager, clamp
 from durable.partition.reader import Reader
+from durable.partition.section import Section
 from durable.partition.siblings import Siblings, late_deletions, robbed
 from durable.protocol.envelope import encode_frame
-from durable.protocol.requests import PullHeader, Subscription
-from durable.protocol.responses import CommitFrame, SubStart, SubStatus
+from durable.protocol.requests import PullHeader, PushCommit
+from durable.protocol.responses import CommitFrame
 from durable.protocol.scopes import ScopeSets, effective_scopes
 from durable.storage import commits
 from durable.storage.commits import Logged, Want
@@ -26,31 +28,6 @@ MEMORY_SCAN_STEPS = 20_000
 MAX_PULL_READS = 40
 CONCURRENT_READS = 3
 """Pulls of one partition that may hold rows from D1 at once. The rest wait their turn."""
-
-
-class Section:
-    """One subscription's part of the reply."""
-
-    def __init__(self, subscription: Subscription, feed: Feed | None) -> None:
-        self.subscription = subscription
-        self.feed = feed
-        self.parts: list[bytes] = []
-        self.cursor: int | None = None
-        """The next cursor, while the subscription is active."""
-        self.complete = False
-        """Whether the client now has everything up to that cursor."""
-
-    @property
-    def has_data(self) -> bool:
-        return len(self.parts) > 2
-
-    @property
-    def was_reset(self) -> bool:
-        return self.feed is not None and self.cursor is None
-
-    def close(self, status: SubStatus, reason: str) -> None:
-        start = SubStart(self.subscription.id, status, reason, {}, False)
-        self.parts = [encode_frame(start, 2), end(self.subscription.cursor)]
 
 
 class _Stretch(NamedTuple):
@@ -68,6 +45,7 @@ class Pull:
         self, app: App, ledger: Ledger, reader: Reader, pager: Pager, turns: asyncio.Semaphore, room: int
     ) -> None:
         self._schema = app.schema
+        self._limits = app.limits
         self._ledger = ledger
         self._reader = reader
         self._pager = pager
@@ -76,9 +54,12 @@ class Pull:
         self._sent_data = False
         self._has_turn = False
 
-    async def run(self, request: Request, header: PullHeader, allowed: ScopeSets | None) -> list[Section]:
+    async def run(
+        self, request: Request, header: PullHeader, allowed: ScopeSets | None, refused: Sequence[PushCommit]
+    ) -> list[Section]:
+        """`refused` are the request's commits that were rejected for good."""
         try:
-            return await self._run(request, header, allowed)
+            return await self._run(request, header, allowed, refused)
         finally:
             if self._has_turn:
                 self._turns.release()
@@ -89,7 +70,9 @@ class Pull:
             await self._turns.acquire()
             self._has_turn = True
 
-    async def _run(self, request: Request, header: PullHeader, allowed: ScopeSets | None) -> list[Section]:
+    async def _run(
+        self, request: Request, header: PullHeader, allowed: ScopeSets | None, refused: Sequence[PushCommit]
+    ) -> list[Section]:
         reader, version = self._reader, request.header.schema_version
         sections = []
         for subscription in request.subscriptions:
@@ -128,6 +111,11 @@ class Pull:
             await self._restart_the_robbed(stretches, bootstrapping)
         for stretch in (stretch for stretch in stretches if not stretch.section.parts):
             self._send_commits(stretch, siblings, limit)
+        if refused and (named := rows_to_mend(refused, sections)):
+            for snapshot in snapshots:
+                snapshot.pin = snapshot.as_of  # So that the log brings what changes after the mend has read it.
+            await self._take_turn()
+            await mend(reader, named, sections, self._limits.reply_bytes)
         for section, snapshot in (pair for pair in bootstrapping if not pair[0].parts):
             frames = [images[snapshot]] if snapshot in images else await self._pages(snapshot)
             section.cursor, section.complete = snapshot.as_of, snapshot.finished
@@ -197,6 +185,7 @@ class Pull:
                 scanned = delivered
                 break
             frames.append(frame)
+            section.entries.append(entry)
             siblings.note(feed, entry)
             changes, delivered = changes + count, entry.frame.commit_seq
             self._room, self._sent_data = self._room - len(frame), True

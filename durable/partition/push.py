@@ -38,6 +38,8 @@ class Push:
         """A planned commit's verdict, and whether it is a replay."""
         self.frames: list[bytes] = []
         """The encoded results so far. They are the same under both wire versions."""
+        self.refused: list[PushCommit] = []
+        """The commits whose stored verdict is a rejection."""
         self.reply_bytes = 0
         self.unanswered = 0
         self.postponing = False
@@ -117,7 +119,7 @@ class Item:
         code, message, version = verdict.code or "", verdict.message or "", self.push.schema_version
         table = schema.table(verdict.table or "", version)
         written_at = verdict.schema_version or 0
-        # A conflict stored under a schema version that is no longer served replays without its row.
+        # A conflict replays without a row that is pruned, hidden, or of a schema version that is no longer served.
         if table is None or verdict.row is None or verdict.row_version is None or not schema.serves(written_at):
             return Failed(index, code, message)
         return Conflict(index, code, message, verdict.row_version, table.convert(verdict.row, written_at, version))

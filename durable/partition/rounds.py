@@ -14,12 +14,14 @@ from durable.partition.epochs import Epochs
 from durable.partition.intake import Request, check_client_id, check_pull
 from durable.partition.ledger import Ledger
 from durable.partition.paging import Pager, Stores
-from durable.partition.pull import CONCURRENT_READS, Pull, Section
+from durable.partition.pull import CONCURRENT_READS, Pull
 from durable.partition.push import Push
 from durable.partition.queue import CommitQueue
 from durable.partition.reader import EpochChanged, Reader
+from durable.partition.section import Section
 from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.errors import SyncError, invalid
+from durable.protocol.requests import PushCommit
 from durable.protocol.responses import RespHeader
 from durable.storage.database import Unavailable
 from durable.storage.head import Head
@@ -105,10 +107,10 @@ class Rounds:
         app, header, epoch = self._app, request.header, reader.head.epoch
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
         access = await self._authority.resolve(identity, header.client_id)
-        results: list[bytes] = []
+        results, refused = list[bytes](), list[PushCommit]()
         if request.commits:
             push = Push(identity, header.client_id, epoch, header.schema_version, access.allowed)
-            results = await self._queue.submit(push, request.commits)
+            results, refused = await self._queue.submit(push, request.commits), push.refused
         record = (
             await self._clients.register(reader, header.client_id, identity.actor, registration)
             if request.pull
@@ -117,7 +119,7 @@ class Rounds:
         sections = None
         if request.pull and record:
             room = app.limits.reply_bytes - sum(map(len, results))
-            sections, access = await self._pull(identity, request, access, reader, origin, room)
+            sections, access = await self._pull(identity, request, refused, access, reader, origin, room)
             self._clients.move(epoch, header.client_id, record, _cursor(sections, record, acknowledges))
         # By now the client id is known to be this actor's.
         lease = await self._authority.renew_lease(reader, identity, header.client_id, access)
@@ -125,14 +127,21 @@ class Rounds:
         return Outcome([*parts, *(part for section in sections or () for part in section.parts), END], sections, access)
 
     async def _pull(
-        self, identity: Identity, request: Request, access: Access, reader: Reader, origin: str, room: int
+        self,
+        identity: Identity,
+        request: Request,
+        refused: Sequence[PushCommit],
+        access: Access,
+        reader: Reader,
+        origin: str,
+        room: int,
     ) -> tuple[list[Section], Access]:
         assert request.pull is not None
         app, header = self._app, request.header
         pager = Pager(app.limits, self._stores, reader, request.pull, origin)
         for _ in range(PULL_ATTEMPTS):
             sections = await Pull(app, self._ledger, reader, pager, self._turns, room).run(
-                request, request.pull, access.allowed
+                request, request.pull, access.allowed, refused
             )
             if not self._authority.is_outdated(access):
                 return sections, access

@@ -15,6 +15,10 @@ def changes_of(frame):
         yield table.name, change.row_id, change.scopes["project"], row
 
 
+def is_mend(frame):
+    return not frame.actor_id and bool(frame.changes)
+
+
 def is_verdict(result):
     return not (result.status == "rejected" and getattr(result.results[0], "retryable", False))
 
@@ -34,11 +38,16 @@ class Audit:
             if row and conflict:
                 writes = self._history.intents[label].writes
                 row = row[0], SCHEMA.tables[writes[outcome.index].table].codec.encode(row[1])
+            elif row and self._may_withhold(label, entry, since):
+                row = None
             if (entry.seq, outcome.code, outcome.index, row) == (seq, code, index, conflict):
                 break
         else:
             require(False, "durability", label, "was answered", (seq, code, index, conflict), "in place of", entries)
         self._history.revealed.add(entry.tick)
+        if conflict:
+            held = self._history.held_since(self._history.intents[label].actor, since)
+            require(any(entry.outcome.conflict[1][1] in each for each in held), "scopes", label, "showed its row")
         if seq and replayed:
             self._chance.count("reply.replayed", label)
         elif seq:
@@ -63,7 +72,7 @@ class Audit:
                 given = set(start.effective_scopes.get("project", ()))
                 require(any(given == requested & each for each in held), "scopes", actor, "got", start, "with", held)
             for frame in section.commits:
-                self._commit(reply, section, frame)
+                self._mend(reply, section, frame) if is_mend(frame) else self._commit(reply, section, frame)
 
     def delta(self, actor, reply):
         for section in reply.sections.values():
@@ -77,6 +86,22 @@ class Audit:
         for row in rows:
             require((table, row) in self._history.rows_ever, "committed only", row, "was never committed")
             require(row[1][1] in projects, "scopes", row, "is outside", projects)
+
+    def _may_withhold(self, label, entry, since):
+        """A conflict's row, once the log is pruned past it, or the actor may have lost the row."""
+        history, intent = self._history, self._history.intents[label]
+        write = intent.writes[entry.outcome.index]
+        is_lost = any(history.homes[write.table, write.id] - held for held in history.held_since(intent.actor, since))
+        self._chance.count("reply.conflict_without_row", label)
+        return is_lost or history.horizon >= entry.head
+
+    def _mend(self, reply, section, frame):
+        self._chance.count("reply.mended", section.start.id)
+        refused = [self._history.intents[each.client_commit_id] for each in reply.results if each.status == "rejected"]
+        named = {(write.table, write.id) for intent in refused for write in intent.writes}
+        for table, row_id, _, row in changes_of(frame):
+            require((table, row_id) in named, "committed only", row_id, "was mended, but no refused commit names it")
+            self.snapshot(table, section.start.effective_scopes["project"], [row] if row else [])
 
     def _commit(self, reply, section, frame):
         log, changes = self._history.logs[reply.header.log_epoch], list(changes_of(frame))

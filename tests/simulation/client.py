@@ -37,6 +37,7 @@ class Client:
         self.is_online = True
         self._chance = site.chance
         self._written = 0
+        self._images = {}
         self._needs_round = False
         self._in_round = False
         self._distrusts_deltas = False
@@ -50,6 +51,7 @@ class Client:
         follows = f"{self.id}#{self._written}" if self._written else None
         self._written += 1
         self.outbox.append(Intent(f"{self.id}#{self._written}", "push", self.identity.actor, writes, None, follows))
+        self._images[self.outbox[-1].label] = self.replica.images(writes)
 
     def sync(self):
         """Starts rounds, unless some are under way. They go on until the outbox is empty and a pull brings nothing."""
@@ -172,6 +174,10 @@ class Client:
             self._needs_round = True
             return
         answered = {result.client_commit_id for result in reply.results if is_verdict(result)}
+        for result in filter(is_verdict, reply.results):
+            images = self._images.pop(result.client_commit_id)
+            if result.status == "rejected":
+                replica.roll_back(images)
         self.outbox = [intent for intent in self.outbox if intent.label not in answered]
         for name, section in reply.sections.items():
             rows = []

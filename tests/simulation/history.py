@@ -14,6 +14,8 @@ class Entry(NamedTuple):
     """None for a rejection, and 0 for a write of the server's that changed nothing."""
     tick: int
     outcome: model.Outcome
+    head: int = 0
+    """The last commit before it."""
 
 
 def label_of(commit_id):
@@ -28,6 +30,8 @@ class History:
         """Counts verdicts and restores. It orders events across restores, which sequence numbers cannot."""
         self.state = model.EMPTY
         self.verdicts = {}
+        self.horizon = 0
+        """The furthest that the log has ever been pruned."""
         self.log = [Entry("", 0, 0, model.Outcome(model.EMPTY))]
         self.logs = {}
         """Each epoch's log, with the commits that a restore has since undone."""
@@ -86,7 +90,7 @@ class History:
         self._chance.tally[f"commits.{intent.kind}"] += 1
         self._chance.tally["commits.reads_checked"] += len(outcome.readings or ())
         self.tick += 1
-        entry = self.verdicts[label] = Entry(label, seq, self.tick, outcome)
+        entry = self.verdicts[label] = Entry(label, seq, self.tick, outcome, len(self.log) - 1)
         if seq:
             self._append(entry)
 

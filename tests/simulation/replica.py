@@ -5,7 +5,7 @@ from itertools import count
 
 from durable.protocol.requests import Subscription
 from simulation import model
-from simulation.audit import changes_of
+from simulation.audit import changes_of, is_mend
 from simulation.chance import require
 
 
@@ -20,7 +20,7 @@ class View:
     effective: set = field(default_factory=set)
     is_revoked: bool = False
     exact_from: int = 0
-    """Bootstrap pages may be newer than their pin. From this cursor on, the log has caught up with them."""
+    """Bootstrap pages and mended rows may be newer than the cursor. From here on, the log has caught up with them."""
 
     @property
     def is_following(self):
@@ -76,6 +76,15 @@ class Replica:
     def rows(self, table):
         return [values for _, values in self._rows[table].values()]
 
+    def images(self, writes):
+        """The rows as they are before these writes."""
+        return {(write.table, write.id): self._rows[write.table].get(write.id) for write in writes}
+
+    def roll_back(self, images):
+        """As Syncular's client does, though the rows may have changed since."""
+        for (table, row_id), row in images.items():
+            self._rows[table].pop(row_id, None) if row is None else self._rows[table].update({row_id: row})
+
     def apply(self, section, snapshot=()):
         """Returns whether there is reason to pull again."""
         view, start, end = self.views[section.start.id], section.start, section.end
@@ -103,6 +112,9 @@ class Replica:
                 rows.pop(row_id, None) if row is None else rows.update({row_id: row})
         log = self._history.logs[self.epoch]
         require(end.next_cursor < len(log), "committed only", self._name, "got the cursor", end.next_cursor)
+        if any(map(is_mend, section.commits)):
+            for sibling in (each for each in self.views.values() if each.table == view.table):
+                sibling.exact_from = len(log) - 1
         if start.bootstrap:
             view.exact_from = len(log) - 1
         else:
@@ -132,7 +144,7 @@ class Replica:
         return table in self._split and len(self._history.homes[table, row_id]) > 1
 
     def _check_contiguous(self, view, section, log):
-        sent = {frame.commit_seq for frame in section.commits}
+        sent = {frame.commit_seq for frame in section.commits if not is_mend(frame)}
         for entry in log[view.cursor + 1 : section.end.next_cursor + 1]:
             for table, row_id, project, _ in entry.outcome.changes:
                 if table == view.table and project in view.effective and not self._is_shared(table, row_id):

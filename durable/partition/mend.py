@@ -1,0 +1,105 @@
+"""Putting a client's rows right after a refused commit.
+
+A client undoes a refused write with the row as it was before that write. If the row has changed since, Syncular's
+client ends up with the older state, and its cursor is past the commit that would correct it. So the reply that
+refuses a commit also brings the present state of the rows that it named, as one more COMMIT frame.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from durable.partition.feed import end
+from durable.partition.proposal import is_too_long
+from durable.partition.reader import Reader
+from durable.partition.section import Section
+from durable.protocol.envelope import encode_frame
+from durable.protocol.requests import PushCommit
+from durable.protocol.responses import Change, CommitFrame
+from durable.protocol.scopes import matches
+from durable.schema.table import Table
+from durable.storage.rows import StoredRow
+
+Named = dict[Table[Any], dict[str, None]]
+"""Row ids by table."""
+
+
+def rows_to_mend(refused: Iterable[PushCommit], sections: Sequence[Section]) -> Named:
+    """The commits' rows in tables that the client holds, less those that the reply's own commits bring."""
+    tables = {each.feed.table.name: each.feed.table for each in sections if each.feed and _keeps_rows(each)}
+    named: Named = {}
+    for operation in (operation for commit in refused for operation in commit.operations):
+        if operation.table in tables and not is_too_long(operation.row_id):
+            named.setdefault(tables[operation.table], {})[operation.row_id] = None
+    for section in sections:
+        if section.feed and section.feed.table in named:
+            for row_id in _brought(section):
+                named[section.feed.table].pop(row_id, None)
+    return {table: row_ids for table, row_ids in named.items() if row_ids}
+
+
+async def mend(reader: Reader, named: Named, sections: Sequence[Section], most_bytes: int) -> None:
+    """A section whose rows would pass `most_bytes` is reset, so that a bootstrap brings them."""
+    count = sum(map(len, named.values()))
+    asked = [(table, each) for table, ids in named.items() for each in reader.tables[table.name].by_id(ids, count)]
+    stored: dict[Table[Any], dict[str, StoredRow]] = {table: {} for table in named}
+    for (table, _), records in zip(asked, await reader.read([each for _, each in asked]), strict=True):
+        stored[table] |= {row.row_id: row for row in map(reader.tables[table.name].parse, records)}
+
+    for table, row_ids in named.items():
+        for section, (rows, gone) in _share_out(table, row_ids, stored[table], sections).items():
+            size = sum(row.size for row in rows)
+            if size > most_bytes:
+                section.close("reset", "sync.cursor_expired")
+                continue
+            most_bytes -= size
+            # A row that changes between the two reads is left out, since the log will bring it.
+            rows = await reader.complete(reader.tables[table.name], rows)
+            _append(section, [row for row in rows if row.whole], gone)
+
+
+def _keeps_rows(section: Section) -> bool:
+    """False for one whose client is about to drop its rows, and fetch them afresh."""
+    is_resuming = not section.parts and section.subscription.bootstrap_state is not None
+    return is_resuming or section.cursor is not None
+
+
+def _brought(section: Section) -> Iterator[str]:
+    assert section.feed is not None
+    name, sets = section.feed.table.name, section.feed.sets
+    for frame in (entry.frame for entry in section.entries):
+        for change in frame.changes:
+            if frame.tables[change.table_index] == name and matches(sets, change.scopes):
+                yield change.row_id
+
+
+def _share_out(
+    table: Table[Any], row_ids: Iterable[str], stored: dict[str, StoredRow], sections: Sequence[Section]
+) -> dict[Section, tuple[list[StoredRow], list[str]]]:
+    """Each section's rows, and the ids to delete. A row outside every subscription counts as absent."""
+    feeds = {each: each.feed for each in sections if each.feed and each.feed.table is table}
+    keeping = [each for each in feeds if _keeps_rows(each)]
+    shares: dict[Section, tuple[list[StoredRow], list[str]]] = {}
+    for row_id in row_ids:
+        row = stored.get(row_id)
+        holders = [each for each, feed in feeds.items() if row and matches(feed.sets, table.scopes_of(row.values))]
+        if not row or not holders:
+            shares.setdefault(keeping[0], ([], []))[1].append(row_id)
+        elif holder := next(filter(_keeps_rows, holders), None):
+            shares.setdefault(holder, ([], []))[0].append(row)
+    return shares
+
+
+def _append(section: Section, rows: Sequence[StoredRow], gone: Sequence[str]) -> None:
+    feed, subscription = section.feed, section.subscription
+    assert feed is not None
+    if section.cursor is None:
+        # A section holds commits or segments, not both. So this bootstrap goes on in the next round.
+        section.cursor = subscription.cursor
+        section.parts = [feed.start(subscription.id), end(subscription.cursor, subscription.bootstrap_state)]
+    table, layout = feed.table, feed.table.layout(feed.schema_version)
+    within = {variable: values[0] for variable, values in feed.effective.items()}
+    changes = [Change(0, row_id, "delete", None, within, None) for row_id in gone]
+    for row in rows:
+        payload = layout.codec.encode(layout.narrow(row.values))
+        changes.append(Change(0, row.row_id, "upsert", row.version, table.scopes_of(row.values), payload))
+    section.parts.insert(-1, encode_frame(CommitFrame(max(section.cursor, 0), 0, "", [table.name], changes), 2))
