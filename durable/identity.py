@@ -1,13 +1,37 @@
 """Who a request is from."""
 
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from durable.limits import MAX_KEY_BYTES, MAX_PARTITION_BYTES
+from durable.protocol.binary import MAX_SAFE_INTEGER
+from durable.protocol.scopes import ScopeLists
+from durable.schema.columns import render_key
 
 SIGNED_ACTOR = "signed-url"
 """Stands for whoever holds a signed URL."""
+
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+def normalize_scopes(given: object) -> ScopeLists:
+    """Each variable's values as the wire spells them. One value may stand without a list. Raises ValueError."""
+    if not isinstance(given, Mapping) or not all(isinstance(variable, str) for variable in given):
+        raise ValueError("scopes must be a mapping from the names of scope variables to their values")
+    scopes = {}
+    for variable, held in given.items():
+        several = isinstance(held, Iterable) and not isinstance(held, str | bytes)
+        values = list(held) if several else [held]
+        try:
+            plain = msgspec.convert(msgspec.to_builtins(values, builtin_types=[bytes]), list[str | int | bool])
+        except (TypeError, msgspec.ValidationError):
+            raise ValueError(f"in scopes, the values of {variable!r} must be text or integers") from None
+        scopes[variable] = list(map(render_key, plain))
+    return scopes
 
 
 class Identity(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -26,3 +50,13 @@ class Identity(msgspec.Struct, frozen=True, omit_defaults=True):
             value = getattr(self, name)
             if not isinstance(value, str) or not 0 < len(value.encode()) <= most:
                 raise ValueError(f"the {name} must be text of 1 to {most} bytes")
+        force_setattr(self, "scopes", normalize_scopes(self.scopes))
+        if (expiry := self.expires_at_ms) is not None:
+            if isinstance(expiry, bool) or not isinstance(expiry, int | float) or expiry != expiry:
+                raise ValueError("expires_at_ms must be a number of milliseconds since 1970, or None")
+            force_setattr(self, "expires_at_ms", math.floor(max(min(expiry, MAX_SAFE_INTEGER), 0)))
+        for name in ("scopes", "claims"):
+            try:
+                _decode_object(msgspec.json.encode(getattr(self, name)))
+            except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+                raise ValueError(f"the {name} must be a dict that JSON can hold: {error}") from None

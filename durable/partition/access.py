@@ -1,10 +1,10 @@
 """Resolving what an actor is allowed (§3.2)."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from durable.app import App
-from durable.identity import Identity
+from durable.identity import Identity, normalize_scopes
 from durable.log import log_error
 from durable.partition.candidate import Candidate
 from durable.partition.guard import Guard, HookExpired, HookFailed
@@ -18,7 +18,6 @@ from durable.partition.view import Caller
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
 from durable.protocol.scopes import ScopeSets, as_sets
-from durable.schema.columns import render_key
 from durable.storage.database import Unavailable
 from durable.storage.lookups import Lookup
 
@@ -106,7 +105,7 @@ class Authority:
             identity, Candidate(Reader(self._ledger, await self._ledger.known()), app.limits), guard, app.limits
         )
         try:
-            allowed = await guard.call(_normalize, await guard.call(app._scope_resolver, caller))
+            allowed = as_sets(await guard.call(normalize_scopes, await guard.call(app._scope_resolver, caller)))
         except HookExpired as error:
             # Clients purge their rows when a resolver fails, and slowness is no reason for that.
             raise Unavailable("the scope resolver ran past its deadline") from error
@@ -115,15 +114,3 @@ class Authority:
         finally:
             guard.closed = True
         return Access(identity.actor, allowed, tick, list(caller._lookups))
-
-
-def _normalize(result: object) -> ScopeSets:
-    if not isinstance(result, Mapping):
-        raise TypeError("a scope resolver must return a mapping from scope variables to values")
-    allowed = {}
-    for variable, given in result.items():
-        values = [given] if isinstance(given, str | int) else list(given)
-        if not isinstance(variable, str) or not all(isinstance(value, str | int) for value in values):
-            raise TypeError("scope variables and values must be text")
-        allowed[variable] = frozenset(map(render_key, values))
-    return allowed

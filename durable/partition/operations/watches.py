@@ -37,6 +37,13 @@ class _State(msgspec.Struct, array_like=True):
     entries: dict[str, _Entry] = {}
 
 
+def _size(state: _State) -> int:
+    try:
+        return len(msgspec.msgpack.encode(state))
+    except OverflowError:
+        raise bad_request("a number in the parameters or the claims has more than 64 bits") from None
+
+
 class _Watcher:
     def __init__(self, socket_id: str, socket: Socket, state: _State) -> None:
         self.id = socket_id
@@ -80,7 +87,7 @@ class Watches:
         if len(self._watchers) >= self._app.limits.watch_sockets:
             raise SyncError("sync.websocket_connection_limit", "the partition has too many watch sockets open")
         state, socket_id = _State(identity), WATCH_PREFIX + self._host.token()
-        if len(msgspec.msgpack.encode(state)) > MAX_STATE_BYTES:
+        if _size(state) > MAX_STATE_BYTES:
             raise bad_request(f"the identity of a watch socket may have at most {MAX_STATE_BYTES} bytes")
         self._watchers[socket_id] = _Watcher(socket_id, accept(socket_id), state)
         self._watchers[socket_id].save()
@@ -136,11 +143,7 @@ class Watches:
         if request.watch_id in entries:
             raise bad_request("this watch id is in use")
         added = {**entries, request.watch_id: _Entry(request)}
-        try:
-            size = len(msgspec.msgpack.encode(_State(watcher.state.identity, added)))
-        except OverflowError:
-            raise bad_request("a number is out of range") from None
-        if len(added) > most or size > MAX_STATE_BYTES:
+        if len(added) > most or _size(_State(watcher.state.identity, added)) > MAX_STATE_BYTES:
             raise bad_request(f"a socket holds at most {most} watches, and {MAX_STATE_BYTES} bytes of them")
         watcher.state.entries = added
         watcher.save()
