@@ -6,8 +6,9 @@ import msgspec
 import pytest
 
 import lab
-from durable import App, Crdt, Index, Limits, Reject, Row, Schema, SchemaError, Since, Table
+from durable import App, Check, Crdt, Index, Limits, Named, Reject, Row, Schema, SchemaError, Since, Table
 from durable.schema import ddl
+from durable.schema.shape import TableShape
 
 SCOPE = ["project:{project_id}"]
 
@@ -37,6 +38,21 @@ def test_all_eight_column_types():
         ([], {"indexes": [Index("i", "id"), Index("I", "id")]}, "declared twice"),
         ([], {"indexes": [Index("a;b", "id")]}, "no ';'"),
         ([], {"indexes": [Index("i", "id")], "payload_only": True}, "payload_only"),
+        ([], {"indexes": iter([Index("i", "missing")])}, "index 'i' names the unknown column 'missing'"),
+        ([], {"indexes": [Index("i", ["id"])]}, "index 'i' takes each column's name as text, not ['id']"),
+        ([], {"indexes": [Index(["i"], "id")]}, "needs a name"),
+        ([], {"indexes": Index("i", "id")}, "indexes must be a list of Index"),
+        ([], {"indexes": ["id"]}, "indexes must be a list of Index"),
+        ([], {"scopes": iter([])}, "no scope"),
+        ([], {"scopes": [SCOPE]}, "scopes must be a list of str"),
+        ([], {"scopes": {"a:{b}": ["id"]}}, "as text"),
+        ([], {"checks": Check("c", "id != ''")}, "checks must be a list of Check"),
+        ([], {"checks": [Check("c", None)]}, "check 'c' needs its SQL as text"),
+        ([], {"checks": [Check(None, "id != ''")]}, "needs a name"),
+        ([], {"search": [["id"]]}, "search must be a list of str"),
+        ([], {"primary_key": ["id", "project_id"]}, "as text"),
+        ([], {"since": "2"}, "since must be"),
+        ([("odd", Annotated[int, Named(7)])], {}, "needs a name"),
         ([], {"primary_key": "key"}, "the primary key names the unknown column 'key'"),
         ([("key", str | None)], {"primary_key": "key"}, "cannot be nullable"),
         ([(f"c{n}", int) for n in range(96)], {}, "98 columns, and D1 has room for 97"),
@@ -60,6 +76,9 @@ def test_bad_schemas():
     for arguments, cause in [
         ({"version": 0, "tables": [things]}, "1 or more"),
         ({"version": 1, "tables": []}, "no tables"),
+        ({"version": 1, "tables": iter([])}, "no tables"),
+        ({"version": 1, "tables": things}, "tables must be a list of Table"),
+        ({"version": 1, "tables": [things.row]}, "tables must be a list of Table"),
         ({"version": 1, "tables": [things], "floor": 2}, "floor"),
         ({"version": 1, "tables": [things, Table("Others", row(), scopes=SCOPE)]}, "declared twice"),
         ({"version": 1, "tables": [Table("late", row(), scopes=SCOPE, since=2)]}, "table 'late'"),
@@ -68,6 +87,14 @@ def test_bad_schemas():
             Schema(**arguments)
     with pytest.raises(SchemaError, match="a table of the app's schema"):
         App(lab.schema).validate_row(things)
+
+
+def test_any_iterable_declares_what_a_list_does():
+    lists = {"scopes": SCOPE, "indexes": [Index("i", "id")], "checks": [Check("c", "id != ''")], "search": ["id"]}
+    table = Table("things", row(), **{name: iter(given) for name, given in lists.items()})
+    assert TableShape.of(table) == TableShape.of(Table("things", row(), **lists))
+    schema = Schema(version=1, tables=iter([table]))
+    assert (schema.tables, schema.variables) == ({"things": table}, {"project_id"})
 
 
 def test_a_declared_index_on_the_scope_column_replaces_the_kits_own():

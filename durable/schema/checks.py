@@ -31,6 +31,8 @@ class StoredCheck:
     """SQLite cannot add a CHECK to a table, but it can add a column that has one. That column stays null."""
 
     def __init__(self, check: Check, columns: Sequence[Column]) -> None:
+        if not isinstance(check.sql, str):
+            raise SchemaError(f"the check {check.name!r} needs its SQL as text")
         self.name = check.name
         self.sql = "".join(tokens(check.sql)).strip()
         self.column = f"_sync_check:{check.name}"

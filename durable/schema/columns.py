@@ -1,5 +1,6 @@
 """Columns, as the fields of a msgspec struct declare them."""
 
+import math
 import types
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -144,17 +145,24 @@ def columns_of(row: type[msgspec.Struct]) -> tuple[Column, ...]:
 
 
 @lru_cache(maxsize=256)
-def _fields_by_column(row: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
-    return {_column_name(field.encode_name, field.type): field for field in msgspec.structs.fields(row)}
+def _field_names(row: type[msgspec.Struct]) -> tuple[dict[str, str], set[str]]:
+    """Each field's name by its column's, and the names of the required floats."""
+    fields = {field.encode_name: field.type for field in msgspec.structs.fields(row)}
+    floats = {name for name, annotation in fields.items() if _unwrap(annotation)[:2] == (float, False)}
+    return {_column_name(name, annotation): name for name, annotation in fields.items()}, floats
 
 
 def convert_row(values: Mapping[str, Any], row: type[T]) -> T:
-    """A query's row as an instance of `row`. Its keys are the columns' names, or the fields' if the SQL chose those."""
+    """A query's row as an instance of `row`.
+
+    Its keys are the columns' names, or the fields' if the SQL chose those. Null in a required float is NaN.
+    """
     if isinstance(row, type) and issubclass(row, msgspec.Struct):
-        names = {column: field.encode_name for column, field in _fields_by_column(row).items()}
+        names, floats = _field_names(row)
         if not values.keys() & names.keys() < values.keys() & names.values():
             others = {key: value for key, value in values.items() if key not in names}
             values = others | {names[key]: value for key, value in values.items() if key in names}
+        values = {key: math.nan if value is None and key in floats else value for key, value in values.items()}
     return msgspec.convert(values, row)
 
 

@@ -1,20 +1,21 @@
 """An app's whole schema."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from durable.schema.columns import SchemaError
-from durable.schema.table import Table, check_distinct
+from durable.schema.table import Table, check_distinct, listed
 
 
 class Schema:
     """The synced tables at one version. Clients from `floor` up to `version` are served."""
 
-    def __init__(self, *, version: int, tables: Sequence[Table[Any]], floor: int = 1) -> None:
+    def __init__(self, *, version: int, tables: Iterable[Table[Any]], floor: int = 1) -> None:
         if type(version) is not int or not 1 <= version < 2**31:
             raise SchemaError("the schema version must be an integer of 1 or more")
         if type(floor) is not int or not 1 <= floor <= version:
             raise SchemaError(f"the floor must be between 1 and the schema version, {version}")
+        tables = listed("tables", tables, Table)
         if not tables:
             raise SchemaError("the schema has no tables")
         check_distinct("the table or index", [name for table in tables for name in (table.name, *table.indexes)])

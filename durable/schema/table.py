@@ -12,6 +12,7 @@ from durable.schema.checks import Check, StoredCheck
 from durable.schema.columns import KEY_TYPES, Column, Row, SchemaError, columns_of, render_key
 
 R = TypeVar("R", bound=Row)
+T = TypeVar("T")
 
 MAX_COLUMNS = 97
 """D1 takes 100, and a table may need three of the kit's own."""
@@ -80,6 +81,15 @@ def check_distinct(kind: str, names: Iterable[str]) -> None:
         seen.add(name.lower())
 
 
+def listed(argument: str, given: Iterable[T], kind: type[T]) -> tuple[T, ...]:
+    """A declaration's list, read once so that a generator serves too."""
+    if isinstance(given, Iterable):
+        items = tuple(given)
+        if all(isinstance(item, kind) for item in items):
+            return items
+    raise SchemaError(f"{argument} must be a list of {kind.__name__}")
+
+
 class Table(Generic[R]):
     """A synced table.
 
@@ -93,13 +103,13 @@ class Table(Generic[R]):
         name: str,
         row: type[R],
         *,
-        scopes: Sequence[str] | Mapping[str, str] = (),
-        indexes: Sequence[Index] = (),
+        scopes: Iterable[str] | Mapping[str, str] = (),
+        indexes: Iterable[Index] = (),
         primary_key: str = "id",
         payload_only: bool = False,
         since: int = 1,
-        checks: Sequence[Check] = (),
-        search: Sequence[str] = (),
+        checks: Iterable[Check] = (),
+        search: Iterable[str] = (),
     ) -> None:
         check_name("table", name)
         self.name = name
@@ -107,21 +117,22 @@ class Table(Generic[R]):
         self.primary_key = primary_key
         self.payload_only = payload_only
         self.since = since
-        self.indexes = {index.name: index for index in indexes}
         try:
+            if not isinstance(since, int):
+                raise SchemaError("since must be a schema version")
             if not (isinstance(row, type) and issubclass(row, Row)):
                 raise SchemaError("its row type must be a subclass of durable.Row")
             self._attributes = row.__struct_fields__
             self.columns = columns_of(row)
-            self.positions = {column.name: at for at, column in enumerate(self.columns)}
             self._check_columns()
+            self.positions = {column.name: at for at, column in enumerate(self.columns)}
             self.key_position = self._key_column(primary_key, "the primary key")
             if self.columns[self.key_position].nullable:
                 raise SchemaError(f"the primary key {primary_key!r} cannot be nullable")
             self.scopes = self._parse_scopes(scopes)
-            self._check_indexes(indexes)
-            self.checks = [StoredCheck(check, self.columns) for check in checks]
-            self.search = (search,) if isinstance(search, str) else tuple(search)
+            self.indexes = self._parse_indexes(listed("indexes", indexes, Index))
+            self.checks = [StoredCheck(check, self.columns) for check in listed("checks", checks, Check)]
+            self.search = (search,) if isinstance(search, str) else listed("search", search, str)
             self._check_derived()
         except SchemaError as error:
             raise SchemaError(f"table {name!r}: {error}") from None
@@ -163,7 +174,6 @@ class Table(Generic[R]):
         return filter(None, (blob_id(reference) for reference in references if isinstance(reference, str)))
 
     def _check_columns(self) -> None:
-        check_distinct("column", (column.name for column in self.columns))
         if len(self.columns) > MAX_COLUMNS and not self.payload_only:
             raise SchemaError(
                 f"it has {len(self.columns)} columns, and D1 has room for {MAX_COLUMNS}; "
@@ -175,8 +185,11 @@ class Table(Generic[R]):
                 raise SchemaError(f"column {column.name!r} needs a schema version of 1 or more in Since")
             if column.since > self.since and not column.nullable:
                 raise SchemaError(f"column {column.name!r} must be nullable, since older clients do not send it")
+        check_distinct("column", (column.name for column in self.columns))
 
     def _position(self, name: str, role: str) -> int:
+        if not isinstance(name, str):
+            raise SchemaError(f"{role} takes each column's name as text, not {name!r}")
         if name not in self.positions:
             raise SchemaError(f"{role} names the unknown column {name!r}")
         return self.positions[name]
@@ -189,8 +202,9 @@ class Table(Generic[R]):
             raise SchemaError(f"{role} needs a column that every client knows, and {name!r} is marked Since")
         return at
 
-    def _parse_scopes(self, patterns: Sequence[str] | Mapping[str, str]) -> tuple[Scope, ...]:
-        if not patterns or isinstance(patterns, str):
+    def _parse_scopes(self, given: Iterable[str] | Mapping[str, str]) -> tuple[Scope, ...]:
+        patterns = listed("scopes", given or (), str)
+        if not patterns or isinstance(given, str):
             raise SchemaError('it has no scope; declare a list such as scopes=["project:{project_id}"]')
         if len(patterns) > MAX_SCOPES:
             raise SchemaError(f"it has more than {MAX_SCOPES} scopes")
@@ -199,7 +213,7 @@ class Table(Generic[R]):
             match = _PATTERN.fullmatch(pattern)
             if match is None:
                 raise SchemaError(f"the scope {pattern!r} does not have the form 'prefix:{{variable}}'")
-            column = patterns[pattern] if isinstance(patterns, Mapping) else match[2]
+            column = given[pattern] if isinstance(given, Mapping) else match[2]
             scopes.append(Scope(match[1], match[2], column, self._key_column(column, f"the scope {pattern!r}")))
         check_distinct("the scope variable", (scope.variable for scope in scopes))
         return tuple(scopes)
@@ -219,8 +233,7 @@ class Table(Generic[R]):
             if self.columns[self._position(name, "search")].type != "string":
                 raise SchemaError(f"search needs str columns, and {name!r} is not one")
 
-    def _check_indexes(self, indexes: Sequence[Index]) -> None:
-        check_distinct("index", (index.name for index in indexes))
+    def _parse_indexes(self, indexes: Sequence[Index]) -> dict[str, Index]:
         for index in indexes:
             check_name("index", index.name)
             if self.payload_only:
@@ -232,3 +245,5 @@ class Table(Generic[R]):
             for name in index.columns:
                 self._position(name, f"index {index.name!r}")
             check_distinct(f"in index {index.name!r}, column", index.columns)
+        check_distinct("index", (index.name for index in indexes))
+        return {index.name: index for index in indexes}
