@@ -1,5 +1,7 @@
 """The types of a query's parameters and rows."""
 
+import math
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +10,13 @@ import pytest
 
 from durable import App, Named, SchemaError
 from durable.client import RemoteClient
+from durable.protocol import operations
 from durable.schema.columns import convert_row
 from durable.testing import Server, upsert
 from support import ROOT, make_project, refused
-from typed import DOCUMENTS, SCALARS, Entry, Id, app, entries
+from test_queries import watching
+from test_values import EDGES
+from typed import DOCUMENTS, SCALARS, Entry, Id, Member, Sums, app, entries
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +83,49 @@ def test_a_column_may_have_the_name_of_another_field():
     assert convert_row({"a": 1, "b": 2, "unknown": 0}, Shifted) == Shifted(1, 2)
     assert convert_row({"a": 1, "other": 2}, Shifted) == Shifted(1, 2)
     assert convert_row({"a": 1}, dict[str, int]) == {"a": 1}
+
+
+def test_a_stored_infinity_is_the_largest_float_in_queries_searches_and_watches(typed_server, partition, store, remote):
+    store(Entry("a", label="milk", real=math.inf), Entry("b", label="milk", real=-math.inf))
+    expected = [sys.float_info.max, -sys.float_info.max]
+    assert [row.real for row in remote.query("all", row=Entry)] == expected
+    assert [row.real for row in remote.query("find", {"text": "milk"}, row=Entry)] == expected
+    with watching(typed_server, typed_server.device(partition)) as watcher:
+        watcher.watch("w", "all")
+        assert [row["real"] for row in operations.decode(watcher.socket.recv(30))["rows"]] == expected
+
+
+def test_no_stored_value_fails_a_query_that_returns_it(store, remote):
+    columns = {"text": "label", "number": "number", "doc": "doc", "data": "data"}
+    rows = [Entry(f"{name}{at}", **{field: v}) for name, field in columns.items() for at, v in enumerate(EDGES[name])]
+    rows += [Entry(f"real{at:03}", real=value) for at, value in enumerate(EDGES["real"]) if math.isfinite(value)]
+    rows += [Entry(text, label=f"milk {text}{'x' * 40_000}") for text in EDGES["text"]]
+    store(*rows)
+    assert {row.id: row for row in remote.query("all", row=Entry)} == {row.id: row for row in rows}
+    assert {row.id for row in remote.query("find", {"text": "milk"}, row=Entry)} == set(EDGES["text"])
+
+
+def test_no_stored_document_fails_a_query_that_casts_its_members(store, remote):
+    members = ['"\\ud800"', '"a\\u0000b"', "1e999", "-" + "9" * 30, "[" * 499 + "]" * 499]
+    store(*(Entry(str(at), doc=f'{{"a":{member}}}') for at, member in enumerate(members)))
+    half, nul, infinite, long, deep = remote.query("members", row=Member)
+    assert (set(half.text), nul.text, deep.text) == ({"\ufffd"}, "a\0b", members[-1])
+    assert (infinite.real, infinite.number, long.number) == (sys.float_info.max, 2**63 - 1, -(2**63))
+
+
+def test_sums_may_leave_the_range_of_a_column(typed_server, partition, store, remote):
+    most = 2**53 - 1
+    store(Entry("a", number=most, real=math.inf), Entry("b", number=most, real=-math.inf), Entry("c", number=1))
+    assert remote.query("sums") == [{"real": None, "number": 2 * most + 1, "rounded": 2**54, "squared": 2**63 - 1}]
+    assert math.isnan(remote.query("sums", row=Sums)[0].real)
+    device, request = typed_server.device(partition), operations.encode("query", clientId="c", operationId="sums")
+    headers = {**device.headers, "content-type": operations.CONTENT_TYPE}
+    reply = device.http.post("/operations", content=request, headers=headers)
+    assert f'["number",{{"t":"integer","v":"{2 * most + 1}"}}]' in reply.text  # JavaScript would round a number.
+
+
+@pytest.mark.parametrize("kind", ["int", "float", "bool", "bytes"])
+def test_text_does_not_pass_for_another_type(typed_server, partition, kind):
+    for text in ("1", "Inf", "9e999", "9007199254740993"):
+        with refused("operation.query_failed"):
+            typed_server.device(partition).query(f"text as {kind}", text=text)

@@ -121,3 +121,36 @@ for name, (kind, *_) in SCALARS.items():
     app.query(name, "SELECT quote(:x) AS id", params=msgspec.defstruct("X", [("x", kind)]), row=Id)
 for name, (kind, _, sql, _) in DOCUMENTS.items():
     app.query(name, f"SELECT {sql} AS id", params=msgspec.defstruct("X", [("x", kind)]), row=Id)
+
+
+class Sums(msgspec.Struct):
+    real: float
+    number: int
+    rounded: int
+    squared: int
+
+
+class Member(msgspec.Struct):
+    text: str | None
+    real: float | None
+    number: int | None
+
+
+app.query(
+    "sums",
+    'SELECT total(real) AS real, sum("n°") AS number, total("n°") AS rounded, max("n°" * "n°") AS squared FROM entries',
+    params=Nothing,
+    row=Sums,
+    strict=False,
+)
+app.query(
+    "members",
+    "SELECT CAST(doc ->> 'a' AS TEXT) AS text, CAST(doc ->> 'a' AS REAL) AS real, "
+    "CAST(doc ->> 'a' AS INTEGER) AS number FROM entries ORDER BY id",
+    params=Nothing,
+    row=Member,
+    strict=False,
+)
+for kind in (int, float, bool, bytes):
+    row = msgspec.defstruct("X", [("x", kind)])
+    app.query(f"text as {kind.__name__}", "SELECT :text AS x", params=Words, row=row)

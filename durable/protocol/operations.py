@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from durable.protocol import jsontext
+from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.errors import SyncError
 
 CONTENT_TYPE = "application/vnd.syncular.operations.v1+json"
@@ -87,9 +88,11 @@ def _untag(node: object) -> object:
 
 
 def _tag(value: object) -> dict[str, object]:
-    """Integers go as numbers. Those that the server sends are all within JavaScript's safe range."""
+    """An integer goes as a number, unless JavaScript would round it."""
     if isinstance(value, str):
         return {"t": "string", "v": value}
+    if isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER and -(2**63) <= value < 2**63:
+        return {"t": "integer", "v": str(value)}
     if isinstance(value, int | float):
         return {"t": "boolean" if isinstance(value, bool) else "number", "v": value}
     if isinstance(value, bytes | memoryview):

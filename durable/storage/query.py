@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.errors import SyncError
 from durable.protocol.operations import bad_request
 from durable.protocol.scopes import ANY, ScopeSets
@@ -89,20 +90,8 @@ class Query:
         """Raises ValueError for a value that is not of its declared type."""
         if len(records) > self._max_rows or (records and not records[0][0]):
             raise SyncError("operation.result_too_large", "the query's result has too many rows or bytes")
-        return [dict(self._parse(record[1:])) for record in records]
-
-    def _parse(self, record: Record) -> Iterator[tuple[str, object]]:
-        for column, given in zip(self._columns, record, strict=True):
-            value = given
-            if column.type in BYTES_TYPES and isinstance(given, str):
-                value = bytes.fromhex(given)
-            elif column.type == "boolean" and given in (0, 1):
-                value = bool(given)
-            elif column.type == "float" and isinstance(given, int):
-                value = float(given)
-            if not column.takes(value):
-                raise ValueError(f"the column {column.name!r} has a value that is no {column.type}")
-            yield column.name, value
+        pairs = (zip(self._columns, record[1:], strict=True) for record in records)
+        return [{column.name: _parse(column, given) for column, given in row} for row in pairs]
 
     def _find_tables(self, schema: Schema) -> list[Table[Any]]:
         return sandbox.tables_named(schema, self._wrap, 2 + len(self._used))
@@ -154,9 +143,33 @@ class Query:
 
 
 def _cell(column: Column, name: str) -> str:
+    """What JSON would spoil comes back as text. So text itself must not pass for bytes or a number."""
     if column.type in BYTES_TYPES:
         return f"iif(typeof({name}) = 'blob', hex({name}), length({name}))"
-    return cells.select_sql(column, name, None)
+    if column.type == "float":
+        exact = f"iif({name} IN (9e999, -9e999), CAST({name} AS TEXT), {name})"
+    elif column.type == "integer":
+        safe = f"{name} BETWEEN -{MAX_SAFE_INTEGER} AND {MAX_SAFE_INTEGER}"
+        exact = f"iif({safe}, {name}, CAST(CAST({name} AS INTEGER) AS TEXT))"
+    else:
+        return name
+    return f"iif(typeof({name}) IN ('text', 'blob'), '', {exact})"
+
+
+def _parse(column: Column, given: Any) -> object:
+    value = given
+    if column.type == "float" and given != "":
+        # SQLite turns NaN, such as the sum of both infinities, into null.
+        return None if given is None else cells.finite(float(given))
+    if column.type == "integer" and given and isinstance(given, str):
+        return int(given)
+    if column.type in BYTES_TYPES and isinstance(given, str):
+        value = bytes.fromhex(given)
+    elif column.type == "boolean" and given in (0, 1):
+        value = bool(given)
+    if not column.takes(value):
+        raise ValueError(f"the column {column.name!r} has a value that is no {column.type}")
+    return value
 
 
 class Search(Query):
