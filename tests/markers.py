@@ -1,4 +1,4 @@
-"""Marks each test by what it needs. One that needs nothing is `quick`, and fails if it reaches for Node all the same."""
+"""Marks each test by what it needs. One that needs nothing is `quick`, and fails if it reaches for Node."""
 
 import inspect
 import os

@@ -101,7 +101,8 @@ def files_of(database: DatabaseBinding) -> list[Migration]:
     """The files of its folder, provided that wrangler would run the same ones."""
     files, pattern = read_folder(database.migrations), database.migrations_pattern
     if pattern is not None:
-        matches = glob.glob(pattern.replace("\\", "/"), root_dir=database.root, recursive=True)
+        # Path.glob takes no absolute pattern.
+        matches = glob.glob(pattern.replace("\\", "/"), root_dir=database.root, recursive=True)  # noqa: PTH207
         selected = {os.path.normpath(path) for name in matches if (path := database.root / name).is_file()}
         if selected != {os.path.normpath(file.path) for file in files}:
             raise ProjectError(
