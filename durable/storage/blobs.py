@@ -24,12 +24,11 @@ def _references(schema: Schema, blob_id: str) -> Iterator[tuple[Table[Any], str]
     for table in schema.tables.values():
         for index in ddl.blob_indexes(table):
             column = quote(index.columns[1])
-            match = f"{column} IS NOT NULL AND {ddl.blob_id_of(column)} = {blob_id}"
+            # SQLite drops IS NOT NULL for a required column, and then cannot use the partial index. A comparison
+            # implies the index's condition for any column.
+            match = f"{column} != '' AND {ddl.blob_id_of(column)} = {blob_id}"
             source = f"{quote(table.name)}{indexed_by(index.name)}"
-            yield (
-                table,
-                f"FROM {source} WHERE {PARTITION} = ?1 AND {match}",
-            )
+            yield table, f"FROM {source} WHERE {PARTITION} = ?1 AND {match}"
 
 
 def visible(schema: Schema, blob_id: str, allowed: ScopeSets) -> list[Statement]:
