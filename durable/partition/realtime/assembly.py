@@ -18,6 +18,7 @@ class Assembly:
         self.body = bytearray()
         self.hold = hold
         self.wire: int | None = None
+        self.epoch: str | None = None
         self.complete = False
         self.crossed_a_delta = False
         self.cancel_timer: Callable[[], None] | None = None

@@ -86,6 +86,7 @@ class Exchanges:
             try:
                 with Span("request", route="round", actor=session.mark.actor):
                     request = decode_request(assembly.body, self._limits)
+                    assembly.epoch = request.header.log_epoch
                     if request.header.client_id != session.mark.client_id:
                         raise SyncError("sync.invalid_client_id", "the round's client id is not the socket's")
                     grant = session.grant
@@ -111,8 +112,9 @@ class Exchanges:
             self._roster.settle()
 
     def _failure(self, session: Session, assembly: Assembly, error: SyncError) -> list[bytes]:
-        wire = assembly.wire or 2
-        return [self._rounds.opening(wire, session.mark.epoch), encode_frame(ErrorFrame.of(error), wire), END]
+        """It bears the client's own epoch. Under another, a client would not read as far as the error."""
+        wire, epoch = assembly.wire or 2, assembly.epoch or session.mark.epoch
+        return [self._rounds.opening(wire, epoch), encode_frame(ErrorFrame.of(error), wire), END]
 
     def _reply(self, session: Session, parts: Sequence[bytes]) -> None:
         # A reply is bounded, and the next needs a new request. So it is not counted as unread.

@@ -1,0 +1,99 @@
+// Trials of Syncular's own client against the example app. Each prints what the client ends up with, as JSON.
+// Usage: bun syncular_client.ts SETTINGS_AS_JSON
+const { checkout, url, trial, socket, token, otherToken, schema } = JSON.parse(process.argv[2]);
+const syncular = await import(`${checkout}/packages/web-client/src/index.ts`);
+const { openBunDatabase } = await import(`${checkout}/packages/web-client/src/bun-database.ts`);
+
+/** `hooks.token` is read at each request, and `hooks.onReply` runs once, before the client sees its next reply. */
+async function open(hooks: { token: string; onReply?: () => void }, limits = {}) {
+  const clientId = crypto.randomUUID();
+  const beforeReply = () => {
+    hooks.onReply?.();
+    hooks.onReply = undefined;
+  };
+  const client = new syncular.SyncClient({
+    database: openBunDatabase(),
+    schema,
+    clientId,
+    limits,
+    async transport(request: Uint8Array) {
+      const headers = { authorization: `Bearer ${hooks.token}` };
+      const reply = await syncular.httpSyncTransport(`${url}/sync`, { headers })(request);
+      beforeReply();
+      return reply;
+    },
+    realtime: (handlers: any) =>
+      syncular.webSocketRealtimeConnector(
+        `${url.replace("http", "ws")}/realtime?clientId=${clientId}&access_token=${hooks.token}`,
+      )({ ...handlers, onBinary: (bytes: Uint8Array) => (beforeReply(), handlers.onBinary(bytes)) }),
+  });
+  await client.start();
+  client.subscribe({ id: "tasks", table: "tasks", scopes: { project_id: ["p"] } });
+  return client;
+}
+
+const task = (id: string, title: string) => ({
+  table: "tasks",
+  op: "upsert",
+  values: { id, project_id: "p", title, done: false, priority: null, meta: null },
+});
+const titles = (client: any) =>
+  Object.fromEntries(client.query("SELECT id, title FROM tasks").map((row: any) => [row.id, row.title]));
+const REFUSED = "x".repeat(201);
+
+const trials: Record<string, () => Promise<unknown>> = {
+  /** The user edits three rows while a pull that changes, deletes and inserts them is in flight. */
+  async refusedEdit() {
+    const hooks: any = { token };
+    const [writer, client] = [await open({ token }), await open(hooks)];
+    writer.mutate([task("changed", "first"), task("deleted", "first")]);
+    await writer.syncUntilIdle();
+    await client.syncUntilIdle();
+    writer.mutate([task("changed", "second"), { table: "tasks", op: "delete", rowId: "deleted" }, task("new", "second")]);
+    await writer.syncUntilIdle();
+    if (socket) await client.connectRealtime();
+
+    hooks.onReply = () => client.mutate(["changed", "deleted", "new"].map((id) => task(id, REFUSED)));
+    await client.sync();
+    await client.syncUntilIdle();
+    return { titles: titles(client), rejections: client.rejections.map((each: any) => each.code) };
+  },
+
+  /** The same while a bootstrap of several rounds is under way. */
+  async refusedEditInBootstrap() {
+    const hooks: any = { token };
+    const [writer, client] = [await open({ token }), await open(hooks, { limitSnapshotRows: 1, maxSnapshotPages: 1 })];
+    writer.mutate(["a", "b", "c"].map((id) => task(id, "first")));
+    await writer.syncUntilIdle();
+    await client.sync(); // It learns the epoch.
+    if (socket) await client.connectRealtime();
+
+    hooks.onReply = () => client.mutate([task("a", REFUSED)]);
+    await client.sync();
+    await client.syncUntilIdle();
+    return { titles: titles(client), rejections: client.rejections.map((each: any) => each.code) };
+  },
+
+  /** A write is queued, and the token becomes another tenant's. Then it changes back. */
+  async tenantSwitch() {
+    const hooks = { token };
+    const client = await open(hooks);
+    await client.syncUntilIdle();
+    client.mutate([task("queued", "private")]);
+    hooks.token = otherToken;
+    if (socket) await client.connectRealtime();
+    const error = await client.syncUntilIdle().then(
+      () => null,
+      ({ code, message }: any) => ({ code, message }),
+    );
+    const meanwhile = { pending: client.pendingCommits().length, titles: titles(client) };
+
+    client.disconnectRealtime();
+    hooks.token = token;
+    await client.syncUntilIdle();
+    return { error, meanwhile, pending: client.pendingCommits().length };
+  },
+};
+
+console.log(JSON.stringify(await trials[trial]()));
+process.exit(0);
