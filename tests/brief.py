@@ -1,4 +1,4 @@
-"""An app for tests with every optional setting on, and with a retention of seconds."""
+"""An app for tests with every optional setting on, and with a retention of minutes."""
 
 import asyncio
 from typing import Annotated
@@ -19,7 +19,8 @@ schema = Schema(version=1, tables=[docs])
 
 def union(stored, pushed):
     if pushed == b"slow":
-        return asyncio.sleep(30)
+        print("lingering", flush=True)
+        return asyncio.sleep(600)
     if pushed == b"offline":
         raise ConnectionError
     if pushed == b"junk":
@@ -40,8 +41,10 @@ def make(**settings):
 
 
 app = make(
-    limits=Limits(blob_bytes=1000, hook_ms=600),
-    retention=Retention(min_commits=2, min_age_ms=0, active_ms=2000, segment_ms=2000, blob_grace_ms=3000),
+    limits=Limits(blob_bytes=1000),
+    retention=Retention(
+        min_commits=2, min_age_ms=600_000, active_ms=900_000, segment_ms=900_000, blob_grace_ms=900_000
+    ),
     signed_urls=SignedUrls(downloads=True),
     lease_ms=600_000,
 )

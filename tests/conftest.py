@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from durable.testing import Server
-from support import ADMIN_SECRET, ROOT, InProcess, make_project, scanning_queries
+from support import ADMIN_SECRET, ROOT, InProcess, make_project, reset, scanning_queries
 
 hypothesis.settings.register_profile("kit", deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("kit")
@@ -43,8 +43,7 @@ def lab_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def briefs(tmp_path_factory):
-    """The app in brief.py on workerd."""
+def brief_server(tmp_path_factory):
     yield from serve("brief", tmp_path_factory)
 
 
@@ -72,28 +71,35 @@ def operated(operated_server, monkeypatch):
     monkeypatch.setenv("SYNC_ADMIN_SECRET", ADMIN_SECRET)
     monkeypatch.setenv("SYNC_URL", operated_server.url)
     yield operated_server
-    operated_server.release()
+    reset(operated_server)
+
+
+@pytest.fixture
+def briefs(brief_server):
+    """The app in brief.py on workerd."""
+    yield brief_server
+    reset(brief_server)
 
 
 @pytest.fixture
 def offices(office_server):
     """The app in office.py on workerd."""
     yield office_server
-    office_server.release()
+    reset(office_server)
 
 
 @pytest.fixture
 def server(example_server):
     """The example app on workerd."""
     yield example_server
-    example_server.release()
+    reset(example_server)
 
 
 @pytest.fixture
 def labs(lab_server):
     """The app in lab.py on workerd."""
     yield lab_server
-    lab_server.release()
+    reset(lab_server)
 
 
 @pytest.fixture

@@ -75,9 +75,14 @@ probes = Table("probes", Probe, scopes=PROJECT)
 members = Table("members", Member, scopes=PROJECT, indexes=[Index("members_by_user", "user")])
 
 schema = Schema(version=1, tables=[samples, items, numbered, opaque, wide, probes, members])
-app = App(schema, limits=Limits(hook_ms=600, aggregate_rows=300, queued_commits=600, round_ms=1500))
+app = App(schema, limits=Limits(aggregate_rows=300, queued_commits=600))
 runs = Counter()
 directory = {}
+
+
+async def linger():
+    print("lingering", flush=True)
+    await asyncio.sleep(600)
 
 
 @app.resolve_scopes
@@ -96,7 +101,7 @@ async def scopes(caller):
         case "down":
             raise ConnectionError("the directory is down")
         case "slow":
-            await asyncio.sleep(30)
+            await linger()
     return caller.scopes
 
 
@@ -163,7 +168,7 @@ async def step(commit, name, *arguments):
             return await asyncio.sleep(seconds)
         case "outlive", key:
             try:
-                await asyncio.sleep(30)
+                await linger()
             except asyncio.CancelledError:
                 try:
                     await commit.get(items, "a")

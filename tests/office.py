@@ -52,7 +52,7 @@ files = Table(
 trail = Table("trail", Trail, scopes=PROJECT)
 jobs = Table("jobs", Job, scopes=PROJECT)
 schema = Schema(version=1, tables=[folders, files, trail, jobs])
-app = App(schema, limits=Limits(hook_ms=600, reaction_ms=1000, query_bytes=10_000, watches_per_socket=3))
+app = App(schema, limits=Limits(query_bytes=10_000, watches_per_socket=3))
 runs = []
 
 app.reference("file.folder", files, "folder", folders)
@@ -96,7 +96,8 @@ def tell(*values):
 
 
 async def linger():
-    await asyncio.sleep(30)
+    print("lingering", flush=True)
+    await asyncio.sleep(600)
 
 
 class Nothing(msgspec.Struct):

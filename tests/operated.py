@@ -45,7 +45,7 @@ def plan(commit):
 @app.handle_reaction("mail")
 async def refuse_mail(delivery):
     if delivery.key == "slow":
-        await asyncio.sleep(3)
+        await asyncio.sleep(20)
     raise Reject("mail.refused")
 
 

@@ -132,12 +132,28 @@ def together(*calls):
         return [future.result() for future in [pool.submit(call) for call in calls]]
 
 
+def reset(server):
+    """Leaves a shared server as the next test expects it."""
+    server.release()
+    server.advance_clock(round(time.time() - server.now(), 2))
+
+
 def eventually(check, seconds=30):
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return result
+
+
+def past_the_deadline(server, call):
+    """Makes a call in which a hook prints "lingering" and then waits, and moves the clock past its deadline."""
+    before = server.log().count("lingering")
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(call)
+        eventually(lambda: server.log().count("lingering") > before)
+        server.advance_clock(server.app.limits.hook_ms / 1000 + 1)
+        return future.result()
 
 
 def stored(server, partition, table, columns="*"):

@@ -13,7 +13,7 @@ from durable.settings import DAY_MS
 from durable.storage.bucket import blob_key
 from durable.testing import Reply, delete
 from durable.testing.device import checked
-from support import commit, doc, eventually, note, notes, refused
+from support import commit, doc, note, notes, refused
 
 MB = 1_000_000
 WAYS = ["with a length", "in chunks", "gzipped"]
@@ -125,9 +125,12 @@ def test_a_grant_allows_one_upload_and_no_download(server, partition):
 
 def test_on_workerd_the_sweep_takes_only_orphans(briefs, partition):
     device = briefs.device(partition)
-    eventually(lambda: device.commit(doc("1", file=device.upload(b"kept"))) == "applied")
+    assert device.commit(doc("1", file=device.upload(b"kept"))) == "applied"
     device.upload(b"orphan")
-    eventually(lambda: list(briefs.r2_objects(partition)) == [blob_key(partition, content_id(b"kept"))])
+    briefs.advance_clock(800, partition)
+    assert len(briefs.r2_objects(partition)) == 2
+    briefs.advance_clock(200, partition)
+    assert list(briefs.r2_objects(partition)) == [blob_key(partition, content_id(b"kept"))]
     assert briefs.http.get(get(device, b"kept").json()["url"]).content == b"kept"
 
 

@@ -10,6 +10,7 @@ from office import File, Folder, files, folders
 from support import (
     WRITE,
     d1_cost,
+    past_the_deadline,
     put,
     refused,
     retryable,
@@ -76,12 +77,13 @@ def test_rejections_are_stored_and_failures_are_not(offices, partition):
     for source, code in {
         "{}['secret cause']": "operation.execution_failed",
         "['no mutation']": "operation.execution_failed",
-        "await linger()": "operation.execution_failed",
         "[]": "operation.invalid_request",
     }.items():
         with refused(code) as caught:
             device.command("run", "b", source=source)
         assert "secret" not in caught.value.message
+    with refused("operation.execution_failed"):
+        past_the_deadline(offices, lambda: device.command("run", "b", source="await linger()"))
     assert "KeyError: 'secret cause'" in offices.log()
     offices.inject("after", match=WRITE)
     with retryable():

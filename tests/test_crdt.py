@@ -8,7 +8,7 @@ import pytest
 import brief
 from durable import App, Crdt, Row, Schema, SchemaError, Table
 from durable.project import bundle, tools
-from support import doc, note, notes, retryable
+from support import doc, note, notes, past_the_deadline, retryable
 
 
 def yjs(body):
@@ -60,9 +60,10 @@ def test_an_apps_own_merger(briefs, partition):
     device = briefs.device(partition)
     device.push([doc("1", tags=b"c"), doc("1", tags=b"a")], [doc("1", tags=b"ba")])
     assert device.commit(doc("2"), doc("1", tags=b"junk")) == "sync.crdt_merge_failed"
-    for passing in (b"offline", b"slow"):
-        with retryable():
-            device.commit(doc("1", tags=passing))
+    with retryable():
+        device.commit(doc("1", tags=b"offline"))
+    with retryable():
+        past_the_deadline(briefs, lambda: device.commit(doc("1", tags=b"slow")))
     assert pulled(device, brief.docs) == {"1": brief.Doc("1", tags=b"abc")}
 
 

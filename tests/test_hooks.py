@@ -1,13 +1,25 @@
 """Validators and scope resolvers (§3.2, §6.7, §6.8)."""
 
 import json
-import time
 
 import pytest
 
 import lab
 from durable.testing import Reply, delete, upsert
-from support import commit, d1_cost, eventually, fill, item, probe, report, retryable, stored, stored_ids, together
+from support import (
+    commit,
+    d1_cost,
+    eventually,
+    fill,
+    item,
+    past_the_deadline,
+    probe,
+    report,
+    retryable,
+    stored,
+    stored_ids,
+    together,
+)
 
 P = {"projectId": "p"}
 
@@ -165,7 +177,8 @@ def test_a_validator_runs_once_for_racing_duplicates_and_replays(labs, partition
 def test_a_validator_past_its_deadline_is_rejected_and_its_view_closed(labs, partition):
     device = labs.device(partition)
     late = commit(item("a"), probe(["outlive", partition]))
-    assert device.send([late, commit(item("b"))]).outcomes == ["sync.constraint_violation", "applied"]
+    reply = past_the_deadline(labs, lambda: device.send([late, commit(item("b"))]))
+    assert reply.outcomes == ["sync.constraint_violation", "applied"]
     assert device.send([late]).outcomes == ["sync.constraint_violation"]
     assert report(device, ["runs", partition], ["runs", late.client_commit_id]) == ["sync.storage.view_closed", 1]
     assert stored_ids(labs, partition, "items") == ["b"]
@@ -180,7 +193,7 @@ def test_the_deadline_leaves_out_storage_waits_and_pulls_do_not_wait(labs, parti
     reader.subscribe(lab.items, projectId="p")
     reader.sync()
     assert list(reader.rows(lab.items)) == ["a"]
-    time.sleep(2 * lab.app.limits.hook_ms / 1000)
+    labs.advance_clock(2 * lab.app.limits.hook_ms / 1000)
     labs.release()
     assert pushing.result() == "applied"
 
@@ -221,10 +234,11 @@ def test_a_d1_fault_in_a_resolver_revokes_nothing_even_if_swallowed(labs, partit
     assert device.sync_once().sections["samples"].start.status == "active"
 
 
-@pytest.mark.parametrize("actor", ["down", "slow"])
-def test_a_resolver_that_is_down_or_slow_is_a_passing_fault(labs, partition, actor):
+def test_a_resolver_that_is_down_or_slow_is_a_passing_fault(labs, partition):
     with retryable():
-        labs.device(partition, actor).commit(item("a"))
+        labs.device(partition, "down").commit(item("a"))
+    with retryable():
+        past_the_deadline(labs, lambda: labs.device(partition, "slow").commit(item("a")))
     assert stored(labs, partition, "_sync_results") == []
 
 

@@ -1,6 +1,5 @@
 """Queries, watches and search."""
 
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -168,13 +167,13 @@ def test_a_watch_ends_with_its_access(offices, partition):
         assert socket.next() == ("w", [])
         writer.commit(delete(folders, "quiet key"), put(File("secret")))
         assert socket.next() == ("w", "operation.forbidden")
-    short.headers["authorization"] = "Bearer " + offices.token("alice", partition, {"project_id": ["p"]}, seconds=2)
+    short.headers["authorization"] = "Bearer " + offices.token("alice", partition, {"project_id": ["p"]}, seconds=600)
     with watching(offices, short) as socket:
         socket.watch("w", owner="o")
         assert socket.next() == ("w", ["secret"])
         call_edge(offices, "access_changed", partition, "alice")
         assert socket.next() == ("w", ["secret"])
-        time.sleep(2)
+        offices.advance_clock(600)
         writer.commit(put(File("late")))
         assert socket.close_code() == 1008
 

@@ -2,7 +2,6 @@
 
 import json
 import random
-import time
 from contextlib import ExitStack
 
 import pytest
@@ -221,8 +220,7 @@ def test_a_restore_closes_the_sockets(server, partition, listen):
     assert (code, [event.reason for event in events]) == (1012, ["reset-required"])
 
 
-@pytest.mark.parametrize("how", ["idle", "evicted"])
-def test_hibernation_loses_nothing(server, partition, listen, how):
+def test_hibernation_loses_nothing(server, partition, listen):
     many = ["p", *(noise(32, n) for n in range(2000))]
     ann, bob = listen(server.device(partition, "ann")), listen(server.device(partition, "bob"), many)
     behind = listen(server.device(partition, "cy"))
@@ -232,10 +230,8 @@ def test_hibernation_loses_nothing(server, partition, listen, how):
     for socket in (bob, ann, behind, bob):
         socket.drain()
     counter = stored(server, partition, "_sync_partitions", "counter")[0]["counter"]
-    if how == "idle":
-        time.sleep(17)  # The cursors are saved after five seconds, and ten more pass in silence.
-    else:
-        server.evict(partition)
+    server.advance_clock(6, partition)  # The cursors are saved.
+    server.evict(partition)
     with d1_cost(server) as cost:
         ann.ack(1), ann.publish("project:p", {"at": 2})
         assert (heard(ann), heard(bob)) == ([], [("update", "project:p", "ann", {"at": 2})])
@@ -287,10 +283,11 @@ def test_a_reconnected_client_replaces_its_own_presence(server, partition, liste
 def test_a_socket_is_closed_when_its_token_expires(server, partition, listen, hibernating):
     device = server.device(partition)
     device.sync()
-    device.headers = {"authorization": f"Bearer {server.token('alice', partition, {'project_id': ['p']}, seconds=3)}"}
+    device.headers = {"authorization": f"Bearer {server.token('alice', partition, {'project_id': ['p']}, seconds=99)}"}
     socket = listen(device)
     if hibernating:
         server.evict(partition)
+    server.advance_clock(99, partition)
     assert socket.wait_closed() == (1008, [])
 
 
@@ -445,6 +442,8 @@ def test_pipelined_rounds_close_the_socket(server, partition, listen, together):
 def test_a_round_that_never_ends_is_closed(labs, partition):
     with labs.device(partition).connect() as socket:
         socket.socket.send(b"\x01SSP2\x02\x00\x01\x00")
+        socket.drain()
+        labs.advance_clock(lab.app.limits.round_ms / 1000)
         assert socket.wait_closed() == (1008, [])
 
 

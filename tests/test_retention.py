@@ -24,6 +24,8 @@ def test_on_workerd_the_alarm_prunes_and_results_outlive_the_log(briefs, partiti
         writer.commit(doc(str(n)), commit_id=str(n))
     writer.subscribe(brief.docs, project_id="p")
     writer.send([PullHeader(accept=ACCEPT_EXTERNAL), *writer.subscriptions.values()])
+    briefs.advance_clock(6, partition)
+    briefs.advance_clock(1000, partition)
     eventually(lambda: [row["seq"] for row in stored(briefs, partition, "_sync_commits", "seq")] == [5, 6])
     eventually(lambda: briefs.r2_objects(partition) == {})
     assert [row["seq"] for row in stored(briefs, partition, "_sync_commit_scopes", "seq")] == [5, 6]

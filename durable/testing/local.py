@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
@@ -76,6 +77,9 @@ class Local:
         self._loop.run_until_complete(settle())
         self._loop.close()
         self._sqlite.connection.close()
+
+    def now(self) -> float:
+        return time.time()
 
     def sql(self, sql: str, *params: Any) -> list[dict[str, Any]]:
         cursor = self._sqlite.connection.execute(sql, params)

@@ -59,6 +59,7 @@ class Server:
         self._state = Path(state or self._scratch.name)
         self._log = Path(self._scratch.name) / "log"
         self._latency_ms = d1_latency_ms
+        self._ahead_ms = 0
         self._entry = _bare_entry(self._project, Path(self._scratch.name)) if bare else None
         secret = {tokens.SECRET_VARIABLE: SECRET}
         self._variables = {**self._project.wrangler.get("vars", {}), **secret, **(variables or {})}
@@ -104,7 +105,7 @@ class Server:
         seconds: float = 3600,
         **claims: object,
     ) -> str:
-        given = {"sub": actor, "partition": partition, "scopes": scopes, "exp": time.time() + seconds}
+        given = {"sub": actor, "partition": partition, "scopes": scopes, "exp": self.now() + seconds}
         return tokens.sign({**given, **claims}, self._variables[tokens.SECRET_VARIABLE])
 
     def device(
@@ -167,6 +168,17 @@ class Server:
         """Lets held calls go on, and drops unused faults. Returns each late batch's error, or None if it landed."""
         return [outcome.get("error") for outcome in self._workerd.control("release")]
 
+    def now(self) -> float:
+        """The app's time, in seconds since 1970."""
+        return time.time() + self._ahead_ms / 1000
+
+    def advance_clock(self, seconds: float, *partitions: str) -> None:
+        """Moves the app's clock and timers on, or back. Returns once these partitions' alarms have run what is due."""
+        ms = round(seconds * 1000)
+        self._ahead_ms += ms
+        binding = next(iter(self._project.objects))
+        self._workerd.control("clock", {"ms": ms, "binding": binding, "partitions": partitions})
+
     def evict(self, partition: str) -> None:
         """Discards the object's memory as hibernation does. Its sockets stay open."""
         class_name = next(iter(self._project.objects.values()))
@@ -176,6 +188,7 @@ class Server:
         """Kills workerd with SIGKILL, and starts it again on the same data and port."""
         self._workerd.kill()
         self._start(port=httpx.URL(self.url).port or 0)
+        self._workerd.control("clock", {"ms": self._ahead_ms, "partitions": []})
 
     def heap_bytes(self) -> int:
         """The size of Python's WebAssembly memory, which only ever grows."""

@@ -1,6 +1,5 @@
 """One fresh partition for one test, in process or on workerd."""
 
-import time
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,7 +24,7 @@ class Tenant:
         """A client, with every scope unless given some. Hooks see `claims`."""
         schema = self._server.app.schema
         allowed = {variable: ["*"] for variable in schema.variables} if scopes is None else scopes
-        given = {**claims, "sub": actor, "partition": self.name, "scopes": allowed, "exp": time.time() + 3600}
+        given = {**claims, "sub": actor, "partition": self.name, "scopes": allowed, "exp": self._server.now() + 3600}
         return Device(self._server.http, schema, {"authorization": f"Bearer {tokens.sign(given, SECRET)}"})
 
     def rows(self, table: Table[R]) -> dict[str, R]:

@@ -1,6 +1,7 @@
 // Counters, latency and injected faults around the D1 bindings, and the /__dev/ routes that drive them.
 // This runs inside workerd, beside the app, and is never part of a deployment.
 import { AsyncLocalStorage } from "node:async_hooks";
+import * as clock from "./_clock.mjs";
 import settingsText from "./_settings.json";
 
 const settings = JSON.parse(settingsText);
@@ -14,7 +15,9 @@ let located = null;
 let faults = [];
 let waiting = []; // Held calls, and batches that have yet to land late
 
-const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+const { sleep } = clock;
+const RING = "https://harness/ring";
+if (settings.record) clock.install();
 
 function takeFault(statements) {
   for (const fault of faults) {
@@ -124,7 +127,13 @@ export function envFor(env, [request]) {
   return envs.get(env)[isTwin ? "twin" : "plain"];
 }
 
-export const aroundObject = (method, _args, _env, next) => inAlarm.run(method === "alarm", next);
+export const prepareObject = (ctx) => settings.record && clock.moveAlarms(ctx);
+
+export function aroundObject(method, [request], ctx, next) {
+  if (method === "fetch" && request.url === RING) return clock.ringNow(ctx);
+  const done = inAlarm.run(method === "alarm", next);
+  return method === "alarm" && settings.record ? done.finally(() => clock.countAlarm(ctx)) : done;
+}
 
 async function runBatch(database, statements) {
   try {
@@ -137,6 +146,11 @@ async function runBatch(database, statements) {
 const controls = {
   sql: ({ binding, statements }, env) => runBatch(env[binding], statements),
   inject: (fault) => faults.push(fault),
+  async clock({ ms, binding, partitions }, env) {
+    clock.advance(ms);
+    for (const name of partitions) await env[binding].getByName(name).fetch(RING);
+    return null;
+  },
   located: () => located,
   waiting: () => waiting.length,
   async objects({ binding, prefix }, env) {

@@ -132,13 +132,14 @@ export const heapBytes = () => py._module.HEAP8.length;
 const RAW = new Set(["connect", "alarm", "webSocketMessage", "webSocketClose", "webSocketError"]);
 
 /**
- * The JavaScript class for a Python entry class. `envFor(env, args)` gives the env that Python sees, and
- * `around(method, args, env, next)` runs each call.
+ * The JavaScript class for a Python entry class. `envFor(env, args)` gives the env that Python sees,
+ * `prepare(ctx)` comes before the first call, and `around(method, args, ctx, next, env)` runs each.
  */
-export function expose(name, { envFor, around }) {
+export function expose(name, { envFor, around, prepare }) {
   return class extends (name === "Default" ? workers.WorkerEntrypoint : workers.DurableObject) {
     constructor(ctx, env) {
       super(ctx, env);
+      prepare?.(ctx);
       let pending;
       async function invoke(method, args) {
         if (phase !== "serve") {
@@ -153,7 +154,9 @@ export function expose(name, { envFor, around }) {
       }
       return new Proxy(this, {
         get: (self, method) =>
-          typeof method === "string" ? (...args) => around(method, args, env, () => invoke(method, args)) : self[method],
+          typeof method === "string"
+            ? (...args) => around(method, args, ctx, () => invoke(method, args), env)
+            : self[method],
       });
     }
 

@@ -43,11 +43,11 @@ function appModules() {
   const contents = files.filter((file) => !isScript(file)).map(([name, path]) => [name, readFileSync(path, "base64")]);
   const classes = [...new Set(Object.values(config.objects))];
   const main = `
+    import { aroundObject, control, envFor, prepareObject } from "./_instruments.mjs";
     import { expose, heapBytes, loadError } from "./_loader.mjs";
-    import { aroundObject, control, envFor } from "./_instruments.mjs";
-    const around = (method, [request], env, next) =>
+    const around = (method, [request], ctx, next, env) =>
       (method === "fetch" && control(request, env, { heap: heapBytes, loadError: () => loadError })) || next();
-    const object = (name) => expose(name, { envFor, around: aroundObject });
+    const object = (name) => expose(name, { envFor, around: aroundObject, prepare: prepareObject });
     export default expose("Default", { envFor, around });
     ${classes.map((name) => `export const ${name} = object("${name}"), Twin${name} = object("${name}");`).join("\n")}`;
   return [
@@ -90,6 +90,7 @@ const miniflare = new Miniflare(
     modules: [
       ...(config.entry ? appModules() : [module("ESModule", "_main.mjs", withoutApp)]),
       module("ESModule", "_instruments.mjs", own("instruments.mjs")),
+      module("ESModule", "_clock.mjs", own("clock.mjs")),
       module("Text", "_settings.json", JSON.stringify(settings)),
     ],
   }),
