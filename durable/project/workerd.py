@@ -66,7 +66,9 @@ class Workerd:
         except BaseException:
             self.stop()
             raise
-        self._http = httpx.Client(base_url=self.url, headers={"x-dev-key": self.key}, timeout=120, trust_env=False)
+        # workerd may drop a kept connection as a request arrives, and these requests cannot all be repeated.
+        headers = {"x-dev-key": self.key, "connection": "close"}
+        self._http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
         if variables is not None and (problem := self.control("loadError")):
             self.stop()
             raise ProjectError(
