@@ -52,7 +52,7 @@ class Reporter:
         self,
         hook: EventHook | None,
         now: Callable[[], int],
-        spawn: Callable[[Coroutine[object, object, None]], None],
+        spawn: Callable[[Coroutine[object, object, None]], object],
         partition: str | None = None,
     ) -> None:
         self.now = now

@@ -10,7 +10,7 @@ import pytest
 
 import lab
 from durable import Check, Index, Row, Schema, Table
-from durable.backup import api, archive, restore
+from durable.backup import api, archive
 from durable.backup.api import AdminApi, Described
 from durable.backup.verify import verify
 from durable.partition.host import Databases
@@ -23,10 +23,9 @@ from durable.storage.database import Statement, Unavailable
 from durable.testing import delete, upsert
 from durable.testing.standin import MemoryHost, SqliteD1
 from operated import Post, app, posts
-from support import ROOT, admin, durable, events, eventually, fill, first_migration, item, operate, retryable
+from support import ROOT, admin, durable, events, eventually, fill, first_migration, item, operate
 
 DATABASES = ("DB", "MORE")
-LOAD = 'INSERT INTO "items"'
 
 
 @pytest.fixture(autouse=True)
@@ -194,31 +193,6 @@ def test_a_damaged_file_changes_nothing(operated, partition, tmp_path):
     assert device.commit(item("b")) == "applied"
 
 
-def test_an_interrupted_import_shows_nothing_and_resumes(operated, partition, tmp_path, monkeypatch):
-    device, file = operated.device(partition), tmp_path / "backup"
-    fill(device, (item(f"{n:04}") for n in range(2500)))
-    operate("export", partition, file)
-    operated.inject("after", match="DELETE FROM", times=2)
-    operated.inject("late", match=LOAD, skip=1, times=api.ATTEMPTS)
-    done = durable(ROOT, "partitions", "import", partition, file)
-    assert (done.exit_code, "run this again to resume" in done.output) == (1, True)
-    operated.evict(partition)
-    for call in (device.sync, lambda: device.commit(item("x")), operated.device(partition, twin=True).sync):
-        with retryable():
-            call()
-    assert admin(operated, "status", partition=partition).json()["state"] == "importing"
-    assert admin(operated, "export/mark", {}, partition=partition).status_code == 409
-    loaded, load = [], restore._load
-    monkeypatch.setattr(restore, "_load", lambda *args: loaded.append(args[2]["step"]) or load(*args))
-    operated.inject("after", match=LOAD)
-    operated.inject("after", match="SET lock = NULL")
-    operate("import", partition, file)
-    assert loaded == [1, 2]
-    assert operated.device(partition).commit(delete(lab.items, "1500")) == "applied"
-    assert all("_sync_fence" in error for error in operated.release())
-    assert len(replica(operated, partition).rows(lab.items)) == 2499
-
-
 def test_delete_leaves_nothing_and_spares_the_neighbour(operated, partition, tmp_path):
     neighbour = f"{partition}-2"
     operated.device(neighbour).commit(upsert(posts, Post("a")))
@@ -240,6 +214,7 @@ def test_delete_leaves_nothing_and_spares_the_neighbour(operated, partition, tmp
         operate("delete", partition, "--yes")
         assert live.wait_closed()[0] == 1012
     operated.release()
+    operated.advance_clock(21)  # The handler returns.
     eventually(lambda: events(operated, partition=partition, event="reaction.unrecorded"))
     assert admin(operated, "status", partition=partition).status_code == 404
     assert "no such partition" in durable(ROOT, "partitions", "export", partition, tmp_path / "backup").output

@@ -14,6 +14,7 @@ from durable.backup import archive, restore
 from durable.backup.api import Described
 from durable.backup.export import Export
 from durable.backup.verify import Verified
+from durable.partition.admin import swap
 from durable.partition.host import Bindings, Databases
 from durable.partition.intake import Body
 from durable.partition.isolate import Isolate
@@ -82,7 +83,8 @@ class World(Local):
         try:
             return call()
         except SyncError as error:
-            assert error.retryable, error.message
+            if not error.retryable:
+                raise
         self.between()
         return call()
 
@@ -153,9 +155,11 @@ def test_export(way, tmp_path):
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("database", "AB")
-def test_import(way, database, tmp_path, monkeypatch):
-    monkeypatch.setattr(restore, "STEP_LINES", 2)
+@pytest.mark.parametrize(("database", "one_batch"), [("A", True), ("A", False), ("B", False)])
+@pytest.mark.slow
+def test_import(way, database, one_batch, tmp_path, monkeypatch):
+    monkeypatch.setattr(restore, "STEP_LINES", 3)
+    monkeypatch.setattr(swap, "ONE_BATCH_ROWS", 100 * one_batch)
     path = tmp_path / "backup"
 
     def prepare(world, device):
@@ -165,7 +169,7 @@ def test_import(way, database, tmp_path, monkeypatch):
 
     def flow(world, verified):
         def never_half():
-            assert world.titles() in (None, ["new", "old", "old"], ["old"] * 3)
+            assert world.titles() in (["new", "old", "old"], ["old"] * 3, *([] if one_batch else [None]))
 
         world.between = never_half
         with path.open("rb") as file:
@@ -176,6 +180,35 @@ def test_import(way, database, tmp_path, monkeypatch):
             assert world.held() == (
                 [(1, 1, 3, 1, 3), (0,) * 5] if database == "A" else [(1, 0, 0, 0, 0), (1, 1, 3, 1, 3)]
             )
+
+        return check
+
+    sweep(way, prepare, flow)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(("database", "one_batch"), [("A", True), ("A", False), ("B", False)])
+@pytest.mark.slow
+def test_an_import_that_is_refused(way, database, one_batch, tmp_path, monkeypatch):
+    monkeypatch.setattr(restore, "STEP_LINES", 3)
+    monkeypatch.setattr(swap, "ONE_BATCH_ROWS", 100 * one_batch)
+    monkeypatch.setattr(swap, "PARTS_PER_STEP", 2)
+    path = tmp_path / "backup"
+
+    def prepare(world, device):
+        header, *_, end = exported(world, path)
+        device.commit(*(upsert(posts, Post(str(n), title=str(n))) for n in range(3)))
+        world.databases[database].connection.execute("CREATE UNIQUE INDEX own ON posts (title)")
+        return device, Verified(header, end.sha256, Counter())
+
+    def flow(world, prepared):
+        device, verified = prepared
+        with path.open("rb") as file, pytest.raises(SyncError, match="UNIQUE constraint failed"):
+            restore.restore(world, world.tenant.name, path, file, verified, database, lambda *_: None)
+
+        def check():
+            assert (world.titles(), world.held()) == (["0", "1", "2"], [(1, 2, 3, 1, 3), (0,) * 5])
+            assert device.commit(upsert(posts, Post("3", title="3"))) == "applied"  # In the same epoch.
 
         return check
 

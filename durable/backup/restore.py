@@ -10,7 +10,7 @@ from typing import IO, Any
 import msgspec
 
 from durable.backup import archive
-from durable.backup.api import AdminApi
+from durable.backup.api import AdminApi, AdminError
 from durable.backup.export import Progress
 from durable.backup.verify import Verified
 from durable.project.config import ProjectError
@@ -28,10 +28,13 @@ def restore(
     verified: Verified,
     database: str | None,
     progress: Progress,
+    *,
+    renamed: bool = False,
 ) -> None:
+    """With `renamed`, the devices of the partition that was exported are this one's from now on."""
     name = f"{verified.sha256}/{STEP_LINES}/{STEP_BYTES}"
     while (begun := api.post("import/begin", partition, id=name, database=database))["step"] < 0:
-        progress("Erasing the old data", 1)
+        progress("Clearing an earlier import away", 1)
     lock, steps = begun["lock"], 0
     try:
         with tempfile.TemporaryFile() as scratch:
@@ -39,17 +42,19 @@ def restore(
                 if step >= begun["step"]:
                     _load(api, partition, {"lock": lock, "step": step}, lines, scratch)
                 steps += 1
-                progress("Loading", len(lines))
-        closing, after = (
-            {"lock": lock, "step": steps, "seq": verified.header.seq, "epoch": secrets.token_urlsafe(16)},
-            "",
-        )
-        while after is not None:
-            after = api.post("import/finish", partition, **closing, after=after)["next"]
+                progress("Staging", len(lines))
     except ProjectError as error:
-        raise ProjectError(
-            f"{error}. The partition serves nobody until an import ends; run this again to resume"
-        ) from None
+        raise ProjectError(f"{error}. Nothing was replaced; run this again to resume") from None
+    closing = {"lock": lock, "step": steps, "seq": verified.header.seq, "epoch": secrets.token_urlsafe(16)}
+    closing |= {"former_name": verified.header.partition} if renamed else {}
+    try:
+        while api.post("import/finish", partition, **closing)["next"] is not None:
+            progress("Replacing", 1)
+    except AdminError:
+        raise
+    except ProjectError as error:
+        outcome = "The partition will have either its old data or all of the file's"
+        raise ProjectError(f"{error}. {outcome}; run this again to resume") from None
 
 
 def _steps(lines: Iterator[archive.Line], scratch: IO[bytes], sha256: str) -> Iterator[list[archive.Line]]:
@@ -91,6 +96,8 @@ def _load(
     api.post("import/load", partition, **position, rows=rows, records=records)
 
 
-def delete(api: AdminApi, partition: str, progress: Progress) -> None:
-    while not api.post("delete", partition)["done"]:
+def delete(api: AdminApi, partition: str, progress: Progress) -> list[str]:
+    """Returns the app's own tables that still have rows under the partition's name."""
+    while not (answer := api.post("delete", partition))["done"]:
         progress("Erasing", 1)
+    return list(answer.get("left", ()))

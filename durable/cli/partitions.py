@@ -214,12 +214,15 @@ def export(api: AdminApi, name: str, file: Path) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--database", metavar="BINDING", help="Where to put it.  [default: where it is, or would be placed]")
 @click.option("--below-floor", is_flag=True, help="Take a file from a schema version that is no longer served.")
-def import_partition(api: AdminApi, name: str, file: Path, database: str | None, below_floor: bool) -> None:
+@click.option("--renamed", is_flag=True, help="NAME is the exported tenant's new name, so take its devices' outboxes.")
+def import_partition(
+    api: AdminApi, name: str, file: Path, database: str | None, below_floor: bool, renamed: bool
+) -> None:
     """Replace the partition with FILE. Run it again to resume."""
     with file.open("rb") as opened, _progress() as progress:
         progress("Verifying", 0)
         verified = verify(file, opened, api.schema(), database or api.database_of(name), below_floor=below_floor)
-        restore.restore(api, name, file, opened, verified, database, progress)
+        restore.restore(api, name, file, opened, verified, database, progress, renamed=renamed)
     counts = verified.counts
     click.echo(f"Imported {counts['rows']} rows and {counts['blobs']} blobs, as of commit {verified.header.seq}.")
 
@@ -236,7 +239,9 @@ def delete(api: AdminApi, name: str, yes: bool) -> None:
     except ProjectError:
         existed = True  # A partition that is in two databases has no status. Any other fault will come up again.
     with _progress() as progress:
-        restore.delete(api, name, progress)
+        left = restore.delete(api, name, progress)
+    for table in left:
+        click.echo(printable(f"Your own table {table!r} still has rows under this name, and was left alone."), err=True)
     if not existed:
         raise ProjectError("no database held such a partition")
     click.echo("Deleted.")

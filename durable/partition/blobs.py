@@ -5,6 +5,9 @@ it. So a commit either refers to the blob in time to save it, or finds it doomed
 grace period before its bytes are stored, so it cannot meet a delete either.
 """
 
+import asyncio
+from collections.abc import Awaitable, Callable
+
 from durable.app import App
 from durable.partition.alarm import Alarm
 from durable.partition.host import Host
@@ -20,6 +23,8 @@ from durable.storage.database import Unavailable
 
 SWEEP_STEP = 200
 
+_PAUSED = "blob-sweep-paused"
+
 
 class Blobs:
     def __init__(self, app: App, host: Host, ledger: Ledger, alarm: Alarm, bucket: Bucket, queue: CommitQueue) -> None:
@@ -30,19 +35,39 @@ class Blobs:
         self._bucket = bucket
         self._queue = queue
         self._partition = ledger.store.partition
-        alarm.jobs["blobs"] = self._sweep
+        self._sweeping = asyncio.Lock()
+        alarm.jobs["blobs"] = self._sweep_unless_paused
 
     def sweep_later(self) -> None:
         self._alarm.within("blobs", self._app.retention.blob_grace_ms)
 
-    async def expect(self, blob_id: str) -> None:
-        """Called before an upload."""
+    async def pause_sweep(self) -> None:
+        """While an import is staged, no row refers to the blobs that it has uploaded."""
+        async with self._sweeping:
+            self._host.remember(_PAUSED, b"1")
+
+    def resume_sweep(self) -> None:
+        self._host.remember(_PAUSED, None)
+
+    async def expect(self, blob_id: str) -> str:
+        """Called before an upload. Returns the epoch, for `confirm`."""
         reader = Reader(self._ledger, await self._ledger.known())
         self.sweep_later()
         touch = blobs_sql.touch([blob_id], reader.head.epoch, self._host.now())
         *_, doomed = await reader.read([*touch, *blobs_sql.doomed([blob_id])])
         if doomed:
             raise Unavailable("the sweep is deleting an old copy of this blob")
+        return reader.head.epoch
+
+    async def confirm(self, blob_id: str, epoch: str, exists: Callable[[], Awaitable[bool]]) -> None:
+        """Called after an upload, which a delete or an import may have overtaken and taken the record of."""
+        if self._ledger.head is not None and self._ledger.head.epoch == epoch:
+            return
+        if not await exists():
+            if not self._host.recall(_PAUSED):
+                await self._bucket.delete([blob_key(self._partition, blob_id)])
+            raise Unavailable("the partition was deleted during the upload")
+        await self.expect(blob_id)
 
     async def authorize(self, blob_id: str, allowed: ScopeSets | None) -> None:
         statements = blobs_sql.visible(self._app.schema, blob_id, allowed) if allowed else []
@@ -51,6 +76,13 @@ class Blobs:
         if await self._bucket.has(blob_key(self._partition, blob_id)):
             raise SyncError("blob.forbidden", "no row in the actor's scopes refers to this blob")
         raise SyncError("blob.not_found", "there is no such blob")
+
+    async def _sweep_unless_paused(self) -> None:
+        async with self._sweeping:
+            if self._host.recall(_PAUSED):
+                self._alarm.within("blobs", DAY_MS)
+            else:
+                await self._sweep()
 
     async def _sweep(self) -> None:
         ledger, now, grace = self._ledger, self._host.now(), self._app.retention.blob_grace_ms

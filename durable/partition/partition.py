@@ -12,11 +12,13 @@ from durable.limits import Limits
 from durable.log import Reporter, Span, log_error
 from durable.partition.access import Authority
 from durable.partition.activity import Activity
+from durable.partition.admin.deleter import Deleter
 from durable.partition.admin.desk import Controls, Desk
 from durable.partition.admin.exporter import Exporter
 from durable.partition.admin.importer import Importer
 from durable.partition.admin.inspector import Inspector
 from durable.partition.admin.shelf import Shelf, conflict
+from durable.partition.admin.swap import Events
 from durable.partition.alarm import Alarm
 from durable.partition.blobs import Blobs
 from durable.partition.clients import Clients
@@ -42,7 +44,7 @@ from durable.partition.segments import Segments
 from durable.protocol import jsontext, operations
 from durable.protocol.errors import RETRY_LATER, SyncError, invalid, retry_later
 from durable.protocol.scopes import ScopeLists, effective_scopes, scope_digest
-from durable.storage.database import Locked, Unavailable
+from durable.storage.database import Unavailable, is_locked
 from durable.storage.results import Verdict
 from durable.storage.store import Store
 
@@ -83,6 +85,7 @@ class Partition:
         self._queue.on_doubt = self._doubted
         self._alarm.jobs |= {
             "recover": ledger.known,
+            "import": lambda: self._desk.importer.go_on(),
             "expiry": lambda: self.hub.expire(),
             "heartbeat": lambda: self.hub.beat(),
         }
@@ -161,9 +164,13 @@ class Partition:
         with self._serving("segment", identity):
             return await self._segments.locate(segment_id, digest)
 
-    async def expect_blob(self, identity: Identity, blob_id: str) -> None:
+    async def expect_blob(self, identity: Identity, blob_id: str) -> str:
         with self._serving("upload", identity, capped=identity.actor != SIGNED_ACTOR):
-            await self._blobs.expect(blob_id)
+            return await self._blobs.expect(blob_id)
+
+    async def confirm_blob(self, identity: Identity, blob_id: str, epoch: str) -> None:
+        with self._serving("uploaded", identity):
+            await self._blobs.confirm(blob_id, epoch, lambda: self._desk.shelf.exists())
 
     async def authorize_blob(self, identity: Identity, blob_id: str) -> None:
         with self._serving("blob", identity, capped=True):
@@ -195,28 +202,38 @@ class Partition:
             try:
                 return await self._desk.serve(action, await read_body(body, Limits(), hold), binary=binary)
             except Unavailable as error:
-                is_locked = isinstance(error, Locked) or isinstance(error.__cause__, Locked)
-                raise (conflict(str(error)) if is_locked else SyncError(RETRY_LATER, str(error))) from None
+                raise (conflict(str(error)) if is_locked(error) else SyncError(RETRY_LATER, str(error))) from None
 
     @cached_property
     def _desk(self) -> Desk:
         app, host, shelf = self._app, self._host, Shelf(self._ledger.store, self._placement)
-        importer = Importer(app, host, self.name, self._placement, self._bucket)
-        importer.on_lock = self._locked
-        controls = Controls(self.retry_reaction, self._revoke, self._pruning.step, self.rotate_epoch, self._imported)
+        events = Events(self._locked, self._replaced, self._tidy)
+        importer = Importer(app, host, self._placement, self._alarm, self._blobs, self._bucket, events)
+        deleter = Deleter(host, self.name, importer, self._bucket, self._deleting)
+        controls = Controls(self.retry_reaction, self._revoke, self._pruning.step, self.rotate_epoch)
         inspector = Inspector(app, shelf, lambda: self.hub.cursors())
-        return Desk(shelf, inspector, Exporter(app, host, shelf), importer, self._activity, controls)
+        return Desk(shelf, inspector, Exporter(app, host, shelf), importer, deleter, self._activity, controls)
 
     async def _revoke(self, actor: str) -> int:
         self._authority.note_changes(actors=[actor])
         self._close_sockets(actor, POLICY, "sync.auth_required")
         return await self._authority.leases.revoke_all(actor) if self._authority.leases else 0
 
-    def _locked(self, deleting: bool) -> None:
-        self._ledger.disown(for_good=deleting)
+    def _locked(self) -> None:
+        self._ledger.forget()
+        self._close_sockets(None, RESTART, "the partition is locked")
+
+    def _replaced(self, former_name: str | None) -> None:
+        self._ledger.disown(for_good=False)
+        self._close_sockets(None, RESTART, "the log was reset")
+        if former_name is not None:
+            self._epochs.take_over(former_name)
+
+    def _deleting(self) -> None:
+        self._ledger.disown(for_good=True)
         self._close_sockets(None, RESTART, "the log was reset")
 
-    async def _imported(self) -> None:
+    def _tidy(self) -> None:
         self._blobs.sweep_later()
         self._reactor.wake()
 

@@ -21,23 +21,24 @@ class Placement:
     def __init__(self, databases: Databases, schema: Schema, partition: str, host: Host) -> None:
         self._schema = schema
         self.databases = databases
-        self._partition = partition
+        self.partition = partition
         self._host = host
-        self._name = (host.recall(_KEY) or b"").decode()
+        self.name = (host.recall(_KEY) or b"").decode()
+        """The binding, once it is known."""
 
     async def batch(self, statements: Sequence[Statement]) -> list[list[Record]]:
-        if not self._name:
+        if not self.name:
             found = await self.find() if len(self.databases.bound) > 1 else None
-            self.settle(self._name or found or self.choose())
-        return await self._database(self._name).batch(statements)
+            self.settle(self.name or found or self.choose())
+        return await self._database(self.name).batch(statements)
 
     async def find(self) -> str | None:
         """The binding, without placing a partition that is nowhere yet."""
-        if self._name:
-            return self._name
+        if self.name:
+            return self.name
         holders = []
         for name, database in self.databases.bound.items():
-            (found,) = await Store(database, self._schema, self._partition).run([transfer.STATE])
+            (found,) = await Store(database, self._schema, self.partition).run([transfer.STATE])
             if found and transfer.State(*found[0]).lock != transfer.MOVED:
                 holders.append(name)
         if len(holders) > 1:
@@ -47,18 +48,18 @@ class Placement:
     async def owner_of(self, epoch: str) -> str | None:
         """The other partition, in any database, whose current epoch this is."""
         for database in self.databases.bound.values():
-            (found,) = await Store(database, self._schema, self._partition).run([head.owner_of(epoch)])
+            (found,) = await Store(database, self._schema, self.partition).run([head.owner_of(epoch)])
             if found:
                 return str(found[0][0])
         return None
 
     def choose(self) -> str:
-        return max(self.databases.open, key=lambda name: hashlib.sha256(f"{name}/{self._partition}".encode()).digest())
+        return max(self.databases.open, key=lambda name: hashlib.sha256(f"{name}/{self.partition}".encode()).digest())
 
     def settle(self, name: str) -> None:
-        if name != self._name:
+        if name != self.name:
             self._host.remember(_KEY, name.encode() or None)
-            self._name = name
+            self.name = name
 
     def _database(self, name: str) -> Database:
         if name not in self.databases.bound:

@@ -12,6 +12,7 @@ from durable.signing import Link, Signer
 from durable.storage import bucket as keys
 from durable.storage import segments as segments_sql
 from durable.storage.bucket import Bucket
+from durable.storage.database import Unavailable, is_locked
 from durable.storage.segments import Segment
 
 SWEEP_STEP = 500
@@ -62,7 +63,12 @@ class Segments:
         segment = Segment(segment_id or content_id(data), digest, self._host.now() + lifetime, len(data), count)
         self._alarm.within("segments", lifetime)
         await self._bucket.put(self._key(segment), data)
-        await reader.read([segments_sql.record(segment, reader.head.epoch, image_key)])
+        try:
+            await reader.read([segments_sql.record(segment, reader.head.epoch, image_key)])
+        except Unavailable as error:
+            if is_locked(error):  # A delete may have emptied the bucket already, and leaves no sweep.
+                await self._bucket.delete([self._key(segment)])
+            raise
         return segment
 
     def link(self, segment: Segment, origin: str) -> Link | None:

@@ -12,18 +12,16 @@ from durable.project.targets import Target
 from durable.schema import ddl
 from durable.schema.alter import ASSERTION, assertion
 from durable.schema.ddl import StoredIndex
-from durable.schema.inventory import IMPORT_PREFIX, Inventory
+from durable.schema.inventory import Inventory
 from durable.schema.plan import Plan
 from durable.schema.schema import Schema
 from durable.schema.sqltext import literal, quote
-from durable.schema.system import MIGRATIONS_DDL
+from durable.schema.system import IMPORT_PREFIX, MIGRATIONS_DDL, OLD_ROWS
 
-_OLD_ROWS = ":old:"
-"""In the name of a table in which an import has set a partition's old rows aside."""
 _NO_IMPORT = assertion(
     "imports under way",
     "SELECT count(*) FROM sqlite_master "
-    f"WHERE type = 'table' AND name GLOB '{IMPORT_PREFIX}*' AND instr(name, '{_OLD_ROWS}')",
+    f"WHERE type = 'table' AND name GLOB '{IMPORT_PREFIX}*' AND instr(name, '{OLD_ROWS}')",
     "0",
 )
 
@@ -100,7 +98,7 @@ def importing(database: Inventory) -> list[str]:
         f"an import is under way, and has set a partition's old rows aside in {name!r}; "
         "wait for it to end, or run that import again if it was cut short"
         for name in tables
-        if name.startswith(IMPORT_PREFIX) and _OLD_ROWS in name
+        if name.startswith(IMPORT_PREFIX) and OLD_ROWS in name
     ][:1]
 
 

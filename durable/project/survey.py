@@ -13,7 +13,6 @@ from durable.project.targets import Rows, Target
 from durable.schema.alter import ASSERTION, LEAVING
 from durable.schema.inventory import (
     DEFAULT_MIGRATIONS_TABLE,
-    IMPORT_PREFIX,
     ColumnInfo,
     DatabaseObject,
     ForeignKey,
@@ -21,7 +20,7 @@ from durable.schema.inventory import (
 )
 from durable.schema.shape import TableShape
 from durable.schema.sqltext import quote
-from durable.schema.system import STORAGE_FORMAT
+from durable.schema.system import IMPORT_PREFIX, STORAGE_FORMAT
 
 _OBJECTS = "SELECT type, name, tbl_name, sql FROM sqlite_master ORDER BY type != 'table', rowid"
 _RECORDS = ("_sync_schema", "_sync_tables", "_sync_migrations")

@@ -3,13 +3,15 @@
 The SDK's wrappers walk every value in Python, so the kit works on the raw objects behind them.
 """
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Coroutine, Mapping
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
 import js
 import msgspec
+import workers
 from pyodide.ffi import JsProxy, to_js
 
 from durable import signing, tokens
@@ -34,6 +36,14 @@ Output.info, Output.error = partial(_console, "console.log"), partial(_console, 
 def now() -> int:
     """Python's own clock runs ahead in a Worker, and steps back."""
     return int(builtin("Date.now")())
+
+
+def outlast_request(work: Coroutine[object, object, None]) -> asyncio.Future[None]:
+    """Runs work in a Worker that goes on for a while after the response, or after the client has gone."""
+    ended, task = builtin("Promise.withResolvers")(), asyncio.ensure_future(work)
+    task.add_done_callback(lambda _: ended.resolve())
+    workers.wait_until(ended.promise)
+    return task
 
 
 def exists(value: Any) -> bool:

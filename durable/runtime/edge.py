@@ -1,15 +1,13 @@
 """The stateless Worker: who is this, which partition, and forward."""
 
-import asyncio
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
-import workers
 
 from durable.app import App
 from durable.identity import Identity
@@ -37,12 +35,6 @@ _APP_ACTOR = "app"
 
 Handler = Callable[[Identify, Any, Any, str], Awaitable[Any]]
 """Takes what authenticates the request, the raw request, the env, and the id in the path."""
-
-
-def _outlast_request(work: Coroutine[object, object, None]) -> None:
-    ended = bridge.builtin("Promise.withResolvers")()
-    asyncio.ensure_future(work).add_done_callback(lambda _: ended.resolve())
-    workers.wait_until(ended.promise)
 
 
 class Edge:
@@ -87,7 +79,7 @@ class Edge:
         raw = request.js_object
         route, subject = self._route(raw.url)
         cors = {} if route == _ADMIN else web.cors_headers(raw.headers, env)
-        with Span(None, Reporter(self._app._hooks.on_event, bridge.now, _outlast_request)) as span:
+        with Span(None, Reporter(self._app._hooks.on_event, bridge.now, bridge.outlast_request)) as span:
             try:
                 response, outcome = await self._serve(request, env, route, subject, cors), "ok"
             except Relayed as error:

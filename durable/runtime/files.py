@@ -61,10 +61,15 @@ class Files:
         _check_id(blob_id)
         if not web.is_gzip(request.headers) and (web.declared_length(request.headers) or 0) > most:
             raise upload.too_large(most)
-        await self._courier.ask(env, "expect-blob", identity, blob_id)
-        await upload.store(
-            bridge.binding(env, self._bucket), blob_key(identity.partition, blob_id), blob_id, request, most
-        )
+        epoch = await self._courier.ask(env, "expect-blob", identity, blob_id)
+
+        async def store() -> None:
+            bucket = bridge.binding(env, self._bucket)
+            await upload.store(bucket, blob_key(identity.partition, blob_id), blob_id, request, most)
+            if epoch is not None:  # An object of the first release gives none, and knows no such route.
+                await self._courier.ask(env, "confirm-blob", identity, blob_id, epoch)
+
+        await bridge.outlast_request(store())
         return bridge.respond(None, 200, {})
 
     async def grant_upload(self, identify: Identify, request: Any, env: Any, blob_id: str) -> Any:

@@ -104,7 +104,9 @@ async def _answer(partition: Partition, call: Call) -> object:
         case "blob":
             await partition.authorize_blob(call.identity, call.subject)
         case "expect-blob":
-            await partition.expect_blob(call.identity, call.subject)
+            return await partition.expect_blob(call.identity, call.subject)
+        case "confirm-blob":
+            await partition.confirm_blob(call.identity, call.subject, call.detail)
         case "access-changed":
             partition.access_changed(call.identity.actor)
         case _:

@@ -8,13 +8,11 @@ import msgspec
 from durable.schema import ddl, search
 from durable.schema.shape import TableShape
 from durable.schema.sqltext import SQL_TYPES
-from durable.schema.system import SYSTEM_OBJECTS
+from durable.schema.system import IMPORT_PREFIX, SYSTEM_OBJECTS
 from durable.schema.table import Table
 
 Owner = Literal["kit", "app", "platform"]
 DEFAULT_MIGRATIONS_TABLE = "d1_migrations"
-IMPORT_PREFIX = "_sync_import:"
-"""Of the tables and indexes that the server makes for an import, and drops after it."""
 
 
 class ColumnInfo(msgspec.Struct):

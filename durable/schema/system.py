@@ -6,6 +6,11 @@ STORAGE_FORMAT = 1
 FENCE = "_sync_fence"
 """The name of the constraints that stop a batch staged on a state that no longer holds."""
 
+IMPORT_PREFIX = "_sync_import:"
+"""Of the tables that the server makes for an import, and drops after it."""
+OLD_ROWS = ":old:"
+"""In the name of one in which it has set a partition's old rows aside."""
+
 MIGRATIONS_DDL = """CREATE TABLE IF NOT EXISTS _sync_migrations (
   name TEXT NOT NULL PRIMARY KEY,
   checksum TEXT NOT NULL

@@ -49,6 +49,10 @@ class Misread(Unavailable):
     """A statement failed as it ran, as an app's own SQL can: on malformed JSON, say, or an overflow."""
 
 
+def is_locked(error: Unavailable) -> bool:
+    return isinstance(error, Locked) or isinstance(error.__cause__, Locked)
+
+
 def json_lists(items: Iterable[bytes]) -> Iterator[bytes]:
     """JSON arrays of already encoded items, each small enough to be one parameter."""
     chunk: list[bytes] = []

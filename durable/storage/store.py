@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 from durable.log import charge, log_error
 from durable.schema.schema import Schema
-from durable.schema.system import FENCE, STORAGE_FORMAT
+from durable.schema.system import FENCE, IMPORT_PREFIX, STORAGE_FORMAT
 from durable.storage import head
 from durable.storage.database import Database, Locked, Misread, Record, Refused, Statement, Superseded, Unavailable
 from durable.storage.head import Head
 from durable.storage.lookups import indexed_by
 from durable.storage.rows import RowSql
 
-_APPLY = "Run `durable migrate apply`, with --remote for a deployment."
-_MIGRATE = f"D1 is behind this code's schema. {_APPLY}"
+CALLS_WITHOUT_INDEX = 100
+"""After so many calls that went without a missing index, it is tried again."""
+
+_MIGRATE = "D1 is behind this code's schema. Run `durable migrate apply`, with --remote for a deployment."
 _MISSING_INDEX = re.compile(r"no such index: (.+?)(?: at offset \d+)?: SQLITE_ERROR")
-_BEHIND = ("no such table", "no such column", "has no column named")
+_DDL = ("CREATE", "DROP")
+_OTHER_SCHEMA = ("no such table", "no such column", "has no column named")
 
 
 class NotTheOwner(RuntimeError):
@@ -35,6 +39,7 @@ class Store:
         self._database = database
         self._schema = schema
         self._owner = owner
+        self._missing: dict[str, int] = {}
         self.partition = partition
         self.tables = _row_sql(schema)
 
@@ -46,8 +51,11 @@ class Store:
             raise Locked("the partition is locked by an import or a delete; if that was cut off, run it again")
         return head.parse(found[0]), results
 
-    async def check_schema(self) -> None:
-        self._check((await self.run([head.READ]))[0])
+    async def check_schema(self) -> int:
+        """The database's schema version, if this code can serve it."""
+        (found,) = await self.run([head.READ])
+        self._check(found)
+        return int(found[0][2])
 
     def _check(self, found: list[Record]) -> None:
         if not found:
@@ -56,17 +64,17 @@ class Store:
         if storage_format < STORAGE_FORMAT or version < self._schema.version:
             raise Unavailable(_MIGRATE)
         if storage_format > STORAGE_FORMAT or oldest_code > self._schema.version:
-            raise Unavailable(f"D1 was migrated for newer code (schema version {version}). Deploy that code.")
+            raise Unavailable(_ahead(version))
 
     async def run(self, statements: Sequence[Statement]) -> list[list[Record]]:
         """Raises Unavailable. Unless it is Superseded or Refused, a write may or may not have landed."""
         if self._owner != self.partition and not all(sql.startswith(("SELECT", "WITH")) for sql, _ in statements):
             raise NotTheOwner("only the partition's Durable Object may write to the partition")
-        bound = [Statement(sql, (self.partition, *rest)) for sql, rest in statements]
+        bound = [Statement(sql, () if sql.startswith(_DDL) else (self.partition, *rest)) for sql, rest in statements]
         while True:
             try:
                 charge(1)
-                return await self._database.batch(bound)
+                return await self._database.batch(self._without_missing_indexes(bound))
             except Unavailable:
                 raise  # From the search for the partition's database.
             except Exception as error:
@@ -75,20 +83,41 @@ class Store:
                 missing = _MISSING_INDEX.search(str(error))
                 hint = indexed_by(missing[1]) if missing else None
                 if hint is None or not any(hint in sql for sql, _ in bound):
-                    fault = _classify(str(error))
+                    fault = await self._classify(str(error))
                     if not isinstance(fault, Superseded):
                         log_error("storage.fault", store="d1", cause=str(fault)[:500], statements=len(bound))
                     raise fault from error
-                log_error("index.missing", partition=self.partition, cause=str(error), fix=_APPLY)
+                log_error("index.missing", partition=self.partition, cause=str(error), fix=await self._advice())
                 bound = [Statement(sql.replace(hint, ""), params) for sql, params in bound]
+                self._missing[hint] = CALLS_WITHOUT_INDEX
+
+    def _without_missing_indexes(self, statements: list[Statement]) -> list[Statement]:
+        for hint in [hint for hint in self._missing if any(hint in sql for sql, _ in statements)]:
+            statements = [Statement(sql.replace(hint, ""), params) for sql, params in statements]
+            self._missing[hint] -= 1
+            if not self._missing[hint]:
+                del self._missing[hint]
+        return statements
+
+    async def _classify(self, text: str) -> Unavailable:
+        # D1's errors carry no code but in their text.
+        if f"constraint failed: {FENCE}" in text or f"no such table: {IMPORT_PREFIX}" in text:
+            return Superseded(text)
+        if "SQLITE_CONSTRAINT" in text or "SQLITE_TOOBIG" in text:
+            return Refused(text)
+        if any(sign in text for sign in _OTHER_SCHEMA):
+            return Unavailable(f"{await self._advice()} ({text})")
+        return Misread(text) if "SQLITE_ERROR" in text or "SQLITE_MISMATCH" in text else Unavailable(text)
+
+    async def _advice(self) -> str:
+        """For a table, column or index that D1 lacks. A migration may not have added it yet, or have taken it away."""
+        with suppress(Exception):
+            charge(1)
+            (((_, _, version, *_),),) = await self._database.batch([Statement(head.READ.sql, (self.partition,))])
+            if version > self._schema.version:
+                return _ahead(version)
+        return _MIGRATE
 
 
-def _classify(text: str) -> Unavailable:
-    # D1's errors carry no code but in their text.
-    if f"constraint failed: {FENCE}" in text:
-        return Superseded(text)
-    if "SQLITE_CONSTRAINT" in text or "SQLITE_TOOBIG" in text:
-        return Refused(text)
-    if any(sign in text for sign in _BEHIND):
-        return Unavailable(f"{_MIGRATE} ({text})")
-    return Misread(text) if "SQLITE_ERROR" in text or "SQLITE_MISMATCH" in text else Unavailable(text)
+def _ahead(version: int) -> str:
+    return f"D1 is ahead of this code: it was migrated for newer code (schema version {version}). Deploy that code."

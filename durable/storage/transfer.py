@@ -1,28 +1,26 @@
-"""Reading a whole partition out, and erasing or loading one under a lock.
+"""Reading a whole partition out, and locking one to replace or erase it.
 
-While `lock` is set, the partition serves nobody. Every batch under it starts with `step`, which raises unless the
-lock and its step are as expected. So no batch lands twice, and none lands late.
+While `lock` is set, the partition serves nobody. Every batch under it raises unless it still holds the lock, so none
+lands late.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from durable.schema import ddl, search
+from durable.schema import ddl
 from durable.schema.columns import BYTES_TYPES, TEXT_TYPES
 from durable.schema.sqltext import quote, sum_of
 from durable.storage.database import Record, Statement, fields, for_each, to_json
 from durable.storage.head import INSERT
 from durable.storage.rows import READ_BYTES, RowSql
 
-DELETING, MOVED = "delete", "moved"
+DELETING = "delete"
+MOVED = "moved"
+"""The row stays behind with this lock, so that an older instance of the object cannot begin the partition anew."""
 ERASING = -1
-"""The step before the first one that loads."""
+"""The `lock_step` of every lock. The first release's import counted on from it, and its delete expects it."""
 PAGE_ROWS = 2000
 PAGE_BYTES = 1_000_000
-ERASE_ROWS = 1000
-
-_KEY = re.compile(r'PRIMARY KEY \("?_sync_partition"?, ([^\n]+)\)\s*\) WITHOUT ROWID$')
 
 
 class State(NamedTuple):
@@ -62,14 +60,6 @@ KEPT = {
 }
 
 STATE = Statement("SELECT epoch, lock, lock_step FROM _sync_partitions WHERE _sync_partition = ?1")
-TABLES = Statement(
-    "SELECT name, sql FROM sqlite_master WHERE type = 'table' AND ?1 IS NOT NULL "
-    f"AND (instr(sql, '{ddl.PARTITION}') OR sql GLOB 'CREATE VIRTUAL TABLE \"{search.PREFIX}*')"
-)
-REFERRING_TABLES = Statement(
-    "SELECT name FROM sqlite_master WHERE type = 'table' AND instr(upper(sql), 'REFERENCES') AND ?1 IS NOT NULL"
-)
-CHANGES = Statement("SELECT changes() AS n WHERE ?1 IS NOT NULL")
 UNIQUE_INDEXES = Statement("SELECT name FROM sqlite_master WHERE sql GLOB 'CREATE UNIQUE *' AND ?1 IS NOT NULL")
 REMOVE = Statement("DELETE FROM _sync_partitions WHERE _sync_partition = ?1")
 
@@ -128,55 +118,38 @@ def lock(name: str, seen: State | None, new_epoch: str, now: int) -> list[Statem
     ]
 
 
-def step(name: str, expected: int, following: int, rows: int = 0, size: int = 0) -> Statement:
-    """Also adds to the partition's size, which starts anew as the erasing ends."""
-    grown = f"iif(lock_step = {ERASING}, 0, {{0}} + ?{{1}})"
+def step(name: str) -> Statement:
+    """Raises unless the partition has this lock."""
     return Statement(
         f"{INSERT} VALUES (?1, '', 0, (SELECT counter + 1 FROM _sync_partitions "
-        "WHERE _sync_partition = ?1 AND lock = ?2 AND lock_step = ?3), 0, 0, 0, 0) "
-        "ON CONFLICT DO UPDATE SET counter = excluded.counter, lock_step = ?4, "
-        f"row_count = {grown.format('row_count', 5)}, row_bytes = {grown.format('row_bytes', 6)}",
-        (name, expected, following, rows, size),
+        f"WHERE _sync_partition = ?1 AND lock = ?2 AND lock_step = {ERASING}), 0, 0, 0, 0) "
+        "ON CONFLICT DO UPDATE SET counter = excluded.counter",
+        (name,),
     )
 
 
-LEAVE = Statement(f"UPDATE _sync_partitions SET lock = '{MOVED}', lock_step = NULL WHERE _sync_partition = ?1")
-"""The row stays behind as a sign, so that an older instance of the object cannot begin the partition anew there."""
-
-
-def unlock(epoch: str, seq: int, now: int) -> Statement:
+def reopen(epoch: str, seq: int, rows: int, size: int, now: int) -> Statement:
+    """Unlocks or creates the partition, with an empty log that ends at `seq`."""
     return Statement(
-        "UPDATE _sync_partitions SET lock = NULL, lock_step = NULL, epoch = ?2, rotated = 1, seq = ?3, horizon = ?3, "
-        "active_at = ?4 WHERE _sync_partition = ?1",
-        (epoch, seq, now),
+        "INSERT INTO _sync_partitions (_sync_partition, epoch, rotated, counter, seq, horizon, created_at, active_at, "
+        "row_count, row_bytes) VALUES (?1, ?2, 1, 1, ?3, ?3, ?6, ?6, ?4, ?5) ON CONFLICT DO UPDATE SET "
+        "lock = NULL, lock_step = NULL, epoch = ?2, rotated = 1, counter = counter + 1, seq = ?3, horizon = ?3, "
+        "active_at = ?6, row_count = ?4, row_bytes = ?5",
+        (epoch, seq, rows, size, now),
     )
 
 
-def foreign_keys(table: str) -> Statement:
-    """Of each, the parent, the column that would hold a partition's name, and what a delete does."""
+def revert(before: State | None) -> Statement:
+    """Undoes `lock`. With its epoch back, the partition's clients go on where they were."""
+    if before is None:
+        return REMOVE
     return Statement(
-        'SELECT "table", "from", on_delete FROM pragma_foreign_key_list(?2) '
-        f"""WHERE (lower("to") = '{ddl.PARTITION}' OR ("to" IS NULL AND seq = 0)) AND ?1 IS NOT NULL""",
-        (table,),
+        "UPDATE _sync_partitions SET epoch = ?2, lock = ?3, lock_step = ?4 WHERE _sync_partition = ?1", tuple(before)
     )
 
 
-def any_row(table: str, column: str) -> Statement:
-    return Statement(f"SELECT 1 AS found FROM {quote(table)} WHERE {quote(column)} = ?1 LIMIT 1")
-
-
-def erasers(tables: Iterable[Record], only: Iterable[str] | None, most: int) -> list[Statement]:
-    """For each table that `TABLES` found, a delete of some of the partition's rows.
-
-    `only` names the synced tables to erase. None also takes those that a migration has set aside.
-    """
-    wanted, statements = None if only is None else set(only), []
-    for table, sql in tables:
-        name, key = quote(table), _KEY.search(sql)
-        if table.startswith(search.PREFIX):
-            some = f"SELECT rowid FROM {name} WHERE {name} MATCH 'tenant:' || hex(?1) LIMIT {most}"
-            statements.append(Statement(f"DELETE FROM {name} WHERE rowid IN ({some})"))
-        elif key and (wanted is None or table in wanted or table.startswith("_sync_")):
-            some = f"SELECT {key[1]} FROM {name} WHERE _sync_partition = ?1 LIMIT {most}"
-            statements.append(Statement(f"DELETE FROM {name} WHERE _sync_partition = ?1 AND ({key[1]}) IN ({some})"))
-    return statements
+def size(most_commits: int) -> Statement:
+    """About the bytes of the partition's rows and of its log's first commits."""
+    log = "SELECT size FROM _sync_commits WHERE _sync_partition = ?1 AND seq > 0 AND part = 0 LIMIT ?2"
+    rows = "SELECT total(row_bytes) FROM _sync_partitions WHERE _sync_partition = ?1"
+    return Statement(f"SELECT ({rows}) + (SELECT total(size) FROM ({log})) AS size", (most_commits,))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from durable.partition.activity import Activity
+from durable.partition.admin.deleter import Deleter
 from durable.partition.admin.exporter import Exporter, Wanted
 from durable.partition.admin.importer import Begin, Chunk, Finish, Importer
 from durable.partition.admin.inspector import Inspector, OfCommit, OfRow, Page
@@ -36,7 +37,6 @@ class Controls(NamedTuple):
     revoke: Callable[[str], Awaitable[int]]
     prune: Callable[[], Awaitable[bool]]
     rotate: Callable[[], Awaitable[str]]
-    imported: Callable[[], Awaitable[None]]
 
 
 class Desk(NamedTuple):
@@ -44,6 +44,7 @@ class Desk(NamedTuple):
     inspector: Inspector
     exporter: Exporter
     importer: Importer
+    deleter: Deleter
     activity: Activity
     controls: Controls
 
@@ -90,13 +91,6 @@ async def _rotate(desk: Desk, _: Nothing) -> object:
     return {"epoch": await desk.controls.rotate()}
 
 
-async def _finish(desk: Desk, asked: Finish) -> object:
-    answer = await desk.importer.finish(asked)
-    if answer == {"next": None}:
-        await desk.controls.imported()
-    return answer
-
-
 ACTIONS = {
     "status": Action("GET", Nothing, _status),
     "clients": Action("GET", Page, lambda desk, page: desk.inspector.clients(page)),
@@ -109,12 +103,12 @@ ACTIONS = {
     "revoke": Action("POST", Revoke, _revoke),
     "prune": Action("POST", Nothing, _prune),
     "rotate": Action("POST", Nothing, _rotate),
-    "delete": Action("POST", Nothing, lambda desk, _: desk.importer.delete()),
+    "delete": Action("POST", Nothing, lambda desk, _: desk.deleter.delete()),
     "export/mark": Action("POST", Nothing, lambda desk, _: desk.exporter.mark()),
     "export/rows": Action("POST", Wanted, lambda desk, wanted: desk.exporter.rows(wanted)),
     "export/changes": Action("POST", Wanted, lambda desk, wanted: desk.exporter.changes(wanted)),
     "export/records": Action("POST", Wanted, lambda desk, wanted: desk.exporter.records(wanted)),
     "import/begin": Action("POST", Begin, lambda desk, asked: desk.importer.begin(asked)),
     "import/load": Action("POST", Chunk, lambda desk, chunk: desk.importer.load(chunk)),
-    "import/finish": Action("POST", Finish, _finish),
+    "import/finish": Action("POST", Finish, lambda desk, asked: desk.importer.finish(asked)),
 }

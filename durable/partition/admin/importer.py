@@ -1,26 +1,42 @@
-"""Importing and deleting a partition, in bounded steps that the caller repeats. D1 records how far each has got."""
+"""Importing a file into a partition, which goes on serving until all of the file is staged in D1.
 
-from collections.abc import Callable
+The caller repeats each call until it is done. Once the swap has begun, the alarm sees it through without the caller.
+"""
+
+import asyncio
 from typing import Any
 
 import msgspec
 
 from durable.app import App
+from durable.partition.admin.databases import PartitionDatabases
+from durable.partition.admin.import_jobs import ImportJobs
 from durable.partition.admin.shelf import conflict
+from durable.partition.admin.swap import Events, Swap
+from durable.partition.alarm import Alarm
+from durable.partition.blobs import Blobs
 from durable.partition.epochs import new_epoch
 from durable.partition.host import Host
 from durable.partition.placement import Placement
 from durable.partition.proposal import examine_row
-from durable.protocol.errors import invalid
-from durable.storage import blobs, transfer
-from durable.storage import bucket as keys
+from durable.protocol.errors import SyncError, invalid
+from durable.settings import DAY_MS
+from durable.storage import transfer
 from durable.storage.bucket import Bucket
-from durable.storage.database import Refused, Statement, Superseded
+from durable.storage.database import Statement, Superseded, Unavailable
+from durable.storage.imports import Job
 from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow, weight
-from durable.storage.store import Store
-from durable.storage.transfer import DELETING, ERASING, MOVED, State
+from durable.storage.transfer import MOVED
 
-OBJECTS_PER_STEP = 1000
+STAGED_MS = DAY_MS
+"""How long an import that was cut off can be resumed. Then what it has staged is dropped."""
+STEPS_PER_CALL = 8
+ATTEMPTS = 5
+"""Of one step of the swap, before the old rows are put back."""
+UNATTENDED_MS = 1000
+
+_PROGRESS = "import"
+_TAKEN_OVER = "another import or a delete has taken over the partition"
 
 
 class Begin(msgspec.Struct):
@@ -43,154 +59,195 @@ class Finish(msgspec.Struct):
     seq: int
     epoch: str
     after: str = ""
+    former_name: str | None = None
+    """The partition whose devices are this one's from now on."""
+
+
+class _Progress(msgspec.Struct):
+    """In the object's storage, where it outlasts the job."""
+
+    lock: str = ""
+    ended: bool = False
+    failure: str | None = None
+    failed_attempts: int = 0
 
 
 class Importer:
-    def __init__(self, app: App, host: Host, name: str, placement: Placement, bucket: Bucket) -> None:
-        self.on_lock: Callable[[bool], None] = lambda deleting: None
-        self._app = app
+    def __init__(
+        self, app: App, host: Host, placement: Placement, alarm: Alarm, blobs: Blobs, bucket: Bucket, events: Events
+    ) -> None:
+        self.databases = PartitionDatabases(app, host, placement.partition, placement)
+        self.turn = asyncio.Lock()
+        self._schema = app.schema
         self._host = host
-        self._name = name
         self._placement = placement
-        self._bucket = bucket
-        self._erase_rows = transfer.ERASE_ROWS
-        self._stores = {
-            binding: Store(database, app.schema, name, host.name)
-            for binding, database in placement.databases.bound.items()
-        }
+        self._alarm = alarm
+        self._blobs = blobs
+        self._jobs = ImportJobs(self.databases, placement.partition)
+        self._swap = Swap(host, placement, self.databases, self._jobs, bucket, events)
 
     async def begin(self, asked: Begin) -> object:
-        """Locks the partition, and erases some of its old data. Call it until `step` is 0 or more."""
-        target = asked.database or await self._placement.find() or self._placement.choose()
-        if target not in self._stores:
-            raise invalid(f"there is no database {target}; the server has {', '.join(self._stores)}")
-        await self._stores[target].check_schema()
-        lock, states = f"import:{target}:{asked.id}", await self._states()
-        others = [name for name, state in states.items() if name != target and state and state.lock != MOVED]
-        await self._lock(lock, [*others, target], states)
-        self._placement.settle(target)
-        for name in others:
-            if not await self._erase(name, lock):
-                return {"lock": lock, "step": ERASING}
-            await self._stores[name].run([transfer.step(lock, ERASING, ERASING), transfer.LEAVE])
-        step = states[target].step  # type: ignore[union-attr]
-        if step == ERASING and await self._erase(target, lock):
-            await self._stores[target].run([transfer.step(lock, ERASING, step := 0)])
-        return {"lock": lock, "step": step}
+        """Call it until `step`, the next chunk to send, is 0 or more. Until then an earlier import is cleared away."""
+        if asked.database not in (None, *self.databases.stores):
+            raise invalid(f"there is no database {asked.database}; the server has {', '.join(self.databases.stores)}")
+        async with self.turn:
+            job = await self._jobs.find()
+            if job and not await self._resumes(job, asked):
+                job = await self._run(await self._swap.undo(job, _TAKEN_OVER))
+                if job:
+                    return {"lock": job.lock, "step": -1}
+            job = job or await self._create(asked)
+            self._alarm.within("import", STAGED_MS)
+            await self._blobs.pause_sweep()
+            return {"lock": job.lock, "step": job.chunks}
 
     async def load(self, chunk: Chunk) -> object:
-        store, rows = await self._target(), dict[str, list[StoredRow]]()
-        for table, version, values in chunk.rows:
-            rows.setdefault(table, []).append(self._row(table, version, values))
-        if not chunk.records.keys() <= transfer.KEPT.keys() or chunk.step < 0:
-            raise invalid("the chunk has an unknown kind of record, or no step")
-        size = sum(weight(row) for part in rows.values() for row in part)
-        statements = [transfer.step(chunk.lock, chunk.step, chunk.step + 1, len(chunk.rows), size)]
-        for name, part in rows.items():
-            sql = store.tables[name]
-            statements += sql.upsert(part) + (sql.reindex([row.row_id for row in part]) if sql.table.search else [])
-        for kind, records in chunk.records.items():
-            statements += transfer.insert_kept(transfer.KEPT[kind], records)
-        try:
-            await store.run(statements)
-        except Superseded:
-            state = await self._state(store)
-            if state is None or state.lock != chunk.lock or (state.step or 0) <= chunk.step:
-                raise conflict("another import or a delete has taken over the partition") from None
-        except Refused as refusal:
-            raise conflict(f"the database refused the data: {refusal}") from None
-        return {}
+        rows, statements = self._statements(chunk)
+        async with self.turn:
+            job = await self._jobs.find()
+            if job is None:
+                await self._swap.sweep_blobs("")  # The caller may just have uploaded one.
+            if job is None or job.lock != chunk.lock or job.failure or chunk.step > job.chunks:
+                raise conflict(job.failure if job and job.failure and job.lock == chunk.lock else _TAKEN_OVER)
+            if chunk.step == job.chunks:
+                await self._check_staging(job)
+                await self._jobs.update(
+                    job,
+                    self._jobs.sql.stage(job.parts, statements),
+                    staged_at=self._host.now(),
+                    chunks=job.chunks + 1,
+                    parts=job.parts + len(statements),
+                    part_bytes=job.part_bytes
+                    + sum(len(items) for _, (items,) in statements if isinstance(items, bytes)),
+                    rows=job.rows + len(rows),
+                    row_bytes=job.row_bytes + sum(map(weight, rows)),
+                )
+            return {}
 
     async def finish(self, asked: Finish) -> object:
-        """Hands each blob in R2 to the sweep, since the old rows may have been all that kept it. Then unlocks."""
-        store, now = await self._target(), self._host.now()
-        state, epoch = await self._state(store), new_epoch(self._name, asked.epoch)
-        if state is not None and (state.lock, state.epoch) == (None, epoch):
+        """Call it until `next` is None. A failure is reported once the old data serves again."""
+        async with self.turn:
+            job = await self._jobs.find()
+            if job and job.lock == asked.lock:
+                self._alarm.within("import", UNATTENDED_MS)
+                if await self._run(await self._start(job, asked) if job.phase == "staging" else job):
+                    return {"next": ""}
+            progress = self._progress()
+            if progress.lock != asked.lock or not progress.ended:
+                raise conflict(_TAKEN_OVER)
+            if progress.failure:
+                raise conflict(f"nothing was imported: {progress.failure}")
             return {"next": None}
-        if state is None or (state.lock, state.step) != (asked.lock, asked.step) or asked.step < 0 or not asked.epoch:
-            raise conflict("another import or a delete has taken over the partition")
-        prefix = keys.blob_key(self._name, "")
-        listed, more = await self._bucket.first_keys(prefix, OBJECTS_PER_STEP, asked.after)
-        statements = [
-            transfer.step(asked.lock, asked.step, asked.step),
-            *blobs.touch((key.removeprefix(prefix) for key in listed), state.epoch, now),
-        ]
-        await store.run(statements if more else [*statements, transfer.unlock(epoch, asked.seq, now)])
-        return {"next": (listed[-1] if listed else asked.after) if more else None}
 
-    async def delete(self) -> object:
-        """Erases some more, from every database that has held the partition. Call it until `done`."""
-        states = await self._states()
-        held = [name for name, state in states.items() if state]
-        if held:
-            await self._lock(DELETING, held, states)
-        if not all([await self._erase(name, DELETING) for name in held]):
-            return {"done": False}
-        listed, more = await self._bucket.first_keys(keys.prefix(self._name), OBJECTS_PER_STEP)
-        if not held and any((await self._states()).values()):
-            return {"done": False}  # A client has just created it, so it must be locked like any other.
-        if listed:
-            await self._bucket.delete(listed)
-        if not more:
-            await self._host.erase()  # First, so that no alarm finds the partition gone and creates it.
-            for name in held:
-                await self._stores[name].run([transfer.step(DELETING, ERASING, ERASING), transfer.REMOVE])
-        return {"done": not more}
+    async def go_on(self) -> None:
+        """The alarm's job."""
+        async with self.turn:
+            job = await self._jobs.find()
+            if job and job.phase == "staging":
+                if (left := job.staged_at + STAGED_MS - self._host.now()) > 0:
+                    return self._alarm.within("import", left)
+                job = await self._swap.undo(job, "it was not resumed in time")
+            if await self._run(job):
+                self._alarm.within("import", 0)
+        return None
+
+    async def abandon(self) -> bool:
+        """For a delete, which has the turn. Returns whether nothing of any import is left."""
+        job = await self._jobs.find()
+        if job and job.phase == "staging":
+            job = await self._swap.undo(job, _TAKEN_OVER)
+        return await self._run(job) is None
+
+    async def _resumes(self, job: Job, asked: Begin) -> bool:
+        is_same = job.file == asked.id and asked.database in (None, job.database)
+        if not is_same or job.failure or job.phase in ("opened", "closing"):
+            return False
+        return job.database_version == await self.databases.stores[job.database].check_schema()
+
+    async def _create(self, asked: Begin) -> Job:
+        target = asked.database or await self._placement.find() or self._placement.choose()
+        if target not in self.databases.stores:
+            raise invalid(f"there is no database {target}; the server has {', '.join(self.databases.stores)}")
+        version = await self.databases.stores[target].check_schema()
+        await self._check_replaceable(target)
+        self._alarm.within("import", STAGED_MS)
+        return await self._jobs.create(Job(f"import:{self._host.token()}", asked.id, target, version, self._host.now()))
+
+    async def _check_replaceable(self, target: str) -> None:
+        for name, state in (await self.databases.states()).items():
+            if name == target or (state and state.lock != MOVED):
+                await self.databases.check_references(name, ["live"], may_cascade=False)
+                for table in await self.databases.holding_rows(name, "undeclared"):
+                    raise conflict(
+                        f"nothing was changed: the partition has rows in {table!r}, which looks like a synced table "
+                        "but is not declared by any migration; move them aside first"
+                    )
+
+    async def _check_staging(self, job: Job) -> None:
+        if job.phase != "staging":
+            raise conflict("the import has all its chunks already")
+        if job.database_version != await self.databases.stores[job.database].check_schema():
+            raise conflict("the database was migrated during the import")
+
+    async def _start(self, job: Job, asked: Finish) -> Job:
+        if asked.step != job.chunks or not asked.epoch or asked.seq < 0:
+            raise conflict("the import lacks some chunks, an epoch or a commit's number")
+        try:
+            await self._check_staging(job)
+            await self._check_replaceable(job.database)
+        except SyncError as error:
+            return await self._swap.undo(job, error.message.removeprefix("nothing was changed: "))
+        epoch = new_epoch(self._placement.partition, asked.epoch)
+        return await self._swap.start(job, seq=asked.seq, epoch=epoch, former_name=asked.former_name)
+
+    async def _run(self, job: Job | None) -> Job | None:
+        """Takes the job some steps further."""
+        for _ in range(STEPS_PER_CALL):
+            if job is None:
+                break
+            before = self._progress()
+            attempts = before.failed_attempts if before.lock == job.lock else 0
+            if attempts >= ATTEMPTS:
+                job = await self._swap.undo(job, f"the database kept failing ({before.failure})")
+            self._save(_Progress(job.lock, job.phase == "closing", job.failure, attempts))
+            try:
+                following = await self._swap.step(job)
+            except Unavailable as error:
+                if job.phase != "closing" and not isinstance(error, Superseded):
+                    self._save(_Progress(job.lock, False, str(error), attempts + 1))
+                raise
+            self._save(_Progress(job.lock, job.phase == "closing", job.failure))
+            job = following
+        if job is None:
+            self._blobs.resume_sweep()
+        return job
+
+    def _progress(self) -> _Progress:
+        return msgspec.json.decode(self._host.recall(_PROGRESS) or b"{}", type=_Progress)
+
+    def _save(self, progress: _Progress) -> None:
+        if progress != self._progress():
+            self._host.remember(_PROGRESS, msgspec.json.encode(progress))
+
+    def _statements(self, chunk: Chunk) -> tuple[list[StoredRow], list[Statement]]:
+        """The chunk's rows, and what will load them."""
+        if not chunk.records.keys() <= transfer.KEPT.keys() or chunk.step < 0:
+            raise invalid("the chunk has an unknown kind of record, or no step")
+        by_table: dict[str, list[StoredRow]] = {}
+        for table, version, values in chunk.rows:
+            by_table.setdefault(table, []).append(self._row(table, version, values))
+        tables, statements = next(iter(self.databases.stores.values())).tables, []
+        for name, rows in by_table.items():
+            sql = tables[name]
+            statements += sql.upsert(rows) + (sql.reindex([row.row_id for row in rows]) if sql.table.search else [])
+        for kind, records in chunk.records.items():
+            statements += transfer.insert_kept(transfer.KEPT[kind], records)
+        return [row for rows in by_table.values() for row in rows], statements
 
     def _row(self, name: str, version: int, given: dict[str, Any]) -> StoredRow:
-        table = self._app.schema.tables.get(name)
+        table = self._schema.tables.get(name)
         if table is None or version < 1 or not given.keys() <= table.positions.keys():
             raise invalid("a row has an unknown table or column, or no version")
         values = tuple(given.get(column.name) for column in table.columns)
-        row_id, size = examine_row(table, values, self._app.schema)
+        row_id, size = examine_row(table, values, self._schema)
         return StoredRow(row_id, version, values, size + ROW_OVERHEAD_BYTES)
-
-    async def _target(self) -> Store:
-        name = await self._placement.find()
-        if name not in self._stores:
-            raise conflict("no import of this partition has begun")
-        return self._stores[name]
-
-    async def _state(self, store: Store) -> State | None:
-        (found,) = await store.run([transfer.STATE])
-        return State(*found[0]) if found else None
-
-    async def _states(self) -> dict[str, State | None]:
-        return {name: await self._state(store) for name, store in self._stores.items()}
-
-    async def _lock(self, lock: str, names: list[str], states: dict[str, State | None]) -> None:
-        unlocked = [name for name in names if (state := states[name]) is None or state.lock != lock]
-        for name in unlocked:
-            await self._check_references(self._stores[name], deleting=lock == DELETING)
-        for name in unlocked:
-            statements = transfer.lock(lock, states[name], self._host.token(), self._host.now())
-            *_, found = await self._stores[name].run(statements)
-            states[name] = state = State(*found[0]) if found else None
-            if state is None or state.lock != lock:
-                raise Superseded("the partition changed as it was being locked")
-        self.on_lock(lock == DELETING)
-
-    async def _check_references(self, store: Store, *, deleting: bool) -> None:
-        """The app's own rows would either stop the erasing halfway, or be erased with no backup to bring them back."""
-        (tables,) = await store.run([transfer.REFERRING_TABLES])
-        for (table,) in tables:
-            (found,) = await store.run([transfer.foreign_keys(table)])
-            for parent, column, on_delete in found:
-                synced = any(parent.lower() == name.lower() for name in self._app.schema.tables)
-                follows = deleting and on_delete == "CASCADE"
-                if synced and not follows and any(await store.run([transfer.any_row(table, column)])):
-                    raise conflict(
-                        f"nothing was changed: rows of your own table {table!r} refer to this partition's rows in "
-                        f"{parent!r}; move them aside first"
-                    )
-
-    async def _erase(self, name: str, lock: str) -> bool:
-        """Whether nothing is left."""
-        store, most = self._stores[name], self._erase_rows
-        (tables,) = await store.run([transfer.TABLES])
-        erasers = transfer.erasers(tables, None if lock == DELETING else self._app.schema.tables, most)
-        counted: list[Statement] = [each for eraser in erasers for each in (eraser, transfer.CHANGES)]
-        self._erase_rows = max(most // 4, 1)  # Stays if this fails, as it may when the rows are very large.
-        results = await store.run([transfer.step(lock, ERASING, ERASING), *counted])
-        self._erase_rows = min(most * 2, transfer.ERASE_ROWS)
-        return all(found[0][0] < most for found in results[2::2])

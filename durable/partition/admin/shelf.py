@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from durable.partition.ledger import Results
 from durable.partition.placement import Placement
 from durable.protocol.errors import SyncError, invalid
+from durable.storage import transfer
 from durable.storage.database import Statement
 from durable.storage.head import Head
 from durable.storage.store import Store
@@ -29,6 +30,14 @@ class Shelf:
             raise no_such_partition()
         self.placement.settle(name)
         return name
+
+    async def exists(self) -> bool:
+        """False also for one that is being deleted."""
+        if await self.placement.find() is None:
+            return False
+        await self.database()
+        (found,) = await self.store.run([transfer.STATE])
+        return bool(found) and transfer.State(*found[0]).lock != transfer.DELETING
 
     async def read(self, statements: Sequence[Statement]) -> tuple[Head, Results]:
         await self.database()
