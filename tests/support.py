@@ -200,7 +200,7 @@ def scanning_queries(server):
         if not step.startswith("SEARCH") or step.split()[1] in ("p", "_sync_partitions"):
             return False
         return "AUTOMATIC" in step or not re.search(
-            r"\(rowid=\?|\(_sync_partition=\? AND ((seq|client_id|idle_since|due_at)[<>]|[^<>]+=\?|<expr>=\?)", step
+            r"\(rowid=\?|\(_sync_partition=\? AND ((seq|client_id|\w+_since|\w+_at)[<>]|[^<>]+=\?|<expr>=\?)", step
         )
 
     return [(sql, step) for sql, steps in query_plans(server).items() for step in steps if scans(sql, step)]

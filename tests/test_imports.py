@@ -206,9 +206,9 @@ def test_rows_that_refer_by_another_key_stop_an_import(make_case, operated):
     case = make_case("small")
     sql = partial(operated.sql, database=case.home)
     case.create("TABLE", '(id TEXT REFERENCES "select" (_sync_row_id) ON DELETE CASCADE)')
-    assert case.writer.commit(upsert(lab.numbered, lab.Numbered(7001, 1))) == "applied"
     sql('CREATE UNIQUE INDEX own_key ON "select" (_sync_row_id)')
     case.dropped.append("DROP INDEX own_key")
+    assert case.writer.commit(upsert(lab.numbered, lab.Numbered(7001, 1))) == "applied"
     sql("INSERT INTO own VALUES ('7001')")
     assert ("your own table 'own'" in case.run_import().output, len(sql("SELECT * FROM own"))) == (True, 1)
 
