@@ -12,6 +12,7 @@ from durable.partition.host import Host
 from durable.partition.leases import Leases, Outage
 from durable.partition.ledger import Ledger
 from durable.partition.ratecap import Allowances
+from durable.partition.read_cache import ReadCache
 from durable.partition.reader import Reader
 from durable.partition.rejection import Reject
 from durable.partition.view import Caller
@@ -102,7 +103,10 @@ class Authority:
         assert app._scope_resolver is not None
         guard = Guard(self._host, app.limits.hook_ms)
         caller = Caller(
-            identity, Candidate(Reader(self._ledger, await self._ledger.known()), app.limits), guard, app.limits
+            identity,
+            Candidate(ReadCache(Reader(self._ledger, await self._ledger.known()), app.limits)),
+            guard,
+            app.limits,
         )
         try:
             allowed = as_sets(await guard.call(normalize_scopes, await guard.call(app._scope_resolver, caller)))

@@ -14,8 +14,8 @@ class Attachments:
 
     async def exists(self, blob: str) -> bool:
         if blob not in self._present:
-            doomed = self._candidate.doomed.get(blob)
+            doomed = self._candidate.cache.doomed.get(blob)
             if doomed is None:
-                doomed = any(await self._candidate.reader.read(blobs.doomed([blob])))
+                doomed = any(await self._candidate.cache.reader.read(blobs.doomed([blob])))
             self._present[blob] = not doomed and await self._bucket.has(blob_key(self._partition, blob))
         return self._present[blob]

@@ -77,7 +77,7 @@ class Commit(View):
 
     async def _absent(self, table: Table[Any], row_ids: Collection[str], *, scoped: bool) -> list[str]:
         """With `scoped`, a row outside the writer's scopes counts as absent."""
-        await self._read(lambda: self._candidate.load(table, row_ids))
+        await self._read(lambda: self._candidate.cache.load(table, row_ids))
         rows = ((row_id, self._candidate.peek(table, row_id)) for row_id in row_ids)
         return [
             key for key, row in rows if not row or (scoped and not permits(self._allowed, table.scopes_of(row.values)))

@@ -10,7 +10,7 @@ from durable.app import App
 from durable.limits import MAX_KEY_BYTES
 from durable.log import log_error
 from durable.partition.attachments import Attachments
-from durable.partition.candidate import CACHE_BYTES, Candidate
+from durable.partition.candidate import Candidate
 from durable.partition.evidence import Operation
 from durable.partition.foresight import Rows
 from durable.partition.host import Bindings, Host
@@ -18,6 +18,7 @@ from durable.partition.ledger import Ledger
 from durable.partition.needs import Needs, by_question
 from durable.partition.proposal import Write, examine, is_too_long
 from durable.partition.push import Item, Push
+from durable.partition.read_cache import CACHE_BYTES, ReadCache
 from durable.partition.reader import EpochChanged, Reader
 from durable.partition.rejection import Rejected
 from durable.partition.staging import Staging
@@ -88,7 +89,7 @@ class Group:
                 break
             self.taken.append(item)
             item.decided = None
-            del self._candidate.foresight.upcoming[item]
+            del self._candidate.cache.foresight.upcoming[item]
             if item.push.done.is_set():
                 continue
             try:
@@ -136,8 +137,8 @@ class Group:
 
     def _is_full(self) -> bool:
         candidate = self._candidate
-        too_many_bytes = self._bytes >= self._app.limits.group_bytes or candidate.held_bytes >= CACHE_BYTES
-        return too_many_bytes or candidate.reader.calls >= MAX_GROUP_READS
+        too_many_bytes = self._bytes >= self._app.limits.group_bytes or candidate.cache.held_bytes >= CACHE_BYTES
+        return too_many_bytes or candidate.cache.reader.calls >= MAX_GROUP_READS
 
     async def _read(self, items: Sequence[Item]) -> None:
         """Fetches the clients' actors, stored results, and what the writes will need."""
@@ -161,8 +162,8 @@ class Group:
         answers = by_question(asked, found)
         self._actors = {record[0]: record[1] for record in next(answers)}
         self._stored = dict(map(results.parse, next(answers)))
-        self._candidate = Candidate(Reader(self._ledger, self.base, exact=True), app.limits)
-        self._candidate.foresight.upcoming = upcoming
+        self._candidate = Candidate(ReadCache(Reader(self._ledger, self.base, exact=True), app.limits))
+        self._candidate.cache.foresight.upcoming = upcoming
         needs.seed(self._candidate, answers)
         self._attachments = Attachments(self._bindings.bucket, self._ledger.store.partition, self._candidate)
 
@@ -214,7 +215,7 @@ class Group:
     async def _stored_verdict(self, key: CommitKey) -> Verdict | None:
         verdict = self._stored.get(key)
         if verdict is not None and verdict.row == results.LEFT_IN_D1:
-            (records,) = await self._candidate.reader.read(results.read([key], READ_BYTES))
+            (records,) = await self._candidate.cache.reader.read(results.read([key], READ_BYTES))
             return results.parse(records[0])[1]
         return verdict
 
@@ -224,7 +225,7 @@ class Group:
         table = schema.table(conflict.table or "", written_at) if schema.serves(written_at) else None
         if table is None or not conflict.row:
             return False
-        await self._candidate.load(table, [row_id])
+        await self._candidate.cache.load(table, [row_id])
         layout, current = table.layout(written_at), self._candidate.peek(table, row_id)
         states = [layout.widen(layout.codec.decode(conflict.row)), *([current.values] if current else [])]
         return all(permits(push.allowed or {}, table.scopes_of(values)) for values in states)

@@ -39,16 +39,16 @@ class Needs:
 
     def add(self, write: Write, version: int, known: Candidate | None = None) -> None:
         table = write.table
-        if known is None or (table.name, write.row_id) not in known.origins:
+        if known is None or (table.name, write.row_id) not in known.cache.rows:
             self._named.setdefault(table, {})[write.row_id] = None
         if write.values is None:
             return
         values = table.layout(version).widen(write.values)
         for blob in table.blobs_of(values) if table.blob_positions else ():
-            if known is None or blob not in known.doomed:
+            if known is None or blob not in known.cache.doomed:
                 self._attached[blob] = None
         for index, key in unique_keys(table, values):
-            if known is None or (index.name, key) not in known.holders:
+            if known is None or (index.name, key) not in known.cache.holders:
                 self._claimed.setdefault((table, index), {})[key] = None
 
     def questions(self, tables: dict[str, RowSql]) -> list[list[Statement]]:
@@ -61,10 +61,10 @@ class Needs:
 
     def seed(self, candidate: Candidate, answers: Iterator[Iterable[Record]]) -> int:
         """Returns the bytes of the rows that the candidate now holds."""
-        candidate.doomed |= dict.fromkeys(self._attached, False) | {record[0]: True for record in next(answers)}
-        size = sum(candidate.seed_rows(table, row_ids, next(answers)) for table, row_ids in self._named.items())
+        candidate.cache.doomed |= dict.fromkeys(self._attached, False) | {record[0]: True for record in next(answers)}
+        size = sum(candidate.cache.seed_rows(table, row_ids, next(answers)) for table, row_ids in self._named.items())
         for (_, index), keys in self._claimed.items():
-            candidate.seed_holders(index, keys, next(answers))
+            candidate.cache.seed_holders(index, keys, next(answers))
         return size
 
 
@@ -73,7 +73,7 @@ async def prefetch(candidate: Candidate, writes: Iterable[Write], version: int) 
     needs = Needs()
     for write in writes:
         needs.add(write, version, candidate)
-    asked = needs.questions(candidate.reader.tables)
+    asked = needs.questions(candidate.cache.reader.tables)
     if statements := list(chain.from_iterable(asked)):
-        size = needs.seed(candidate, by_question(asked, await candidate.reader.read(statements)))
-        candidate.held_bytes += size
+        size = needs.seed(candidate, by_question(asked, await candidate.cache.reader.read(statements)))
+        candidate.cache.held_bytes += size

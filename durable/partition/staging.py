@@ -81,14 +81,16 @@ class Staging:
                 push, limits = self._item.push, self._app.limits
                 commit = Commit(push.identity, self._candidate, self._guard, limits, self._item.key, self.operations)
                 commit._allowed = push.allowed or {}
-                self._candidate.foresight.current = [(op.table, op._new.values) for op in self.operations if op._new]
+                self._candidate.cache.foresight.current = [
+                    (op.table, op._new.values) for op in self.operations if op._new
+                ]
                 for validator in self._app._commit_validators:
                     await self._validate(validator, commit)
                 await self._plan_reactions(commit)
                 self.changed_actors = commit._changed_actors
         finally:
             self._guard.closed = True
-            self._candidate.foresight.current = []
+            self._candidate.cache.foresight.current = []
 
     def _each_write(self) -> Iterator[Write]:
         """Keeps note of which operation a rejection is to name."""
@@ -106,7 +108,7 @@ class Staging:
     async def _load_stored_rows(self) -> None:
         """Fetches the long values that the group's read left out, for the rows whose old values matter."""
         candidate, app = self._candidate, self._app
-        most, held_before = app.limits.replaced_bytes, candidate.held_bytes
+        most, held_before = app.limits.replaced_bytes, candidate.cache.held_bytes
         wanted: dict[Table[Any], dict[str, None]] = {}
         waiting = 0
         for write in self._each_write():
@@ -123,7 +125,7 @@ class Staging:
                 while wanted:
                     await candidate.fill(*wanted.popitem())
                 waiting = 0
-                if candidate.held_bytes - held_before > most:
+                if candidate.cache.held_bytes - held_before > most:
                     self._reject("sync.invalid_request", f"the commit replaces more than {most} bytes of stored rows")
 
     async def _stage(self, write: Write) -> None:

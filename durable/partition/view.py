@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES, MAX_ROW_BYTES, Limits
-from durable.partition.candidate import Candidate, TooLarge
+from durable.partition.candidate import Candidate
 from durable.partition.guard import Guard
+from durable.partition.read_cache import TooLarge
 from durable.protocol.rows import Value
 from durable.protocol.scopes import ANY, ScopeSets, as_sets, permits
 from durable.schema.columns import render_key
@@ -72,7 +73,7 @@ class View:
         self._candidate = candidate
         self._guard = guard
         self._reads = self._rows = 0
-        self._last_call = candidate.reader.calls + limits.hook_reads
+        self._last_call = candidate.cache.reader.calls + limits.hook_reads
 
     async def get(self, table: Table[R], row_id: Key) -> R | None:
         row = await self._get(table, row_id)
@@ -114,7 +115,7 @@ class View:
     def _check(self, table: Table[Any]) -> None:
         if self._guard.closed:
             raise QueryError("view_closed")
-        sql = self._candidate.reader.tables.get(getattr(table, "name", ""))
+        sql = self._candidate.cache.reader.tables.get(getattr(table, "name", ""))
         if sql is None or sql.table is not table:
             raise QueryError("table_not_found")
 
@@ -187,7 +188,7 @@ class View:
     async def _read(self, read: Callable[[], Awaitable[T]]) -> T:
         self._reads += 1
         if (
-            self._candidate.reader.calls >= self._last_call
+            self._candidate.cache.reader.calls >= self._last_call
             or self._reads > MAX_VIEW_READS
             or self._rows > MAX_VIEW_ROWS
         ):

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from durable.partition.candidate import Candidate, RowKey
+from durable.partition.candidate import Candidate
 from durable.partition.overlay import Put
+from durable.partition.read_cache import RowKey
 from durable.schema.table import Table
 from durable.storage.database import Statement
 from durable.storage.rows import StoredRow
@@ -22,13 +23,13 @@ def write_back(candidate: Candidate, puts: Sequence[Put]) -> list[Statement]:
     settled: set[RowKey] = set()
     for table, row_id, row in reversed(puts):
         key = (table.name, row_id)
-        if row is None and candidate.origins[key]:
+        if row is None and candidate.cache.rows[key]:
             deleted.setdefault(table, {})[row_id] = None
         if row is not None and key not in settled:
             written.setdefault(table, []).append(row)
         if row is None or table.name not in candidate.handed_over:
             settled.add(key)
-    sql = candidate.reader.tables
+    sql = candidate.cache.reader.tables
     return [
         *(statement for table, row_ids in deleted.items() for statement in sql[table.name].delete(row_ids)),
         *(
@@ -46,7 +47,7 @@ def _reindex(candidate: Candidate, puts: Sequence[Put]) -> Iterator[Statement]:
 
     stale: dict[str, list[str]] = {}
     for (table, row_id), row in {(table, row_id): row for table, row_id, row in puts if table.search}.items():
-        if texts(table, row) != texts(table, candidate.origins[table.name, row_id]):
+        if texts(table, row) != texts(table, candidate.cache.rows[table.name, row_id]):
             stale.setdefault(table.name, []).append(row_id)
     for name, row_ids in stale.items():
-        yield from candidate.reader.tables[name].reindex(row_ids)
+        yield from candidate.cache.reader.tables[name].reindex(row_ids)

@@ -23,6 +23,7 @@ from durable.partition.intake import check_client_id
 from durable.partition.ledger import Ledger, Results
 from durable.partition.operations.writes import Writer, compact
 from durable.partition.proposal import Write, is_too_long
+from durable.partition.read_cache import ReadCache
 from durable.partition.reader import Reader
 from durable.partition.rejection import Reject, Rejected
 from durable.partition.view import Caller, Command
@@ -158,7 +159,9 @@ class Calls:
     ) -> None:
         guard, limits = Guard(self._host, self._app.limits.hook_ms), self._app.limits
         resolved = msgspec.structs.replace(identity, scopes={key: sorted(held) for key, held in allowed.items()})
-        caller = Caller(resolved, Candidate(Reader(self._ledger, await self._ledger.known()), limits), guard, limits)
+        caller = Caller(
+            resolved, Candidate(ReadCache(Reader(self._ledger, await self._ledger.known()), limits)), guard, limits
+        )
         try:
             with self._blaming(name):
                 granted = await guard.call(lambda view: authorize(view, params), caller)
