@@ -44,6 +44,7 @@ def diagnosis(folder):
     return json.loads(durable(folder, "doctor", "--json").stdout)[-1]
 
 
+@pytest.mark.workerd
 def test_wrangler_and_the_kit_share_the_configured_table(folder):
     configure(folder, migrations_table='it\'s "schema" history')
     wrangler_applies(folder)
@@ -56,6 +57,7 @@ def test_wrangler_and_the_kit_share_the_configured_table(folder):
     assert "No migrations to apply" in wrangler_applies(folder)
 
 
+@pytest.mark.workerd
 def test_files_applied_without_the_setting_are_added_to_its_table(folder):
     run(folder, "apply")
     sql(folder, FILL)
@@ -67,6 +69,7 @@ def test_files_applied_without_the_setting_are_added_to_its_table(folder):
     assert sql(folder, COUNT) == [{"n": 3}]
 
 
+@pytest.mark.workerd
 def test_each_database_has_its_own_table_and_another_workers_record_is_not_ours(folder):
     path = folder / "wrangler.toml"
     second = '[[d1_databases]]\nbinding = "MORE"\nmigrations_table = "More"\n'
@@ -86,6 +89,7 @@ def test_each_database_has_its_own_table_and_another_workers_record_is_not_ours(
             survey(target, "DB", "own")
 
 
+@pytest.mark.workerd
 def test_a_history_that_was_rewritten_in_wranglers_table_is_accepted(folder):
     run(folder, "apply")
     (folder / "migrations/0002_own.sql").rename(folder / "migrations/0002_mine.sql")
@@ -136,6 +140,7 @@ def test_a_file_that_was_applied_is_not_sealed(folder):
     assert not state.exists()
 
 
+@pytest.mark.workerd
 def test_a_file_that_was_applied_with_its_edit_and_a_copy_of_it_are_sealed(folder):
     path = folder / "migrations/0001_schema.sql"
     path.write_text("-- An edit\n" + path.read_text())
@@ -145,6 +150,7 @@ def test_a_file_that_was_applied_with_its_edit_and_a_copy_of_it_are_sealed(folde
     run(folder, "check")
 
 
+@pytest.mark.workerd
 def test_a_renamed_file_does_not_run_again(folder):
     run(folder, "apply")
     sql(folder, FILL)
@@ -153,6 +159,7 @@ def test_a_renamed_file_does_not_run_again(folder):
     assert sql(folder, COUNT) == [{"n": 3}]
 
 
+@pytest.mark.workerd
 def test_the_tables_of_an_import_upset_nothing(folder):
     run(folder, "apply")
     sql(
