@@ -1,6 +1,7 @@
 """The lab's Worker. POST /edge calls one of the Edge's methods, as an app's own code would.
 
 POST /commit commits the mutations that a Python expression gives in the app's module.
+POST /break makes the next call to an object throw, "before" or "after" it has done its work.
 """
 
 import json
@@ -12,6 +13,7 @@ from app import app
 from durable import CommitRejected, Unavailable, runtime
 
 edge = runtime.Edge(app, authenticate=runtime.hs256())
+breaks = []
 
 
 class Default(WorkerEntrypoint):
@@ -19,6 +21,9 @@ class Default(WorkerEntrypoint):
         if request.url.endswith("/edge"):
             method, *arguments = json.loads(await request.text())
             return Response(json.dumps(await getattr(edge, method)(self.env, *arguments)))
+        if request.url.endswith("/break"):
+            breaks.append(await request.text())
+            return Response("")
         if request.url.endswith("/commit"):
             partition, key, source = json.loads(await request.text())
             try:
@@ -30,3 +35,10 @@ class Default(WorkerEntrypoint):
 
 class Partition(runtime.PartitionObject):
     app = app
+
+    async def fetch(self, request):
+        when = breaks.pop() if breaks else None
+        response = None if when == "before" else await super().fetch(request)
+        if when:
+            raise RuntimeError("Durable Object reset because its code was updated.")
+        return response

@@ -7,8 +7,11 @@ import httpx
 import pytest
 
 from durable.protocol.errors import SyncError
+from durable.protocol.jsontext import content_id
 from durable.protocol.requests import PullHeader
 from durable.testing import Reply, Server
+from durable.testing.device import checked
+from office import Folder
 from support import (
     ROOT,
     WRITE,
@@ -16,9 +19,11 @@ from support import (
     d1_cost,
     eventually,
     label,
+    put,
     refused,
     retryable,
     rewind,
+    server_commit,
     stored,
     stored_ids,
     task,
@@ -302,3 +307,26 @@ def test_an_unreadable_result_postpones_its_commit_and_those_behind_it(server, p
     records = [result.results[0] for result in device.send([first, commit(task("2"))]).results]
     assert [(record.code, record.retryable) for record in records] == [("sync.idempotency_cache_miss", True)] * 2
     assert stored(server, partition, "tasks", "id, _sync_version") == [{"id": "1", "_sync_version": 1}]
+
+
+@pytest.mark.parametrize(("when", "replay"), [("before", "applied"), ("after", "cached")])
+def test_a_stub_that_throws_is_a_passing_fault_on_every_route(offices, partition, when, replay):
+    device, write = offices.device(partition), "[Put(folders, Folder('by the server'))]"
+    device.sync()
+    for call in (
+        lambda: device.commit(put(Folder("f")), commit_id="once"),
+        device.sync,
+        device.connect,
+        lambda: device.query("any"),
+        lambda: device.upload(b"file"),
+        lambda: checked(offices.http.get(f"/blobs/{content_id(b'')}", headers=device.headers)),
+        lambda: checked(offices.http.get(f"/segments/{content_id(b'')}", headers=device.headers)),
+    ):
+        offices.http.post("/break", content=when)
+        with retryable() as caught:
+            call()
+        assert "reset" not in caught.value.message
+    assert device.commit(put(Folder("f")), commit_id="once") == replay
+    offices.http.post("/break", content=when)
+    assert server_commit(offices, partition, write, "key") == "unavailable"
+    assert server_commit(offices, partition, write, "key") == [2, when == "after"]

@@ -200,6 +200,23 @@ def test_a_unique_collision_leaves_the_holder_intact(server, partition):
     assert stored_ids(server, partition, "labels") == ["A", "E", "G"]
 
 
+def test_a_unique_collision_publishes_nothing(server, partition):
+    writer, listener, puller = (server.device(partition) for _ in range(3))
+    writer.commit(label("A", "x"))
+    for device in (listener, puller):
+        device.subscribe(labels, project_id="p")
+        device.sync()
+    with listener.connect() as connection:
+        connection.sync()
+        connection.drain()
+        assert writer.commit(label("C", "y"), label("B", "x")) == "sync.constraint_violation"
+        assert (connection.drain(), puller.sync_once().is_idle) == ([], True)
+        assert writer.push([label("D", "y")]).results[0].commit_seq == 2
+        (delta,) = connection.drain()
+    assert [change.row_id for frame in delta.sections["labels"].commits for change in frame.changes] == ["D"]
+    assert stored(server, partition, "_sync_commits", "seq") == [{"seq": 1}, {"seq": 2}]
+
+
 def test_unique_values_can_move_between_rows(server, partition):
     device = server.device(partition)
     device.commit(label("a", "x"), label("b", "y"))

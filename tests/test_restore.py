@@ -43,6 +43,26 @@ def test_a_replaced_database_resets_clients_sockets_and_segments(server, partiti
     assert device.commit(task("lost"), commit_id="replayed") == "applied"
 
 
+@pytest.mark.parametrize("object_is", ["live", "cold"])
+def test_a_client_is_reset_even_when_the_new_log_has_passed_its_cursor(server, partition, object_is):
+    away = server.device(partition)
+    away.subscribe(tasks, project_id="p")
+    away.commit(task("kept"))
+    restore = back_up(server)
+    away.commit(task("lost"))
+    away.sync()
+    restore()
+    if object_is == "cold":
+        server.evict(partition)
+    server.advance_clock(31)
+    assert server.device(partition).push(*([task(name)] for name in "abc")).results[-1].commit_seq == 4
+    assert away.subscriptions["tasks"].cursor == 2
+    refused_push = away.push([task("queued")])
+    assert (refused_push.header.reset_required, refused_push.frames) == (True, [])
+    away.sync()
+    assert list(away.rows(tasks)) == ["a", "b", "c", "kept"]
+
+
 def test_an_explicit_rotation_keeps_rows_and_results(labs, partition):
     device = labs.device(partition)
     device.commit(item("1"), commit_id="once")
