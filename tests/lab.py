@@ -137,6 +137,8 @@ async def step(commit, name, *arguments):
             if isinstance(found, list):
                 return [schema.tables[table].row_id(row) for row in found]
             return msgspec.to_builtins(found)
+        case "before", *inner:
+            return await step(commit.before, *inner)
         case "page", method, table, positional, limit:
             found, after = [], None
             while page := await getattr(commit, method)(schema.tables[table], *positional, after=after, limit=limit):

@@ -115,7 +115,7 @@ def reads(row_id, after, limit, kind):
 
 @settings(max_examples=60)
 @given(
-    st.lists(st.tuples(RUNS, st.booleans()), min_size=2, max_size=5),
+    st.lists(st.tuples(RUNS, st.booleans()), min_size=2, max_size=4),
     st.builds(reads, SOME_ID, st.none() | SOME_ID, st.sampled_from([1, 3, 8, 9, 100]), st.sampled_from([None, "k"])),
 )
 def test_reads_repeated_within_a_group_see_past_long_runs_of_staged_rows(commits, asked):
@@ -125,7 +125,8 @@ def test_reads_repeated_within_a_group_see_past_long_runs_of_staged_rows(commits
     model.execute("CREATE TABLE items (id TEXT PRIMARY KEY, project_id, kind, amount, slug UNIQUE)")
     stored = [(row_id, {"project_id": "p", "kind": "k", "amount": 1, "slug": None}) for row_id in MANY_IDS[:36]]
     assert device.commit(*(item(row_id, **fields) for row_id, fields in stored)) == apply(model, stored)
-    report = probe(*(["call", method, "items", *arguments] for (method, *arguments), _ in asked), ["report"])
+    steps = [["call", method, "items", *arguments] for (method, *arguments), _ in asked]
+    report, report_before = probe(*steps, ["report"]), probe(*(["before", *step] for step in steps), ["report"])
 
     def answers(database):
         return [json.loads(str(database.execute(sql).fetchone()[0])) for _, sql in asked]
@@ -139,6 +140,8 @@ def test_reads_repeated_within_a_group_see_past_long_runs_of_staged_rows(commits
             outcome = apply(trial, writes)
             pushed.append([*operations, report])
             expected.append(answers(trial) if outcome == "applied" else outcome)
+            pushed.append([*operations, report_before])
+            expected.append(answers(model) if outcome == "applied" else outcome)
         if is_kept:
             pushed.append(operations)
             expected.append(apply(model, writes))

@@ -68,6 +68,15 @@ class Commit(View):
         self.operations = tuple(operations)
         self._changed_actors: set[str] = set()
         self._allowed: ScopeSets = {}
+        self._identity = identity
+
+    @cached_property
+    def before(self) -> View:
+        """The partition with every earlier commit applied, and nothing of this one. Judge the actor's rights by it."""
+        cache = self._candidate.cache
+        view = View(self._identity, Candidate(cache, self._candidate.overlay.accepted()), self._guard, cache.limits)
+        view._budget = self._budget
+        return view
 
     def access_changed(self, actor: str) -> None:
         """If this commit is applied, the actor's sockets have their scopes resolved again before they hear of it."""

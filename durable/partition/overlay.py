@@ -65,6 +65,7 @@ class Overlay:
         """Everything staged, in order."""
         self._tables: dict[str, TableOverlay] = {}
         self._undo: list[tuple[bool, StoredRow | None]] = []
+        self._accepted: Overlay | None = None
 
     def of(self, table: Table[Any]) -> TableOverlay:
         if table.name not in self._tables:
@@ -76,6 +77,14 @@ class Overlay:
         self._undo.append((row_id in layer.rows, layer.rows.get(row_id)))
         self.puts.append(Put(table, row_id, row))
         layer.put(row_id, row)
+
+    def accepted(self) -> "Overlay":
+        """The lower layer alone. It is built only for a group whose hooks ask for it."""
+        lower = self._accepted = self._accepted or Overlay()
+        for put in self.puts[len(lower.puts) : len(self.puts) - len(self._undo)]:
+            lower.put(*put)
+        lower.accept()
+        return lower
 
     def accept(self) -> None:
         self._undo.clear()

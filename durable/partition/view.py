@@ -1,6 +1,7 @@
 """The read-only view of a partition that hooks get."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from durable.identity import Identity
@@ -63,6 +64,13 @@ def _key(value: object) -> str:
     return render_key(value)
 
 
+@dataclass
+class _Budget:
+    last_call: int
+    reads: int = 0
+    rows: int = 0
+
+
 class View:
     """Reads rows of this partition, in any scope. Scans go in row id order, and continue `after` an id."""
 
@@ -72,8 +80,7 @@ class View:
         self.claims = identity.claims
         self._candidate = candidate
         self._guard = guard
-        self._reads = self._rows = 0
-        self._last_call = candidate.cache.reader.calls + limits.hook_reads
+        self._budget = _Budget(candidate.cache.reader.calls + limits.hook_reads)
 
     async def get(self, table: Table[R], row_id: Key) -> R | None:
         row = await self._get(table, row_id)
@@ -171,7 +178,7 @@ class View:
             raise QueryError("invalid_value")
         self._note(lookup)
         rows = await self._read(lambda: self._candidate.scan(lookup, cursor, limit))
-        self._rows += len(rows)
+        self._budget.rows += len(rows)
         return [lookup.table.to_row(row.values) for row in rows]
 
     async def _total(self, lookup: Lookup, column: str | None) -> tuple[int, int | float]:
@@ -186,12 +193,9 @@ class View:
         return await self._read(lambda: self._candidate.total(lookup, summed))
 
     async def _read(self, read: Callable[[], Awaitable[T]]) -> T:
-        self._reads += 1
-        if (
-            self._candidate.cache.reader.calls >= self._last_call
-            or self._reads > MAX_VIEW_READS
-            or self._rows > MAX_VIEW_ROWS
-        ):
+        budget, calls = self._budget, self._candidate.cache.reader.calls
+        budget.reads += 1
+        if calls >= budget.last_call or budget.reads > MAX_VIEW_READS or budget.rows > MAX_VIEW_ROWS:
             raise QueryError("too_many_reads")
         try:
             result = await self._guard.wait_for_storage(read(), misuse=(TooLarge, Refused))
