@@ -16,6 +16,9 @@ from durable.protocol.errors import SyncError
 Event = dict[str, Any]
 EventHook = Callable[[Event], Awaitable[None] | None]
 
+RETURNED_VALUE = "validator.returned_value"
+"""The test fixtures turn this event into a warning."""
+
 MAX_PENDING_HOOKS = 100
 """Calls of an async hook that have yet to end. Further events are only logged."""
 

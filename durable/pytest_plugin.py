@@ -43,10 +43,12 @@ def workerd_server(pytestconfig: pytest.Config, _durable_app: object) -> Iterato
 @pytest.fixture
 def workerd_partition(workerd_server: "Server") -> Iterator["Tenant"]:
     """A fresh partition on real workerd."""
-    from durable.testing import Tenant
+    from durable.testing import Tenant, mistakes
 
+    earlier = len(workerd_server.log())
     yield Tenant(workerd_server)
     workerd_server.release()
+    mistakes.warn_of(workerd_server.log()[earlier:].splitlines())
 
 
 @pytest.fixture

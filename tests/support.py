@@ -250,6 +250,11 @@ class InProcess:
     def run(self, work):
         return self.loop.run_until_complete(work)
 
+    def settle(self):
+        """Lets the work that runs beside requests end."""
+        while self.host.tasks:
+            self.run(asyncio.wait(self.host.tasks))
+
     def ring(self):
         """Moves the clock to the alarm, and runs it."""
         self.host.advance(max(self.host.alarm_at - self.host.now(), 0))

@@ -28,6 +28,19 @@ class HookExpired(HookFailed):
     """The hook ran past its deadline."""
 
 
+def is_deferred(result: object) -> bool:
+    """Whether a hook's result is work that has yet to run."""
+    return inspect.iscoroutine(result) or inspect.isgenerator(result) or inspect.isasyncgen(result)
+
+
+def never_ran(result: object) -> TypeError:
+    if inspect.iscoroutine(result):
+        result.close()
+    return TypeError(
+        f"the hook returned a {type(result).__name__}, which never ran; look for a yield, or a missing await"
+    )
+
+
 class Guard:
     """Runs the hooks of one commit or one scope resolution, within one deadline.
 
@@ -50,7 +63,17 @@ class Guard:
             return self._judge(None, error)
         if not inspect.isawaitable(result):
             return self._judge(result, None)
-        return self._judge(*await self._within_deadline(result))
+        result = self._judge(*await self._within_deadline(result))
+        if inspect.iscoroutine(result):
+            raise HookFailed("a hook did not run to its end") from never_ran(result)
+        return result
+
+    async def run(self, hook: Callable[[T], object], argument: T) -> object:
+        """As `call`, for a hook whose result nobody iterates over."""
+        result = await self.call(hook, argument)
+        if is_deferred(result):
+            raise HookFailed("a hook did not run to its end") from never_ran(result)
+        return result
 
     async def wait_for_storage(self, read: Awaitable[T], misuse: tuple[type[Exception], ...]) -> T:
         """Stops the clock, and notes any failure but `misuse` where the hook cannot catch it."""

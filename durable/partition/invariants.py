@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from durable.partition.evidence import Commit, Operation
+from durable.partition.guard import is_deferred, never_ran
 from durable.partition.rejection import Reject
 from durable.schema.checks import StoredCheck
 from durable.schema.columns import KEY_TYPES, SchemaError, render_key
@@ -48,8 +49,12 @@ def rule(
     def validate(op: Operation[Any]) -> None:
         old = op._replaced
         event = "delete" if op.version is None else "update" if old else "insert"
-        if event in on and not holds(table.to_row(old.values) if old else None, op.row):
-            raise reject()
+        if event in on:
+            result = holds(table.to_row(old.values) if old else None, op.row)
+            if is_deferred(result) or inspect.isawaitable(result):
+                raise never_ran(result)  # It would count as true.
+            if not result:
+                raise reject()
 
     validate.__qualname__ = name
     return validate

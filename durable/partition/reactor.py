@@ -111,7 +111,7 @@ class Reactor:
             env=self._env,
         )
         try:
-            await Guard(self._host, self._app.limits.reaction_ms).call(handler, delivery)
+            await Guard(self._host, self._app.limits.reaction_ms).run(handler, delivery)
         except Reject as reject:
             return reject.code, True
         except (HookFailed, Unavailable) as error:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from durable.app import App, Merger
-from durable.log import log_error
+from durable.log import RETURNED_VALUE, log_error
 from durable.mutations import Put
 from durable.partition import reaction
 from durable.partition.attachments import Attachments
@@ -30,6 +30,13 @@ T = TypeVar("T")
 
 FILL_BYTES = 1_500_000
 """Long stored rows are fetched in steps of this size, since only then is it known what they take in memory."""
+
+
+_RAISE_TO_REJECT = "a validator's result is ignored, so this write was accepted; raise Reject to refuse one"
+
+
+def _name(hook: object) -> str:
+    return getattr(hook, "__qualname__", "?")
 
 
 class Staging:
@@ -60,6 +67,7 @@ class Staging:
         self._writes = writes
         self._guard = Guard(host, app.limits.hook_ms)
         self._index = 0
+        self._reported: list[object] = []
         self._deleted: dict[tuple[str, str], StoredRow] = {}
 
     async def run(self) -> None:
@@ -218,7 +226,7 @@ class Staging:
         for operation in (each for each in self.operations if each.version or each.stored_version):
             self._index = operation.index
             for into, make in self._app._hooks.audits.get(operation.table.name, ()):
-                if (row := await self._validate(make, operation)) is not None:
+                if (row := await self._run(make, operation)) is not None:
                     try:
                         (write,) = writes_of([Put(into, row)._change], self._app.schema, self._app.limits)
                     except (ValueError, Rejected) as error:
@@ -257,9 +265,15 @@ class Staging:
             if (index, key) not in kept and not await self._candidate.claim(table, index, new.row_id, key):
                 self._reject("sync.constraint_violation", "another row has the same values in a unique index")
 
-    async def _validate(self, validator: Callable[[T], object], argument: T) -> Any:
+    async def _validate(self, validator: Callable[[T], object], argument: T) -> None:
+        result = await self._run(validator, argument)
+        if result is not None and result is not True and validator not in self._reported:
+            self._reported.append(validator)
+            log_error(RETURNED_VALUE, hook=_name(validator), returned=type(result).__name__, fix=_RAISE_TO_REJECT)
+
+    async def _run(self, validator: Callable[[T], object], argument: T) -> Any:
         try:
-            return await self._guard.call(validator, argument)
+            return await self._guard.run(validator, argument)
         except Reject as reject:
             if isinstance(argument, Commit) and reject.op_index is not None:
                 if type(reject.op_index) is not int or not 0 <= reject.op_index < len(self._writes):
@@ -270,9 +284,6 @@ class Staging:
             self._blame(validator, failure)
 
     def _blame(self, validator: object, failure: Exception) -> NoReturn:
-        name = getattr(validator, "__qualname__", "?")
-        log_error(
-            "validator.failed", failure.__cause__ or failure, partition=self._item.push.identity.partition, hook=name
-        )
+        log_error("validator.failed", failure.__cause__ or failure, hook=_name(validator))
         late = isinstance(failure, HookExpired)
         self._reject("sync.constraint_violation", "a validator ran out of time" if late else "a validator failed")

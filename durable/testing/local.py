@@ -19,6 +19,7 @@ from durable.protocol.errors import SyncError
 from durable.protocol.jsontext import content_id
 from durable.storage.bucket import blob_key
 from durable.storage.database import Record, Statement
+from durable.testing.mistakes import warning_in_process
 from durable.testing.standin import MemoryBucket, MemoryHost, SqliteD1
 
 SECRET = "a secret that only this test server knows"
@@ -97,7 +98,8 @@ class Local:
         token = request.headers["authorization"].removeprefix("Bearer ")
         try:
             identity = tokens.identity_of(tokens.verify(token, SECRET), 0)
-            return httpx.Response(200, content=self._loop.run_until_complete(self._serve(identity, request)))
+            with warning_in_process():
+                return httpx.Response(200, content=self._loop.run_until_complete(self._serve(identity, request)))
         except SyncError as error:
             return httpx.Response(error.status, json=error.as_json())
 
