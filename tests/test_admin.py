@@ -46,7 +46,7 @@ def test_the_api_is_off_without_its_secret_and_shut_to_tokens(server, operated, 
 
 
 def test_bad_requests_get_a_clear_answer_and_create_nothing(operated, partition):
-    for action in ("status", "clients", "commits", "rejections", "reactions"):
+    for action in ("status", "clients", "commits", "rejections", "failures", "reactions"):
         assert admin(operated, action, partition=partition).status_code == 404
     for action in ("prune", "rotate", "export/mark"):
         assert admin(operated, action, {}, partition=partition).status_code == 404

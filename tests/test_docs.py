@@ -12,9 +12,9 @@ import durable
 from durable import App
 from durable.cli import main
 from durable.project.config import Project
-from durable.testing import Tenant
+from durable.testing import Tenant, delete, upsert
 from durable.testing.local import Local
-from support import ROOT, examples, first_migration
+from support import ROOT, example_app, examples, first_migration, task, tasks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -86,3 +86,36 @@ def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([\w/.]*)(?:#([\w-]+))?\)", page.read_text())
     assert [(name, at) for name, at in links if at not in anchors(page.parent / name if name else page)] == []
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+def example(page, holding, **names):
+    exec(next(block for block in examples(page) if holding in block), names)
+    return names
+
+
+def test_nobody_promotes_themselves_under_the_manuals_rule():
+    names = example("docs/rules.md", "class Member")
+    app, members, member = names["app"], names["members"], names["Member"]
+    example("docs/rules.md", "admins_manage_members", **names)
+    with closing(Local(app, [first_migration(app.schema)])) as local:
+        tenant = Tenant(local)
+        for row in [("a", "p", "ann", "admin"), ("b", "p", "bob", "member")]:
+            tenant.sql("INSERT INTO members VALUES (?, ?, ?, ?, ?, 1)", tenant.name, *row)
+        ann, bob = tenant.device("ann"), tenant.device("bob")
+        promotions = [upsert(members, member(row_id, "p", "bob", "admin")) for row_id in ("b", "new")]
+        for operation in (*promotions, delete(members, "a")):
+            assert bob.commit(operation) == "member.admins_only"
+        # In one group, each commit is judged by the ones before it.
+        demotion = upsert(members, member("a", "p", "ann"))
+        assert ann.push([demotion, promotions[0]], [promotions[1]]).outcomes == ["applied", "member.admins_only"]
+        assert bob.commit(delete(members, "a")) == "applied"
+
+
+def test_the_manuals_planner_serves_the_largest_commits():
+    app = App(example_app.schema)
+    example("docs/operations.md", "@app.plan_reactions", **vars(durable) | {"app": app, "tasks": tasks})
+    with closing(Local(app, [first_migration(app.schema)])) as local:
+        device = Tenant(local).device()
+        assert device.commit(*(task(f"{n:01024}", title="\0" * 1000) for n in range(500))) == "applied"
+        assert device.commit(task("long", title="x" * 900_000)) == "applied"
+        assert len(local.sql("SELECT * FROM _sync_reactions")) == 2

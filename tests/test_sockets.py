@@ -3,13 +3,19 @@
 import asyncio
 import json
 import random
+from contextlib import suppress
 from functools import partial
 
 import pytest
 
 from durable import App, Identity, Limits
+from durable.partition.activity import Activity
+from durable.partition.operations.watches import Watches
+from durable.partition.pruning import Pruning
 from durable.partition.realtime import audience, outlet
+from durable.partition.realtime.hub import Hub
 from durable.protocol.control import Ack, Publish, encode_control
+from durable.protocol.errors import SyncError
 from durable.protocol.requests import PullHeader
 from durable.testing.standin import MemorySocket
 from support import commit, example_app, refused, task, tasks
@@ -204,3 +210,25 @@ def test_limits_on_sockets(in_process):
     Client(world)
     with refused("sync.websocket_connection_limit", 429):
         Client(world)
+
+
+def broken(*_):
+    raise RuntimeError("a listener has a bug")
+
+
+@pytest.mark.parametrize("listener", [(Activity, "count_commits"), (Pruning, "note_activity")])
+def test_sockets_hear_of_a_commit_whatever_else_fails(world, monkeypatch, listener):
+    client, writer = Client(world), world.device()
+    writer.sync()
+    monkeypatch.setattr(*listener, broken)
+    with suppress(SyncError):
+        writer.commit(task("a"))
+    assert (client.kinds(), client.socket.closed) == (["binary"], None)
+
+
+@pytest.mark.parametrize("listener", [(Watches, "changed"), (Hub, "written")])
+def test_sockets_that_could_not_be_told_are_closed(world, monkeypatch, listener):
+    client = Client(world)
+    monkeypatch.setattr(*listener, broken)
+    assert world.device().commit(task("a")) == "applied"
+    assert client.socket.closed == (1013, "")

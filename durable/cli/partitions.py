@@ -129,6 +129,11 @@ _listing(
     "List the latest rejected commits with their reasons.",
     *("created_at", "actor", "client_id", "commit_id", "table", "row_id", "code", "message"),
 )
+_listing(
+    "failures",
+    "List the commits that keep getting a retryable answer, with the cause.",
+    *("last_at", "first_at", "attempts", "actor", "client_id", "commit_id", "cause"),
+)
 _listing("reactions", "List the latest reactions.", "seq", "key", "type", "status", "attempts", "failure", "changed_at")
 
 

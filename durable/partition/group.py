@@ -65,6 +65,8 @@ class Group:
         self.changed_actors: set[str] = set()
         self.released_blobs: dict[str, None] = {}
         """Those that have lost a reference."""
+        self.unreadable: list[Item] = []
+        """Those whose stored result makes no sense."""
         self._app = app
         self._host = host
         self._ledger = ledger
@@ -186,6 +188,7 @@ class Group:
         if item.key in self._stored and self._stored[item.key] is None:
             log_error("result.unreadable", partition=push.identity.partition, client=item.key[0], commit=item.key[1])
             push.postponing = True
+            self.unreadable.append(item)
         is_full = push.reply_bytes + self._reply_bytes.get(push, 0) >= self._app.limits.reply_bytes
         if is_full or push.postponing:
             return item.postponed()

@@ -1,7 +1,7 @@
 """One partition: its parts put together."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import msgspec
@@ -23,6 +23,7 @@ from durable.partition.alarm import Alarm
 from durable.partition.blobs import Blobs
 from durable.partition.clients import Clients
 from durable.partition.epochs import Epochs
+from durable.partition.failures import Failures
 from durable.partition.group import Group
 from durable.partition.host import WATCH_PREFIX, Bindings, Databases, Host, Socket
 from durable.partition.images import Images
@@ -38,7 +39,7 @@ from durable.partition.pruning import Pruning
 from durable.partition.queue import CommitQueue
 from durable.partition.reactor import Reactor
 from durable.partition.realtime.hub import Hub
-from durable.partition.realtime.outlet import POLICY, RESTART
+from durable.partition.realtime.outlet import POLICY, RESTART, TRY_AGAIN
 from durable.partition.rounds import Rounds
 from durable.partition.segments import Segments
 from durable.protocol import jsontext, operations
@@ -69,7 +70,8 @@ class Partition:
         self._reporter.on_cost = self._activity.count_rows
         self._authority = Authority(app, host, ledger)
         self._clients = Clients(host, ledger, self._alarm)
-        self._queue = CommitQueue(app, host, ledger, bindings)
+        self._failures = Failures(host, app.retention.active_ms)
+        self._queue = CommitQueue(app, host, ledger, bindings, self._failures)
         self._segments = Segments(app, host, ledger, self._alarm, bindings.bucket, bindings.signer)
         self._blobs = Blobs(app, host, ledger, self._alarm, bindings.bucket, self._queue)
         self._pruning = Pruning(app, host, ledger, self._alarm, self._clients, self._queue)
@@ -211,7 +213,7 @@ class Partition:
         importer = Importer(app, host, self._placement, self._alarm, self._blobs, self._bucket, events)
         deleter = Deleter(host, self.name, importer, self._bucket, self._deleting)
         controls = Controls(self.retry_reaction, self._revoke, self._pruning.step, self.rotate_epoch)
-        inspector = Inspector(app, shelf, lambda: self.hub.cursors())
+        inspector = Inspector(app, shelf, self._failures, lambda: self.hub.cursors())
         return Desk(shelf, inspector, Exporter(app, host, shelf), importer, deleter, self._activity, controls)
 
     async def _revoke(self, actor: str) -> int:
@@ -259,28 +261,57 @@ class Partition:
 
     def _written(self, group: Group) -> None:
         tables = {name for _, entry in group.entries for name in entry.frame.tables}
+        rejections = sum([item.outcome == "rejected" for item in group.taken])
         self._authority.note_changes(tables, group.changed_actors)
-        self._pruning.note_activity()
-        self._activity.count_commits(len(group.entries), sum([item.outcome == "rejected" for item in group.taken]))
-        if group.released_blobs:
-            self._blobs.sweep_later()
-        self._watches.changed(tables)
-        for actor in group.changed_actors:
-            self._watches.access_changed(actor)
-        self.hub.written(group)
+        with self._telling_sockets():
+            self.hub.written(group)
+        with self._telling_sockets():
+            self._watches.changed(tables)
+            for actor in group.changed_actors:
+                self._watches.access_changed(actor)
+        with _isolated():
+            if group.released_blobs:
+                self._blobs.sweep_later()
+        with _isolated():
+            self._pruning.note_activity()
+        with _isolated():
+            self._activity.count_commits(len(group.entries), rejections)
 
     def _moved(self) -> None:
         self._authority.note_changes(self._app.schema.tables)
+        with self._telling_sockets():
+            self.hub.moved()
+        with self._telling_sockets():
+            self._watches.changed(self._app.schema.tables)
         if self._app._hooks.handlers and self._ledger.announced:
             self._reactor.wake()  # A restore may have brought back some that are due.
-        self._watches.changed(self._app.schema.tables)
-        self.hub.moved()
 
     def _doubted(self, group: Group) -> None:
         """A request would find out what became of the batch. Sockets must not have to wait for one."""
-        for actor in sorted(group.changed_actors):
-            self.access_changed(actor)
+        with self._telling_sockets():
+            for actor in sorted(group.changed_actors):
+                self.access_changed(actor)
+            if self._ledger.head is None and (self.hub.has_sockets or self._watches.has_sockets):
+                self._alarm.within("recover", 0)
         if group.released_blobs:
             self._blobs.sweep_later()
-        if self._ledger.head is None and (self.hub.has_sockets or self._watches.has_sockets):
-            self._alarm.within("recover", 0)
+
+    @contextmanager
+    def _telling_sockets(self) -> Iterator[None]:
+        """If that fails, they are closed, so that no client is left believing that nothing has happened."""
+        try:
+            yield
+        except Exception as error:
+            log_error("fanout.failed", error)
+            for _, socket in self._host.sockets():
+                with suppress(Exception):
+                    socket.close(TRY_AGAIN, "")
+
+
+@contextmanager
+def _isolated() -> Iterator[None]:
+    """For work that follows a commit, and must keep neither its reply nor other such work from happening."""
+    try:
+        yield
+    except Exception as error:
+        log_error("fanout.failed", error)

@@ -8,6 +8,7 @@ from itertools import dropwhile
 
 from durable.app import App
 from durable.log import Span, current, log_error
+from durable.partition.failures import Failures
 from durable.partition.group import Group
 from durable.partition.host import Bindings, Host
 from durable.partition.ledger import Ledger
@@ -24,7 +25,7 @@ FENCE_ATTEMPTS = 3
 class CommitQueue:
     """Commits that arrive while a batch is in flight form the next group. No timer is waited for."""
 
-    def __init__(self, app: App, host: Host, ledger: Ledger, bindings: Bindings) -> None:
+    def __init__(self, app: App, host: Host, ledger: Ledger, bindings: Bindings, failures: Failures) -> None:
         self.on_staged: Callable[[Group], None] = lambda group: None
         """Told just before a group is written."""
         self.on_written: Callable[[Group], None] = lambda group: None
@@ -37,6 +38,7 @@ class CommitQueue:
         self._items: deque[Item] = deque()
         self._draining = False
         self._bindings = bindings
+        self._failures = failures
         self._turn = asyncio.Lock()
 
     @asynccontextmanager
@@ -118,10 +120,7 @@ class CommitQueue:
             except Unavailable:
                 self.on_doubt(group)
                 raise
-        try:
-            self.on_written(group)
-        except Exception as error:
-            log_error("fanout.failed", error, partition=self._ledger.store.partition)
+        self.on_written(group)
         for push in {item.push: None for item in group.taken}:
             if push.span is not None:
                 push.span.share(span)
@@ -133,6 +132,9 @@ class CommitQueue:
                 item.report(span, len(group.taken))
         for push, frames in group.answers:
             push.answer(frames)
+        self._failures.clear(item.key for item in group.taken if item.decided)
+        if group.unreadable:
+            self._note_failures(group.unreadable, Unavailable("the commit's record in _sync_results cannot be read"))
         return None
 
     async def _refuse(self, group: Group, item: Item, refusal: Refused) -> None:
@@ -153,8 +155,15 @@ class CommitQueue:
         clients = {(item.push.identity.actor, item.push.client_id) for item in items}
         later = dropwhile(lambda item: item is not items[0], self._items)
         lost = [item for item in later if (item.push.identity.actor, item.push.client_id) in clients]
-        for item in (item for item in lost if not item.push.done.is_set()):
+        waiting = [item for item in lost if not item.push.done.is_set()]
+        for item in waiting:
             item.decided = None
             item.report(current() or Span(), len(items))
         for item in lost:
             item.push.fail(retry_later())
+        self._note_failures(waiting, error)
+
+    def _note_failures(self, items: Sequence[Item], error: Exception) -> None:
+        """Only each client's first, since the others wait for that one."""
+        first = {item.push.client_id: item for item in reversed(items)}
+        self._failures.note(((item.key, item.push.identity.actor) for item in first.values()), error)

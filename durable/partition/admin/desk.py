@@ -96,6 +96,7 @@ ACTIONS = {
     "clients": Action("GET", Page, lambda desk, page: desk.inspector.clients(page)),
     "commits": Action("GET", Page, lambda desk, page: desk.inspector.commits(page)),
     "rejections": Action("GET", Page, lambda desk, page: desk.inspector.rejections(page)),
+    "failures": Action("GET", Page, lambda desk, page: desk.inspector.failures(page)),
     "reactions": Action("GET", Page, lambda desk, page: desk.inspector.reactions(page)),
     "result": Action("GET", OfCommit, lambda desk, asked: desk.inspector.result(asked)),
     "history": Action("GET", OfRow, lambda desk, asked: desk.inspector.history(asked)),

@@ -8,6 +8,7 @@ import msgspec
 
 from durable.app import App
 from durable.partition.admin.shelf import Shelf, no_such_partition
+from durable.partition.failures import Failures
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.responses import Change
@@ -46,10 +47,13 @@ _Seq = Annotated[int, msgspec.Meta(ge=0, le=MAX_SAFE_INTEGER)]
 
 
 class Inspector:
-    def __init__(self, app: App, shelf: Shelf, cursors: Callable[[], Mapping[str, int | None]]) -> None:
+    def __init__(
+        self, app: App, shelf: Shelf, failures: Failures, cursors: Callable[[], Mapping[str, int | None]]
+    ) -> None:
         """`cursors` gives those of the clients that have a socket open."""
         self._app = app
         self._shelf = shelf
+        self._failures = failures
         self._cursors = cursors
 
     async def status(self) -> dict[str, Any]:
@@ -80,6 +84,14 @@ class Inspector:
     async def reactions(self, page: Page) -> object:
         after = to_json(page.position((MAX_SAFE_INTEGER, ""), tuple[_Seq, str]))
         return await self._list(inspection.REACTIONS, page, after, "seq", "key")
+
+    async def failures(self, page: Page) -> object:
+        """It asks D1 only when there are none, since D1 may be what fails."""
+        start, found = page.position(0, _Seq), self._failures.listing()
+        if not found:
+            await self._shelf.read([])
+        end = start + page.limit
+        return {"items": found[start:end], "next": str(end) if end < len(found) else None}
 
     async def result(self, asked: OfCommit) -> object:
         _, (found,) = await self._shelf.read([inspection.RESULT.statement(asked.client, asked.commit)])

@@ -81,6 +81,17 @@ const STATUS_COLOURS = { completed: "green", "dead-letter": "red" };
 
 const TABS = {
   rejections: { title: "Rejections", columns: [when, actor, ["Reason", reason], ["Row", rowLink], ...origin] },
+  failures: {
+    title: "Failing",
+    columns: [
+      ["Last tried", (item) => ago(item.last_at)],
+      ["First tried", (item) => ago(item.first_at)],
+      ["Attempts", (item) => number(item.attempts)],
+      actor,
+      ["Cause", (item) => item.cause],
+      ...origin,
+    ],
+  },
   commits: {
     title: "Commits",
     columns: [["Commit", (item) => number(item.seq)], when, actor, ...origin, ["Size", (item) => size(item.size)]],
