@@ -78,7 +78,8 @@ def test_a_sent_commit_that_no_longer_fits_gets_its_true_outcome(link, opened, f
         assert client.outcome(sent).status == "pending"
         client.sync()
         if fault is lose_reply:
-            assert (client.outcome(sent).status, codes(client), stored(link)) == ("applied", [], [("a", "next", 1)])
+            assert (client.outcome(sent).status, stored(link)) == ("applied", [("a", "sent", 1)])
+            assert codes(client) == ["sync.outbox_incompatible"]  # The next one clears what it has set.
         else:
             assert (codes(client), stored(link)) == (["sync.outbox_incompatible", "client.depends_on_rejected"], [])
             assert (client.outcome(sent).writes[0].values["due"], client.rows(old)) == (1, [])
@@ -211,3 +212,63 @@ def test_an_edit_over_a_cancelled_but_applied_write_keeps_unknown_columns(link, 
         link.once(without_the_pull, when=commits_in)
         client.sync()
     assert stored(link) == [("a", "next", 99)]
+
+
+def going_back(link, opened, *rows, synced=True, **options):
+    """Commits each row under version 2, and syncs under version 1."""
+    with opened(TWO) as client:
+        if synced:
+            client.sync()
+        for row in rows:
+            client.commit([Put(new, row, **options)])
+    with opened(ONE) as client:
+        client.sync()
+        assert client.pending() == []
+        return [(each.rejection.code, each.writes[0].values["due"]) for each in client.rejected()]
+
+
+@pytest.mark.parametrize("synced", [True, False])
+@pytest.mark.parametrize("if_version", [None, 1])
+def test_a_write_that_clears_a_newer_column_is_not_half_applied(link, opened, synced, if_version):
+    write(link, New("a", "p", "first", 99))
+    rejected = going_back(link, opened, New("a", "p", "cleared"), synced=synced, if_version=if_version)
+    assert (rejected, stored(link)) == ([("sync.outbox_incompatible", None)], [("a", "first", 99)])
+
+
+def test_nor_is_an_edit_on_top_of_it(link, opened):
+    write(link, New("a", "p", "first", 99))
+    assert len(going_back(link, opened, New("a", "p", "cleared"), New("a", "p", "edited"))) == 2
+    assert stored(link) == [("a", "first", 99)]
+
+
+@pytest.mark.parametrize("synced", [True, False])
+def test_writes_with_nothing_to_clear_go_through(link, opened, synced):
+    write(link, New("a", "p", "first"))
+    rows = [New("b", "p", "added"), New("b", "p", "edited"), *([New("a", "p", "edited")] if synced else [])]
+    assert going_back(link, opened, *rows, synced=synced) == []
+    assert stored(link) == [("a", "edited" if synced else "first", None), ("b", "edited", None)]
+
+
+def test_going_back_and_forth_loses_nothing(in_process, tmp_path):
+    extras = Table("extras", Old, scopes=["project:{project_id}"], since=2)
+    link = Link(in_process(App(newer := Schema(version=2, tables=[new, extras]))))
+    write(link, New("a", "p", "first", 99))
+    with link.client(tmp_path / "db") as client:
+        for table in (new, extras):
+            client.subscribe(table, project_id="p")
+        client.commit([Put(extras, Old("x", "p", "synced"))])
+        client.sync()
+        client.commit([Put(new, New("a", "p", "cleared"))])
+        client.commit([Put(new, New("b", "p", "set", 5)), Put(extras, Old("y", "p", "queued"))])
+    for schema in (ONE, newer, ONE):
+        with link.client(tmp_path / "db", schema) as client:
+            assert [each.table for each in client.subscriptions()] == list(schema.tables)
+    with link.client(tmp_path / "db") as client:
+        client.sync()
+        (kept,) = client.rejected()
+        client.resolve(
+            kept.commit_id, [Put(table := newer.tables[w.table], table.row(**w.values)) for w in kept.writes]
+        )
+        client.sync()
+        assert [row.id for row in client.rows(extras)] == ["x", "y"]
+    assert stored(link) == [("a", "cleared", None), ("b", "set", 5)]

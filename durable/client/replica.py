@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from durable.client.blobs import Blobs
+from durable.client.cleared import check_cleared, forget_cleared, note_cleared
 from durable.client.errors import Rejection, decoding, incompatible, orphaned
 from durable.client.file import File
 from durable.client.gaps import fill, gaps_in, with_gaps
@@ -72,12 +73,16 @@ class Replica:
         return bool(gaps_in(self.schema.tables[write.table], write.values))
 
     def complete(self, entry: Entry) -> Entry | None:
-        """The commit with its gaps filled. None if it has to wait for its rows, or has been withdrawn."""
-        if not any(map(self.has_gaps, entry.writes)):
+        """The commit as this schema can send it. None if it has to wait for its rows, or has been withdrawn."""
+        columns = ((write.values, self.schema.tables[write.table].positions) for write in entry.writes)
+        if all(values is None or values.keys() == positions.keys() for values, positions in columns):
             return entry
         feeds = self.subscriptions.active()
         for index, write in enumerate(entry.writes):
-            filled = fill(self.rows[write.table], feeds, write, entry.position, index)
+            rows = self.rows[write.table]
+            filled = check_cleared(self.file, rows, feeds, write, index)
+            if filled is True:
+                filled = fill(rows, feeds, write, entry.position, index)
             if isinstance(filled, Rejection):
                 self.outbox.withdraw(entry.commit_id, filled)
             if filled is not True:
@@ -168,7 +173,13 @@ class Replica:
             for name, table in schema.tables.items()
         }
         shape = msgspec.json.encode([schema.version, shapes], order="sorted").decode()
-        if file.recall("shape") != shape:
+        if self.outbox.is_empty():
+            forget_cleared(file)
+        if (stored := file.recall("shape")) != shape:
+            version, old_shapes = msgspec.json.decode(stored or "[0, {}]")
+            for name, rows in self.rows.items():
+                if version > schema.version and name in old_shapes and old_shapes[name][0] == rows.table.primary_key:
+                    note_cleared(file, rows)
             self._replace("TABLE", tables, keep_same=False)
             self._replace("INDEX", indexes, keep_same=False)
             file.remember("shape", shape)
@@ -190,10 +201,7 @@ class Replica:
             self.file.remember(kind.lower(), msgspec.json.encode(wanted).decode())
 
     def _drop_misfits(self) -> None:
-        for feed in self.subscriptions.all():
-            table = self.schema.tables.get(feed.table)
-            if table is None or not feed.scopes.keys() <= table.variables.keys():
-                self.subscriptions.remove(feed)
+        self.subscriptions.follow(self.schema)
         for entry in self.outbox.entries():
             for index, write in enumerate(entry.writes):
                 if reason := misfit(write, self.schema):

@@ -131,6 +131,16 @@ class Rows:
         )
         return msgspec.msgpack.decode(cells) if cells else None
 
+    def all_written(self, row_id: str) -> list[dict[str, Any]]:
+        """The values of each Put that is drawn over the row."""
+        sql = "SELECT cells FROM _sync_writes WHERE table_name = ? AND row_id = ? AND cells IS NOT NULL"
+        return [msgspec.msgpack.decode(cells) for (cells,) in self._file.all(sql, self.table.name, row_id)]
+
+    def set_aside_row(self, row_id: str) -> dict[str, Any] | None:
+        """In the columns that the file has, which may not be the table's."""
+        found = self._file.select(f"SELECT * FROM {self._base} WHERE {self._key} = ?", [self._parse_key(row_id)])
+        return found[0] if found else None
+
     def rewrite(self, row_id: str, position: int, ordinal: int, values: dict[str, Any]) -> None:
         cells = msgspec.msgpack.encode(values)
         self._file.run("UPDATE _sync_writes SET cells = ? WHERE position = ? AND ordinal = ?", cells, position, ordinal)
@@ -143,7 +153,7 @@ class Rows:
 
     def load(self, rows: Iterable[tuple[int, Values]], seq: int) -> None:
         """Takes in a snapshot's rows, each with its version."""
-        written, at = self._written(), self.table.key_position
+        written, at = self.written(), self.table.key_position
         covered: list[tuple[str, Held]] = []
 
         def uncovered() -> Iterable[tuple[object, ...]]:
@@ -181,7 +191,7 @@ class Rows:
         self._file.run(f"DELETE FROM {self._shown}")
         self._file.run(f"DELETE FROM {self._base}")
         self._changed.add(self.table.name)
-        for row_id in self._written():
+        for row_id in self.written():
             self.draw(row_id)
 
     def _receive(self, row_id: str, row: Held | None, seq: int, scopes: Scopes) -> None:
@@ -212,7 +222,7 @@ class Rows:
         sql = "SELECT 1 FROM _sync_writes WHERE table_name = ? AND row_id = ? LIMIT 1"
         return bool(self._file.one(sql, self.table.name, row_id))
 
-    def _written(self) -> set[str]:
+    def written(self) -> set[str]:
         sql = "SELECT DISTINCT row_id FROM _sync_writes WHERE table_name = ?"
         return {row_id for (row_id,) in self._file.all(sql, self.table.name)}
 

@@ -18,9 +18,11 @@ from durable.protocol import requests
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.scopes import ANY, scope_digest
 from durable.schema.columns import render_key
+from durable.schema.schema import Schema
 from durable.schema.table import Table
 
 ScopeValues = str | int | Iterable[str | int]
+_SET_ASIDE = "subscriptions_set_aside"
 
 
 class Subscription(msgspec.Struct, frozen=True):
@@ -100,14 +102,23 @@ class Subscriptions:
         return next(iter(self._where("id = ?", feed_id)), None)
 
     def add(self, feeds: Iterable[Feed], limits: Limits) -> None:
-        self._file.run_many(
-            "INSERT INTO _sync_subscriptions (id, table_name, scopes) VALUES (?, ?, ?)"
-            " ON CONFLICT (id) DO UPDATE SET revoked = 0",
-            [(feed.id, feed.table, msgspec.json.encode(feed.scopes).decode()) for feed in feeds],
-        )
+        self._insert(feeds)
         sizes = [len(feed.frame().write(2)) for feed in self.active()]
         if len(sizes) > limits.subscriptions or sum(sizes) > limits.subscription_bytes:
             raise _too_many(limits)
+
+    def follow(self, schema: Schema) -> None:
+        """Sets aside those that the schema has no place for, until the app returns to one that has."""
+        aside = msgspec.json.decode(self._file.recall(_SET_ASIDE) or "[]", type=list[Feed])
+        misfits = {}
+        for feed in (*self.all(), *aside):
+            table = schema.tables.get(feed.table)
+            if table is None or not feed.scopes.keys() <= table.variables.keys():
+                misfits[feed.id] = feed
+                self.remove(feed)
+            else:
+                self._insert([feed])
+        self._file.remember(_SET_ASIDE, msgspec.json.encode(list(misfits.values())).decode())
 
     def remove(self, feed: Feed) -> Feed | None:
         """Returns it as it stood."""
@@ -131,6 +142,13 @@ class Subscriptions:
             table,
         )
         return MAX_SAFE_INTEGER if cursor is None else cursor
+
+    def _insert(self, feeds: Iterable[Feed]) -> None:
+        self._file.run_many(
+            "INSERT INTO _sync_subscriptions (id, table_name, scopes) VALUES (?, ?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET revoked = 0",
+            [(feed.id, feed.table, msgspec.json.encode(feed.scopes).decode()) for feed in feeds],
+        )
 
     def _where(self, condition: str, *params: object) -> list[Feed]:
         found = self._file.all(f"SELECT * FROM _sync_subscriptions WHERE {condition} ORDER BY rowid", *params)
