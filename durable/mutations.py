@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from durable.errors import DurableError
 from durable.protocol.rows import Value
 from durable.schema.columns import render_key
 from durable.schema.table import R, Table
@@ -121,7 +122,7 @@ class Receipt(NamedTuple):
     """Whether the key had been used before. Then this call wrote nothing."""
 
 
-class CommitRejected(Exception):
+class CommitRejected(DurableError):
     """The partition refused a commit for good. The same key gives the same answer."""
 
     def __init__(self, code: str, message: str, index: int) -> None:

@@ -44,7 +44,7 @@ class Channel:
             said = refusal.response
             retry_after = next(iter(said.headers.get_all("retry-after")), None)
             raise error_of(Answer(said.status_code, bytes(said.body or b""), retry_after)) from None
-        except (OSError, WebSocketException) as error:
+        except (OSError, WebSocketException, ImportError, ValueError) as error:  # The last two are about a proxy.
             raise unreachable(error) from error
         self._inbox: queue.Queue[str | bytes | ClientError | None] = queue.Queue(MAX_QUEUED_MESSAGES)
         self._closing = False

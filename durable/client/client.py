@@ -5,11 +5,13 @@ import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from durable.client import bounds
 from durable.client.endpoint import Endpoint, Token
-from durable.client.errors import Rejection
+from durable.client.errors import ClientError, Rejection
 from durable.client.outbox import Outcome
 from durable.client.predictions import predictions_in
 from durable.client.replica import Replica
@@ -33,8 +35,9 @@ if TYPE_CHECKING:
 class Client:
     """A replica in the SQLite file at `path`, which is read and written without the network.
 
-    `token` is a bearer token, or a function that is called for each request, and so should cache. `limits` are the
-    server's. Threads may share one client; a second client on the same file is refused.
+    `token` is a bearer token, or a function that is called for each request, and so should cache.
+    `on_unauthorized` is given each token that got a 401. `limits` are the server's. Threads may share one client; a
+    second client on the same file is refused.
     """
 
     def __init__(
@@ -48,11 +51,12 @@ class Client:
         retries: int = 2,
         blob_cache_bytes: int = bounds.BLOB_CACHE_BYTES,
         http: "httpx.Client | None" = None,
+        on_unauthorized: Callable[[str], object] | None = None,
     ) -> None:
         self._schema = schema
         self._limits = limits or Limits()
         self._retries = retries
-        self._endpoint = Endpoint(url, token, http)
+        self._endpoint = Endpoint(url, token, http, on_unauthorized)
         try:
             self._replica = Replica(path, schema, blob_cache_bytes)
         except BaseException:
@@ -169,13 +173,15 @@ class Client:
     def get_blob(self, reference: str) -> bytes:
         """The bytes that a BlobRef value names: from the replica, or else downloaded into it."""
         blob_id, blobs = blob_named(reference), self._replica.blobs
-        with self._file.writing():
-            blobs.touch(blob_id)
-            data = blobs.read(blob_id)
-        if data is None:
-            data = retrying(self._retries, lambda: self._endpoint.download(blob_id, self._limits.blob_bytes))
-            with self._file.writing():
+        with self._file.reading():
+            held = blobs.read(blob_id)
+        download = partial(self._endpoint.download, blob_id, self._limits.blob_bytes)
+        data = retrying(self._retries, download) if held is None else held
+        with suppress(ClientError), self._file.writing():  # A full disk only keeps it from being cached.
+            if held is None:
                 blobs.store(blob_id, data, attached=False)
+            else:
+                blobs.touch(blob_id)
         return data
 
     @property

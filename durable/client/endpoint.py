@@ -11,9 +11,10 @@ from urllib.parse import quote, urlencode, urljoin, urlsplit
 import msgspec
 
 from durable.client.bounds import MAX_ERROR_BYTES, MAX_REPLY_BYTES
-from durable.client.errors import ClientError, bad_reply, refusal, unreachable
+from durable.client.errors import TRANSPORT_FAILED, ClientError, bad_reply, refusal, unreachable
 from durable.client.transport import Answer, BrowserTransport, HttpxTransport
 from durable.protocol import envelope, operations
+from durable.protocol.errors import RESERVED_PREFIXES
 from durable.protocol.jsontext import content_id
 from durable.protocol.responses import SegmentRef
 from durable.protocol.scopes import ScopeLists
@@ -25,10 +26,12 @@ T = TypeVar("T")
 Token = str | Callable[[], str] | None
 
 
-class _Error(msgspec.Struct):
+class _Error(msgspec.Struct, rename="camel"):
     code: str
     message: str = ""
     retryable: bool = False
+    category: str = ""
+    recommended_action: str = ""
 
 
 class _Link(msgspec.Struct, rename="camel"):
@@ -39,8 +42,11 @@ class _Link(msgspec.Struct, rename="camel"):
 def error_of(answer: Answer) -> ClientError:
     try:
         said = msgspec.json.decode(answer.body, type=_Error)
-        error = refusal(said.code, said.message, said.retryable, answer.status)
     except (msgspec.DecodeError, UnicodeDecodeError):
+        said = None
+    if said and (said.code.startswith(RESERVED_PREFIXES) or (said.category and said.recommended_action)):
+        error = refusal(said.code, said.message, said.retryable, answer.status)
+    else:
         error = unreachable(f"HTTP {answer.status}, and not from a sync server", answer.status)
     if answer.retry_after and answer.retry_after.isdecimal():
         error._retry_after = float(answer.retry_after)
@@ -48,13 +54,16 @@ def error_of(answer: Answer) -> ClientError:
 
 
 class Endpoint:
-    def __init__(self, url: str, token: Token, http: "httpx.Client | None") -> None:
+    def __init__(
+        self, url: str, token: Token, http: "httpx.Client | None", on_unauthorized: Callable[[str], object] | None
+    ) -> None:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment:
             raise ValueError("the server's URL must look like https://host or https://host/prefix")
         self._url = parts.geturl().rstrip("/")
         self._token = token
-        self._token_lock = threading.Lock()
+        self._on_unauthorized = on_unauthorized
+        self._token_lock = threading.RLock()
         self._transport = BrowserTransport() if sys.platform == "emscripten" else HttpxTransport(http)
 
     def close(self) -> None:
@@ -70,16 +79,25 @@ class Endpoint:
 
     def authorized(self, call: Callable[[dict[str, str]], T]) -> T:
         """Calls with the credentials, and after a 401 once more with new ones."""
-        credentials = self.credentials()
         try:
-            return call(credentials)
+            return self._attempt(call)
         except ClientError as error:
             if error.status != 401:
                 raise
             if not callable(self._token):
-                error.retryable = False
+                error.retryable = error.code == TRANSPORT_FAILED  # A gateway's refusal may pass.
                 raise
-        return call(self.credentials())
+        return self._attempt(call)
+
+    def _attempt(self, call: Callable[[dict[str, str]], T]) -> T:
+        credentials = self.credentials()
+        try:
+            return call(credentials)
+        except ClientError as error:
+            if error.status == 401 and self._on_unauthorized:
+                with self._token_lock:
+                    self._on_unauthorized(credentials.get("authorization", "").removeprefix("Bearer "))
+            raise
 
     def sync(self, body: bytes) -> bytes:
         return self._request("POST", "/sync", {"content-type": envelope.CONTENT_TYPE}, body)

@@ -6,11 +6,15 @@ from typing import Any
 
 import msgspec
 
+from durable.errors import DurableError
 from durable.mutations import CommitRejected
 from durable.protocol.errors import SyncError
 
+STORAGE_FAILED = "client.storage_failed"
+TRANSPORT_FAILED = "sync.transport_failed"
 
-class ClientError(Exception):
+
+class ClientError(DurableError):
     """A call that failed without a verdict on any commit. `code` is the server's, or one of the client's own."""
 
     def __init__(self, code: str, message: str, *, retryable: bool = False, status: int | None = None) -> None:
@@ -56,7 +60,7 @@ def orphaned(commit_id: str, index: int) -> Rejection:
 
 
 def unreachable(cause: object, status: int | None = None) -> ClientError:
-    return ClientError("sync.transport_failed", str(cause) or type(cause).__name__, retryable=True, status=status)
+    return ClientError(TRANSPORT_FAILED, str(cause) or type(cause).__name__, retryable=True, status=status)
 
 
 def bad_reply(message: str) -> ClientError:

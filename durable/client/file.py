@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from durable.client.errors import ClientError
+from durable.client.errors import STORAGE_FAILED, ClientError
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"DESR")
@@ -41,6 +41,14 @@ _BOOKKEEPING = (
     "CREATE TABLE _sync_pins (commit_id TEXT, blob_id TEXT, PRIMARY KEY (commit_id, blob_id)) WITHOUT ROWID",
 )
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
+
+
+_FAULTS = {
+    **dict.fromkeys([sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN], STORAGE_FAILED),
+    **dict.fromkeys([sqlite3.SQLITE_READONLY, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL], STORAGE_FAILED),
+    **dict.fromkeys([sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB], "client.replica_unreadable"),
+}
+"""What is wrong with the disk or the file, and not with a statement."""
 
 
 def _only_reads(action: int, subject: str | None, *_: str | None) -> int:
@@ -103,7 +111,13 @@ class File:
         with self._lock:
             if self._closed:
                 raise ClientError("client.closed", "the client is closed")
-            yield
+            try:
+                yield
+            except sqlite3.Error as error:
+                if (code := _FAULTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)) is None:
+                    raise
+                message = f"the replica's file cannot be used: {error}"
+                raise ClientError(code, message, retryable=code == STORAGE_FAILED) from error
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -1,7 +1,8 @@
 """A client with no replica (§6.10, REMOTE.md)."""
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 import msgspec
@@ -56,8 +57,9 @@ class _Commanded(msgspec.Struct, tag_field="kind", tag="command", rename="camel"
 class RemoteClient:
     """Commits, commands, queries and blobs, each answered by the server before the call returns.
 
-    `token` is a bearer token, or a function that is called for each request, and so should cache. Only `commit` needs
-    the schema. A passing fault is tried again `retries` times, under the same key. Threads may share one client.
+    `token` is a bearer token, or a function that is called for each request, and so should cache.
+    `on_unauthorized` is given each token that got a 401. Only `commit` needs the schema. A passing fault is tried again
+    `retries` times, under the same key. Threads may share one client.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class RemoteClient:
         limits: Limits | None = None,
         retries: int = 2,
         http: "httpx.Client | None" = None,
+        on_unauthorized: Callable[[str], object] | None = None,
     ) -> None:
         if client_id is not None:
             check_key("the client id", client_id)
@@ -79,7 +82,7 @@ class RemoteClient:
         self._limits = limits or Limits()
         self._retries = retries
         self._epoch: str | None = None
-        self._endpoint = Endpoint(url, token, http)
+        self._endpoint = Endpoint(url, token, http, on_unauthorized)
 
     def __enter__(self) -> Self:
         return self
@@ -96,7 +99,8 @@ class RemoteClient:
         if schema is None:
             raise ValueError("a client needs the schema to commit")
         commit = commit_of(self._key(key), mutations, schema, self._limits)
-        return retrying(self._retries, lambda: self._push(commit, schema))
+        failures = count()
+        return retrying(self._retries, lambda: self._push(commit, schema, is_repeat=next(failures) > 0))
 
     def command(self, name: str, params: Params = None, *, key: str | None = None) -> Receipt:
         """Runs a registered command, once for each key. Raises Rejection."""
@@ -146,11 +150,17 @@ class RemoteClient:
         check_key("the key", key)
         return key
 
-    def _push(self, commit: PushCommit, schema: Schema) -> Receipt:
-        for _ in range(_EPOCH_ATTEMPTS):
+    def _push(self, commit: PushCommit, schema: Schema, *, is_repeat: bool) -> Receipt:
+        for attempt in range(_EPOCH_ATTEMPTS):
             header = ReqHeader(self._client_id, schema.version, self._epoch)
             frames = [header, commit if header.log_epoch else PullHeader()]
-            reply = Reply(self._endpoint.sync(encode_message(WIRE, "request", frames)), schema.version)
+            try:
+                reply = Reply(self._endpoint.sync(encode_message(WIRE, "request", frames)), schema.version)
+            except ClientError as error:
+                if error.code != "sync.forbidden" or header.log_epoch is None or attempt or is_repeat:
+                    raise
+                self._epoch = None  # It is an earlier call's, and the token may since be another partition's.
+                continue
             self._epoch = reply.epoch
             if header.log_epoch and not reply.reset:
                 verdict = reply.verdict(commit, schema)

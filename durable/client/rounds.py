@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from durable.client.bounds import BATCH_BYTES, MAX_PULL_ROUNDS, MAX_SEGMENT_BYTES
 from durable.client.endpoint import Endpoint
-from durable.client.errors import ClientError, Rejection, bad_reply
+from durable.client.errors import STORAGE_FAILED, TRANSPORT_FAILED, ClientError, Rejection, bad_reply
 from durable.client.outbox import Entry
 from durable.client.replica import Replica
 from durable.client.replies import WIRE, Reply, Section
@@ -38,7 +38,7 @@ class Progress(NamedTuple):
 
 def _was_put_off(error: ClientError) -> bool:
     """Whether an answer came, and the commits may be to blame for it."""
-    was_answered = error.status is not None or error.code != "sync.transport_failed"
+    was_answered = error.status is not None or error.code not in (TRANSPORT_FAILED, STORAGE_FAILED)
     is_about_the_caller = error.status in (401, 429) or error.code == "sync.rate_limited"
     return error.retryable and was_answered and not is_about_the_caller
 

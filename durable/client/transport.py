@@ -1,5 +1,6 @@
 """One HTTP request: through httpx, or in a browser through pyodide-http."""
 
+import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,10 +23,9 @@ def _too_long(most: int) -> ClientError:
 
 class HttpxTransport:
     def __init__(self, http: "httpx.Client | None") -> None:
-        import httpx
-
         self._owned = http is None
-        self._http = http or httpx.Client(timeout=TIMEOUT_SECONDS)
+        self._http = http
+        self._lock = threading.Lock()
 
     def send(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, most: int, *, bare: bool = False
@@ -33,13 +33,13 @@ class HttpxTransport:
         """A `bare` request carries none of the credentials that the httpx client may have been given."""
         import httpx
 
+        http = self._client()
         try:
             if bare:
-                request = httpx.Request(method, url, extensions={"timeout": self._http.timeout.as_dict()})
-                response = self._http.send(request, stream=True, auth=None, follow_redirects=False)
+                request = httpx.Request(method, url, extensions={"timeout": http.timeout.as_dict()})
+                response = http.send(request, stream=True, auth=None, follow_redirects=False)
             else:
-                request = self._http.build_request(method, url, headers=headers, content=body)
-                response = self._http.send(request, stream=True)
+                response = http.send(http.build_request(method, url, headers=headers, content=body), stream=True)
             try:
                 chunks, size = [], 0
                 for chunk in response.iter_bytes():
@@ -56,8 +56,19 @@ class HttpxTransport:
         return Answer(response.status_code, b"".join(chunks), response.headers.get("retry-after"))
 
     def close(self) -> None:
-        if self._owned:
+        if self._owned and self._http:
             self._http.close()
+
+    def _client(self) -> "httpx.Client":
+        """Made at the first request, so that bad proxy or certificate settings keep no replica from opening."""
+        import httpx
+
+        with self._lock:
+            try:
+                self._http = self._http or httpx.Client(timeout=TIMEOUT_SECONDS)
+            except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+                raise unreachable(f"the environment's proxy or certificate settings cannot be used: {error}") from error
+            return self._http
 
 
 class BrowserTransport:

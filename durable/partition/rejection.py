@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from durable.errors import DurableError
 from durable.protocol.details import encode_details
 from durable.protocol.errors import RESERVED_PREFIXES
 from durable.storage.results import Verdict
@@ -16,7 +17,7 @@ class _HasIndex(Protocol):
     def index(self) -> int: ...
 
 
-class Reject(Exception):
+class Reject(DurableError):
     """Raise from a validator to refuse the commit for good. The client sees everything given here.
 
     `at` is the operation to blame, or its index. `fields`, `reason`, `action` and `references` are the

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from durable.errors import DurableError
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES, MAX_ROW_BYTES, Limits
 from durable.partition.candidate import Candidate
@@ -43,7 +44,7 @@ _MESSAGES = {
 }
 
 
-class QueryError(Exception):
+class QueryError(DurableError):
     """A hook misused its view. `code` is stable, and the message holds no names or values."""
 
     def __init__(self, kind: str) -> None:

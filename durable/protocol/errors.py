@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from durable.errors import DurableError
+
 
 class Entry(NamedTuple):
     category: str
@@ -63,7 +65,7 @@ RETRY_LATER = "sync.idempotency_cache_miss"
 """The catalog's only retryable internal code, so the answer to every passing fault."""
 
 
-class SyncError(Exception):
+class SyncError(DurableError):
     """A failure with a catalog code. The client sees the message, so it never holds a cause."""
 
     def __init__(self, code: str, message: str, *, status: int | None = None) -> None:
