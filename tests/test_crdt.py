@@ -8,7 +8,7 @@ import pytest
 import brief
 from durable import App, Crdt, Row, Schema, SchemaError, Table
 from durable.project import bundle, tools
-from support import doc, note, notes, past_the_deadline, retryable
+from support import ROOT, doc, note, notes, past_the_deadline, retryable
 
 
 def yjs(body):
@@ -54,6 +54,29 @@ def test_concurrent_yjs_edits_merge(server, partition):
       return doc.getText().toString();
     })"""
     assert yjs(f"return {json.dumps(states)}{read}") == ["a😀bcd"] * 2
+
+
+STORED, MALFORMED, VALID = map(
+    bytes.fromhex,
+    ["01020100040101740b68656c6c6f20776f726c642701016d016b0000", "01010200c403000205017800", "0101030084010a012100"],
+)
+
+
+def test_a_malformed_update_cannot_make_a_later_one_fail(server, partition):
+    device = server.device(partition)
+    outcomes = device.push(*([note("1", body=update)] for update in (STORED, MALFORMED, VALID))).outcomes
+    assert outcomes == ["applied", "sync.crdt_merge_failed", "applied"]
+    state = pulled(device, notes)["1"].body.hex()
+    read = f'const doc = new Y.Doc(); Y.applyUpdate(doc, Buffer.from("{state}", "hex"));'
+    assert yjs(f'{read} return doc.getText("t").toString()') == "hello world!"
+
+
+@pytest.mark.workerd
+def test_every_valid_update_merges_whatever_came_before():
+    """Also over states that the first release let in. Without damaged updates, the result must be Yjs's own."""
+    command = [tools.node(), ROOT / "tests/yjs_fuzz.cjs", tools.node_modules(), bundle._bundle_yjs(), "0", "200"]
+    tally = json.loads(tools.run("fuzz the merger", command).splitlines()[-1])
+    assert (tally["failures"], min(tally["accepted"], tally["refused"]) > 1000) == ([], True)
 
 
 def test_an_apps_own_merger(briefs, partition):
