@@ -490,3 +490,15 @@ def test_a_delta_that_crosses_a_push_is_followed_by_a_wake_up(server, partition)
         server.device(partition).commit(task("crossing"))
         live.send([commit(task("elsewhere", "q"))])
         assert [type(event) for event in live.drain()] == [Reply, Wake]
+
+
+def test_presence_that_was_cut_inside_an_emoji_is_relayed(server, partition):
+    devices = [server.device(partition) for _ in range(2)]
+    for device in devices:
+        device.subscribe(tasks, project_id="p")
+        device.sync()
+    with devices[0].connect() as talker, devices[1].connect() as listener:
+        sent = {"a\udc00": "😀\ud83d", "low first": "\ude00\ud83d😀", "no escape": r"\ud83d"}
+        talker.socket.send(json.dumps({"event": "presence", "data": {"scopeKey": "project:p", "doc": sent}}))
+        assert listener.receive().doc == {"a�": "😀�", "low first": "��😀", "no escape": r"\ud83d"}
+        assert talker.drain() == []

@@ -13,6 +13,7 @@ MAX_PARSE_DEPTH = 100
 MAX_VALUE_DEPTH = 500
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPE = re.compile(r"\\(?:(?i:ud[89ab]..\\ud[c-f]..)|(u(?i:d[89a-f][0-9a-f]{2}))|.)")
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
 _DEPTH_STEP = {"[": 1, "{": 1, "]": -1, "}": -1}
 _BLOB_ID = re.compile(r"sha256:[0-9a-f]{64}")
@@ -28,12 +29,19 @@ def _is_within(text: str, depth: int) -> bool:
     return max(accumulate(steps), default=0) <= depth
 
 
+def _well_formed(escape: re.Match[str]) -> str:
+    return r"\ufffd" if escape[1] else escape[0]
+
+
 def parse(text: str) -> Any:
-    """Parse untrusted JSON. Raises ValueError, also when it nests too deeply."""
+    """Parse untrusted JSON. Raises ValueError, also when it nests too deeply.
+
+    Half a surrogate pair, which JavaScript writes for text that was cut inside an emoji, becomes U+FFFD, as in a row.
+    """
     if not _is_within(text, MAX_PARSE_DEPTH):
         raise ValueError(f"JSON nests deeper than {MAX_PARSE_DEPTH} levels")
     try:
-        return msgspec.json.decode(text)
+        return msgspec.json.decode(_ESCAPE.sub(_well_formed, text) if _SURROGATE.search(text) else text)
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from None
 
