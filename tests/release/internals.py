@@ -1,0 +1,17 @@
+"""The only imports of these tests that are not public. A move or rename in the kit is followed here."""
+
+# ruff: noqa: F401
+from durable.bench.cli import bench
+from durable.identity import Identity
+from durable.mutations import RowChange, RowCopy
+from durable.partition.call import Call
+from durable.partition.intake import Registration
+from durable.partition.operations.watches import _Entry as WatchEntry
+from durable.partition.operations.watches import _State as WatchState
+from durable.partition.operations.writes import ServerCommit
+from durable.partition.pruning import _Pass as PruningPass
+from durable.partition.realtime.session import Grant, Mark
+from durable.project.migrations import INDEX_SECTION
+from durable.schema.shape import TableShape
+from durable.storage.head import Witness
+from durable.storage.results import Verdict
