@@ -1,6 +1,8 @@
 """What needs a clock that tests can move, or an exact interleaving. These run on the stand-ins."""
 
 import asyncio
+import re
+from contextlib import suppress
 
 import pytest
 
@@ -114,3 +116,22 @@ def test_a_lost_fence_is_no_rejection_however_d1_words_it(in_process):
 
     world.database.run = overtaken
     assert (device.commit(task("a")), world.database.run) == ("applied", run)
+
+
+@pytest.mark.parametrize(
+    "migration",
+    [
+        "ALTER TABLE tasks RENAME COLUMN title TO name",
+        "ALTER TABLE tasks RENAME TO todos",
+        "DROP INDEX tasks_by_priority",
+    ],
+)
+@pytest.mark.parametrize(("version", "advice"), [(2, "D1 is ahead"), (1, "D1 is behind")])
+def test_the_log_says_which_side_lacks_the_migration(in_process, caplog, migration, version, advice):
+    world = in_process(example_app)
+    device = world.device()
+    device.sync()
+    world.sql(f"{migration}; UPDATE _sync_schema SET version = {version}")
+    with suppress(SyncError):
+        device.commit(task("a", priority=1))
+    assert set(re.findall(r"D1 is \w+", caplog.text)) == {advice}
