@@ -14,7 +14,7 @@ from durable.client.writes import by_name, by_position
 from durable.protocol.responses import Change
 from durable.protocol.rows import Value, Values
 from durable.schema.columns import render_key
-from durable.schema.sqltext import SQL_TYPES, quote
+from durable.schema.sqltext import SQL_TYPES, quote, upsert_target
 from durable.schema.table import Table
 
 Scopes = Mapping[str, str]
@@ -165,7 +165,7 @@ class Rows:
 
         names = [*map(quote, self.table.positions), "_sync_version", "_sync_seq"]
         self._file.run_many(
-            f"INSERT INTO {self._shown} VALUES ({self._marks}) ON CONFLICT ({self._key}) DO UPDATE"
+            f"INSERT INTO {upsert_target(self.table.name)} VALUES ({self._marks}) ON CONFLICT ({self._key}) DO UPDATE"
             f" SET {', '.join(f'{name} = excluded.{name}' for name in names)} WHERE _sync_seq <= excluded._sync_seq",
             uncovered(),
         )

@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from functools import partial
 from typing import Any
 
 from durable.partition.evidence import Commit, Operation
 from durable.partition.guard import is_deferred, never_ran
 from durable.partition.rejection import Reject
+from durable.protocol.details import MAX_FIELD_PATHS, is_field_path
 from durable.schema.checks import StoredCheck
 from durable.schema.columns import KEY_TYPES, SchemaError, render_key
 from durable.schema.table import Table
@@ -20,11 +20,16 @@ Validator = Callable[[Operation[Any]], Awaitable[None] | None]
 def _rejection(name: str, table: Table[Any], fields: Sequence[str]) -> Callable[..., Reject]:
     if unknown := [column for column in fields if column not in table.positions]:
         raise SchemaError(f"the invariant {name!r} names the unknown column {unknown[0]!r} of {table.name!r}")
+
+    def reject(message: str | None = None, *, fields: Sequence[str] = fields, **more: Any) -> Reject:
+        """A column whose name the protocol cannot carry is left out of the hint."""
+        return Reject(name, message, fields=list(filter(is_field_path, fields))[:MAX_FIELD_PATHS], **more)
+
     try:
-        Reject(name, fields=fields)
+        reject()
     except ValueError as error:
         raise SchemaError(f"the invariant {name!r} cannot be reported to clients: {error}") from None
-    return partial(Reject, name, fields=fields)
+    return reject
 
 
 def check(table: Table[Any], stored: StoredCheck) -> Validator:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 MAX_DETAILS_BYTES = 4096
+MAX_FIELD_PATHS = 32
 _TOKEN = re.compile(r"[a-z][a-z0-9]*(?:[._-][a-z0-9]+)*")
 _PATH = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(?:\.[A-Za-z_][A-Za-z0-9_]*)*")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -32,7 +33,9 @@ def encode_details(details: Mapping[str, object]) -> str:
     for name, value in details.items():
         if name == "fieldPaths":
             paths = value if isinstance(value, list) else []
-            if not (1 <= len(paths) <= 32 and all(map(is_field_path, paths)) and len(set(paths)) == len(paths)):
+            if not (
+                1 <= len(paths) <= MAX_FIELD_PATHS and all(map(is_field_path, paths)) and len(set(paths)) == len(paths)
+            ):
                 raise ValueError("field paths must be 1 to 32 distinct dotted identifiers of at most 160 characters")
         elif name in ("reason", "requiredAction"):
             if not _fits(value, _TOKEN, 96):

@@ -24,6 +24,11 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def upsert_target(table: str) -> str:
+    """Without an alias, a table called excluded would hide the row that is being inserted."""
+    return f"{quote(table)} AS t" if table.lower() == "excluded" else quote(table)
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 

@@ -52,6 +52,8 @@ class Query:
         self._columns = columns_of(row)
         if not 0 < len(self._columns) < MAX_PARAMETERS:
             raise SchemaError(f"its row type needs 1 to {MAX_PARAMETERS - 1} fields")
+        if any(column.name.lower() in ("true", "false") for column in self._columns):
+            raise SchemaError("SQLite passes no column called true or false through a subquery")
         self._used: list[tuple[str, Binding]] = []
         self._body = "".join(self._bind(sql)).strip().removesuffix(";")
         self.tables = self._find_tables(schema)

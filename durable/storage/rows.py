@@ -10,7 +10,7 @@ from durable.protocol.rows import Values
 from durable.schema import ddl, search
 from durable.schema.columns import BYTES_TYPES, TEXT_TYPES
 from durable.schema.ddl import PARTITION, VERSION
-from durable.schema.sqltext import quote
+from durable.schema.sqltext import quote, upsert_target
 from durable.schema.table import Table
 from durable.storage import cells
 from durable.storage.database import Record, Statement, Unavailable, for_each, json_lists, to_json
@@ -82,7 +82,7 @@ class RowSql:
         # Leaving the scope columns out of the update spares a write to their indexes.
         changed = [*(quote(column.name) for column in self._columns if column.name not in fixed), VERSION]
         return (
-            f"INSERT INTO {self.name} ({PARTITION}, {', '.join(names)}) "
+            f"INSERT INTO {upsert_target(self.table.name)} ({PARTITION}, {', '.join(names)}) "
             f"SELECT ?1, {', '.join(values)}, j.value->>{len(values)} FROM json_each(?2) j WHERE true "
             f"ON CONFLICT ({PARTITION}, {names[self._key_at]}) "
             f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in changed)}"

@@ -103,12 +103,15 @@ class Local:
         except SyncError as error:
             return httpx.Response(error.status, json=error.as_json())
 
-    async def _serve(self, identity: Identity, request: httpx.Request) -> bytes:
-        name, data = identity.partition, request.read()
+    def _partition(self, name: str) -> Partition:
         if name not in self._partitions:
             host = self._hosts.setdefault(name, _Host(name))
             self._partitions[name] = Partition(self.app, name, Bindings(self._database, self._bucket), host, Isolate())
-        partition = self._partitions[name]
+        return self._partitions[name]
+
+    async def _serve(self, identity: Identity, request: httpx.Request) -> bytes:
+        name, data = identity.partition, request.read()
+        partition = self._partition(name)
 
         async def chunks() -> AsyncIterator[bytes]:
             yield data

@@ -1,0 +1,1 @@
+"""Apps that Hypothesis makes up, each taken through all that the kit does with a table."""

@@ -1,0 +1,215 @@
+"""What is done with each generated app, on any server, and what must come of it."""
+
+import math
+import re
+import sys
+from pathlib import Path
+
+import httpx
+from msgspec.structs import replace
+
+from durable import Schema
+from durable.backup import restore
+from durable.backup.api import AdminApi
+from durable.backup.export import Export
+from durable.backup.verify import verify
+from durable.client import Client
+from durable.project.migrations import compose
+from durable.project.survey import replay
+from durable.protocol.jsontext import content_id
+from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SQLITE, PullHeader
+from durable.schema.columns import render_key
+from durable.schema.plan import Plan
+from durable.testing import delete, upsert
+from generated.builder import is_queried, quoted
+from generated.strategies import BLOBS, FORBIDDEN_LENGTH, KEYS, WORD
+from support import ADMIN_SECRET, references
+
+
+def migrations(case):
+    """The bare tables, and then their indexes, checks and search. Afterwards nothing is left to plan."""
+    bare = [replace(shape, indexes=(), checks={}, search=()) for shape in case.shapes]
+    files = []
+    for shapes in (bare, case.shapes):
+        schema = Schema(version=1, tables=[shape.table() for shape in shapes])
+        plan = Plan(replay(files), schema)
+        assert plan.problems == []
+        files.append(compose(Path("no such folder"), f"step {len(files)}", plan))
+    found = replay(files)
+    assert (Plan(found, schema).changes, list(found.drift(schema.tables.values()))) == ([], [])
+    return files
+
+
+class Model:
+    """The rows that the server should hold."""
+
+    def __init__(self, schema):
+        self.tables = list(schema.tables.values())
+        self.rows = {table: {} for table in self.tables}
+
+    def write(self, number, values, is_delete):
+        """The operation, and its outcome."""
+        table = self.tables[number]
+        row, rows = table.to_row(values), self.rows[table]
+        row_id = table.row_id(row)
+        if is_delete:
+            rows.pop(row_id, None)
+            return delete(table, row_id), "applied"
+        final = list(values)
+        for at, old in enumerate(rows.get(row_id, ())):
+            if at in (scope.position for scope in table.scopes) or (at in table.crdt_positions and final[at] is None):
+                final[at] = old
+        outcome = self._verdict(table, row_id, final)
+        if outcome == "applied":
+            rows[row_id] = tuple(final)
+        return upsert(table, row), outcome
+
+    def _verdict(self, table, row_id, values):
+        for check in table.checks:
+            value = values[int(check.name.partition(".")[2])]
+            if value is not None and len(str(value)) == FORBIDDEN_LENGTH:
+                return check.name
+        for index in (index for index in table.indexes.values() if index.unique):
+            key, *others = (
+                [each[table.positions[name]] for name in index.columns]
+                for each in (values, *(row for other, row in self.rows[table].items() if other != row_id))
+            )
+            if None not in key and key in others:
+                return "sync.constraint_violation"
+        return "applied"
+
+    def matches(self, rows_of):
+        assert {table: sorted(map(repr, map(_comparable, rows_of(table)))) for table in self.tables} == {
+            table: sorted(map(repr, map(_comparable, rows.values()))) for table, rows in self.rows.items()
+        }
+
+
+def _comparable(values):
+    """Types count, but D1 keeps no sign of a zero."""
+    return [value + 0.0 if isinstance(value, float) else value for value in values]
+
+
+def _as_queried(table, values):
+    finite = (math.copysign(sys.float_info.max, v) if v in (math.inf, -math.inf) else v for v in values)
+    return dict(zip(table.positions, finite, strict=True))
+
+
+def _every_value(table, scope):
+    return {scope.variable: list(map(render_key, KEYS[table.columns[scope.position].type]))}
+
+
+class Journey:
+    """`device(partition, scopes)` gives a client of the server, and `pass_time(seconds, partition)` runs its jobs."""
+
+    def __init__(self, case, server, device, pass_time, folder):
+        self.case, self.server, self.device, self.pass_time, self.folder = case, server, device, pass_time, folder
+        self.model = Model(server.app.schema)
+        self.api = AdminApi(server.http, ADMIN_SECRET)
+        self.kinds = set()
+        """Of the segments that were downloaded."""
+
+    def run(self):
+        follower, writer = self.following("first"), self.device("first", None)
+        follower.sync()
+        for data in BLOBS:
+            writer.upload(data)
+        steps = [self.model.write(*write) for write in self.case.writes]
+        for part in (steps[: len(steps) // 2], steps[len(steps) // 2 :]):
+            assert writer.push(*([operation] for operation, _ in part)).outcomes == [outcome for _, outcome in part]
+        self.assert_synced(follower)
+        self.assert_served("first")
+        for _ in range(2):
+            self.pass_time(2 * 86_400, "first")
+        self.assert_blobs("first")
+        self.copy("first", "second")
+        self.copy("second", "first")
+        for partition in ("second", "first"):
+            self.assert_synced(self.following(partition))
+            self.assert_queries(partition)
+            self.assert_blobs(partition)
+            assert restore.delete(self.api, partition, _no_progress) == []
+        tables = self.server.sql(
+            "SELECT name FROM sqlite_master WHERE type = 'table' AND instr(sql, '_sync_partition')"
+        )
+        searched = ({"name": f"_sync_search:{table.name}"} for table in self.model.tables if table.search)
+        assert [
+            each for each in (*tables, *searched) if self.server.sql(f"SELECT 1 FROM main.{quoted(each['name'])}")
+        ] == []
+
+    def following(self, partition, which=0, pull=None):
+        device = self.device(partition, None)
+        device.pull = pull or device.pull
+        for table in self.model.tables:
+            device.subscribe(table, **_every_value(table, table.scopes[which]))
+        return device
+
+    def assert_synced(self, device):
+        while not (reply := device.sync_once()).is_idle:
+            self.kinds |= {frame.media_type for frame in references(reply)}
+        self.model.matches(lambda table: map(table.to_values, device.rows(table).values()))
+
+    def assert_served(self, partition):
+        rows = ACCEPT_INLINE | ACCEPT_EXTERNAL
+        self.assert_synced(self.following(partition, -1, PullHeader(limit_snapshot_rows=2, accept=rows)))
+        self.assert_synced(self.following(partition, 0, PullHeader(limit_snapshot_rows=1, accept=rows | ACCEPT_SQLITE)))
+        self.assert_queries(partition)
+        self.assert_blobs(partition)
+        headers, forward = self.device(partition, None).headers, self.server.http
+
+        def relay(request):
+            answer = forward.request(request.method, request.url.path, content=request.read(), headers=request.headers)
+            return httpx.Response(answer.status_code, content=answer.content)
+
+        http = httpx.Client(transport=httpx.MockTransport(relay), headers=headers)
+        with Client("http://relay", self.server.app.schema, ":memory:", http=http, retries=0) as client:
+            for table in self.model.tables:
+                client.subscribe(table, **_every_value(table, table.scopes[0]))
+            client.sync()
+            self.model.matches(lambda table: map(table.to_values, client.rows(table)))
+
+    def assert_queries(self, partition):
+        device = self.device(partition, None)
+        for number, table in enumerate(self.model.tables):
+            rows = list(self.model.rows[table].values())
+            asked = []
+            if not is_queried(table):
+                continue
+            for at in range(0 if table.payload_only or not rows else min(3, len(table.columns))):
+                if (wanted := rows[0][at]) not in (math.inf, -math.inf):
+                    asked.append(
+                        (f"query {number} {at}", {"wanted": wanted}, [row for row in rows if row[at] == wanted])
+                    )
+            if table.search:
+                texts = ([row[table.positions[name]] or "" for name in table.search] for row in rows)
+                hits = [
+                    row
+                    for row, own in zip(rows, texts, strict=True)
+                    if WORD in re.findall(r"\w+", " ".join(own).lower())
+                ]
+                asked.append((f"search {number}", {"text": WORD}, hits))
+            for name, params, expected in asked:
+                found = device.query(name, **params)
+                assert len(found) == len(expected) and all(_as_queried(table, row) in found for row in expected)
+
+    def assert_blobs(self, partition):
+        """Also for an actor that holds just one row's scopes."""
+        named = {}
+        for table, rows in self.model.rows.items():
+            for values in rows.values():
+                named |= dict.fromkeys(table.blobs_of(values), table.scopes_of(values))
+        for data in BLOBS:
+            path, scopes = f"/blobs/{content_id(data)}", named.get(content_id(data))
+            for held in (None, {variable: [value] for variable, value in (scopes or {}).items()}):
+                response = self.server.http.get(path, headers=self.device(partition, held).headers)
+                assert response.content == data if scopes else response.status_code in (403, 404)
+
+    def copy(self, source, target):
+        path = self.folder / "backup"
+        Export(self.api, source, _no_progress).write(path)
+        with path.open("rb") as file:
+            verified = verify(path, file, self.api.schema(), None)
+            restore.restore(self.api, target, path, file, verified, None, _no_progress)
+
+
+def _no_progress(*_):
+    pass

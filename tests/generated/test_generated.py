@@ -1,0 +1,138 @@
+"""GENERATED_APPS sets how many apps are tried in this process."""
+
+import logging
+import os
+import shutil
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+import msgspec
+import pytest
+from hypothesis import HealthCheck, Phase, example, given, settings
+
+from durable import tokens
+from durable.partition.admin import swap
+from durable.partition.intake import Body
+from durable.protocol.errors import SyncError
+from durable.schema.columns import Column
+from durable.schema.shape import TableShape
+from durable.storage.bucket import blob_key
+from durable.testing import Device, Server
+from durable.testing.local import SECRET, Local
+from generated import builder
+from generated.journey import Journey, migrations
+from generated.strategies import KEYS, REFERENCES, VALUES, Case, cases
+from support import ADMIN_SECRET, events, make_project
+
+APPS = int(os.environ.get("GENERATED_APPS", 60))
+
+
+class Operated(Local):
+    """With the admin API."""
+
+    def device(self, partition, scopes):
+        allowed = {variable: ["*"] for variable in self.app.schema.variables} if scopes is None else scopes
+        token = tokens.sign({"sub": "a", "partition": partition, "scopes": allowed, "exp": 2**32}, SECRET)
+        return Device(self.http, self.app.schema, {"authorization": f"Bearer {token}"})
+
+    def pass_time(self, seconds, partition):
+        self._hosts[partition].advance(seconds * 1000)
+        self._loop.run_until_complete(self._partitions[partition].alarm())
+
+    def _handle(self, request):
+        action, name = request.url.path.partition("/admin/")[2], request.url.params.get("partition")
+        if not action:
+            return super()._handle(request)
+        if action == "schema":
+            shapes = msgspec.to_builtins(list(map(TableShape.of, self.app.schema.tables.values())))
+            return httpx.Response(200, json={"version": 1, "floor": 1, "tables": shapes, "unique_indexes": {}})
+        if action == "blob":
+            key = blob_key(name, request.url.params["id"])
+            return httpx.Response(200, content=self._bucket.objects.setdefault(key, request.read()))
+
+        async def chunks():
+            yield request.read()
+
+        try:
+            work = self._partition(name).administer(action, Body(chunks()), binary=True)
+            return httpx.Response(200, content=self._loop.run_until_complete(work))
+        except SyncError as error:
+            return httpx.Response(error.status, json=error.as_json())
+
+
+class Errors(logging.Handler):
+    def __init__(self):
+        super().__init__(logging.ERROR)
+        self.lines = []
+
+    def emit(self, record):
+        self.lines.append(record.getMessage())
+
+
+def one_table(name, columns, *updates, **more):
+    """An app that has failed, with the values that its one row takes in turn."""
+    shape = TableShape(name, "id", (Column("id", "string", False), *columns), {"s:{org}": "id"}, **more)
+    return Case([shape], [(0, ("a", *values), False) for values in updates])
+
+
+@settings(max_examples=APPS, suppress_health_check=list(HealthCheck), phases=[Phase.explicit, Phase.generate])
+@given(cases())
+@example(one_table("excluded", [Column("n", "integer", False)], (1,), (2,)))
+@example(one_table("t", [Column("größe", "integer", False)], (100,), (2,), checks={"check.1": "length(größe) != 3"}))
+@example(one_table("t", [Column("photo", "blob_ref", False)], (REFERENCES[1],), (REFERENCES[2],)))
+def test_in_process(case):
+    errors, logger = Errors(), logging.getLogger("durable")
+    logger.addHandler(errors)
+    local = Operated(builder.build(case.declarations), [file.text for file in migrations(case)])
+    try:
+        with closing(local), tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+            patch.setattr(swap, "ONE_BATCH_ROWS", 1000 * (len(case.writes) % 2))
+            Journey(case, local, local.device, local.pass_time, Path(folder)).run()
+    finally:
+        logger.removeHandler(errors)
+        assert errors.lines == []
+
+
+def features(case):
+    for shape in case.shapes:
+        yield from ((column.type, column.nullable) for column in shape.columns)
+        yield "key", next(column.type for column in shape.columns if column.name == shape.primary_key)
+        yield "several scopes", len(shape.scopes) > 1
+        yield "unique", any(index.unique for index in shape.indexes)
+        yield from ((name, bool(getattr(shape, name))) for name in ("payload_only", "checks", "search"))
+
+
+def covering_cases():
+    """A few apps that have every feature between them."""
+    drawn = []
+    settings(max_examples=200, phases=[Phase.generate], suppress_health_check=list(HealthCheck))(
+        given(cases())(lambda case: drawn.append(case))
+    )()
+    missing = {(kind, nullable) for kind in VALUES for nullable in (False, True)} | {("key", kind) for kind in KEYS}
+    missing |= {(name, True) for name in ("several scopes", "unique", "payload_only", "checks", "search")}
+    while missing:
+        best = max(drawn, key=lambda case: (len(missing.intersection(features(case))), len(case.writes)))
+        assert missing.intersection(features(best)), f"no app has {missing}"
+        missing.difference_update(features(best))
+        yield best
+
+
+def test_on_workerd(tmp_path):
+    kinds = set()
+    for number, case in enumerate(covering_cases()):
+        folder = tmp_path / str(number)
+        (folder / "worker").mkdir(parents=True)
+        shutil.copy(builder.__file__, folder / "worker")
+        make_project(folder, f"from builder import build\napp = build({case.declarations!r})")
+        (folder / "migrations/0001_schema.sql").unlink()
+        for file in migrations(case):
+            (folder / "migrations" / file.name).write_text(file.text)
+        with Server(folder, variables={"SYNC_ADMIN_SECRET": ADMIN_SECRET}) as server:
+            device = lambda partition, scopes: server.device(partition, scopes=scopes)  # noqa: E731
+            journey = Journey(case, server, device, server.advance_clock, folder)
+            journey.run()
+            assert [event for event in events(server) if "cause" in event or "error" in event] == []
+            kinds |= journey.kinds
+    assert kinds == {"rows", "sqlite"}
