@@ -124,7 +124,6 @@ def test_bad_calls_get_their_codes(offices, partition):
         '{"t":"bytes","v":"é"}',
         '{"t":"number","v":true}',
         '{"t":"number","v":1e999}',
-        '{"t":"string","v":"\\ud800"}',
         '{"t":"object","v":[["a",{"t":"null"}],["a",{"t":"null"}]]}',
         '{"t":"object","v":[[1]]}',
         pytest.param('{"t":"array","v":[' * 5000, id="deep"),
@@ -134,6 +133,11 @@ def test_bad_calls_get_their_codes(offices, partition):
 def test_malformed_tagged_values(text):
     with refused("operation.invalid_request"):
         operations.decode(text.encode())
+
+
+def test_half_an_emoji_in_a_parameter_becomes_the_replacement_character():
+    text = operations.encode("query", params="a?").replace(b"a?", b"a\\ud800")
+    assert operations.decode(text)["params"] == "a\ufffd"
 
 
 def test_server_writes(offices, partition):

@@ -51,6 +51,7 @@ def test_a_handler_fails_hangs_and_then_succeeds(offices, partition, webhook):
         device.commit(put(Job("j", url=webhook.url)), commit_id="c")
     eventually(lambda: len(webhook.calls) == 2)
     assert device.commit(put(Job("j", url=webhook.url)), commit_id="c") == "cached"
+    offices.advance_clock(offices.app.limits.reaction_ms / 1000 + 1)
     eventually(lambda: states(offices, partition) == [("completed", 3, None)])
     key = json.dumps([partition, device.client_id, "c", "j"], separators=(",", ":"))
     assert webhook.calls == [[key, attempt, 1] for attempt in (1, 2, 3)]
