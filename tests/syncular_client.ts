@@ -74,6 +74,20 @@ const trials: Record<string, () => Promise<unknown>> = {
     return { titles: titles(client), rejections: client.rejections.map((each: any) => each.code) };
   },
 
+  /** A row is edited again while its own insert is in flight. */
+  async refusedSecondEdit() {
+    const hooks: any = { token };
+    const client = await open(hooks);
+    await client.syncUntilIdle();
+    if (socket) await client.connectRealtime();
+    client.mutate([task("a", "first")]);
+    hooks.onReply = () => client.mutate([task("a", REFUSED)]);
+    await client.sync();
+    const { rejected } = await client.syncUntilIdle();
+    await client.syncUntilIdle();
+    return { reported: rejected.length, rows: client.query("SELECT title, _sync_version AS version FROM tasks") };
+  },
+
   /** A write is queued, and the token becomes another tenant's. Then it changes back. */
   async tenantSwitch() {
     const hooks = { token };

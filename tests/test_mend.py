@@ -32,11 +32,19 @@ def following(device, **names):
     return device
 
 
+def just_pulled(device, **names):
+    """Its edits may have been made while the round that brought its rows was in flight."""
+    for name, projects in (names or {"tasks": "p"}).items():
+        device.subscribe(tasks, name, project_id=projects)
+    device.sync_once()
+    return device
+
+
 def test_changed_and_deleted_rows_are_sent_again_on_a_replay_too(server, partition):
     writer = server.device(partition, "bob")
     writer.commit(task("changed"), task("deleted"), task("unnamed"))
     writer.commit(task("changed", title="new"), delete(tasks, "deleted"))
-    device = following(server.device(partition))
+    device = just_pulled(server.device(partition))
 
     for _ in range(2):
         with d1_cost(server) as cost:
@@ -50,7 +58,8 @@ def test_changed_and_deleted_rows_are_sent_again_on_a_replay_too(server, partiti
 def test_a_row_outside_the_subscriptions_looks_absent(server, partition):
     server.device(partition, "bob").commit(task("theirs", "secret"), task("elsewhere", "q"))
     device = following(server.device(partition, scopes={"project_id": ["p", "q"]}))
-    reply = refuse(device, task("theirs"), task("elsewhere", "q"), task("never"))
+    refuse(device, task("theirs"), task("elsewhere", "q"), task("never"), commit_id="again")
+    reply = refuse(device, task("theirs"), task("elsewhere", "q"), task("never"), commit_id="again")
     assert mended(reply) == {"theirs": None, "elsewhere": None, "never": None}
     assert b"secret" not in reply.body
 
@@ -59,7 +68,7 @@ def test_a_socket_round_is_mended_and_its_deltas_go_on(server, partition):
     device, writer = following(server.device(partition)), server.device(partition, "bob")
     writer.commit(task("a"))
     with device.connect() as connection:
-        connection.sync()
+        device.apply(connection.send([device.pull, *device.subscriptions.values()]))
         reply = connection.send([commit(task("a", title=TOO_LONG)), device.pull, *device.subscriptions.values()])
         assert mended(reply) == {"a": 1}
         connection.ack(1)
@@ -71,7 +80,7 @@ def test_a_socket_round_is_mended_and_its_deltas_go_on(server, partition):
 def test_each_row_goes_to_the_subscription_that_holds_it(in_process):
     world = in_process(example_app)
     world.device().commit(task("in p"), task("in q", "q"), task("in r", "r"))
-    device = following(world.device(), p="p", q="q")
+    device = just_pulled(world.device(), p="p", q="q")
     device.subscribe(tasks, "r", project_id="r")
     reply = refuse(device, task("in p"), task("in q", "q"), task("in r", "r"))
     assert [mended(reply, name) for name in "pqr"] == [{"in p": 1}, {"in q": 1}, {}]
@@ -86,6 +95,32 @@ def test_nothing_is_added_for_a_row_that_the_log_brings_or_an_applied_commit(in_
         before = world.database.calls
         reply = device.send([commit(operation), device.pull, *device.subscriptions.values()])
         assert (reply.outcomes, mended(reply), world.database.calls - before) == ([outcome], {}, 2)
+
+
+def test_nothing_is_added_for_a_row_that_cannot_have_changed_under_the_edit(in_process):
+    world = in_process(example_app)
+    world.device().commit(task("a"))
+    device = following(world.device())
+    reply = refuse(device, task("a"), task("new"))
+    assert (reply.is_idle, reply.sections["tasks"].end.next_cursor) == (True, 1)
+
+    world.restart()
+    assert mended(refuse(device, task("a"), task("new"))) == {"a": 1, "new": None}
+
+
+def test_a_write_to_a_hidden_row_does_not_show_in_the_mend(in_process):
+    world = in_process(example_app)
+    device = following(world.device())
+    world.device().commit(task("theirs", "secret"))
+    assert refuse(device, task("theirs"), task("never")).is_idle
+
+
+def test_a_row_that_only_the_client_changed_comes_with_its_next_pull(in_process):
+    device = following(in_process(example_app).device())
+    device.apply(device.send([commit(task("a")), device.pull, *device.subscriptions.values()]))
+    assert refuse(device, task("a")).is_idle
+    (frame,) = device.sync_once().sections["tasks"].commits
+    assert (frame.commit_seq, frame.changes[0].row_id, device.sync_once().is_idle) == (1, "a", True)
 
 
 def test_a_bootstrap_under_way_pauses_for_the_mend(in_process):

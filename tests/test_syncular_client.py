@@ -52,6 +52,10 @@ def test_it_converges_after_a_refused_edit_during_a_bootstrap(trial):
     }
 
 
+def test_it_reports_a_refused_second_edit_and_then_has_the_first_one_s_version(trial):
+    assert trial("refusedSecondEdit") == {"reported": 1, "rows": [{"title": "first", "version": 1}]}
+
+
 def test_its_outbox_waits_for_its_own_tenant(trial, server, partition):
     found = trial("tenantSwitch")
     assert (found["error"]["code"], "another partition" in found["error"]["message"]) == ("sync.forbidden", True)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
+from collections.abc import Iterable
 
 import msgspec
 
@@ -24,6 +25,15 @@ class ClientRecord(msgspec.Struct):
     cursor: int | None
     saved_at: int
     registration_digest: bytes | None = None
+    edits_after: int = 0
+    """The client had the log up to here when it made any commit that is now in its outbox."""
+    last_applied: frozenset[int] = frozenset()
+    """The commits of its last push that had any applied."""
+
+    def note_round(self, cursors: Iterable[int], *, pushed: bool) -> None:
+        """A client sends its outbox with every round, so one that pushes nothing was made before any later edit."""
+        lowest = max(min(cursors, default=0), 0)
+        self.edits_after = min(self.edits_after, lowest) if pushed else lowest
 
 
 class Clients:

@@ -3,12 +3,15 @@
 A client undoes a refused write with the row as it was before that write. If the row has changed since, Syncular's
 client ends up with the older state, and its cursor is past the commit that would correct it. So the reply that
 refuses a commit also brings the present state of the rows that it named, as one more COMMIT frame.
+
+A needless frame does harm too: `syncUntilIdle` then runs another round, and reports that one and not the rejection.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
-from durable.partition.feed import end
+from durable.partition.feed import Feed, end
 from durable.partition.proposal import is_too_long
 from durable.partition.reader import Reader
 from durable.partition.section import Section
@@ -17,10 +20,21 @@ from durable.protocol.requests import PushCommit
 from durable.protocol.responses import Change, CommitFrame
 from durable.protocol.scopes import matches
 from durable.schema.table import Table
+from durable.storage.commits import Logged
 from durable.storage.rows import StoredRow
 
 Named = dict[Table[Any], dict[str, None]]
 """Row ids by table."""
+
+
+class Refusals(NamedTuple):
+    """A request's commits that were rejected for good."""
+
+    commits: Sequence[PushCommit]
+    after: int | None
+    """The client had the log up to here when it made them, if that is known."""
+    own: Collection[int]
+    """Commits in the log that are known to be the client's."""
 
 
 def rows_to_mend(refused: Iterable[PushCommit], sections: Sequence[Section]) -> Named:
@@ -32,9 +46,29 @@ def rows_to_mend(refused: Iterable[PushCommit], sections: Sequence[Section]) -> 
             named.setdefault(tables[operation.table], {})[operation.row_id] = None
     for section in sections:
         if section.feed and section.feed.table in named:
-            for row_id in _brought(section):
+            for row_id in (row_id for entry in section.entries for row_id in _row_ids(section.feed, entry)):
                 named[section.feed.table].pop(row_id, None)
     return {table: row_ids for table, row_ids in named.items() if row_ids}
+
+
+def changed_rows(named: Named, entries: Iterable[Logged], sections: Sequence[Section]) -> tuple[Named, list[int]]:
+    """Those of the rows that these commits change within the client's subscriptions, and the commits that do."""
+    feeds = [each.feed for each in sections if each.feed and each.feed.table in named]
+    changed, seqs = Named(), []
+    for entry, feed in product(entries, feeds):
+        for row_id in _row_ids(feed, entry):
+            if row_id in named[feed.table]:
+                changed.setdefault(feed.table, {})[row_id] = None
+                seqs.append(entry.frame.commit_seq)
+    return changed, seqs
+
+
+def rewind(named: Named, sections: Sequence[Section], cursor: int) -> None:
+    """Has the client's next pull bring these tables' commits after `cursor` again."""
+    for section in sections:
+        if section.feed and section.feed.table in named and section.cursor is not None:
+            section.cursor = min(section.cursor, cursor)
+            section.parts[-1] = end(section.cursor)
 
 
 async def mend(reader: Reader, named: Named, sections: Sequence[Section], most_bytes: int) -> None:
@@ -63,13 +97,10 @@ def _keeps_rows(section: Section) -> bool:
     return is_resuming or section.cursor is not None
 
 
-def _brought(section: Section) -> Iterator[str]:
-    assert section.feed is not None
-    name, sets = section.feed.table.name, section.feed.sets
-    for frame in (entry.frame for entry in section.entries):
-        for change in frame.changes:
-            if frame.tables[change.table_index] == name and matches(sets, change.scopes):
-                yield change.row_id
+def _row_ids(feed: Feed, entry: Logged) -> Iterator[str]:
+    for change in entry.frame.changes:
+        if entry.frame.tables[change.table_index] == feed.table.name and matches(feed.sets, change.scopes):
+            yield change.row_id
 
 
 def _share_out(

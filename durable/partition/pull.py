@@ -9,13 +9,13 @@ from durable.partition.bootstrap import Snapshot
 from durable.partition.feed import Feed, end
 from durable.partition.intake import Request
 from durable.partition.ledger import Ledger
-from durable.partition.mend import mend, rows_to_mend
+from durable.partition.mend import Named, Refusals, changed_rows, mend, rewind, rows_to_mend
 from durable.partition.paging import Pager, clamp
 from durable.partition.reader import Reader
 from durable.partition.section import Section
 from durable.partition.siblings import Siblings, late_deletions, robbed
 from durable.protocol.envelope import encode_frame
-from durable.protocol.requests import PullHeader, PushCommit
+from durable.protocol.requests import PullHeader
 from durable.protocol.responses import CommitFrame
 from durable.protocol.scopes import ScopeSets, effective_scopes
 from durable.storage import commits
@@ -55,9 +55,8 @@ class Pull:
         self._has_turn = False
 
     async def run(
-        self, request: Request, header: PullHeader, allowed: ScopeSets | None, refused: Sequence[PushCommit]
+        self, request: Request, header: PullHeader, allowed: ScopeSets | None, refused: Refusals
     ) -> list[Section]:
-        """`refused` are the request's commits that were rejected for good."""
         try:
             return await self._run(request, header, allowed, refused)
         finally:
@@ -71,7 +70,7 @@ class Pull:
             self._has_turn = True
 
     async def _run(
-        self, request: Request, header: PullHeader, allowed: ScopeSets | None, refused: Sequence[PushCommit]
+        self, request: Request, header: PullHeader, allowed: ScopeSets | None, refused: Refusals
     ) -> list[Section]:
         reader, version = self._reader, request.header.schema_version
         sections = []
@@ -111,7 +110,7 @@ class Pull:
             await self._restart_the_robbed(stretches, bootstrapping)
         for stretch in (stretch for stretch in stretches if not stretch.section.parts):
             self._send_commits(stretch, siblings, limit)
-        if refused and (named := rows_to_mend(refused, sections)):
+        if refused.commits and (named := self._stale_rows(refused, sections)):
             for snapshot in snapshots:
                 snapshot.pin = snapshot.as_of  # So that the log brings what changes after the mend has read it.
             await self._take_turn()
@@ -122,6 +121,19 @@ class Pull:
             start = snapshot.feed.start(section.subscription.id, bootstrap=True)
             section.parts = [start, *frames, end(snapshot.as_of, snapshot.token())]
         return sections
+
+    def _stale_rows(self, refused: Refusals, sections: Sequence[Section]) -> Named:
+        """The rows that this reply must mend. Those that only the client itself has changed can wait a round."""
+        named, head, recent = rows_to_mend(refused.commits, sections), self._reader.head, self._ledger.recent
+        gap = -1 if refused.after is None or self._ledger.head != head else head.seq - refused.after
+        if not named or not 0 <= gap <= len(recent) or gap * len(sections) > MEMORY_SCAN_STEPS:
+            return named
+        named, seqs = changed_rows(named, recent.last(gap), sections)
+        is_last_round = all(section.complete and not section.has_data for section in sections if section.feed)
+        if seqs and is_last_round and seqs[0] > head.horizon and all(seq in refused.own for seq in seqs):
+            rewind(named, sections, seqs[0] - 1)
+            return {}
+        return named
 
     async def _look_up(self, following: list[tuple[Section, Feed]], limit: int) -> list[_Stretch]:
         head, recent = self._reader.head, self._ledger.recent

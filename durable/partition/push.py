@@ -38,8 +38,8 @@ class Push:
         """A planned commit's verdict, and whether it is a replay."""
         self.frames: list[bytes] = []
         """The encoded results so far. They are the same under both wire versions."""
-        self.refused: list[PushCommit] = []
-        """The commits whose stored verdict is a rejection."""
+        self.decided: list[tuple[PushCommit, Verdict, bool]] = []
+        """The commits that have a stored verdict, and whether each is a replay."""
         self.reply_bytes = 0
         self.unanswered = 0
         self.postponing = False

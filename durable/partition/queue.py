@@ -126,8 +126,8 @@ class CommitQueue:
                 push.span.share(span)
         for item in group.taken:
             self._items.popleft()
-            if item.decided and item.decided[0].seq is None:
-                item.push.refused.append(item.commit)
+            if item.decided:
+                item.push.decided.append((item.commit, *item.decided))
             if item.decided or not item.push.done.is_set():
                 item.report(span, len(group.taken))
         for push, frames in group.answers:

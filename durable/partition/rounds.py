@@ -13,6 +13,7 @@ from durable.partition.clients import ClientRecord, Clients
 from durable.partition.epochs import Epochs
 from durable.partition.intake import Request, check_client_id, check_pull
 from durable.partition.ledger import Ledger
+from durable.partition.mend import Refusals
 from durable.partition.paging import Pager, Stores
 from durable.partition.pull import CONCURRENT_READS, Pull
 from durable.partition.push import Push
@@ -25,6 +26,7 @@ from durable.protocol.requests import PushCommit
 from durable.protocol.responses import RespHeader
 from durable.storage.database import Unavailable
 from durable.storage.head import Head
+from durable.storage.results import Verdict
 
 PULL_ATTEMPTS = 3
 
@@ -107,10 +109,10 @@ class Rounds:
         app, header, epoch = self._app, request.header, reader.head.epoch
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
         access = await self._authority.resolve(identity, header.client_id)
-        results, refused = list[bytes](), list[PushCommit]()
+        results, decided = list[bytes](), list[tuple[PushCommit, Verdict, bool]]()
         if request.commits:
             push = Push(identity, header.client_id, epoch, header.schema_version, access.allowed)
-            results, refused = await self._queue.submit(push, request.commits), push.refused
+            results, decided = await self._queue.submit(push, request.commits), push.decided
         record = (
             await self._clients.register(reader, header.client_id, identity.actor, registration)
             if request.pull
@@ -118,6 +120,8 @@ class Rounds:
         )
         sections = None
         if request.pull and record:
+            record.note_round((each.cursor for each in request.subscriptions), pushed=bool(request.commits))
+            refused = _refusals(decided, record, reader.head)
             room = app.limits.reply_bytes - sum(map(len, results))
             sections, access = await self._pull(identity, request, refused, access, reader, origin, room)
             self._clients.move(epoch, header.client_id, record, _cursor(sections, record, acknowledges))
@@ -130,7 +134,7 @@ class Rounds:
         self,
         identity: Identity,
         request: Request,
-        refused: Sequence[PushCommit],
+        refused: Refusals,
         access: Access,
         reader: Reader,
         origin: str,
@@ -150,6 +154,16 @@ class Rounds:
             if access.allowed == allowed:
                 return sections, access
         raise Unavailable("the actor's access kept changing")
+
+
+def _refusals(decided: Sequence[tuple[PushCommit, Verdict, bool]], record: ClientRecord, head: Head) -> Refusals:
+    own = record.last_applied
+    record.last_applied = frozenset(verdict.seq for _, verdict, _ in decided if verdict.seq) or own
+    refused = [(commit, verdict, replayed) for commit, verdict, replayed in decided if verdict.seq is None]
+    # A conflict shows a stale row. A replay, or a log that began after the rows did, leaves the edit's time open.
+    is_open = any(replayed or verdict.row_version is not None for _, verdict, replayed in refused)
+    after = None if is_open or (head.rotated and not record.edits_after) else record.edits_after
+    return Refusals([commit for commit, _, _ in refused], after, own)
 
 
 def _cursor(sections: list[Section], record: ClientRecord, acknowledges: bool) -> int | None:

@@ -112,7 +112,10 @@ class Replica:
                 rows.pop(row_id, None) if row is None else rows.update({row_id: row})
         log = self._history.logs[self.epoch]
         require(end.next_cursor < len(log), "committed only", self._name, "got the cursor", end.next_cursor)
-        if any(map(is_mend, section.commits)):
+        is_rewound = not start.bootstrap and end.next_cursor < view.cursor
+        if is_rewound:
+            self._chance.count("reply.rewound", self._name, start.id)
+        if is_rewound or any(map(is_mend, section.commits)):
             for sibling in (each for each in self.views.values() if each.table == view.table):
                 sibling.exact_from = len(log) - 1
         if start.bootstrap:
