@@ -57,6 +57,8 @@ class App:
         for name, value in (("heartbeat_ms", heartbeat_ms), ("lease_ms", lease_ms)):
             if value is not None and (type(value) is not int or value < 1):
                 raise ValueError(f"{name} must be a positive integer or None")
+        if "json_each" in map(str.lower, schema.tables):
+            raise SchemaError("a table called json_each would hide SQLite's function of that name from the server")
         self.schema = schema
         self.limits = limits or Limits()
         self.retention = retention or Retention()

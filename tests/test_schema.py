@@ -112,3 +112,9 @@ def test_bad_rejections_and_limits_fail_where_they_are_made():
     ):
         with pytest.raises(ValueError):
             make()
+
+
+def test_a_table_may_not_hide_the_function_that_every_statement_uses():
+    table = Table("JSON_each", msgspec.defstruct("Each", [("id", str)], bases=(Row,)), scopes=["row:{id}"])
+    with pytest.raises(SchemaError, match="would hide SQLite's function"):
+        App(Schema(version=1, tables=[table]))

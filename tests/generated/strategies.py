@@ -100,7 +100,7 @@ def _row(shape):
 
 @st.composite
 def cases(draw):
-    names = draw(_distinct_names(1, 9))
+    names = draw(_distinct_names(1, 9).filter(lambda names: "json_each" not in map(str.lower, names[:3])))
     count = draw(st.integers(1, min(3, len(names))))
     shapes = [draw(_shape(name, names[count + at :: count])) for at, name in enumerate(names[:count])]
     is_delete = st.sampled_from([False] * 7 + [True])
