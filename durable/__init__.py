@@ -1,11 +1,11 @@
 """An offline-first sync server for Cloudflare."""
 
 from durable.app import App
+from durable.errors import Outage, Unavailable
 from durable.identity import Identity
 from durable.limits import Limits
 from durable.mutations import CommitRejected, Copy, Delete, Mutation, Put, Receipt
 from durable.partition.evidence import Commit, Operation, Upsert
-from durable.partition.leases import Outage
 from durable.partition.reaction import Delivery, Reaction
 from durable.partition.rejection import Reject
 from durable.partition.view import Caller, Command, QueryError, View
@@ -15,7 +15,6 @@ from durable.schema.schema import Schema
 from durable.schema.syncular import load_ir
 from durable.schema.table import Index, Table
 from durable.settings import RateCap, Retention, SignedUrls
-from durable.storage.database import Unavailable
 
 __all__ = [
     "App",

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from durable.events import EventHook
 from durable.limits import Limits
-from durable.log import EventHook
 from durable.mutations import Mutation
 from durable.partition import invariants
 from durable.partition.evidence import Commit, Operation

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from durable import tokens
-from durable.log import log_error
+from durable.errors import Unavailable
+from durable.events import log_error
 from durable.protocol import jsontext
-from durable.storage.database import Unavailable
 
 MAX_KEYS = 50
 MAX_KEY_SET_BYTES = 256 * 1024

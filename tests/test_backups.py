@@ -13,13 +13,14 @@ from durable import Check, Index, Row, Schema, Table
 from durable.backup import api, archive
 from durable.backup.api import AdminApi, Described
 from durable.backup.verify import verify
+from durable.errors import Unavailable
 from durable.partition.host import Databases
 from durable.partition.placement import Placement
 from durable.project.config import ProjectError
 from durable.schema import ddl
 from durable.schema.shape import TableShape
 from durable.storage import head
-from durable.storage.database import Statement, Unavailable
+from durable.storage.database import Statement
 from durable.testing import delete, upsert
 from durable.testing.standin import MemoryHost, SqliteD1
 from operated import Post, app, posts

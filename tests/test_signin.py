@@ -13,8 +13,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from durable import jwks
+from durable.errors import Unavailable
 from durable.protocol.requests import PullHeader
-from durable.storage.database import Unavailable
 from durable.testing import Device, Server
 from support import ROOT, examples, fill, references, refused, retryable, stored_ids, task, tasks, together
 

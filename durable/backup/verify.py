@@ -12,8 +12,7 @@ import msgspec
 
 from durable.backup import archive
 from durable.backup.api import Described
-from durable.partition.needs import unique_keys
-from durable.partition.proposal import examine_row
+from durable.partition.proposal import examine_row, unique_keys
 from durable.project.config import ProjectError
 from durable.protocol.errors import SyncError
 from durable.schema.schema import Schema

@@ -12,10 +12,10 @@ from durable.partition.proposal import examine
 from durable.protocol import jsontext
 from durable.protocol.requests import PushCommit, PushOperation
 from durable.protocol.rows import Values
+from durable.protocol.verdict import Verdict
 from durable.schema.columns import render_key
 from durable.schema.schema import Schema
 from durable.schema.table import Table
-from durable.storage.results import Verdict
 
 _ENVELOPE_BYTES = 256
 """More than a request takes around one commit, leaving out the client's id."""

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from durable.app import App
+from durable.errors import Outage, Unavailable
+from durable.events import log_error
 from durable.identity import Identity, normalize_scopes
-from durable.log import log_error
 from durable.partition.candidate import Candidate
 from durable.partition.guard import Guard, HookExpired, HookFailed
 from durable.partition.host import Host
-from durable.partition.leases import Leases, Outage
+from durable.partition.leases import Leases
 from durable.partition.ledger import Ledger
 from durable.partition.ratecap import Allowances
 from durable.partition.read_cache import ReadCache
@@ -19,7 +20,6 @@ from durable.partition.view import Caller
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
 from durable.protocol.scopes import ScopeSets, as_sets
-from durable.storage.database import Unavailable
 from durable.storage.lookups import Lookup
 
 REMEMBERED_ACTORS = 1000

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from durable.log import Span, log_error
+from durable.events import Span, log_error
 from durable.partition.host import Host
 
 FIRST_RETRY_MS = 1000

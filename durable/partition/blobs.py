@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from durable.app import App
+from durable.errors import Unavailable
 from durable.partition.alarm import Alarm
 from durable.partition.host import Host
 from durable.partition.ledger import Ledger
@@ -19,7 +20,6 @@ from durable.protocol.scopes import ScopeSets
 from durable.settings import DAY_MS
 from durable.storage import blobs as blobs_sql
 from durable.storage.bucket import Bucket, blob_key
-from durable.storage.database import Unavailable
 
 SWEEP_STEP = 200
 

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 import msgspec
 
 from durable.partition.alarm import Alarm
-from durable.partition.group import taken_client_id
 from durable.partition.host import Host
-from durable.partition.intake import Registration
+from durable.partition.intake import Registration, taken_client_id
 from durable.partition.ledger import Ledger
 from durable.partition.reader import Reader
 from durable.storage import clients as clients_sql

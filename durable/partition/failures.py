@@ -8,7 +8,7 @@ import msgspec
 
 from durable.limits import MAX_KEY_BYTES
 from durable.partition.host import Host
-from durable.storage.results import CommitKey
+from durable.protocol.verdict import CommitKey
 
 MAX_FAILURES = 100
 """Past this, the one that failed longest ago is forgotten."""

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
+from durable.errors import Unavailable
 from durable.partition.host import Host
-from durable.storage.database import Unavailable
 
 T = TypeVar("T")
 

@@ -7,39 +7,35 @@ from typing import Any
 from msgspec.structs import replace
 
 from durable.app import App
+from durable.events import log_error
 from durable.limits import MAX_KEY_BYTES
-from durable.log import log_error
 from durable.partition.attachments import Attachments
 from durable.partition.candidate import Candidate
 from durable.partition.evidence import Operation
 from durable.partition.foresight import Rows
 from durable.partition.host import Bindings, Host
+from durable.partition.intake import taken_client_id
 from durable.partition.ledger import Ledger
 from durable.partition.needs import Needs, by_question
-from durable.partition.proposal import Write, examine, is_too_long
+from durable.partition.proposal import Rejected, Write, examine, is_too_long
 from durable.partition.push import Item, Push
 from durable.partition.read_cache import CACHE_BYTES, ReadCache
 from durable.partition.reader import EpochChanged, Reader
-from durable.partition.rejection import Rejected
 from durable.partition.staging import Staging
 from durable.partition.writeback import write_back
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import CommitFrame
 from durable.protocol.scopes import permits
+from durable.protocol.verdict import CommitKey, Verdict
 from durable.storage import blobs, clients, commits, reactions, results
 from durable.storage.commits import Logged
 from durable.storage.database import Superseded
 from durable.storage.head import Head
-from durable.storage.results import CommitKey, Verdict
 from durable.storage.rows import READ_BYTES, weight
 
 MAX_GROUP_READS = 100
 MAX_GROUP_MS = 1000
 """Once its hooks have made so many D1 calls or taken so long, a group is written with what it has."""
-
-
-def taken_client_id() -> SyncError:
-    return SyncError("sync.invalid_client_id", "this client id belongs to another actor")
 
 
 def _naming_its_row(verdict: Verdict, item: Item, proposal: list[Write] | Verdict) -> Verdict:

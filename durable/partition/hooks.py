@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from durable.log import EventHook
+from durable.events import EventHook
 from durable.partition.evidence import Commit, Operation
 from durable.partition.reaction import Delivery
 from durable.partition.view import Caller

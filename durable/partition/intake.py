@@ -150,3 +150,7 @@ def check_pull(request: Request, schema: Schema, limits: Limits) -> bytes:
     if len(registration) > min(limits.subscription_bytes, 1_500_000):  # One D1 row holds it.
         raise _too_many_subscriptions(limits)
     return registration
+
+
+def taken_client_id() -> SyncError:
+    return SyncError("sync.invalid_client_id", "this client id belongs to another actor")

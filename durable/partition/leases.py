@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from durable.log import log_error
+from durable.events import log_error
 from durable.partition.host import Host
 from durable.partition.ledger import Ledger
 from durable.partition.reader import Reader
@@ -14,15 +14,11 @@ from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
 from durable.protocol.scopes import ScopeSets, as_sets, canonical_json
 from durable.storage import leases as leases_sql
-from durable.storage.database import MAX_LIST_BYTES, Unavailable
+from durable.storage.database import MAX_LIST_BYTES
 
 CACHED_LEASES = 5000
 SLIDE_MS = 30_000
 """A lease whose scopes have not changed is written again after this long, or a twentieth of its life."""
-
-
-class Outage(Unavailable):
-    """Raise from a scope resolver whose source is down. With leases on, the client's lease then authorizes it."""
 
 
 class _Issued(NamedTuple):

@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from durable.log import log_error
+from durable.errors import Unavailable
+from durable.events import log_error
 from durable.partition.epochs import new_epoch
 from durable.partition.host import Host
 from durable.partition.isolate import Isolate, RecentLog
 from durable.storage import head as head_sql
 from durable.storage.commits import Logged
-from durable.storage.database import Locked, Record, Refused, Statement, Superseded, Unavailable
+from durable.storage.database import Locked, Record, Refused, Statement, Superseded
 from durable.storage.head import Head, Witness
 from durable.storage.store import Store
 

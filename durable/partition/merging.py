@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 from durable.app import YJS, App, Merger
+from durable.errors import Unavailable
 from durable.partition.guard import Guard, HookExpired, HookFailed
 from durable.protocol.rows import Values
 from durable.schema.table import Table
-from durable.storage.database import Unavailable
 
 
 async def merged(

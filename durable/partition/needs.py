@@ -5,22 +5,12 @@ from itertools import chain, islice
 from typing import Any
 
 from durable.partition.candidate import Candidate
-from durable.partition.proposal import Write
+from durable.partition.proposal import Write, unique_keys
 from durable.protocol.rows import Values
 from durable.schema.table import Index, Table
 from durable.storage import blobs, lookups
 from durable.storage.database import Record, Statement
 from durable.storage.rows import RowSql
-
-
-def unique_keys(table: Table[Any], values: Values) -> list[tuple[Index, Values]]:
-    """The row's key in each unique index. A key with a null in it collides with nothing, as in SQL."""
-    keys = (
-        (index, tuple([values[table.positions[name]] for name in index.columns]))
-        for index in table.indexes.values()
-        if index.unique
-    )
-    return [(index, key) for index, key in keys if None not in key]
 
 
 def by_question(asked: Iterable[list[Statement]], results: Iterable[list[Record]]) -> Iterator[Iterable[Record]]:

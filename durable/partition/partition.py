@@ -7,9 +7,10 @@ from functools import cached_property
 import msgspec
 
 from durable.app import App
+from durable.errors import Unavailable
+from durable.events import Reporter, Span, log_error
 from durable.identity import SIGNED_ACTOR, Identity
 from durable.limits import Limits
-from durable.log import Reporter, Span, log_error
 from durable.partition.access import Authority
 from durable.partition.activity import Activity
 from durable.partition.admin.deleter import Deleter
@@ -45,8 +46,8 @@ from durable.partition.segments import Segments
 from durable.protocol import jsontext, operations
 from durable.protocol.errors import RETRY_LATER, SyncError, invalid, retry_later
 from durable.protocol.scopes import ScopeLists, effective_scopes, scope_digest
-from durable.storage.database import Unavailable, is_locked
-from durable.storage.results import Verdict
+from durable.protocol.verdict import Verdict
+from durable.storage.database import is_locked
 from durable.storage.store import Store
 
 

@@ -3,10 +3,11 @@
 import hashlib
 from collections.abc import Sequence
 
+from durable.errors import Unavailable
 from durable.partition.host import Databases, Host
 from durable.schema.schema import Schema
 from durable.storage import head, transfer
-from durable.storage.database import Database, Record, Statement, Unavailable
+from durable.storage.database import Database, Record, Statement
 from durable.storage.store import Store
 
 _KEY = "database"

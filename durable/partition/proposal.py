@@ -7,14 +7,13 @@ import msgspec
 
 from durable.limits import MAX_KEY_BYTES, Limits
 from durable.mutations import RowChange
-from durable.partition.rejection import Rejected
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit, PushOperation
 from durable.protocol.rows import Values
+from durable.protocol.verdict import Verdict
 from durable.schema.columns import render_key
 from durable.schema.schema import Schema
-from durable.schema.table import Table
-from durable.storage.results import Verdict
+from durable.schema.table import Index, Table
 
 _WIDEST = Limits()
 
@@ -103,3 +102,21 @@ def _examine(operation: PushOperation, schema: Schema, version: int, limits: Lim
     if any(value != value for value in values):
         raise invalid("a float is NaN, which SQLite cannot store, here or in any client")
     return Write(table, operation.row_id, operation.base_version, values, operation.payload)
+
+
+def unique_keys(table: Table[Any], values: Values) -> list[tuple[Index, Values]]:
+    """The row's key in each unique index. A key with a null in it collides with nothing, as in SQL."""
+    keys = (
+        (index, tuple([values[table.positions[name]] for name in index.columns]))
+        for index in table.indexes.values()
+        if index.unique
+    )
+    return [(index, key) for index, key in keys if None not in key]
+
+
+class Rejected(Exception):
+    """Ends the staging of a commit with its verdict."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.code)
+        self.verdict = verdict

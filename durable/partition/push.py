@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from durable.events import Span, current, emit
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES
-from durable.log import Span, current, emit
 from durable.partition.candidate import Candidate
 from durable.partition.proposal import Write, commit_size
 from durable.protocol.envelope import encode_frame
@@ -14,8 +14,8 @@ from durable.protocol.frame import Frame
 from durable.protocol.requests import PushCommit
 from durable.protocol.responses import Applied, Conflict, Detail, Failed, PushResult, PushResultDetails
 from durable.protocol.scopes import ScopeSets
+from durable.protocol.verdict import CommitKey, Verdict
 from durable.schema.schema import Schema
-from durable.storage.results import CommitKey, Verdict
 
 Plan = Callable[[Candidate], Awaitable[list[Write]]]
 """Gives a commit's writes once its turn has come. Raises Rejected, or SyncError for no verdict at all."""

@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 from itertools import dropwhile
 
 from durable.app import App
-from durable.log import Span, current, log_error
+from durable.errors import Unavailable
+from durable.events import Span, current, log_error
 from durable.partition.failures import Failures
 from durable.partition.group import Group
 from durable.partition.host import Bindings, Host
@@ -15,8 +16,8 @@ from durable.partition.ledger import Ledger
 from durable.partition.push import Item, Push
 from durable.protocol.errors import SyncError, retry_later
 from durable.protocol.requests import PushCommit
-from durable.storage.database import Refused, Superseded, Unavailable
-from durable.storage.results import Verdict
+from durable.protocol.verdict import Verdict
+from durable.storage.database import Refused, Superseded
 
 FENCE_ATTEMPTS = 3
 """How often a group is staged when another instance keeps writing first."""

@@ -3,7 +3,8 @@
 import msgspec
 
 from durable.app import App
-from durable.log import Span, log_error, note
+from durable.errors import Unavailable
+from durable.events import Span, log_error, note
 from durable.partition.alarm import Alarm
 from durable.partition.guard import Guard, HookExpired, HookFailed
 from durable.partition.host import Host
@@ -12,7 +13,6 @@ from durable.partition.queue import CommitQueue
 from durable.partition.reaction import Delivery
 from durable.partition.rejection import Reject
 from durable.storage import reactions as reactions_sql
-from durable.storage.database import Unavailable
 from durable.storage.reactions import Stored
 
 FORGET_STEP = 1000

@@ -6,7 +6,6 @@ from typing import Protocol
 from durable.errors import DurableError
 from durable.protocol.details import encode_details
 from durable.protocol.errors import RESERVED_PREFIXES
-from durable.storage.results import Verdict
 
 MAX_CODE_LENGTH = 128
 MAX_MESSAGE_LENGTH = 1000
@@ -51,11 +50,3 @@ class Reject(DurableError):
         }
         given = {name: value for name, value in hints.items() if value not in (None, [], {})}
         self.details = encode_details(given) if given else None
-
-
-class Rejected(Exception):
-    """Ends the staging of a commit with its verdict."""
-
-    def __init__(self, verdict: Verdict) -> None:
-        super().__init__(verdict.code)
-        self.verdict = verdict

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from durable.app import App
+from durable.errors import Unavailable
+from durable.events import note
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES
-from durable.log import note
 from durable.partition.access import Access, Authority
 from durable.partition.clients import ClientRecord, Clients
 from durable.partition.epochs import Epochs
@@ -24,9 +25,8 @@ from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit
 from durable.protocol.responses import RespHeader
-from durable.storage.database import Unavailable
+from durable.protocol.verdict import Verdict
 from durable.storage.head import Head
-from durable.storage.results import Verdict
 
 PULL_ATTEMPTS = 3
 

@@ -1,6 +1,7 @@
 """Segments that travel by reference: stored in R2, and authorized again at each download (§5.4, §5.5)."""
 
 from durable.app import App
+from durable.errors import Unavailable
 from durable.partition.alarm import Alarm
 from durable.partition.flights import Flights
 from durable.partition.host import Host
@@ -12,7 +13,7 @@ from durable.signing import Link, Signer
 from durable.storage import bucket as keys
 from durable.storage import segments as segments_sql
 from durable.storage.bucket import Bucket
-from durable.storage.database import Unavailable, is_locked
+from durable.storage.database import is_locked
 from durable.storage.segments import Segment
 
 SWEEP_STEP = 500

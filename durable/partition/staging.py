@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from durable.app import App, Merger
-from durable.log import RETURNED_VALUE, log_error
+from durable.errors import Unavailable
+from durable.events import RETURNED_VALUE, log_error
 from durable.mutations import Put
 from durable.partition import reaction
 from durable.partition.attachments import Attachments
@@ -13,17 +14,16 @@ from durable.partition.evidence import Commit, Operation, Upsert
 from durable.partition.guard import Guard, HookExpired, HookFailed
 from durable.partition.host import Host
 from durable.partition.merging import merged
-from durable.partition.needs import prefetch, unique_keys
-from durable.partition.proposal import Write, writes_of
+from durable.partition.needs import prefetch
+from durable.partition.proposal import Rejected, Write, unique_keys, writes_of
 from durable.partition.push import Item
-from durable.partition.rejection import Reject, Rejected
+from durable.partition.rejection import Reject
 from durable.protocol.binary import Buffer
 from durable.protocol.responses import Change
 from durable.protocol.rows import Values
 from durable.protocol.scopes import permits
+from durable.protocol.verdict import Verdict
 from durable.schema.table import Table
-from durable.storage.database import Unavailable
-from durable.storage.results import Verdict
 from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow
 
 T = TypeVar("T")

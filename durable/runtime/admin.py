@@ -9,6 +9,7 @@ import msgspec
 from pyodide.ffi import to_js
 
 from durable.app import App
+from durable.errors import Unavailable
 from durable.identity import Identity
 from durable.partition.admin.desk import ACTIONS, MSGPACK
 from durable.partition.admin.inspector import Page
@@ -24,7 +25,7 @@ from durable.schema.shape import TableShape
 from durable.settings import ADMIN_VARIABLE
 from durable.storage import inspection, transfer
 from durable.storage.bucket import blob_key
-from durable.storage.database import Record, Statement, Unavailable
+from durable.storage.database import Record, Statement
 from durable.storage.store import Store
 
 MAX_IMPORTED_BLOB_BYTES = 2**32

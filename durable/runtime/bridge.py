@@ -15,7 +15,7 @@ import workers
 from pyodide.ffi import JsProxy, to_js
 
 from durable import signing, tokens
-from durable.log import Output
+from durable.events import Output
 from durable.protocol.errors import SyncError
 from durable.signing import Signer
 

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 from pyodide.ffi import to_js
 
+from durable.events import note
 from durable.identity import Identity
-from durable.log import note
 from durable.partition.call import CALL_HEADER, CALL_VERSION, Call
 from durable.protocol.errors import SyncError
 from durable.runtime import bridge

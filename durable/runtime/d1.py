@@ -7,7 +7,7 @@ import js
 import msgspec
 from pyodide.ffi import jsnull, to_js
 
-from durable.log import charge
+from durable.events import charge
 from durable.partition.host import Databases
 from durable.runtime import bridge
 from durable.settings import database_names

@@ -10,9 +10,10 @@ from urllib.parse import unquote
 import msgspec
 
 from durable.app import App
+from durable.errors import Unavailable
+from durable.events import Reporter, Span, emit, log_error, note
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES
-from durable.log import Reporter, Span, emit, log_error, note
 from durable.mutations import CommitRejected, Mutation, Receipt, changes_of
 from durable.partition.call import CALL_VERSION, Call
 from durable.partition.intake import too_large
@@ -20,13 +21,12 @@ from durable.partition.operations.writes import ServerCommit
 from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, invalid, retry_later
+from durable.protocol.verdict import Verdict
 from durable.runtime import bridge, web
 from durable.runtime.admin import Admin
 from durable.runtime.auth import Authenticate
 from durable.runtime.courier import Courier, Relayed
 from durable.runtime.files import Files, Identify
-from durable.storage.database import Unavailable
-from durable.storage.results import Verdict
 
 _WITH_ID = re.compile(r"(/segments/|/blobs/)([^/]{1,200})(/upload-grant)?")
 _PREFIX = re.compile(r"(/[\w.~-]+)*", re.ASCII)

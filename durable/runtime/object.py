@@ -8,7 +8,7 @@ import js
 from workers import DurableObject
 
 from durable.app import App
-from durable.log import log_error
+from durable.events import log_error
 from durable.partition.call import CALL_HEADER, Call, decode_call
 from durable.partition.intake import Body
 from durable.partition.isolate import SMALL_BODY_BYTES

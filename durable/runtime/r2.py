@@ -5,7 +5,7 @@ from typing import Any
 
 from pyodide.ffi import JsException, to_js
 
-from durable.log import log_error
+from durable.events import log_error
 from durable.runtime import bridge
 
 

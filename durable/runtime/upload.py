@@ -6,7 +6,7 @@ from typing import Any
 import js
 from pyodide.ffi import JsException
 
-from durable.log import log_error
+from durable.events import log_error
 from durable.partition.isolate import SMALL_BODY_BYTES, Hold
 from durable.protocol.errors import SyncError, invalid
 from durable.runtime import bridge, web

@@ -3,8 +3,8 @@
 from pyodide.ffi import to_js
 from workers import import_from_javascript
 
+from durable.errors import Unavailable
 from durable.runtime import bridge
-from durable.storage.database import Unavailable
 
 MODULE = "python_modules/workers/durable_yjs.mjs"
 """Of all python_modules/, wrangler uploads only that folder's scripts as JavaScript."""

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
+from durable.errors import Unavailable
+
 Param = str | bytes | int | float | None
 """`bytes` is UTF-8 text, which spares a large JSON document two conversions. Binary data travels as hex."""
 Record = Sequence[Any]
@@ -24,13 +26,6 @@ class Statement(NamedTuple):
 class Database(Protocol):
     async def batch(self, statements: Sequence[Statement]) -> list[list[Record]]:
         """Run the statements as one transaction, and return the rows of each. Raises on any failure."""
-
-
-class Unavailable(Exception):
-    """A passing fault. The request gets a retryable 503, and nothing is stored about it.
-
-    Raise it from a hook when something that the hook depends on is down.
-    """
 
 
 class Superseded(Unavailable):

@@ -12,10 +12,8 @@ from typing import NamedTuple
 import msgspec
 
 from durable.protocol.binary import MAX_SAFE_INTEGER
+from durable.protocol.verdict import CommitKey, Verdict
 from durable.storage.database import Record, Statement, fields, for_each, to_json
-
-CommitKey = tuple[str, str]
-"""A client id and that client's commit id."""
 
 LEFT_IN_D1 = b""
 """Stands for a conflict's row that was too long for the read."""
@@ -26,24 +24,6 @@ _INSERT = (
     f"SELECT ?1, ?3, {fields(12)}, unhex(j.value->>12) FROM json_each(?2) j"
 )
 _DIGEST = "iif(r.schema_version IS NULL AND r.server_row IS NOT NULL, hex(r.server_row), NULL)"
-
-
-class Verdict(msgspec.Struct, frozen=True, array_like=True):
-    seq: int | None
-    """None for a rejection, and 0 for a commit of the server's that changed nothing."""
-    operations: int
-    op_index: int | None = None
-    code: str | None = None
-    message: str | None = None
-    details: str | None = None
-    table: str | None = None
-    schema_version: int | None = None
-    row_version: int | None = None
-    """Set for a conflict, with the server's row and the schema version that encoded it."""
-    row_id: str | None = None
-    """With `table`, what the operation to blame was about."""
-    row: bytes | None = None
-    """None for a conflict whose row has been pruned, or may not be shown."""
 
 
 class Rejection(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from durable.errors import Unavailable
 from durable.protocol.rows import Values
 from durable.schema import ddl, search
 from durable.schema.columns import BYTES_TYPES, TEXT_TYPES
@@ -13,7 +14,7 @@ from durable.schema.ddl import PARTITION, VERSION
 from durable.schema.sqltext import quote, upsert_target
 from durable.schema.table import Table
 from durable.storage import cells
-from durable.storage.database import Record, Statement, Unavailable, for_each, json_lists, to_json
+from durable.storage.database import Record, Statement, for_each, json_lists, to_json
 
 READ_BYTES = 4 * 1024 * 1024
 """About the most row data that one read returns. Rows too large for their share are fetched afterwards."""

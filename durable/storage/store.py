@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-from durable.log import charge, log_error
+from durable.errors import Unavailable
+from durable.events import charge, log_error
 from durable.schema.schema import Schema
 from durable.schema.system import FENCE, IMPORT_PREFIX, STORAGE_FORMAT
 from durable.storage import head
-from durable.storage.database import Database, Locked, Misread, Record, Refused, Statement, Superseded, Unavailable
+from durable.storage.database import Database, Locked, Misread, Record, Refused, Statement, Superseded
 from durable.storage.head import Head
 from durable.storage.lookups import indexed_by
 from durable.storage.rows import RowSql

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 
-from durable.log import RETURNED_VALUE
+from durable.events import RETURNED_VALUE
 
 MAX_LINES = 10_000
 

@@ -12,6 +12,6 @@ from durable.partition.operations.writes import ServerCommit
 from durable.partition.pruning import _Pass as PruningPass
 from durable.partition.realtime.session import Grant, Mark
 from durable.project.migrations import INDEX_SECTION
+from durable.protocol.verdict import Verdict
 from durable.schema.shape import TableShape
 from durable.storage.head import Witness
-from durable.storage.results import Verdict

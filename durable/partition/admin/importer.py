@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from durable.app import App
+from durable.errors import Unavailable
 from durable.partition.admin.databases import PartitionDatabases
 from durable.partition.admin.import_jobs import ImportJobs
 from durable.partition.admin.shelf import conflict
@@ -23,7 +24,7 @@ from durable.protocol.errors import SyncError, invalid
 from durable.settings import DAY_MS
 from durable.storage import transfer
 from durable.storage.bucket import Bucket
-from durable.storage.database import Statement, Superseded, Unavailable
+from durable.storage.database import Statement, Superseded
 from durable.storage.imports import Job
 from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow, weight
 from durable.storage.transfer import MOVED

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from durable.log import log_error
+from durable.events import log_error
 from durable.partition.admin.databases import PartitionDatabases
 from durable.partition.admin.import_jobs import ImportJobs
 from durable.partition.host import Host

@@ -9,32 +9,32 @@ from typing import Any, TypeVar
 import msgspec
 
 from durable.app import App
+from durable.errors import Unavailable
+from durable.events import log_error, note
 from durable.identity import Identity
-from durable.log import log_error, note
 from durable.mutations import changes_of
 from durable.partition.access import Access, Authority
 from durable.partition.candidate import Candidate
 from durable.partition.flights import Flights
-from durable.partition.group import taken_client_id
 from durable.partition.guard import Guard, HookFailed
 from durable.partition.hooks import CommandHook, QueryHook
 from durable.partition.host import Host
-from durable.partition.intake import check_client_id
+from durable.partition.intake import check_client_id, taken_client_id
 from durable.partition.ledger import Ledger, Results
 from durable.partition.operations.writes import Writer, compact
-from durable.partition.proposal import Write, is_too_long
+from durable.partition.proposal import Rejected, Write, is_too_long
 from durable.partition.read_cache import ReadCache
 from durable.partition.reader import Reader
-from durable.partition.rejection import Reject, Rejected
+from durable.partition.rejection import Reject
 from durable.partition.view import Caller, Command
 from durable.protocol import operations
 from durable.protocol.errors import SyncError
 from durable.protocol.operations import CommandRequest, QueryRequest, Watch, bad_request
 from durable.protocol.scopes import ScopeSets
+from durable.protocol.verdict import Verdict
 from durable.storage import clients as clients_sql
-from durable.storage.database import Misread, Refused, Statement, Unavailable
+from durable.storage.database import Misread, Refused, Statement
 from durable.storage.head import Head
-from durable.storage.results import Verdict
 
 H = TypeVar("H", CommandHook, QueryHook)
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import msgspec
 
 from durable.app import App
+from durable.events import emit, log_error
 from durable.identity import Identity
-from durable.log import emit, log_error
 from durable.partition.alarm import Alarm
 from durable.partition.hooks import QueryHook
 from durable.partition.host import WATCH_PREFIX, Host, Socket

@@ -6,21 +6,20 @@ from typing import Any
 import msgspec
 
 from durable.app import App
+from durable.errors import Unavailable
 from durable.identity import Identity
 from durable.mutations import Change, RowChange, RowCopy
 from durable.partition.candidate import Candidate
 from durable.partition.guard import Guard
 from durable.partition.host import Host
 from durable.partition.ledger import Ledger
-from durable.partition.proposal import Write, writes_of
+from durable.partition.proposal import Rejected, Write, writes_of
 from durable.partition.push import Plan, Push
 from durable.partition.queue import CommitQueue
-from durable.partition.rejection import Rejected
 from durable.partition.view import QueryError, View
 from durable.protocol.requests import PushCommit
 from durable.protocol.scopes import ANY, ScopeSets
-from durable.storage.database import Unavailable
-from durable.storage.results import CommitKey, Verdict
+from durable.protocol.verdict import CommitKey, Verdict
 
 
 class ServerCommit(msgspec.Struct):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from durable.app import App
-from durable.log import Span, log_error
+from durable.events import Span, log_error
 from durable.partition.host import Host
 from durable.partition.intake import Request, decode_request
 from durable.partition.isolate import Hold, Isolate

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterable
 
 from durable.app import App
+from durable.events import log_error
 from durable.identity import Identity
-from durable.log import log_error
 from durable.partition.access import Access, Authority
 from durable.partition.host import Host
 from durable.partition.intake import Registration

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from durable.app import App
+from durable.errors import Unavailable
 from durable.identity import Identity
 from durable.partition.access import Authority
 from durable.partition.alarm import Alarm
@@ -24,7 +25,6 @@ from durable.partition.realtime.session import Mark, Session
 from durable.partition.rounds import Rounds
 from durable.protocol.control import TAG_ROUND, Ack, Heartbeat, Hello, Publish, decode_control, encode_control
 from durable.protocol.errors import SyncError
-from durable.storage.database import Unavailable
 
 MAX_CONTROL_LENGTH = 1024 * 1024
 SAVE_ACKS_MS = 60_000

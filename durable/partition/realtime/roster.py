@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from durable.app import App
-from durable.log import emit, log_error
+from durable.events import emit, log_error
 from durable.partition.host import WATCH_PREFIX, Host, Socket
 from durable.partition.ledger import Ledger
 from durable.partition.realtime.audience import Audiences
