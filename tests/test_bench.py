@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
+from durable.auth.tokens import SECRET_VARIABLE
 from durable.bench import bootstrap, growth, report, tasks, trial
 from durable.bench.compare import Result, run_once, summarise
 from durable.bench.errors import BenchError
 from durable.bench.trial import Size, Target, Trial
 from durable.bench.works import WORKS
-from durable.tokens import SECRET_VARIABLE
 
 TINY = Size(seconds=0.05, rows=120, page_rows=50, most_clients=3)
 

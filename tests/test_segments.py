@@ -11,10 +11,10 @@ import pytest
 import brief
 import lab
 from durable import App, Encrypted, Limits, Row, Schema, Table
+from durable.auth.signed_urls import Signer
 from durable.partition import images
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SIGNED_URLS, ACCEPT_SQLITE, PullHeader
 from durable.settings import DAY_MS
-from durable.signing import Signer
 from durable.testing import upsert
 from support import commit, d1_cost, doc, eventually, fill, item, references, refused, stored_ids, task, tasks, together
 

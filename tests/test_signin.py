@@ -12,7 +12,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from durable import jwks
+from durable.auth import jwks
 from durable.errors import Unavailable
 from durable.protocol.requests import PullHeader
 from durable.testing import Device, Server

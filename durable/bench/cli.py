@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
+from durable.auth.tokens import SECRET_VARIABLE
 from durable.bench import growth, report
 from durable.bench.compare import Result, compare
 from durable.bench.errors import BenchError
@@ -23,7 +24,6 @@ from durable.bench.trial import Size, Target
 from durable.bench.works import DISTANT_MS, WORKS, usual
 from durable.project.config import ProjectError
 from durable.testing import Server
-from durable.tokens import SECRET_VARIABLE
 
 _announce = partial(click.echo, err=True)
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 from websockets.exceptions import WebSocketException
 
-from durable import tokens
+from durable.auth import tokens
 from durable.bench import tasks
 from durable.bench.client import Client
 from durable.bench.errors import BenchError

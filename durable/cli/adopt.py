@@ -13,8 +13,8 @@ import httpx
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from durable import tokens
 from durable.app import App
+from durable.auth import tokens
 from durable.cli.common import current_project, http_client, printable, signing_secret, target_options
 from durable.project import source_table
 from durable.project.adoption import Adoption

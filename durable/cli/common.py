@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 import httpx
 
+from durable.auth.tokens import SECRET_VARIABLE
 from durable.project.config import Project, ProjectError
-from durable.tokens import SECRET_VARIABLE
 
 state_option = click.option(
     "--state",

@@ -7,7 +7,7 @@ import click
 import httpx
 from msgspec.structs import replace
 
-from durable import tokens
+from durable.auth import tokens
 from durable.cli.common import current_project, http_client, signing_secret
 from durable.project.config import ProjectError
 from durable.protocol.errors import SyncError

@@ -14,6 +14,7 @@ from pathlib import Path
 import click
 
 from durable.app import App
+from durable.auth.tokens import SECRET_VARIABLE
 from durable.cli.common import command_name, current_project, state_option
 from durable.cli.demo import DEMO_TABLES
 from durable.project import applying, tools
@@ -22,7 +23,6 @@ from durable.project.config import Project, ProjectError
 from durable.project.targets import Local
 from durable.project.workerd import Workerd
 from durable.schema.columns import SchemaError
-from durable.tokens import SECRET_VARIABLE
 
 POLL_SECONDS = 0.3
 

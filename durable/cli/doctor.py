@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import click
 
+from durable.auth.tokens import SECRET_VARIABLE
 from durable.cli.common import json_option, printable, target_options
 from durable.cli.queries import scanning_queries
 from durable.project import applying, tools
@@ -18,7 +19,6 @@ from durable.project.config import Project, ProjectError, read_text
 from durable.project.targets import open_target
 from durable.project.workerd import Workerd
 from durable.settings import JWKS_VARIABLES
-from durable.tokens import SECRET_VARIABLE
 
 OLDEST_DATE = date(2026, 9, 8)
 """The first that gives Python 3.14."""

@@ -4,7 +4,7 @@ import time
 
 import click
 
-from durable import tokens
+from durable.auth import tokens
 from durable.cli.common import current_project, signing_secret
 from durable.project.config import ProjectError
 

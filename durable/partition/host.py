@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from durable.signing import Signer
+from durable.auth.signed_urls import Signer
 from durable.storage.bucket import Bucket
 from durable.storage.database import Database
 

@@ -1,6 +1,7 @@
 """Segments that travel by reference: stored in R2, and authorized again at each download (§5.4, §5.5)."""
 
 from durable.app import App
+from durable.auth.signed_urls import Link, Signer
 from durable.errors import Unavailable
 from durable.partition.alarm import Alarm
 from durable.partition.flights import Flights
@@ -9,7 +10,6 @@ from durable.partition.ledger import Ledger
 from durable.partition.reader import Reader
 from durable.protocol.errors import SyncError
 from durable.protocol.jsontext import content_id
-from durable.signing import Link, Signer
 from durable.storage import bucket as keys
 from durable.storage import segments as segments_sql
 from durable.storage.bucket import Bucket

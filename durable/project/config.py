@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 import dotenv
 
 from durable.app import App
+from durable.auth.tokens import SECRET_VARIABLE
 from durable.schema.inventory import DEFAULT_MIGRATIONS_TABLE
 from durable.settings import database_names
-from durable.tokens import SECRET_VARIABLE
 
 T = TypeVar("T")
 

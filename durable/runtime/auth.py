@@ -9,10 +9,10 @@ import js
 import msgspec
 from pyodide.ffi import JsException, to_js
 
-from durable import tokens
+from durable.auth import tokens
+from durable.auth.jwks import FETCH_MS, KEY_KINDS, MAX_KEY_SET_BYTES, Key, KeySet, Signed
 from durable.events import log_error
 from durable.identity import Identity
-from durable.jwks import FETCH_MS, KEY_KINDS, MAX_KEY_SET_BYTES, Key, KeySet, Signed
 from durable.protocol.errors import SyncError
 from durable.runtime import bridge, web
 from durable.settings import JWKS_VARIABLES

@@ -14,10 +14,11 @@ import msgspec
 import workers
 from pyodide.ffi import JsProxy, to_js
 
-from durable import signing, tokens
+from durable.auth import signed_urls as signing
+from durable.auth import tokens
+from durable.auth.signed_urls import Signer
 from durable.events import Output
 from durable.protocol.errors import SyncError
-from durable.signing import Signer
 
 
 @cache

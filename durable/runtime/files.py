@@ -7,13 +7,13 @@ import js
 import msgspec
 
 from durable.app import App
+from durable.auth.signed_urls import Link
 from durable.identity import SIGNED_ACTOR, Identity
 from durable.protocol import jsontext
 from durable.protocol.errors import SyncError, invalid
 from durable.runtime import bridge, upload, web
 from durable.runtime.courier import Courier
 from durable.runtime.r2 import R2
-from durable.signing import Link
 from durable.storage.bucket import blob_key
 
 MAX_GRANT_BYTES = 4096

@@ -8,8 +8,8 @@ from typing import Any
 
 import httpx
 
-from durable import tokens
 from durable.app import App
+from durable.auth import tokens
 from durable.identity import Identity
 from durable.partition.host import Bindings
 from durable.partition.intake import Body

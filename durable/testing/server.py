@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import httpx
 
-from durable import tokens
+from durable.auth import tokens
 from durable.project import applying, tools
 from durable.project.config import Project, ProjectError
 from durable.project.targets import Local

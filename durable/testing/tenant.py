@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from durable import tokens
+from durable.auth import tokens
 from durable.schema.table import R, Table
 from durable.storage import transfer
 from durable.storage.rows import RowSql

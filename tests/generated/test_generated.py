@@ -12,7 +12,7 @@ import msgspec
 import pytest
 from hypothesis import HealthCheck, Phase, example, given, settings
 
-from durable import tokens
+from durable.auth import tokens
 from durable.partition.admin import swap
 from durable.partition.intake import Body
 from durable.protocol.errors import SyncError

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from durable import tokens
+from durable.auth import tokens
 from durable.errors import Unavailable
 from durable.events import log_error
 from durable.protocol import jsontext

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from durable.auth.tokens import from_base64url, to_base64url
 from durable.protocol.errors import SyncError
-from durable.tokens import from_base64url, to_base64url
 
 SECRET_VARIABLE = "SYNC_URL_SECRET"
 MAX_TOKEN_LENGTH = 2000

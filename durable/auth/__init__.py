@@ -1,0 +1,1 @@
+"""Tokens and signed URLs, with no I/O."""
