@@ -11,7 +11,7 @@ from websockets.sync.server import serve as serve_sockets
 
 from durable import Identity, Put
 from durable.client import Client
-from durable.partition.intake import Body
+from durable.partition.base.requests import Body
 from durable.protocol.control import TAG_ROUND
 from durable.protocol.envelope import decode_message
 from durable.protocol.errors import SyncError

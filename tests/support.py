@@ -19,9 +19,9 @@ import lab
 import office
 from durable import Identity
 from durable.cli import main
-from durable.partition.host import Bindings
-from durable.partition.intake import Body
-from durable.partition.isolate import Isolate
+from durable.partition.base.host import Bindings
+from durable.partition.base.memory import Isolate
+from durable.partition.base.requests import Body
 from durable.partition.partition import Partition
 from durable.project.config import Project
 from durable.project.migrations import compose

@@ -10,7 +10,7 @@ import brief
 import lab
 from durable import App, RateCap
 from durable.partition.admin.desk import ACTIONS
-from durable.partition.intake import Body
+from durable.partition.base.requests import Body
 from durable.testing import delete, upsert
 from operated import Post, posts
 from support import (

@@ -14,8 +14,8 @@ from durable.backup import api, archive
 from durable.backup.api import AdminApi, Described
 from durable.backup.verify import verify
 from durable.errors import Unavailable
-from durable.partition.host import Databases
-from durable.partition.placement import Placement
+from durable.partition.base.host import Databases
+from durable.partition.base.placement import Placement
 from durable.project.config import ProjectError
 from durable.schema import ddl
 from durable.schema.shape import TableShape

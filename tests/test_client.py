@@ -14,7 +14,7 @@ from client_support import URL, Link, codes, commits_in, lose_reply, offline, pu
 from durable import App, Copy, Delete, Index, Limits, Put, Retention, Row, Schema, Since, Table
 from durable.client import Client, ClientError, Rejection, Subscription, Write, bounds
 from durable.mutations import changes_of
-from durable.partition.intake import Body
+from durable.partition.base.requests import Body
 from durable.partition.operations.writes import ServerCommit
 from durable.protocol import responses as r
 from durable.protocol.envelope import decode_message, encode_message

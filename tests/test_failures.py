@@ -5,7 +5,7 @@ import json
 import brief
 from durable import Reaction
 from durable.partition import failures
-from durable.partition.intake import Body
+from durable.partition.base.requests import Body
 from durable.testing import upsert
 from operated import Post, posts
 from support import WRITE, admin, commit, doc, operate, retryable

@@ -15,9 +15,9 @@ from durable.backup.api import Described
 from durable.backup.export import Export
 from durable.backup.verify import Verified
 from durable.partition.admin import swap
-from durable.partition.host import Bindings, Databases
-from durable.partition.intake import Body
-from durable.partition.isolate import Isolate
+from durable.partition.base.host import Bindings, Databases
+from durable.partition.base.memory import Isolate
+from durable.partition.base.requests import Body
 from durable.partition.partition import Partition
 from durable.protocol.errors import SyncError
 from durable.schema.shape import TableShape

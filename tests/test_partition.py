@@ -8,7 +8,7 @@ import pytest
 
 import lab
 from durable import App, Limits
-from durable.partition.isolate import HOLD_MS, SHARED_BODY_BYTES, Hold, Isolate
+from durable.partition.base.memory import HOLD_MS, SHARED_BODY_BYTES, Hold, Isolate
 from durable.protocol.errors import SyncError
 from durable.storage.database import Statement
 from durable.storage.store import NotTheOwner, Store

@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 
 from durable.partition import pull
-from durable.partition.access import Authority
-from durable.partition.candidate import Candidate
+from durable.partition.access.resolver import Authority
+from durable.partition.base.hook_runner import Guard
+from durable.partition.base.ledger import Ledger
 from durable.partition.group import Group
-from durable.partition.guard import Guard
-from durable.partition.ledger import Ledger
-from durable.partition.overlay import Overlay
 from durable.partition.realtime.grants import Grants
 from durable.partition.realtime.outlet import Outlet
+from durable.partition.rows.overlay import Overlay
+from durable.partition.rows.staged_state import Candidate
 from durable.storage import head, results
 from durable.storage.database import Statement
 from simulation.chance import RATES, Violation

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from durable import App, Identity, Limits
-from durable.partition.activity import Activity
+from durable.partition.base.activity import Activity
 from durable.partition.operations.watches import Watches
 from durable.partition.pruning import Pruning
 from durable.partition.realtime import audience, outlet

@@ -3,7 +3,7 @@
 import pytest
 
 import lab
-from durable.partition import epochs
+from durable.partition.base import epochs
 from durable.protocol.errors import SyncError
 from support import commit, example_app, item, operate, refused, retryable, stored_ids, task
 

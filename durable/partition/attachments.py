@@ -1,6 +1,6 @@
 """The blobs that a group's rows refer to (§5.9.6)."""
 
-from durable.partition.candidate import Candidate
+from durable.partition.rows.staged_state import Candidate
 from durable.storage import blobs
 from durable.storage.bucket import Bucket, blob_key
 

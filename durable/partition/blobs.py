@@ -10,11 +10,11 @@ from collections.abc import Awaitable, Callable
 
 from durable.app import App
 from durable.errors import Unavailable
-from durable.partition.alarm import Alarm
-from durable.partition.host import Host
-from durable.partition.ledger import Ledger
+from durable.partition.base.alarm import Alarm
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.pinned_reader import Reader
 from durable.partition.queue import CommitQueue
-from durable.partition.reader import Reader
 from durable.protocol.errors import SyncError
 from durable.protocol.scopes import ScopeSets
 from durable.settings import DAY_MS

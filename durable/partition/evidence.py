@@ -6,8 +6,8 @@ from typing import Any, Generic
 
 from durable.identity import Identity
 from durable.limits import Limits
-from durable.partition.candidate import Candidate
-from durable.partition.guard import Guard
+from durable.partition.base.hook_runner import Guard
+from durable.partition.rows.staged_state import Candidate
 from durable.partition.view import View
 from durable.protocol.frame import Op
 from durable.protocol.scopes import ScopeSets, permits

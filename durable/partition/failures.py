@@ -7,7 +7,7 @@ from itertools import islice
 import msgspec
 
 from durable.limits import MAX_KEY_BYTES
-from durable.partition.host import Host
+from durable.partition.base.host import Host
 from durable.protocol.verdict import CommitKey
 
 MAX_FAILURES = 100

@@ -10,17 +10,17 @@ from durable.app import App
 from durable.events import log_error
 from durable.limits import MAX_KEY_BYTES
 from durable.partition.attachments import Attachments
-from durable.partition.candidate import Candidate
+from durable.partition.base.host import Bindings, Host
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.pinned_reader import EpochChanged, Reader
+from durable.partition.base.requests import taken_client_id
 from durable.partition.evidence import Operation
-from durable.partition.foresight import Rows
-from durable.partition.host import Bindings, Host
-from durable.partition.intake import taken_client_id
-from durable.partition.ledger import Ledger
 from durable.partition.needs import Needs, by_question
 from durable.partition.proposal import Rejected, Write, examine, is_too_long
 from durable.partition.push import Item, Push
-from durable.partition.read_cache import CACHE_BYTES, ReadCache
-from durable.partition.reader import EpochChanged, Reader
+from durable.partition.rows.read_ahead import Rows
+from durable.partition.rows.read_cache import CACHE_BYTES, ReadCache
+from durable.partition.rows.staged_state import Candidate
 from durable.partition.staging import Staging
 from durable.partition.writeback import write_back
 from durable.protocol.errors import SyncError

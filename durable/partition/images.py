@@ -8,14 +8,14 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from durable.app import App
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.memory import Hold, Isolate
+from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.single_flight import Flights
 from durable.partition.bootstrap import ROWS_PER_READ, Snapshot
 from durable.partition.feed import Feed
-from durable.partition.flights import Flights
-from durable.partition.host import Host
 from durable.partition.image_file import ImageFile
-from durable.partition.isolate import Hold, Isolate
-from durable.partition.ledger import Ledger
-from durable.partition.reader import Reader
 from durable.partition.segments import Segments
 from durable.protocol.errors import SyncError
 from durable.protocol.scopes import scope_digest

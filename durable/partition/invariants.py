@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
+from durable.partition.base.hook_runner import is_deferred, never_ran
 from durable.partition.evidence import Commit, Operation
-from durable.partition.guard import is_deferred, never_ran
 from durable.partition.rejection import Reject
 from durable.protocol.details import MAX_FIELD_PATHS, is_field_path
 from durable.schema.checks import StoredCheck

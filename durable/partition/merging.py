@@ -5,7 +5,7 @@ from typing import Any
 
 from durable.app import YJS, App, Merger
 from durable.errors import Unavailable
-from durable.partition.guard import Guard, HookExpired, HookFailed
+from durable.partition.base.hook_runner import Guard, HookExpired, HookFailed
 from durable.protocol.rows import Values
 from durable.schema.table import Table
 

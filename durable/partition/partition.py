@@ -11,8 +11,7 @@ from durable.errors import Unavailable
 from durable.events import Reporter, Span, log_error
 from durable.identity import SIGNED_ACTOR, Identity
 from durable.limits import Limits
-from durable.partition.access import Authority
-from durable.partition.activity import Activity
+from durable.partition.access.resolver import Authority
 from durable.partition.admin.deleter import Deleter
 from durable.partition.admin.desk import Controls, Desk
 from durable.partition.admin.exporter import Exporter
@@ -20,22 +19,23 @@ from durable.partition.admin.importer import Importer
 from durable.partition.admin.inspector import Inspector
 from durable.partition.admin.shelf import Shelf, conflict
 from durable.partition.admin.swap import Events
-from durable.partition.alarm import Alarm
+from durable.partition.base.activity import Activity
+from durable.partition.base.alarm import Alarm
+from durable.partition.base.client_records import Clients
+from durable.partition.base.epochs import Epochs
+from durable.partition.base.host import WATCH_PREFIX, Bindings, Databases, Host, Socket
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.memory import Hold, Isolate
+from durable.partition.base.placement import Placement
+from durable.partition.base.requests import Body, decode_request, read_body
 from durable.partition.blobs import Blobs
-from durable.partition.clients import Clients
-from durable.partition.epochs import Epochs
 from durable.partition.failures import Failures
 from durable.partition.group import Group
-from durable.partition.host import WATCH_PREFIX, Bindings, Databases, Host, Socket
 from durable.partition.images import Images
-from durable.partition.intake import Body, decode_request, read_body
-from durable.partition.isolate import Hold, Isolate
-from durable.partition.ledger import Ledger
 from durable.partition.operations.calls import Calls
 from durable.partition.operations.watches import Watches
 from durable.partition.operations.writes import ServerCommit, Writer
 from durable.partition.paging import Stores
-from durable.partition.placement import Placement
 from durable.partition.pruning import Pruning
 from durable.partition.queue import CommitQueue
 from durable.partition.reactor import Reactor

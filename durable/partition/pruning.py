@@ -3,12 +3,12 @@
 import msgspec
 
 from durable.app import App
-from durable.partition.alarm import Alarm
-from durable.partition.clients import Clients
-from durable.partition.host import Host
-from durable.partition.ledger import Ledger
+from durable.partition.base.alarm import Alarm
+from durable.partition.base.client_records import Clients
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.pinned_reader import Reader
 from durable.partition.queue import CommitQueue
-from durable.partition.reader import Reader
 from durable.settings import DAY_MS
 from durable.storage import clients as clients_sql
 from durable.storage import commits, results

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from durable.app import App
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.requests import Request
 from durable.partition.bootstrap import Snapshot
 from durable.partition.feed import Feed, end
-from durable.partition.intake import Request
-from durable.partition.ledger import Ledger
 from durable.partition.mend import Named, Refusals, changed_rows, mend, rewind, rows_to_mend
 from durable.partition.paging import Pager, clamp
-from durable.partition.reader import Reader
 from durable.partition.section import Section
 from durable.partition.siblings import Siblings, late_deletions, robbed
 from durable.protocol.envelope import encode_frame

@@ -9,10 +9,10 @@ from itertools import dropwhile
 from durable.app import App
 from durable.errors import Unavailable
 from durable.events import Span, current, log_error
+from durable.partition.base.host import Bindings, Host
+from durable.partition.base.ledger import Ledger
 from durable.partition.failures import Failures
 from durable.partition.group import Group
-from durable.partition.host import Bindings, Host
-from durable.partition.ledger import Ledger
 from durable.partition.push import Item, Push
 from durable.protocol.errors import SyncError, retry_later
 from durable.protocol.requests import PushCommit

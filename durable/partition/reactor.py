@@ -5,10 +5,10 @@ import msgspec
 from durable.app import App
 from durable.errors import Unavailable
 from durable.events import Span, log_error, note
-from durable.partition.alarm import Alarm
-from durable.partition.guard import Guard, HookExpired, HookFailed
-from durable.partition.host import Host
-from durable.partition.ledger import Ledger
+from durable.partition.base.alarm import Alarm
+from durable.partition.base.hook_runner import Guard, HookExpired, HookFailed
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
 from durable.partition.queue import CommitQueue
 from durable.partition.reaction import Delivery
 from durable.partition.rejection import Reject

@@ -9,17 +9,17 @@ from durable.errors import Unavailable
 from durable.events import note
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES
-from durable.partition.access import Access, Authority
-from durable.partition.clients import ClientRecord, Clients
-from durable.partition.epochs import Epochs
-from durable.partition.intake import Request, check_client_id, check_pull
-from durable.partition.ledger import Ledger
+from durable.partition.access.resolver import Access, Authority
+from durable.partition.base.client_records import ClientRecord, Clients
+from durable.partition.base.epochs import Epochs
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.pinned_reader import EpochChanged, Reader
+from durable.partition.base.requests import Request, check_client_id, check_pull
 from durable.partition.mend import Refusals
 from durable.partition.paging import Pager, Stores
 from durable.partition.pull import CONCURRENT_READS, Pull
 from durable.partition.push import Push
 from durable.partition.queue import CommitQueue
-from durable.partition.reader import EpochChanged, Reader
 from durable.partition.section import Section
 from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.errors import SyncError, invalid

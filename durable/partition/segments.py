@@ -3,11 +3,11 @@
 from durable.app import App
 from durable.auth.signed_urls import Link, Signer
 from durable.errors import Unavailable
-from durable.partition.alarm import Alarm
-from durable.partition.flights import Flights
-from durable.partition.host import Host
-from durable.partition.ledger import Ledger
-from durable.partition.reader import Reader
+from durable.partition.base.alarm import Alarm
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.single_flight import Flights
 from durable.protocol.errors import SyncError
 from durable.protocol.jsontext import content_id
 from durable.storage import bucket as keys

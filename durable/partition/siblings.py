@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from durable.partition.base.pinned_reader import Reader
 from durable.partition.feed import Feed
-from durable.partition.reader import Reader
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.scopes import matches
 from durable.schema.table import Table

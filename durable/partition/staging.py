@@ -9,15 +9,15 @@ from durable.events import RETURNED_VALUE, log_error
 from durable.mutations import Put
 from durable.partition import reaction
 from durable.partition.attachments import Attachments
-from durable.partition.candidate import Candidate
+from durable.partition.base.hook_runner import Guard, HookExpired, HookFailed
+from durable.partition.base.host import Host
 from durable.partition.evidence import Commit, Operation, Upsert
-from durable.partition.guard import Guard, HookExpired, HookFailed
-from durable.partition.host import Host
 from durable.partition.merging import merged
 from durable.partition.needs import prefetch
 from durable.partition.proposal import Rejected, Write, unique_keys, writes_of
 from durable.partition.push import Item
 from durable.partition.rejection import Reject
+from durable.partition.rows.staged_state import Candidate
 from durable.protocol.binary import Buffer
 from durable.protocol.responses import Change
 from durable.protocol.rows import Values

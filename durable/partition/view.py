@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from durable.errors import DurableError
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES, MAX_ROW_BYTES, Limits
-from durable.partition.candidate import Candidate
-from durable.partition.guard import Guard
-from durable.partition.read_cache import TooLarge
+from durable.partition.base.hook_runner import Guard
+from durable.partition.rows.read_cache import TooLarge
+from durable.partition.rows.staged_state import Candidate
 from durable.protocol.rows import Value
 from durable.protocol.scopes import ANY, ScopeSets, as_sets, permits
 from durable.schema.columns import render_key

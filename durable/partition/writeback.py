@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from durable.partition.candidate import Candidate
-from durable.partition.overlay import Put
-from durable.partition.read_cache import RowKey
+from durable.partition.rows.overlay import Put
+from durable.partition.rows.read_cache import RowKey
+from durable.partition.rows.staged_state import Candidate
 from durable.schema.table import Table
 from durable.storage.database import Statement
 from durable.storage.rows import StoredRow

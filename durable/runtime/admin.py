@@ -13,8 +13,8 @@ from durable.errors import Unavailable
 from durable.identity import Identity
 from durable.partition.admin.desk import ACTIONS, MSGPACK
 from durable.partition.admin.inspector import Page
+from durable.partition.base.host import Databases
 from durable.partition.call import CALL_VERSION, Call
-from durable.partition.host import Databases
 from durable.protocol import jsontext
 from durable.protocol.errors import RETRY_LATER, SyncError, invalid
 from durable.runtime import bridge, upload, web

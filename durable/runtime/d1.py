@@ -8,7 +8,7 @@ import msgspec
 from pyodide.ffi import jsnull, to_js
 
 from durable.events import charge
-from durable.partition.host import Databases
+from durable.partition.base.host import Databases
 from durable.runtime import bridge
 from durable.settings import database_names
 from durable.storage.database import Param, Record, Statement

@@ -15,8 +15,8 @@ from durable.events import Reporter, Span, emit, log_error, note
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES
 from durable.mutations import CommitRejected, Mutation, Receipt, changes_of
+from durable.partition.base.requests import too_large
 from durable.partition.call import CALL_VERSION, Call
-from durable.partition.intake import too_large
 from durable.partition.operations.writes import ServerCommit
 from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE

@@ -8,7 +8,7 @@ from typing import Any
 import js
 from pyodide.ffi import JsException, create_proxy, to_js
 
-from durable.partition.host import Socket
+from durable.partition.base.host import Socket
 from durable.runtime import bridge
 
 _OPEN = 1

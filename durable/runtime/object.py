@@ -9,9 +9,9 @@ from workers import DurableObject
 
 from durable.app import App
 from durable.events import log_error
+from durable.partition.base.memory import SMALL_BODY_BYTES
+from durable.partition.base.requests import Body
 from durable.partition.call import CALL_HEADER, Call, decode_call
-from durable.partition.intake import Body
-from durable.partition.isolate import SMALL_BODY_BYTES
 from durable.partition.partition import Partition
 from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE

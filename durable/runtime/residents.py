@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
-from durable.partition.host import Bindings
-from durable.partition.isolate import Isolate
+from durable.partition.base.host import Bindings
+from durable.partition.base.memory import Isolate
 from durable.partition.partition import Partition
 from durable.runtime import bridge, yjs
 from durable.runtime.d1 import databases_of

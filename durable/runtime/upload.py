@@ -7,7 +7,7 @@ import js
 from pyodide.ffi import JsException
 
 from durable.events import log_error
-from durable.partition.isolate import SMALL_BODY_BYTES, Hold
+from durable.partition.base.memory import SMALL_BODY_BYTES, Hold
 from durable.protocol.errors import SyncError, invalid
 from durable.runtime import bridge, web
 from durable.runtime.residents import ISOLATE

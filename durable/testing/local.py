@@ -11,9 +11,9 @@ import httpx
 from durable.app import App
 from durable.auth import tokens
 from durable.identity import Identity
-from durable.partition.host import Bindings
-from durable.partition.intake import Body
-from durable.partition.isolate import Isolate
+from durable.partition.base.host import Bindings
+from durable.partition.base.memory import Isolate
+from durable.partition.base.requests import Body
 from durable.partition.partition import Partition
 from durable.protocol.errors import SyncError
 from durable.protocol.jsontext import content_id

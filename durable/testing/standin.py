@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import apsw
 
-from durable.partition.host import Socket
+from durable.partition.base.host import Socket
 from durable.storage.database import Param, Record, Statement
 
 MAX_ATTACHMENT_BYTES = 16_300

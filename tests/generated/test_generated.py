@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 
 from durable.auth import tokens
 from durable.partition.admin import swap
-from durable.partition.intake import Body
+from durable.partition.base.requests import Body
 from durable.protocol.errors import SyncError
 from durable.schema.columns import Column
 from durable.schema.shape import TableShape

@@ -4,8 +4,8 @@
 from durable.bench.cli import bench
 from durable.identity import Identity
 from durable.mutations import RowChange, RowCopy
+from durable.partition.base.requests import Registration
 from durable.partition.call import Call
-from durable.partition.intake import Registration
 from durable.partition.operations.watches import _Entry as WatchEntry
 from durable.partition.operations.watches import _State as WatchState
 from durable.partition.operations.writes import ServerCommit

@@ -4,8 +4,8 @@ import json
 from contextlib import suppress
 
 from durable import Limits
-from durable.partition.intake import decode_request
-from durable.partition.isolate import Hold, Isolate
+from durable.partition.base.memory import Hold, Isolate
+from durable.partition.base.requests import decode_request
 from durable.partition.realtime.assembly import Assembly
 from durable.protocol import control, jsontext, operations
 from durable.protocol import requests as q

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from durable.partition.intake import Body
+from durable.partition.base.requests import Body
 from durable.protocol.control import TAG_DELTA, TAG_ROUND, decode_control
 from durable.protocol.envelope import decode_message
 from durable.protocol.errors import SyncError

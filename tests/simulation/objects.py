@@ -1,7 +1,7 @@
 """One partition's Durable Object: its instances, their alarms, and the ways in which they end."""
 
-from durable.partition.host import Bindings
-from durable.partition.isolate import Isolate
+from durable.partition.base.host import Bindings
+from durable.partition.base.memory import Isolate
 from durable.partition.partition import Partition
 from durable.testing.standin import MemoryHost
 from simulation import app

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from durable.app import App
 from durable.partition.admin.shelf import conflict
-from durable.partition.host import Host
-from durable.partition.placement import Placement
+from durable.partition.base.host import Host
+from durable.partition.base.placement import Placement
 from durable.storage import partition_tables, transfer
 from durable.storage.database import Statement, Superseded
 from durable.storage.partition_tables import CHANGES, ForeignKey, Kind, PartitionTable

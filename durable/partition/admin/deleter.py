@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from durable.partition.admin.importer import Importer
 from durable.partition.admin.swap import OBJECTS_PER_STEP
-from durable.partition.host import Host
+from durable.partition.base.host import Host
 from durable.storage import bucket as keys
 from durable.storage import transfer
 from durable.storage.bucket import Bucket

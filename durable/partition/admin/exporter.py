@@ -8,8 +8,8 @@ import msgspec
 
 from durable.app import App
 from durable.partition.admin.shelf import Shelf, conflict
-from durable.partition.host import Host
-from durable.partition.ledger import Results
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Results
 from durable.protocol.errors import invalid
 from durable.storage import commits, transfer
 from durable.storage.database import Statement

@@ -14,11 +14,11 @@ from durable.partition.admin.databases import PartitionDatabases
 from durable.partition.admin.import_jobs import ImportJobs
 from durable.partition.admin.shelf import conflict
 from durable.partition.admin.swap import Events, Swap
-from durable.partition.alarm import Alarm
+from durable.partition.base.alarm import Alarm
+from durable.partition.base.epochs import new_epoch
+from durable.partition.base.host import Host
+from durable.partition.base.placement import Placement
 from durable.partition.blobs import Blobs
-from durable.partition.epochs import new_epoch
-from durable.partition.host import Host
-from durable.partition.placement import Placement
 from durable.partition.proposal import examine_row
 from durable.protocol.errors import SyncError, invalid
 from durable.settings import DAY_MS

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from durable.partition.ledger import Results
-from durable.partition.placement import Placement
+from durable.partition.base.ledger import Results
+from durable.partition.base.placement import Placement
 from durable.protocol.errors import SyncError, invalid
 from durable.storage import transfer
 from durable.storage.database import Statement

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from durable.events import log_error
 from durable.partition.admin.databases import PartitionDatabases
 from durable.partition.admin.import_jobs import ImportJobs
-from durable.partition.host import Host
-from durable.partition.placement import Placement
+from durable.partition.base.host import Host
+from durable.partition.base.placement import Placement
 from durable.schema.system import OLD_ROWS
 from durable.storage import blobs, transfer
 from durable.storage import bucket as keys

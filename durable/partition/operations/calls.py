@@ -13,19 +13,19 @@ from durable.errors import Unavailable
 from durable.events import log_error, note
 from durable.identity import Identity
 from durable.mutations import changes_of
-from durable.partition.access import Access, Authority
-from durable.partition.candidate import Candidate
-from durable.partition.flights import Flights
-from durable.partition.guard import Guard, HookFailed
+from durable.partition.access.resolver import Access, Authority
+from durable.partition.base.hook_runner import Guard, HookFailed
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger, Results
+from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.requests import check_client_id, taken_client_id
+from durable.partition.base.single_flight import Flights
 from durable.partition.hooks import CommandHook, QueryHook
-from durable.partition.host import Host
-from durable.partition.intake import check_client_id, taken_client_id
-from durable.partition.ledger import Ledger, Results
 from durable.partition.operations.writes import Writer, compact
 from durable.partition.proposal import Rejected, Write, is_too_long
-from durable.partition.read_cache import ReadCache
-from durable.partition.reader import Reader
 from durable.partition.rejection import Reject
+from durable.partition.rows.read_cache import ReadCache
+from durable.partition.rows.staged_state import Candidate
 from durable.partition.view import Caller, Command
 from durable.protocol import operations
 from durable.protocol.errors import SyncError

@@ -9,13 +9,13 @@ from durable.app import App
 from durable.errors import Unavailable
 from durable.identity import Identity
 from durable.mutations import Change, RowChange, RowCopy
-from durable.partition.candidate import Candidate
-from durable.partition.guard import Guard
-from durable.partition.host import Host
-from durable.partition.ledger import Ledger
+from durable.partition.base.hook_runner import Guard
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
 from durable.partition.proposal import Rejected, Write, writes_of
 from durable.partition.push import Plan, Push
 from durable.partition.queue import CommitQueue
+from durable.partition.rows.staged_state import Candidate
 from durable.partition.view import QueryError, View
 from durable.protocol.requests import PushCommit
 from durable.protocol.scopes import ANY, ScopeSets

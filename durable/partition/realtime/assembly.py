@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from durable.limits import Limits
-from durable.partition.intake import too_large
-from durable.partition.isolate import Hold
+from durable.partition.base.memory import Hold
+from durable.partition.base.requests import too_large
 from durable.protocol.envelope import FRAME_HEADER, HEADER, read_header
 from durable.protocol.errors import invalid
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from durable.app import App
-from durable.partition.host import Host
-from durable.partition.ledger import Ledger
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
 from durable.partition.realtime.audience import Audience
 from durable.partition.realtime.roster import Roster
 from durable.partition.realtime.session import Session

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from durable.app import App
 from durable.events import Span, log_error
-from durable.partition.host import Host
-from durable.partition.intake import Request, decode_request
-from durable.partition.isolate import Hold, Isolate
+from durable.partition.base.host import Host
+from durable.partition.base.memory import Hold, Isolate
+from durable.partition.base.requests import Request, decode_request
 from durable.partition.realtime.assembly import Assembly
 from durable.partition.realtime.deltas import Deltas
 from durable.partition.realtime.grants import Grants, grant_for

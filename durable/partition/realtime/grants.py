@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from durable.app import App
 from durable.events import log_error
 from durable.identity import Identity
-from durable.partition.access import Access, Authority
-from durable.partition.host import Host
-from durable.partition.intake import Registration
-from durable.partition.ledger import Ledger
+from durable.partition.access.resolver import Access, Authority
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.requests import Registration
 from durable.partition.realtime.deltas import Deltas
 from durable.partition.realtime.dependents import dependencies_of
 from durable.partition.realtime.outlet import POLICY, TRY_AGAIN

@@ -7,15 +7,15 @@ from functools import partial
 from durable.app import App
 from durable.errors import Unavailable
 from durable.identity import Identity
-from durable.partition.access import Authority
-from durable.partition.alarm import Alarm
-from durable.partition.clients import Clients
+from durable.partition.access.resolver import Authority
+from durable.partition.base.alarm import Alarm
+from durable.partition.base.client_records import Clients
+from durable.partition.base.host import Host, Socket
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.memory import Isolate
+from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.requests import check_client_id
 from durable.partition.group import Group
-from durable.partition.host import Host, Socket
-from durable.partition.intake import check_client_id
-from durable.partition.isolate import Isolate
-from durable.partition.ledger import Ledger
-from durable.partition.reader import Reader
 from durable.partition.realtime.deltas import Deltas
 from durable.partition.realtime.exchange import Exchanges
 from durable.partition.realtime.grants import Grants, grant_for

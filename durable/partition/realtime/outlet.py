@@ -7,8 +7,8 @@ it answers: with an ack for a delta, and with a round for a wake-up.
 from collections.abc import Callable, Collection
 
 from durable.limits import MIB
-from durable.partition.host import Host
-from durable.partition.ledger import Ledger
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
 from durable.partition.realtime.session import Session
 from durable.protocol.control import Control, Wake, WakeReason, encode_control
 

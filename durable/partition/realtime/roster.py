@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from durable.app import App
 from durable.events import emit, log_error
-from durable.partition.host import WATCH_PREFIX, Host, Socket
-from durable.partition.ledger import Ledger
+from durable.partition.base.host import WATCH_PREFIX, Host, Socket
+from durable.partition.base.ledger import Ledger
 from durable.partition.realtime.audience import Audiences
 from durable.partition.realtime.dependents import Dependents
 from durable.partition.realtime.outlet import RESTART, TRY_AGAIN, Outlet

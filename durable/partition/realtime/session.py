@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from durable.identity import Identity
-from durable.partition.host import Host, Socket
-from durable.partition.intake import Registration
+from durable.partition.base.host import Host, Socket
+from durable.partition.base.requests import Registration
 from durable.protocol.scopes import ScopeLists
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from durable.events import log_error
-from durable.partition.host import Host
-from durable.partition.ledger import Ledger
-from durable.partition.reader import Reader
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.pinned_reader import Reader
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
 from durable.protocol.scopes import ScopeSets, as_sets, canonical_json

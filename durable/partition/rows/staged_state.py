@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from durable.partition.overlay import Overlay
-from durable.partition.read_cache import ReadCache, TooLarge, Total
+from durable.partition.rows.overlay import Overlay
+from durable.partition.rows.read_cache import ReadCache, TooLarge, Total
 from durable.protocol.rows import Values
 from durable.schema.table import Index, Table
 from durable.storage import lookups

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from durable.errors import Unavailable
 from durable.events import log_error
-from durable.partition.epochs import new_epoch
-from durable.partition.host import Host
-from durable.partition.isolate import Isolate, RecentLog
+from durable.partition.base.epochs import new_epoch
+from durable.partition.base.host import Host
+from durable.partition.base.memory import Isolate, RecentLog
 from durable.storage import head as head_sql
 from durable.storage.commits import Logged
 from durable.storage.database import Locked, Record, Refused, Statement, Superseded

@@ -7,7 +7,7 @@ from gzip import BadGzipFile
 from typing import Any, TypeVar
 
 from durable.errors import Unavailable
-from durable.partition.host import Host
+from durable.partition.base.host import Host
 from durable.partition.rejection import Reject
 
 T = TypeVar("T")

@@ -7,15 +7,15 @@ from durable.app import App
 from durable.errors import Outage, Unavailable
 from durable.events import log_error
 from durable.identity import Identity, normalize_scopes
-from durable.partition.candidate import Candidate
-from durable.partition.guard import Guard, HookExpired, HookFailed
-from durable.partition.host import Host
-from durable.partition.leases import Leases
-from durable.partition.ledger import Ledger
-from durable.partition.ratecap import Allowances
-from durable.partition.read_cache import ReadCache
-from durable.partition.reader import Reader
+from durable.partition.access.leases import Leases
+from durable.partition.base.hook_runner import Guard, HookExpired, HookFailed
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.rate_cap import Allowances
 from durable.partition.rejection import Reject
+from durable.partition.rows.read_cache import ReadCache
+from durable.partition.rows.staged_state import Candidate
 from durable.partition.view import Caller
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from durable.events import Span, log_error
-from durable.partition.host import Host
+from durable.partition.base.host import Host
 
 FIRST_RETRY_MS = 1000
 LONGEST_RETRY_MS = 3_600_000

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 import msgspec
 
-from durable.partition.alarm import Alarm
-from durable.partition.host import Host
-from durable.partition.intake import Registration, taken_client_id
-from durable.partition.ledger import Ledger
-from durable.partition.reader import Reader
+from durable.partition.base.alarm import Alarm
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.requests import Registration, taken_client_id
 from durable.storage import clients as clients_sql
 
 CACHED_CLIENTS = 5000

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from durable.limits import Limits
-from durable.partition.foresight import Foresight
-from durable.partition.reader import Reader
+from durable.partition.base.pinned_reader import Reader
+from durable.partition.rows.read_ahead import Foresight
 from durable.protocol.rows import Values
 from durable.schema.columns import render_key
 from durable.schema.table import Index, Table

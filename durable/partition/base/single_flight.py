@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
 from durable.errors import Unavailable
-from durable.partition.host import Host
+from durable.partition.base.host import Host
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from durable.partition.alarm import Alarm
-from durable.partition.host import Host
+from durable.partition.base.alarm import Alarm
+from durable.partition.base.host import Host
 
 BUCKET_MS = 300_000
 BUCKETS = 288

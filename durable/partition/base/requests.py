@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from durable.limits import MAX_KEY_BYTES, Limits
-from durable.partition.isolate import MEDIUM_BODY_BYTES, Hold
+from durable.partition.base.memory import MEDIUM_BODY_BYTES, Hold
 from durable.partition.proposal import is_too_long
 from durable.protocol.envelope import decode_message
 from durable.protocol.errors import SyncError, invalid

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from durable.partition.ledger import Ledger, Results
+from durable.partition.base.ledger import Ledger, Results
 from durable.storage.database import Statement, Superseded
 from durable.storage.head import Head
 from durable.storage.rows import READ_BYTES, RowSql, StoredRow

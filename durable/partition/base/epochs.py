@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from durable.partition.host import Host
-from durable.partition.ratecap import Allowances
+from durable.partition.base.host import Host
+from durable.partition.base.rate_cap import Allowances
 from durable.protocol.errors import SyncError
 from durable.settings import RateCap
 

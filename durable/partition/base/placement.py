@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 from durable.errors import Unavailable
-from durable.partition.host import Databases, Host
+from durable.partition.base.host import Databases, Host
 from durable.schema.schema import Schema
 from durable.storage import head, transfer
 from durable.storage.database import Database, Record, Statement

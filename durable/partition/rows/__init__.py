@@ -1,0 +1,1 @@
+"""Reading rows, staged or stored."""
