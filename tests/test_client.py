@@ -15,7 +15,7 @@ from durable import App, Copy, Delete, Index, Limits, Put, Retention, Row, Schem
 from durable.client import Client, ClientError, Rejection, Subscription, Write, bounds
 from durable.mutations import changes_of
 from durable.partition.base.requests import Body
-from durable.partition.operations.writes import ServerCommit
+from durable.partition.commit.server_writes import ServerCommit
 from durable.protocol import responses as r
 from durable.protocol.envelope import decode_message, encode_message
 from durable.protocol.errors import retry_later

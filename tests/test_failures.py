@@ -4,8 +4,8 @@ import json
 
 import brief
 from durable import Reaction
-from durable.partition import failures
 from durable.partition.base.requests import Body
+from durable.partition.commit import failures
 from durable.testing import upsert
 from operated import Post, posts
 from support import WRITE, admin, commit, doc, operate, retryable

@@ -14,7 +14,7 @@ from durable.partition.base.alarm import Alarm
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import Reader
-from durable.partition.queue import CommitQueue
+from durable.partition.commit.queue import CommitQueue
 from durable.protocol.errors import SyncError
 from durable.protocol.scopes import ScopeSets
 from durable.settings import DAY_MS

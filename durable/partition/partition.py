@@ -29,15 +29,15 @@ from durable.partition.base.memory import Hold, Isolate
 from durable.partition.base.placement import Placement
 from durable.partition.base.requests import Body, decode_request, read_body
 from durable.partition.blobs import Blobs
-from durable.partition.failures import Failures
-from durable.partition.group import Group
+from durable.partition.commit.failures import Failures
+from durable.partition.commit.group import Group
+from durable.partition.commit.queue import CommitQueue
+from durable.partition.commit.server_writes import ServerCommit, Writer
 from durable.partition.images import Images
 from durable.partition.operations.calls import Calls
 from durable.partition.operations.watches import Watches
-from durable.partition.operations.writes import ServerCommit, Writer
 from durable.partition.paging import Stores
 from durable.partition.pruning import Pruning
-from durable.partition.queue import CommitQueue
 from durable.partition.reactor import Reactor
 from durable.partition.realtime.hub import Hub
 from durable.partition.realtime.outlet import POLICY, RESTART, TRY_AGAIN

@@ -8,7 +8,7 @@ from durable.partition.base.client_records import Clients
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import Reader
-from durable.partition.queue import CommitQueue
+from durable.partition.commit.queue import CommitQueue
 from durable.settings import DAY_MS
 from durable.storage import clients as clients_sql
 from durable.storage import commits, results

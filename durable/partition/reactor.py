@@ -9,7 +9,7 @@ from durable.partition.base.alarm import Alarm
 from durable.partition.base.hook_runner import Guard, HookExpired, HookFailed
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
-from durable.partition.queue import CommitQueue
+from durable.partition.commit.queue import CommitQueue
 from durable.partition.reaction import Delivery
 from durable.partition.rejection import Reject
 from durable.storage import reactions as reactions_sql

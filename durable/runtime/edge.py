@@ -17,7 +17,7 @@ from durable.limits import MAX_KEY_BYTES
 from durable.mutations import CommitRejected, Mutation, Receipt, changes_of
 from durable.partition.base.requests import too_large
 from durable.partition.call import CALL_VERSION, Call
-from durable.partition.operations.writes import ServerCommit
+from durable.partition.commit.server_writes import ServerCommit
 from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, invalid, retry_later

@@ -4,7 +4,7 @@ import msgspec
 
 from durable import Delete, Identity, Put, Unavailable
 from durable.mutations import changes_of
-from durable.partition.operations.writes import ServerCommit
+from durable.partition.commit.server_writes import ServerCommit
 from durable.protocol import operations
 from durable.protocol.errors import SyncError, retry_later
 from simulation.app import SCHEMA

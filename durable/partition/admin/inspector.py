@@ -8,7 +8,7 @@ import msgspec
 
 from durable.app import App
 from durable.partition.admin.shelf import Shelf, no_such_partition
-from durable.partition.failures import Failures
+from durable.partition.commit.failures import Failures
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.responses import Change

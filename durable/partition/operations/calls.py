@@ -20,8 +20,8 @@ from durable.partition.base.ledger import Ledger, Results
 from durable.partition.base.pinned_reader import Reader
 from durable.partition.base.requests import check_client_id, taken_client_id
 from durable.partition.base.single_flight import Flights
+from durable.partition.commit.server_writes import Writer, compact
 from durable.partition.hooks import CommandHook, QueryHook
-from durable.partition.operations.writes import Writer, compact
 from durable.partition.proposal import Rejected, Write, is_too_long
 from durable.partition.rejection import Reject
 from durable.partition.rows.read_cache import ReadCache

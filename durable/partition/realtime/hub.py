@@ -15,7 +15,7 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.base.memory import Isolate
 from durable.partition.base.pinned_reader import Reader
 from durable.partition.base.requests import check_client_id
-from durable.partition.group import Group
+from durable.partition.commit.group import Group
 from durable.partition.realtime.deltas import Deltas
 from durable.partition.realtime.exchange import Exchanges
 from durable.partition.realtime.grants import Grants, grant_for

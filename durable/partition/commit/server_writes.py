@@ -12,9 +12,9 @@ from durable.mutations import Change, RowChange, RowCopy
 from durable.partition.base.hook_runner import Guard
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
+from durable.partition.commit.queue import CommitQueue
+from durable.partition.commit.queued import Plan, Push
 from durable.partition.proposal import Rejected, Write, writes_of
-from durable.partition.push import Plan, Push
-from durable.partition.queue import CommitQueue
 from durable.partition.rows.staged_state import Candidate
 from durable.partition.view import QueryError, View
 from durable.protocol.requests import PushCommit

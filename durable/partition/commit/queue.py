@@ -11,9 +11,9 @@ from durable.errors import Unavailable
 from durable.events import Span, current, log_error
 from durable.partition.base.host import Bindings, Host
 from durable.partition.base.ledger import Ledger
-from durable.partition.failures import Failures
-from durable.partition.group import Group
-from durable.partition.push import Item, Push
+from durable.partition.commit.failures import Failures
+from durable.partition.commit.group import Group
+from durable.partition.commit.queued import Item, Push
 from durable.protocol.errors import SyncError, retry_later
 from durable.protocol.requests import PushCommit
 from durable.protocol.verdict import Verdict

@@ -9,20 +9,20 @@ from msgspec.structs import replace
 from durable.app import App
 from durable.events import log_error
 from durable.limits import MAX_KEY_BYTES
-from durable.partition.attachments import Attachments
 from durable.partition.base.host import Bindings, Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import EpochChanged, Reader
 from durable.partition.base.requests import taken_client_id
+from durable.partition.commit.blob_checks import Attachments
+from durable.partition.commit.queued import Item, Push
+from durable.partition.commit.read import Needs, by_question
+from durable.partition.commit.stage import Staging
+from durable.partition.commit.write import write_back
 from durable.partition.evidence import Operation
-from durable.partition.needs import Needs, by_question
 from durable.partition.proposal import Rejected, Write, examine, is_too_long
-from durable.partition.push import Item, Push
 from durable.partition.rows.read_ahead import Rows
 from durable.partition.rows.read_cache import CACHE_BYTES, ReadCache
 from durable.partition.rows.staged_state import Candidate
-from durable.partition.staging import Staging
-from durable.partition.writeback import write_back
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import CommitFrame
 from durable.protocol.scopes import permits
