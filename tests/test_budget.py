@@ -2,7 +2,7 @@
 
 import pytest
 
-from durable.partition.bootstrap import VALUES_PER_READ
+from durable.partition.pull.snapshot import VALUES_PER_READ
 from durable.protocol.requests import PullHeader
 from support import commit, d1_cost, fill, task, tasks
 

@@ -4,7 +4,7 @@ import pytest
 
 import lab
 from durable import App, Retention
-from durable.partition import pruning
+from durable.partition.jobs import pruning
 from durable.protocol.responses import Conflict, Failed
 from durable.settings import DAY_MS
 from durable.testing import delete, upsert

@@ -2,7 +2,7 @@
 
 import brief
 from durable import Retention
-from durable.partition import pruning
+from durable.partition.jobs import pruning
 from durable.protocol.requests import ACCEPT_EXTERNAL, PullHeader
 from durable.settings import DAY_MS
 from support import doc, eventually, refused, stored

@@ -12,7 +12,7 @@ import brief
 import lab
 from durable import App, Encrypted, Limits, Row, Schema, Table
 from durable.auth.signed_urls import Signer
-from durable.partition import images
+from durable.partition.pull import images
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SIGNED_URLS, ACCEPT_SQLITE, PullHeader
 from durable.settings import DAY_MS
 from durable.testing import upsert

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from durable.partition import pull
 from durable.partition.access.resolver import Authority
 from durable.partition.base.hook_runner import Guard
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.group import Group
+from durable.partition.pull import pull
 from durable.partition.realtime.grants import Grants
 from durable.partition.realtime.outlet import Outlet
 from durable.partition.rows.overlay import Overlay

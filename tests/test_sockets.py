@@ -10,8 +10,8 @@ import pytest
 
 from durable import App, Identity, Limits
 from durable.partition.base.activity import Activity
+from durable.partition.jobs.pruning import Pruning
 from durable.partition.operations.watches import Watches
-from durable.partition.pruning import Pruning
 from durable.partition.realtime import audience, outlet
 from durable.partition.realtime.hub import Hub
 from durable.protocol.control import Ack, Publish, encode_control

@@ -28,21 +28,21 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.base.memory import Hold, Isolate
 from durable.partition.base.placement import Placement
 from durable.partition.base.requests import Body, decode_request, read_body
-from durable.partition.blobs import Blobs
 from durable.partition.commit.failures import Failures
 from durable.partition.commit.group import Group
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.server_writes import ServerCommit, Writer
-from durable.partition.images import Images
+from durable.partition.jobs.blobs import Blobs
+from durable.partition.jobs.pruning import Pruning
+from durable.partition.jobs.reactions import Reactor
 from durable.partition.operations.calls import Calls
 from durable.partition.operations.watches import Watches
-from durable.partition.paging import Stores
-from durable.partition.pruning import Pruning
-from durable.partition.reactor import Reactor
+from durable.partition.pull.images import Images
+from durable.partition.pull.pages import Stores
+from durable.partition.pull.segments import Segments
 from durable.partition.realtime.hub import Hub
 from durable.partition.realtime.outlet import POLICY, RESTART, TRY_AGAIN
-from durable.partition.rounds import Rounds
-from durable.partition.segments import Segments
+from durable.partition.sync_round import Rounds
 from durable.protocol import jsontext, operations
 from durable.protocol.errors import RETRY_LATER, SyncError, invalid, retry_later
 from durable.protocol.scopes import ScopeLists, effective_scopes, scope_digest

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from workers import Response, WorkerEntrypoint
 
 from durable import App, Identity, Limits, Outage, Reject, Retention, SignedUrls, load_ir, runtime
-from durable.partition.rounds import Rounds
+from durable.partition.sync_round import Rounds
 from durable.runtime import bridge, d1, host, residents
 from durable.schema.inventory import Inventory
 from durable.schema.plan import Plan

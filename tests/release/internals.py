@@ -7,9 +7,9 @@ from durable.mutations import RowChange, RowCopy
 from durable.partition.base.requests import Registration
 from durable.partition.call import Call
 from durable.partition.commit.server_writes import ServerCommit
+from durable.partition.jobs.pruning import _Pass as PruningPass
 from durable.partition.operations.watches import _Entry as WatchEntry
 from durable.partition.operations.watches import _State as WatchState
-from durable.partition.pruning import _Pass as PruningPass
 from durable.partition.realtime.session import Grant, Mark
 from durable.project.migrations import INDEX_SECTION
 from durable.protocol.verdict import Verdict

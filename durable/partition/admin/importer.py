@@ -18,7 +18,7 @@ from durable.partition.base.alarm import Alarm
 from durable.partition.base.epochs import new_epoch
 from durable.partition.base.host import Host
 from durable.partition.base.placement import Placement
-from durable.partition.blobs import Blobs
+from durable.partition.jobs.blobs import Blobs
 from durable.partition.proposal import examine_row
 from durable.protocol.errors import SyncError, invalid
 from durable.settings import DAY_MS

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from durable.partition.feed import Feed, end
+from durable.partition.pull.feed import Feed, end
+from durable.partition.pull.moved_rows import Siblings
 from durable.partition.realtime.session import Grant, Session
-from durable.partition.siblings import Siblings
 from durable.protocol.control import TAG_DELTA
 from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.responses import RespHeader

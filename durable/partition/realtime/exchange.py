@@ -13,7 +13,7 @@ from durable.partition.realtime.grants import Grants, grant_for
 from durable.partition.realtime.outlet import POLICY, TOO_BIG, TRY_AGAIN
 from durable.partition.realtime.roster import Roster
 from durable.partition.realtime.session import Grant, Session
-from durable.partition.rounds import Outcome, Rounds
+from durable.partition.sync_round import Outcome, Rounds
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.control import TAG_ROUND
 from durable.protocol.envelope import END, encode_frame

@@ -22,7 +22,7 @@ from durable.partition.realtime.grants import Grants, grant_for
 from durable.partition.realtime.outlet import MALFORMED, POLICY, RESTART, TOO_BIG, TRY_AGAIN
 from durable.partition.realtime.roster import Roster
 from durable.partition.realtime.session import Mark, Session
-from durable.partition.rounds import Rounds
+from durable.partition.sync_round import Rounds
 from durable.protocol.control import TAG_ROUND, Ack, Heartbeat, Hello, Publish, decode_control, encode_control
 from durable.protocol.errors import SyncError
 

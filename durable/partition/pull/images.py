@@ -13,10 +13,10 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.base.memory import Hold, Isolate
 from durable.partition.base.pinned_reader import Reader
 from durable.partition.base.single_flight import Flights
-from durable.partition.bootstrap import ROWS_PER_READ, Snapshot
-from durable.partition.feed import Feed
-from durable.partition.image_file import ImageFile
-from durable.partition.segments import Segments
+from durable.partition.pull.feed import Feed
+from durable.partition.pull.image_file import ImageFile
+from durable.partition.pull.segments import Segments
+from durable.partition.pull.snapshot import ROWS_PER_READ, Snapshot
 from durable.protocol.errors import SyncError
 from durable.protocol.scopes import scope_digest
 from durable.storage import lookups

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from durable.partition.base.pinned_reader import Reader
-from durable.partition.feed import Feed
+from durable.partition.pull.feed import Feed
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.scopes import matches
 from durable.schema.table import Table

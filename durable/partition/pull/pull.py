@@ -8,12 +8,12 @@ from durable.app import App
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import Reader
 from durable.partition.base.requests import Request
-from durable.partition.bootstrap import Snapshot
-from durable.partition.feed import Feed, end
-from durable.partition.mend import Named, Refusals, changed_rows, mend, rewind, rows_to_mend
-from durable.partition.paging import Pager, clamp
-from durable.partition.section import Section
-from durable.partition.siblings import Siblings, late_deletions, robbed
+from durable.partition.pull.feed import Feed, end
+from durable.partition.pull.mend import Named, Refusals, changed_rows, mend, rewind, rows_to_mend
+from durable.partition.pull.moved_rows import Siblings, late_deletions, robbed
+from durable.partition.pull.pages import Pager, clamp
+from durable.partition.pull.section import Section
+from durable.partition.pull.snapshot import Snapshot
 from durable.protocol.envelope import encode_frame
 from durable.protocol.requests import PullHeader
 from durable.protocol.responses import CommitFrame

@@ -17,10 +17,10 @@ from durable.partition.base.pinned_reader import EpochChanged, Reader
 from durable.partition.base.requests import Request, check_client_id, check_pull
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Push
-from durable.partition.mend import Refusals
-from durable.partition.paging import Pager, Stores
-from durable.partition.pull import CONCURRENT_READS, Pull
-from durable.partition.section import Section
+from durable.partition.pull.mend import Refusals
+from durable.partition.pull.pages import Pager, Stores
+from durable.partition.pull.pull import CONCURRENT_READS, Pull
+from durable.partition.pull.section import Section
 from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit

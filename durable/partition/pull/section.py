@@ -1,6 +1,6 @@
 """One subscription's part of a reply, while it is built."""
 
-from durable.partition.feed import Feed, end
+from durable.partition.pull.feed import Feed, end
 from durable.protocol.envelope import encode_frame
 from durable.protocol.requests import Subscription
 from durable.protocol.responses import SubStart, SubStatus

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from durable.partition.base.pinned_reader import Reader
-from durable.partition.feed import Feed
+from durable.partition.pull.feed import Feed
 from durable.protocol import jsontext, segments
 from durable.protocol.scopes import matches, scope_digest
 from durable.schema.columns import render_key

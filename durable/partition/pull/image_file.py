@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Sequence
 
-from durable.partition.feed import Feed
+from durable.partition.pull.feed import Feed
 from durable.schema.columns import Column
 from durable.schema.ddl import column_definition
 from durable.schema.sqltext import quote

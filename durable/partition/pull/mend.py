@@ -12,9 +12,9 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from durable.partition.base.pinned_reader import Reader
-from durable.partition.feed import Feed, end
 from durable.partition.proposal import is_too_long
-from durable.partition.section import Section
+from durable.partition.pull.feed import Feed, end
+from durable.partition.pull.section import Section
 from durable.protocol.envelope import encode_frame
 from durable.protocol.requests import PushCommit
 from durable.protocol.responses import Change, CommitFrame

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from durable.limits import Limits
 from durable.partition.base.pinned_reader import Reader
-from durable.partition.bootstrap import Position, Snapshot
-from durable.partition.images import Image, Images
-from durable.partition.segments import Segments
+from durable.partition.pull.images import Image, Images
+from durable.partition.pull.segments import Segments
+from durable.partition.pull.snapshot import Position, Snapshot
 from durable.protocol.envelope import encode_frame
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SIGNED_URLS, ACCEPT_SQLITE, PullHeader
 from durable.protocol.responses import MediaType, SegmentInline, SegmentRef

@@ -1,0 +1,1 @@
+"""The pull half of a round: commits from the log, and bootstraps."""
