@@ -18,7 +18,7 @@ from durable.schema.columns import Row, SchemaError
 from durable.schema.schema import Schema
 from durable.schema.table import R, Table
 from durable.settings import RateCap, Retention, SignedUrls
-from durable.storage.query import Query, Search
+from durable.storage.app_query import Query, Search
 
 YJS = "yjs-doc"
 """The one CRDT type whose merger is built in."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from durable.project import tools
+from durable.project import toolchain
 from durable.project.workerd import Workerd
 from durable.testing import Server
 
@@ -45,7 +45,7 @@ def pytest_collection_modifyitems(items):
 def without_node():
     with pytest.MonkeyPatch.context() as patch:
         for name in ("node", "node_modules", "installed"):
-            patch.setattr(tools, name, lambda *_: pytest.fail(REFUSAL))
+            patch.setattr(toolchain, name, lambda *_: pytest.fail(REFUSAL))
         # In a child process, the kit cannot make the folder that holds what it runs under Node.
         patch.setenv("DURABLE_TOOLS", f"{os.devnull}/{REFUSAL}")
         yield

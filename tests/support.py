@@ -30,9 +30,9 @@ from durable.protocol.requests import PushCommit
 from durable.protocol.responses import SegmentRef
 from durable.schema.inventory import Inventory
 from durable.schema.plan import Plan
-from durable.storage import sandbox
+from durable.storage import query_planner
 from durable.testing import Device, upsert
-from durable.testing.standin import MemoryBucket, MemoryHost, SqliteD1
+from durable.testing.fakes import MemoryBucket, MemoryHost, SqliteD1
 
 ROOT = Path(__file__).parent.parent
 ADMIN_SECRET = "only the operator knows this"
@@ -191,7 +191,7 @@ def scanning_queries(server):
         if "AS owner FROM _sync_partitions" in sql:
             return False  # Only for an epoch of the first release, and at a capped rate.
         if "_sync_result AS" in sql:
-            return bool(sandbox.scans([step])) and "unindexed" not in sql
+            return bool(query_planner.scans([step])) and "unindexed" not in sql
         named_here = re.findall(r"(\w+)(?:\(.*?\))? AS (?:MATERIALIZED )?\(", sql)
         aliases = [alias for name in named_here for alias in re.findall(rf"FROM {name} (\w+)", sql)]
         if step.startswith("SCAN"):

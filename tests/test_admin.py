@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import brief
 import lab
 from durable import App, RateCap
-from durable.partition.admin.desk import ACTIONS
+from durable.partition.admin.actions import ACTIONS
 from durable.partition.base.requests import Body
 from durable.testing import delete, upsert
 from operated import Post, posts

@@ -22,7 +22,7 @@ from durable.schema.shape import TableShape
 from durable.storage import head
 from durable.storage.database import Statement
 from durable.testing import delete, upsert
-from durable.testing.standin import MemoryHost, SqliteD1
+from durable.testing.fakes import MemoryHost, SqliteD1
 from operated import Post, app, posts
 from support import ROOT, admin, durable, events, eventually, fill, first_migration, item, operate
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyodide_http
 
 from client_support import EVERY_PROJECT
-from durable.project.tools import node_modules
+from durable.project.toolchain import node_modules
 from support import ROOT, fill, stored_ids, task
 
 ORIGIN = "https://app.example"

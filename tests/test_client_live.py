@@ -76,7 +76,7 @@ def test_without_a_socket_it_syncs_over_http_and_keeps_trying(link, sockets):
 
 def test_an_expired_socket_is_replaced_quietly(link, sockets, monkeypatch):
     errors, acks = [], []
-    monkeypatch.setattr("durable.client.channel.Channel.acknowledge", lambda channel, cursor: acks.append(channel))
+    monkeypatch.setattr("durable.client.socket.Channel.acknowledge", lambda channel, cursor: acks.append(channel))
     with link.client(token=lambda: "narrow") as client:
         client.subscribe(tasks, project_id="p")
         client.start(on_error=errors.append)

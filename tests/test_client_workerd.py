@@ -10,7 +10,7 @@ import brief
 from client_support import EVERY_PROJECT, Relay, put_note, put_task, titles
 from durable import CommitRejected, Put, Receipt, Schema
 from durable.client import Client, ClientError, Rejection, RemoteClient
-from durable.client.channel import Channel
+from durable.client.socket import Channel
 from durable.protocol import operations
 from support import WRITE, call_edge, eventually, example_app, fill, labels, stored_ids, task, tasks
 

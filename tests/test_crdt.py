@@ -7,15 +7,15 @@ import pytest
 
 import brief
 from durable import App, Crdt, Row, Schema, SchemaError, Table
-from durable.project import bundle, tools
+from durable.project import bundle, toolchain
 from support import ROOT, doc, note, notes, past_the_deadline, retryable
 
 
 def yjs(body):
     """Runs a function's body under Node, with the npm package as Y."""
-    package = json.dumps(str(tools.node_modules() / "yjs"))
+    package = json.dumps(str(toolchain.node_modules() / "yjs"))
     script = f"const Y = require({package}); console.log(JSON.stringify((() => {{ {body} }})()))"
-    return json.loads(tools.run("run Yjs", [tools.node(), "-e", script]))
+    return json.loads(toolchain.run("run Yjs", [toolchain.node(), "-e", script]))
 
 
 def pulled(device, table):
@@ -74,8 +74,15 @@ def test_a_malformed_update_cannot_make_a_later_one_fail(server, partition):
 @pytest.mark.workerd
 def test_every_valid_update_merges_whatever_came_before():
     """Also over states that the first release let in. Without damaged updates, the result must be Yjs's own."""
-    command = [tools.node(), ROOT / "tests/yjs_fuzz.cjs", tools.node_modules(), bundle._bundle_yjs(), "0", "200"]
-    tally = json.loads(tools.run("fuzz the merger", command).splitlines()[-1])
+    command = [
+        toolchain.node(),
+        ROOT / "tests/yjs_fuzz.cjs",
+        toolchain.node_modules(),
+        bundle._bundle_yjs(),
+        "0",
+        "200",
+    ]
+    tally = json.loads(toolchain.run("fuzz the merger", command).splitlines()[-1])
     assert (tally["failures"], min(tally["accepted"], tally["refused"]) > 1000) == ([], True)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from durable.project.workerd import SqlError
 from durable.storage.database import Statement
-from durable.testing.standin import SqliteD1
+from durable.testing.fakes import SqliteD1
 from support import example_app, first_migration
 
 AUTH, FENCE = "not authorized|To execute a transaction", "constraint failed: _sync_fence.*SQLITE_CONSTRAINT"

@@ -8,7 +8,7 @@ import tomllib
 import httpx
 import pytest
 
-from durable.project import bundle, tools
+from durable.project import bundle, toolchain
 from durable.project.config import Project, ProjectError
 from support import ROOT
 
@@ -18,8 +18,8 @@ def test_the_upload_holds_the_kit_and_no_tests(tmp_path):
     stray = ROOT / "python_modules/tests/left_by_another_tool.py"
     stray.parent.mkdir(parents=True, exist_ok=True)
     stray.write_text("")
-    command = [*tools.wrangler(), "deploy", "--dry-run", "--outdir", tmp_path]
-    tools.run("run wrangler", command, ROOT, tools.environment())
+    command = [*toolchain.wrangler(), "deploy", "--dry-run", "--outdir", tmp_path]
+    toolchain.run("run wrangler", command, ROOT, toolchain.environment())
     uploaded = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*") if path.is_file()} - {"README.md"}
     assert uploaded == bundle.upload(Project(ROOT)).keys()  # So the harness runs what is deployed.
     modules = {name.removeprefix("python_modules/") for name in uploaded}
@@ -36,7 +36,7 @@ def test_the_sdk_is_pinned():
 
 def test_only_the_runtime_imports_the_platform():
     script = "import sys, durable.partition.partition; print(*{'js', 'workers', 'httpx', 'click'} & {*sys.modules})"
-    assert tools.run("import the kit", [sys.executable, "-c", script]).strip() == ""
+    assert toolchain.run("import the kit", [sys.executable, "-c", script]).strip() == ""
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_dev_serves_and_its_demo_plays(checkout):
             url = dev.stdout.readline().strip().removeprefix("Ready on ")
             dev.stdout.readline()
             name, *pasted = dev.stdout.readline().split()
-            played = tools.run("play the demo", [*durable, *pasted], checkout)
+            played = toolchain.run("play the demo", [*durable, *pasted], checkout)
             with httpx.Client(base_url=url, trust_env=False) as http:
                 totals = http.get("/__dev/d1").json()
                 preflight = http.options("/sync", headers={"origin": "https://flag.example"})

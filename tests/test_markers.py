@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from durable.project import tools
+from durable.project import toolchain
 
 
 def markers_of(request):
@@ -15,8 +15,8 @@ def markers_of(request):
 def test_a_quick_test_cannot_reach_node(request):
     assert markers_of(request) == {"quick"}
     with pytest.raises(pytest.fail.Exception, match="give it the marker"):
-        tools.wrangler()
-    script = "from durable.project import tools; tools.node_modules()"
+        toolchain.wrangler()
+    script = "from durable.project import tools; toolchain.node_modules()"
     assert "give it the marker" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
 
 

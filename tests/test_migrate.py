@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 import lab
-from durable.project import applying, tools
+from durable.project import applying, toolchain
 from durable.project.config import Project, SqlError
 from durable.project.survey import survey
 from durable.project.targets import Wrangler
@@ -191,8 +191,8 @@ def test_wrangler_and_the_kit_take_turns(tmp_path):
         through_wrangler.batch("DB", ["SELECT * FROM nowhere"])
     declare(folder, V2.replace("indexes=[", 'indexes=[Index("by stars", "stars"), '))
     run(folder, "new", "--assert", "SELECT count(*) FROM docs", "0")
-    apply = [*tools.wrangler(), "d1", "migrations", "apply", "DB", "--local"]
-    tools.run("apply with wrangler", apply, folder, tools.environment())
+    apply = [*toolchain.wrangler(), "d1", "migrations", "apply", "DB", "--local"]
+    toolchain.run("apply with wrangler", apply, folder, toolchain.environment())
     assert run(folder, "apply") == "No migration is pending.\n"
     assert list(survey(through_wrangler, "DB").drift(project.load_app().schema.tables.values())) == []
 

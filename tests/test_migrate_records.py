@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from durable.project import applying, tools
+from durable.project import applying, toolchain
 from durable.project.config import Project, ProjectError
 from durable.project.survey import survey
 from durable.project.targets import open_target
@@ -31,8 +31,8 @@ def configure(folder, **settings):
 
 
 def wrangler_applies(folder):
-    command = [*tools.wrangler(), "d1", "migrations", "apply", "DB", "--local"]
-    return tools.run("apply with wrangler", command, folder, tools.environment())
+    command = [*toolchain.wrangler(), "d1", "migrations", "apply", "DB", "--local"]
+    return toolchain.run("apply with wrangler", command, folder, toolchain.environment())
 
 
 def sql(folder, *statements):

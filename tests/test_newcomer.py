@@ -12,7 +12,7 @@ import jwt
 import pytest
 from uv import find_uv_bin
 
-from durable.project import tools
+from durable.project import toolchain
 from durable.project.config import Project
 from durable.testing import Device
 from support import ROOT, durable, eventually, example_app, examples, task
@@ -21,13 +21,13 @@ from support import ROOT, durable, eventually, example_app, examples, task
 def environment():
     """Shares only the downloaded tools with the checkout."""
     path = os.pathsep.join(
-        part for part in tools.environment()["PATH"].split(os.pathsep) if not shutil.which("durable", path=part)
+        part for part in toolchain.environment()["PATH"].split(os.pathsep) if not shutil.which("durable", path=part)
     )
-    return {**tools.environment(), "DURABLE_TOOLS": str(tools.tools_folder()), "PATH": path, "PYTHONPATH": ""}
+    return {**toolchain.environment(), "DURABLE_TOOLS": str(toolchain.tools_folder()), "PATH": path, "PYTHONPATH": ""}
 
 
 def run(folder, *command):
-    return tools.run(f"run {command}", command, folder, environment())
+    return toolchain.run(f"run {command}", command, folder, environment())
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def dev(programs, app):
 
 
 def deploy(app):
-    run(app, *tools.wrangler(), "deploy", "--dry-run", "--outdir", "out")
+    run(app, *toolchain.wrangler(), "deploy", "--dry-run", "--outdir", "out")
     shipped = [
         "entry.py",
         "python_modules/durable/runtime/edge.py",
@@ -122,7 +122,7 @@ def test_from_a_wheel(source, tmp_path):
     rules.write_text(original)
     assert "FIX" not in run(app, programs / "durable", "doctor")
     without_node = {**environment(), "PATH": "", "DURABLE_TOOLS": str(tmp_path / "unused")}
-    assert "1 passed" in tools.run("run the app's test", [programs / "pytest"], app, without_node)
+    assert "1 passed" in toolchain.run("run the app's test", [programs / "pytest"], app, without_node)
     deploy(app)
 
 

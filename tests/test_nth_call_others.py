@@ -23,8 +23,8 @@ from durable.protocol.errors import SyncError
 from durable.schema.shape import TableShape
 from durable.storage.bucket import blob_key
 from durable.testing import Tenant, upsert
+from durable.testing.fakes import MemoryHost, SqliteD1
 from durable.testing.local import Local
-from durable.testing.standin import MemoryHost, SqliteD1
 from lab import Sample, samples
 from operated import Post, app, posts
 from support import first_migration

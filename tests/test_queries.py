@@ -12,7 +12,7 @@ from durable.cli import reindex
 from durable.project.targets import Local
 from durable.protocol import operations
 from durable.schema import search
-from durable.storage import sandbox
+from durable.storage import query_planner
 from durable.testing import delete, upsert
 from office import File, Folder, Id, Nothing, files, folders
 from support import ROOT, call_edge, d1_cost, durable, fill, make_project, notes, put, refused, retryable, task
@@ -91,7 +91,7 @@ def test_a_strict_query_that_scans_fails_the_check(tmp_path):
     assert ("'by_size' would read a whole partition" in output, output.count("would read")) == (True, 1)
     assert "SEARCH files USING INDEX files_by_owner" in durable(folder, "explain", "owned").output
     assert durable(folder, "explain", "nope").exit_code == 2
-    assert sandbox.scans(office.app._hooks.operations["tangle"].query.plan[1]) != []
+    assert query_planner.scans(office.app._hooks.operations["tangle"].query.plan[1]) != []
 
 
 class Watching:

@@ -14,8 +14,8 @@ from durable.partition.base.hook_runner import Guard
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.group import Group
 from durable.partition.pull import pull
-from durable.partition.realtime.grants import Grants
-from durable.partition.realtime.outlet import Outlet
+from durable.partition.realtime.reauthorize import Grants
+from durable.partition.realtime.sender import Outlet
 from durable.partition.rows.overlay import Overlay
 from durable.partition.rows.staged_state import Candidate
 from durable.storage import head, results

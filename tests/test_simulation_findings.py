@@ -12,7 +12,7 @@ from durable.protocol.control import TAG_DELTA, TAG_ROUND, Ack, encode_control
 from durable.protocol.requests import PullHeader
 from durable.testing import delete
 from durable.testing.device import Reply
-from durable.testing.standin import MemorySocket
+from durable.testing.fakes import MemorySocket
 from support import example_app, labels, retryable, task, tasks
 
 FORGETFUL = App(example_app.schema, retention=Retention(min_commits=0, min_age_ms=0, max_age_ms=0))

@@ -12,12 +12,12 @@ from durable import App, Identity, Limits
 from durable.partition.base.activity import Activity
 from durable.partition.jobs.pruning import Pruning
 from durable.partition.operations.watches import Watches
-from durable.partition.realtime import audience, outlet
+from durable.partition.realtime import audiences, sender
 from durable.partition.realtime.hub import Hub
 from durable.protocol.control import Ack, Publish, encode_control
 from durable.protocol.errors import SyncError
 from durable.protocol.requests import PullHeader
-from durable.testing.standin import MemorySocket
+from durable.testing.fakes import MemorySocket
 from support import commit, example_app, refused, task, tasks
 
 
@@ -84,9 +84,9 @@ def test_a_socket_that_never_acks_drops_to_a_few_wake_ups_even_across_hibernatio
         attentive.say(Ack(seq))
         if seq % 20 == 0:
             world.restart()
-    assert silent.kinds() == ["binary"] * outlet.UNACKED_DELTAS + ["sync"] * outlet.FREE_WAKES
+    assert silent.kinds() == ["binary"] * sender.UNACKED_DELTAS + ["sync"] * sender.FREE_WAKES
     assert attentive.kinds() == ["binary"] * 199
-    world.host.advance(outlet.WAKE_INTERVAL_MS)
+    world.host.advance(sender.WAKE_INTERVAL_MS)
     writer.commit(task("a"))
     silent.say(Ack(200))
     writer.commit(task("a"))
@@ -104,7 +104,7 @@ def test_a_flood_of_presence_closes_nobody_and_ends_in_the_latest_document(world
     watcher, talker = Client(world), Client(world)
     for n in range(300):
         talker.say(Publish("project:p", {"n": n, "text": "x" * 16_000}))
-    assert sum(map(len, watcher.socket.sent)) < outlet.UNHEARD_BYTES + 20_000
+    assert sum(map(len, watcher.socket.sent)) < sender.UNHEARD_BYTES + 20_000
     assert (watcher.kinds().count("sync"), watcher.socket.closed) == (1, None)
     world.restart()
     watcher.say(Ack(0))
@@ -160,8 +160,8 @@ def test_a_new_subscription_whose_reply_was_lost_gets_no_delta(world):
 def test_a_delta_is_encoded_once_for_each_view_and_only_for_its_recipients(world, monkeypatch):
     same = [Client(world) for _ in range(5)]
     wider, others = Client(world, ["p", "q"]), [Client(world, [f"other{n}"]) for n in range(20)]
-    asked, delta = [], audience.Audience.delta
-    monkeypatch.setattr(audience.Audience, "delta", lambda self, *rest: asked.append(self) or delta(self, *rest))
+    asked, delta = [], audiences.Audience.delta
+    monkeypatch.setattr(audiences.Audience, "delta", lambda self, *rest: asked.append(self) or delta(self, *rest))
     world.device().commit(task("a"))
     assert sorted(len(each.sessions) for each in asked) == [1, 5]
     assert len({id(client.socket.sent[0]) for client in same}) == 1

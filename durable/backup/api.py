@@ -7,8 +7,8 @@ from typing import IO, Any
 import httpx
 import msgspec
 
-from durable.partition.admin.desk import MSGPACK
-from durable.partition.admin.shelf import no_such_partition
+from durable.partition.admin.actions import MSGPACK
+from durable.partition.admin.direct_reader import no_such_partition
 from durable.project.config import ProjectError
 from durable.schema.shape import TableShape
 from durable.settings import ADMIN_VARIABLE

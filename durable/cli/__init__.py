@@ -15,7 +15,7 @@ from durable.cli.migrate import migrate
 from durable.cli.partitions import partitions
 from durable.cli.queries import explain
 from durable.cli.token import token
-from durable.project import bundle, scaffold, tools
+from durable.project import bundle, scaffold, toolchain
 from durable.project.config import ProjectError
 from durable.schema.columns import SchemaError
 
@@ -69,7 +69,7 @@ def build() -> None:
 @click.pass_obj
 def wrangler(folder: Path, arguments: tuple[str, ...]) -> None:
     """Run the wrangler release that the kit is tested with, on a Node that is new enough."""
-    raise SystemExit(subprocess.call([*tools.wrangler(), *arguments], cwd=folder, env=tools.environment()))
+    raise SystemExit(subprocess.call([*toolchain.wrangler(), *arguments], cwd=folder, env=toolchain.environment()))
 
 
 for _command in (demo, dev, doctor, explain, migrate, partitions, token):

@@ -17,7 +17,7 @@ from durable.app import App
 from durable.auth.tokens import SECRET_VARIABLE
 from durable.cli.common import command_name, current_project, state_option
 from durable.cli.demo import DEMO_TABLES
-from durable.project import applying, tools
+from durable.project import applying, toolchain
 from durable.project.bundle import UPLOADED_SUFFIXES
 from durable.project.config import Project, ProjectError
 from durable.project.targets import Local
@@ -149,4 +149,4 @@ def _check_port(port: int) -> None:
 def _run_wrangler(project: Project, port: int, state: Path, overrides: dict[str, str]) -> None:
     options = ["--ip", "127.0.0.1", "--port", str(port), "--persist-to", str(state.resolve())]
     options += (part for name, value in overrides.items() for part in ("--var", f"{name}:{value}"))
-    sys.exit(subprocess.call([*tools.wrangler(), "dev", *options], cwd=project.root, env=tools.environment()))
+    sys.exit(subprocess.call([*toolchain.wrangler(), "dev", *options], cwd=project.root, env=toolchain.environment()))

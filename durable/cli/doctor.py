@@ -14,7 +14,7 @@ import click
 from durable.auth.tokens import SECRET_VARIABLE
 from durable.cli.common import json_option, printable, target_options
 from durable.cli.queries import scanning_queries
-from durable.project import applying, tools
+from durable.project import applying, toolchain
 from durable.project.config import Project, ProjectError, read_text
 from durable.project.targets import open_target
 from durable.project.workerd import Workerd
@@ -36,7 +36,7 @@ class Patient(NamedTuple):
 
 
 def _node(_: Patient) -> str:
-    return tools.run("run Node", [tools.node(), "--version"]).strip()
+    return toolchain.run("run Node", [toolchain.node(), "--version"]).strip()
 
 
 def _bindings(patient: Patient) -> str:
@@ -75,9 +75,9 @@ def _compatibility(patient: Patient) -> str:
         chosen = date.fromisoformat(project.compatibility_date)
     except ValueError:
         chosen = date.min
-    if not OLDEST_DATE <= chosen <= tools.newest_date():
+    if not OLDEST_DATE <= chosen <= toolchain.newest_date():
         raise ProjectError(
-            f"set compatibility_date in wrangler.toml to a date from {OLDEST_DATE} to {tools.newest_date()}"
+            f"set compatibility_date in wrangler.toml to a date from {OLDEST_DATE} to {toolchain.newest_date()}"
         )
     return project.compatibility_date
 
@@ -112,7 +112,9 @@ def _secret(patient: Patient) -> str:
         raise ProjectError(f"{SECRET_VARIABLE} is in wrangler.toml; move it to .dev.vars and `wrangler secret put`")
     values = project.variables()
     if patient.remote:
-        listed = tools.run("list the secrets", [*tools.wrangler(), "secret", "list"], project.root, tools.environment())
+        listed = toolchain.run(
+            "list the secrets", [*toolchain.wrangler(), "secret", "list"], project.root, toolchain.environment()
+        )
         values = {**project.wrangler.get("vars", {}), **{name: name for name in wanted if f'"{name}"' in listed}}
     for name in (name for name in wanted if not values.get(name)):
         local = "run `durable dev` or `durable token` to make one" if name == SECRET_VARIABLE else "add it to .dev.vars"

@@ -5,7 +5,7 @@ import click
 from durable.app import App
 from durable.cli.common import current_project, printable
 from durable.partition.hooks import QueryHook
-from durable.storage.sandbox import ALIAS, scans
+from durable.storage.query_planner import ALIAS, scans
 
 _OWN_STEPS = ("_sync_result", "_sync_size", "SCALAR SUBQUERY", "LIST SUBQUERY")
 

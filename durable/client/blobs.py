@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 
 from durable.client.bounds import UNUSED_ATTACHMENT_SECONDS
-from durable.client.file import File
+from durable.client.database import File
 from durable.client.rows import Rows
 from durable.protocol import jsontext
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
+from durable.client.database import File
 from durable.client.errors import Rejection, incompatible
-from durable.client.file import File
 from durable.client.rows import Rows
 from durable.client.subscriptions import Feed
 from durable.client.writes import Write, by_position

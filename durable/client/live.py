@@ -9,12 +9,12 @@ from functools import partial
 from typing import TypeVar
 
 from durable.client.bounds import WAKE_JITTER_SECONDS
-from durable.client.channel import EXPIRED, Channel
 from durable.client.endpoint import Endpoint
 from durable.client.errors import ClientError, decoding
 from durable.client.replica import Replica
 from durable.client.retry import delay
 from durable.client.rounds import Rounds
+from durable.client.socket import EXPIRED, Channel
 from durable.protocol.control import TAG_DELTA, Wake, decode_control
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from durable.client import bounds
+from durable.client.database import File
 from durable.client.errors import ClientError, Rejection, orphaned
-from durable.client.file import File
 from durable.client.rows import Rows
 from durable.client.writes import Write, by_position
 

@@ -8,9 +8,9 @@ import msgspec
 
 from durable.client.blobs import Blobs
 from durable.client.cleared import check_cleared, forget_cleared, note_cleared
+from durable.client.database import File
 from durable.client.errors import Rejection, decoding, incompatible, orphaned
-from durable.client.file import File
-from durable.client.gaps import fill, gaps_in, with_gaps
+from durable.client.missing_columns import fill, gaps_in, with_gaps
 from durable.client.outbox import Entry, Outbox
 from durable.client.predictions import Predicted
 from durable.client.replies import Section

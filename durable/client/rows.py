@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from durable.client.file import File
+from durable.client.database import File
 from durable.client.writes import by_name, by_position
 from durable.protocol.responses import Change
 from durable.protocol.rows import Value, Values

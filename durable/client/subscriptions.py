@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from durable.client.file import File
+from durable.client.database import File
 from durable.client.writes import check_key
 from durable.limits import Limits
 from durable.protocol import requests

@@ -11,7 +11,7 @@ from durable.partition.evidence import Commit, Operation
 from durable.partition.reaction import Delivery
 from durable.partition.view import Caller
 from durable.schema.table import Table
-from durable.storage.query import Query
+from durable.storage.app_query import Query
 
 
 class Audit(NamedTuple):

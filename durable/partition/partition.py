@@ -12,12 +12,12 @@ from durable.events import Reporter, Span, log_error
 from durable.identity import SIGNED_ACTOR, Identity
 from durable.limits import Limits
 from durable.partition.access.resolver import Authority
+from durable.partition.admin.actions import Controls, Desk
 from durable.partition.admin.deleter import Deleter
-from durable.partition.admin.desk import Controls, Desk
+from durable.partition.admin.direct_reader import Shelf, conflict
 from durable.partition.admin.exporter import Exporter
 from durable.partition.admin.importer import Importer
-from durable.partition.admin.inspector import Inspector
-from durable.partition.admin.shelf import Shelf, conflict
+from durable.partition.admin.listings import Inspector
 from durable.partition.admin.swap import Events
 from durable.partition.base.activity import Activity
 from durable.partition.base.alarm import Alarm
@@ -41,7 +41,7 @@ from durable.partition.pull.images import Images
 from durable.partition.pull.pages import Stores
 from durable.partition.pull.segments import Segments
 from durable.partition.realtime.hub import Hub
-from durable.partition.realtime.outlet import POLICY, RESTART, TRY_AGAIN
+from durable.partition.realtime.sender import POLICY, RESTART, TRY_AGAIN
 from durable.partition.sync_round import Rounds
 from durable.protocol import jsontext, operations
 from durable.protocol.errors import RETRY_LATER, SyncError, invalid, retry_later

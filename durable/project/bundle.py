@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from durable.project import tools
+from durable.project import toolchain
 from durable.project.config import Project, ProjectError
 
 DISTRIBUTION = "durable-edge-sync"
@@ -59,7 +59,7 @@ def _files(folder: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _bundle_yjs() -> Path:
-    source, modules = Path(__file__).with_name("yjs.mjs"), tools.node_modules()
+    source, modules = Path(__file__).with_name("yjs.mjs"), toolchain.node_modules()
 
     def run_esbuild(folder: Path) -> None:
         folder.mkdir()
@@ -73,18 +73,20 @@ def _bundle_yjs() -> Path:
             "banner": {"js": f"/*! Bundles Yjs and lib0.\n{(modules / 'yjs/LICENSE').read_text('utf-8')}*/"},
         }
         script = f"require({json.dumps(str(modules / 'esbuild'))}).buildSync({json.dumps(options)})"
-        tools.run("bundle Yjs", [tools.node(), "-e", script], env=tools.environment())
+        toolchain.run("bundle Yjs", [toolchain.node(), "-e", script], env=toolchain.environment())
 
-    return tools.installed("yjs", source.read_bytes() + modules.parent.name.encode(), "Yjs", run_esbuild) / "yjs.mjs"
+    return (
+        toolchain.installed("yjs", source.read_bytes() + modules.parent.name.encode(), "Yjs", run_esbuild) / "yjs.mjs"
+    )
 
 
 def _modules(project: Project) -> dict[str, Path]:
     requirements = _requirements(project)
-    wheels = tools.installed(
+    wheels = toolchain.installed(
         "wheels",
         "\n".join(requirements).encode(),
         "the Worker's Python dependencies",
-        lambda folder: tools.run(
+        lambda folder: toolchain.run(
             "install the Worker's dependencies",
             [find_uv_bin(), "pip", "install", *_TARGET, "--target", folder, *requirements],
         ),

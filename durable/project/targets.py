@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
-from durable.project import tools
+from durable.project import toolchain
 from durable.project.config import Project, ProjectError, SqlError
 from durable.project.workerd import Workerd
 
@@ -51,9 +51,9 @@ class Wrangler:
                 f"this migration is longer than {MAX_COMMAND_BYTES} bytes; "
                 f"split it, or apply it with `wrangler d1 migrations apply {binding} --remote`"
             )
-        command = [*tools.wrangler(), "d1", "execute", binding, *self._flags, "--json", f"--command={sql}"]
+        command = [*toolchain.wrangler(), "d1", "execute", binding, *self._flags, "--json", f"--command={sql}"]
         done = subprocess.run(
-            command, cwd=self._project.root, env=tools.environment(), stdin=subprocess.DEVNULL, capture_output=True
+            command, cwd=self._project.root, env=toolchain.environment(), stdin=subprocess.DEVNULL, capture_output=True
         )
         try:
             answer = json.loads(done.stdout)

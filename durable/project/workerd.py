@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import httpx
 
-from durable.project import bundle, tools
+from durable.project import bundle, toolchain
 from durable.project.config import Project, ProjectError, SqlError
 
 STOP_SECONDS = 10
@@ -34,7 +34,7 @@ class Workerd:
     ) -> None:
         self.key = secrets.token_urlsafe(16)
         config: dict[str, Any] = {
-            "nodeModules": str(tools.node_modules()),
+            "nodeModules": str(toolchain.node_modules()),
             "port": port,
             "state": str(state.resolve() / "v3"),  # Where wrangler's --persist-to puts it.
             "compatibilityDate": project.compatibility_date,
@@ -53,11 +53,11 @@ class Workerd:
                 "variables": variables,
             }
         self._process = subprocess.Popen(
-            [tools.node(), tools.NODE_FILES / "serve.mjs"],
+            [toolchain.node(), toolchain.NODE_FILES / "serve.mjs"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=output,
-            env=tools.environment(),
+            env=toolchain.environment(),
             encoding="utf-8",
             start_new_session=for_tests,
         )

@@ -11,16 +11,16 @@ from pyodide.ffi import to_js
 from durable.app import App
 from durable.errors import Unavailable
 from durable.identity import Identity
-from durable.partition.admin.desk import ACTIONS, MSGPACK
-from durable.partition.admin.inspector import Page
+from durable.partition.admin.actions import ACTIONS, MSGPACK
+from durable.partition.admin.listings import Page
 from durable.partition.base.host import Databases
 from durable.partition.call import CALL_VERSION, Call
 from durable.protocol import jsontext
 from durable.protocol.errors import RETRY_LATER, SyncError, invalid
-from durable.runtime import bridge, upload, web
-from durable.runtime.courier import Courier
+from durable.runtime import interop, upload, web
 from durable.runtime.d1 import databases_of
 from durable.runtime.files import Files
+from durable.runtime.object_client import Courier
 from durable.schema.shape import TableShape
 from durable.settings import ADMIN_VARIABLE
 from durable.storage import inspection, transfer
@@ -51,11 +51,11 @@ class Admin:
 
     async def serve(self, request: Any, env: Any, path: str) -> Any:
         """`path` is what follows /admin."""
-        secret, name = bridge.setting(env, ADMIN_VARIABLE), path[1:]
+        secret, name = interop.setting(env, ADMIN_VARIABLE), path[1:]
         if not secret:
             raise SyncError("sync.not_found", "there is no such route")
         if not path:
-            return bridge.respond(None, 302, {"location": "admin/"})
+            return interop.respond(None, 302, {"location": "admin/"})
         if name in _PAGES:
             return _page(*_PAGES[name])
         if not hmac.compare_digest((web.bearer(request.headers) or "").encode(), secret.encode()):
@@ -67,9 +67,9 @@ class Admin:
         if request.method not in methods:
             raise invalid(f"this route takes {', '.join(methods)}", status=405)
         if name == "partitions":
-            return bridge.respond_json(await self._partitions(databases_of(env), params))
+            return interop.respond_json(await self._partitions(databases_of(env), params))
         if name == "schema":
-            return bridge.respond_json(await self._schema(databases_of(env)))
+            return interop.respond_json(await self._schema(databases_of(env)))
         try:
             identity = Identity("admin", params.pop("partition", ""))
         except ValueError as error:
@@ -119,8 +119,8 @@ class Admin:
         if request.method == "GET":
             missing = SyncError("blob.not_found", "there is no such blob")
             return await self._files.serve(request, env, key, blob_id, "Authorization", missing)
-        await upload.store(bridge.binding(env, self._bucket), key, blob_id, request, MAX_IMPORTED_BLOB_BYTES)
-        return bridge.respond_json({})
+        await upload.store(interop.binding(env, self._bucket), key, blob_id, request, MAX_IMPORTED_BLOB_BYTES)
+        return interop.respond_json({})
 
 
 def _page(name: str, kind: str) -> Any:
@@ -130,4 +130,4 @@ def _page(name: str, kind: str) -> Any:
         "x-content-type-options": "nosniff",
         "cache-control": "no-cache",
     }
-    return bridge.respond((files("durable.runtime") / "console" / name).read_bytes(), 200, headers)
+    return interop.respond((files("durable.runtime") / "console" / name).read_bytes(), 200, headers)

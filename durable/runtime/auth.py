@@ -14,7 +14,7 @@ from durable.auth.jwks import FETCH_MS, KEY_KINDS, MAX_KEY_SET_BYTES, Key, KeySe
 from durable.events import log_error
 from durable.identity import Identity
 from durable.protocol.errors import SyncError
-from durable.runtime import bridge, web
+from durable.runtime import interop, web
 from durable.settings import JWKS_VARIABLES
 
 Authenticate = Callable[[Any, Any], Awaitable[Identity | None] | Identity | None]
@@ -41,10 +41,10 @@ def bearer_token(request: Any) -> str | None:
 def cookie_token(request: Any, env: Any, name: str) -> str | None:
     """The value of a cookie. A browser sends that for any page, so a write or upgrade must be from a known origin."""
     raw = request.js_object
-    pairs = (pair.strip().partition("=") for pair in bridge.header(raw.headers, "cookie").split(";"))
+    pairs = (pair.strip().partition("=") for pair in interop.header(raw.headers, "cookie").split(";"))
     token = next((value.strip('"') for key, _, value in pairs if key == name), None)
     if token and (raw.method != "GET" or web.is_upgrade(raw)):
-        origin = bridge.header(raw.headers, "origin")
+        origin = interop.header(raw.headers, "origin")
         if origin != web.origin_of(raw.url) and origin not in web.allowed_origins(env) - {"*", "", "null"}:
             raise SyncError("sync.forbidden", "a cookie counts only from this origin, or one in SYNC_CORS_ORIGINS")
     return token or None
@@ -59,7 +59,7 @@ def _refusal(error: ValueError) -> SyncError:
 
 
 def _verified(token: str, secret: str) -> Identity:
-    return tokens.identity_of(tokens.verify(token, secret), bridge.now())
+    return tokens.identity_of(tokens.verify(token, secret), interop.now())
 
 
 _recent = lru_cache(maxsize=REMEMBERED_TOKENS)(_verified)
@@ -67,7 +67,7 @@ _recent = lru_cache(maxsize=REMEMBERED_TOKENS)(_verified)
 
 def _remembered(token: str, secret: str) -> Identity:
     identity = _recent(token, secret)
-    if (identity.expires_at_ms or 0) <= bridge.now():
+    if (identity.expires_at_ms or 0) <= interop.now():
         raise ValueError("the token has expired")
     return msgspec.json.decode(msgspec.json.encode(identity), type=Identity)  # The app's own hook may change it.
 
@@ -76,7 +76,7 @@ def hs256(secret_variable: str = tokens.SECRET_VARIABLE, *, cookie: str | None =
     """Accepts JWTs signed with the named secret, whose claims are `sub`, `partition`, `scopes` and `exp`."""
 
     def authenticate(request: Any, env: Any) -> Identity | None:
-        secret = bridge.setting(env, secret_variable)
+        secret = interop.setting(env, secret_variable)
         if not secret:
             fix = f"run `wrangler secret put {secret_variable}`"
             log_error("auth.unconfigured", reason=f"{secret_variable} is not set, so every request is refused; {fix}")
@@ -113,11 +113,11 @@ def jwks(
 
     @lru_cache(maxsize=4)
     def keys_at(address: str) -> KeySet:
-        return KeySet(partial(_download, address), bridge.now, int(refetch_seconds * 1000))
+        return KeySet(partial(_download, address), interop.now, int(refetch_seconds * 1000))
 
     async def authenticate(request: Any, env: Any) -> Identity | None:
         given = zip((url, issuer, audience), JWKS_VARIABLES, strict=True)
-        address, *expected = (value or bridge.setting(env, name) for value, name in given)
+        address, *expected = (value or interop.setting(env, name) for value, name in given)
         if not all(expected) or not _is_secure(address):
             log_error("auth.unconfigured", reason=f"set {', '.join(JWKS_VARIABLES)}; the URL must be https")
             return None
@@ -130,7 +130,7 @@ def jwks(
                 raise ValueError("none of the provider's keys has signed the token")
             claims = signed.claims(*expected)
             mapped = {"sub": _claim(claims, actor), "partition": _claim(claims, partition)}
-            return tokens.identity_of({**claims, **mapped, "scopes": _claim(claims, scopes) or {}}, bridge.now())
+            return tokens.identity_of({**claims, **mapped, "scopes": _claim(claims, scopes) or {}}, interop.now())
         except ValueError as error:
             raise _refusal(error) from None
 
@@ -150,7 +150,7 @@ def _is_secure(url: str) -> bool:
 
 
 async def _download(url: str) -> str:
-    options = bridge.plain({"headers": {"accept": "application/json"}, "redirect": "manual"})
+    options = interop.plain({"headers": {"accept": "application/json"}, "redirect": "manual"})
     options.signal = js.AbortSignal.timeout(FETCH_MS)
     response = await js.fetch(url, options)
     if response.status != 200:
@@ -159,11 +159,11 @@ async def _download(url: str) -> str:
 
 
 async def _verifies(signed: Signed, key: Key) -> bool:
-    subtle, algorithm = js.crypto.subtle, bridge.plain(_WEB_CRYPTO[key.algorithm])
+    subtle, algorithm = js.crypto.subtle, interop.plain(_WEB_CRYPTO[key.algorithm])
     try:
         if not key.imported:
             key.imported.append(
-                await subtle.importKey("jwk", bridge.plain(key.jwk), algorithm, False, to_js(["verify"]))
+                await subtle.importKey("jwk", interop.plain(key.jwk), algorithm, False, to_js(["verify"]))
             )
         return bool(await subtle.verify(algorithm, key.imported[0], to_js(signed.signature), to_js(signed.message)))
     except JsException:

@@ -9,7 +9,7 @@ from pyodide.ffi import jsnull, to_js
 
 from durable.events import charge
 from durable.partition.base.host import Databases
-from durable.runtime import bridge
+from durable.runtime import interop
 from durable.settings import database_names
 from durable.storage.database import Param, Record, Statement
 
@@ -41,7 +41,7 @@ class D1:
         pending = self._binding.batch(bound)
         del bound
         # One JSON text, as bytes, crosses the boundary many times faster than the rows' objects would.
-        text = await bridge.builtin("Response.json")(await pending).arrayBuffer()
+        text = await interop.builtin("Response.json")(await pending).arrayBuffer()
         results = _decode(text.to_bytes())
         charge(0, sum([each.meta.rows_read for each in results]), sum([each.meta.rows_written for each in results]))
         return [[tuple(row.values()) for row in result.results or ()] for result in results]
@@ -61,5 +61,5 @@ class D1:
 
 
 def databases_of(env: Any) -> Databases:
-    listed, taking = database_names(lambda name: bridge.setting(env, name))
-    return Databases({name: D1(bridge.binding(env, name)) for name in listed}, taking)
+    listed, taking = database_names(lambda name: interop.setting(env, name))
+    return Databases({name: D1(interop.binding(env, name)) for name in listed}, taking)

@@ -22,11 +22,11 @@ from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, invalid, retry_later
 from durable.protocol.verdict import Verdict
-from durable.runtime import bridge, web
+from durable.runtime import interop, web
 from durable.runtime.admin import Admin
 from durable.runtime.auth import Authenticate
-from durable.runtime.courier import Courier, Relayed
 from durable.runtime.files import Files, Identify
+from durable.runtime.object_client import Courier, Relayed
 
 _WITH_ID = re.compile(r"(/segments/|/blobs/)([^/]{1,200})(/upload-grant)?")
 _PREFIX = re.compile(r"(/[\w.~-]+)*", re.ASCII)
@@ -79,17 +79,17 @@ class Edge:
         raw = request.js_object
         route, subject = self._route(raw.url)
         cors = {} if route == _ADMIN else web.cors_headers(raw.headers, env)
-        with Span(None, Reporter(self._app._hooks.on_event, bridge.now, bridge.outlast_request)) as span:
+        with Span(None, Reporter(self._app._hooks.on_event, interop.now, interop.outlast_request)) as span:
             try:
                 response, outcome = await self._serve(request, env, route, subject, cors), "ok"
             except Relayed as error:
-                response, outcome = bridge.respond_error(error, cors), "ok"
+                response, outcome = interop.respond_error(error, cors), "ok"
             except Exception as error:
                 if not isinstance(error, SyncError):
                     log_error("edge.failed", error)
                 failure = error if isinstance(error, SyncError) else retry_later()
                 allow = {"allow": ", ".join(self._routes.get(route, ()))} if failure.status == 405 else {}
-                response, outcome = bridge.respond_error(failure, cors | allow), failure.code
+                response, outcome = interop.respond_error(failure, cors | allow), failure.code
                 await web.discard_body(raw)
             # The object logs what it has served.
             if not span.fields.pop("forwarded", False) or outcome != "ok":
@@ -210,7 +210,7 @@ class Edge:
             raise SyncError("sync.auth_required", "the request has no valid credentials")
         if not isinstance(identity, Identity):
             raise TypeError("authenticate must return an Identity or None")
-        if identity.expires_at_ms is not None and identity.expires_at_ms <= bridge.now():
+        if identity.expires_at_ms is not None and identity.expires_at_ms <= interop.now():
             raise SyncError("sync.auth_required", "the credentials have expired")
         note(partition=identity.partition, actor=identity.actor)
         return identity

@@ -11,8 +11,8 @@ from durable.auth.signed_urls import Link
 from durable.identity import SIGNED_ACTOR, Identity
 from durable.protocol import jsontext
 from durable.protocol.errors import SyncError, invalid
-from durable.runtime import bridge, upload, web
-from durable.runtime.courier import Courier
+from durable.runtime import interop, upload, web
+from durable.runtime.object_client import Courier
 from durable.runtime.r2 import R2
 from durable.storage.bucket import blob_key
 
@@ -36,7 +36,7 @@ class Files:
         if signed := self._signed(request, env, "seg", segment_id, "sync.forbidden"):
             key = await self._courier.ask(env, "signed-segment", signed[0], segment_id, signed[1]["sd"])
         else:
-            scopes = bridge.header(request.headers, "x-syncular-scopes")
+            scopes = interop.header(request.headers, "x-syncular-scopes")
             key = await self._courier.ask(env, "segment", await identify(), segment_id, scopes)
         missing = SyncError("sync.not_found", "there is no such segment")
         return await self.serve(request, env, key, segment_id, "Authorization, X-Syncular-Scopes", missing)
@@ -64,13 +64,13 @@ class Files:
         epoch = await self._courier.ask(env, "expect-blob", identity, blob_id)
 
         async def store() -> None:
-            bucket = bridge.binding(env, self._bucket)
+            bucket = interop.binding(env, self._bucket)
             await upload.store(bucket, blob_key(identity.partition, blob_id), blob_id, request, most)
             if epoch is not None:  # An object of the first release gives none, and knows no such route.
                 await self._courier.ask(env, "confirm-blob", identity, blob_id, epoch)
 
-        await bridge.outlast_request(store())
-        return bridge.respond(None, 200, {})
+        await interop.outlast_request(store())
+        return interop.respond(None, 200, {})
 
     async def grant_upload(self, identify: Identify, request: Any, env: Any, blob_id: str) -> Any:
         """Never says that a blob is present, since the sweep could take it before the client's commit arrives."""
@@ -87,11 +87,11 @@ class Files:
         link = self._app.signed_urls.uploads and self._link(
             request, env, identity, blob_id, {"put": blob_id, "len": size}
         )
-        return _respond_link(link) if link else bridge.respond_json({})
+        return _respond_link(link) if link else interop.respond_json({})
 
     def _link(self, request: Any, env: Any, identity: Identity, blob_id: str, claims: dict[str, object]) -> Link | None:
-        signer, url = bridge.signer(env), f"{web.origin_of(request.url)}{self._prefix}/blobs/{blob_id}"
-        expires_at = bridge.now() + self._app.signed_urls.seconds * 1000
+        signer, url = interop.signer(env), f"{web.origin_of(request.url)}{self._prefix}/blobs/{blob_id}"
+        expires_at = interop.now() + self._app.signed_urls.seconds * 1000
         return signer.link(url, identity.partition, claims, expires_at) if signer else None
 
     def _signed(
@@ -100,10 +100,10 @@ class Files:
         token = web.query(request, "st")
         if token is None:
             return None
-        signer = bridge.signer(env)
+        signer = interop.signer(env)
         if signer is None:
             raise SyncError(refusal, "this server issues no signed URLs")
-        partition, claims = signer.verify(token, claim, subject, bridge.now(), refusal)
+        partition, claims = signer.verify(token, claim, subject, interop.now(), refusal)
         return Identity(SIGNED_ACTOR, partition), claims
 
     async def serve(self, request: Any, env: Any, key: str, content_id: str, vary: str, missing: SyncError) -> Any:
@@ -117,12 +117,12 @@ class Files:
             "etag": f'"{content_id}"',
             "vary": f"{vary}, Accept-Encoding",
         }
-        if headers["etag"] in bridge.header(request.headers, "if-none-match"):
-            return bridge.respond(None, 304, headers)
-        found = await R2(bridge.binding(env, self._bucket)).call("get", key)
-        if not bridge.exists(found):
+        if headers["etag"] in interop.header(request.headers, "if-none-match"):
+            return interop.respond(None, 304, headers)
+        found = await R2(interop.binding(env, self._bucket)).call("get", key)
+        if not interop.exists(found):
             raise missing
-        return js.Response.new(found.body, bridge.plain({"headers": {**headers, "content-length": str(found.size)}}))
+        return js.Response.new(found.body, interop.plain({"headers": {**headers, "content-length": str(found.size)}}))
 
 
 def _check_id(blob_id: str) -> None:
@@ -131,4 +131,4 @@ def _check_id(blob_id: str) -> None:
 
 
 def _respond_link(link: Link) -> Any:
-    return bridge.respond_json({"url": link.url, "urlExpiresAtMs": link.expires_at_ms})
+    return interop.respond_json({"url": link.url, "urlExpiresAtMs": link.expires_at_ms})

@@ -9,7 +9,7 @@ import js
 from pyodide.ffi import JsException, create_proxy, to_js
 
 from durable.partition.base.host import Socket
-from durable.runtime import bridge
+from durable.runtime import interop
 
 _OPEN = 1
 
@@ -41,7 +41,7 @@ class ObjectHost:
         self._kv = state.storage.kv
 
     def now(self) -> int:
-        return bridge.now()
+        return interop.now()
 
     def token(self) -> str:
         return secrets.token_urlsafe(16)

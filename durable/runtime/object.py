@@ -16,8 +16,8 @@ from durable.partition.partition import Partition
 from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, retry_later
-from durable.runtime import bridge
-from durable.runtime.residents import Resident, visit
+from durable.runtime import interop
+from durable.runtime.instances import Resident, visit
 
 
 class PartitionObject(DurableObject):
@@ -32,14 +32,14 @@ class PartitionObject(DurableObject):
     async def fetch(self, request: Any) -> Any:
         raw = request.js_object
         try:
-            call = decode_call(bridge.header(raw.headers, CALL_HEADER))
+            call = decode_call(interop.header(raw.headers, CALL_HEADER))
             with visit(self) as resident:
                 return await _serve(resident, call, raw)
         except SyncError as error:
-            return bridge.respond_error(error)
+            return interop.respond_error(error)
         except Exception as error:
             log_error("object.failed", error)
-            return bridge.respond_error(retry_later())
+            return interop.respond_error(retry_later())
 
     async def alarm(self, *_: object) -> None:
         with visit(self) as resident:
@@ -72,7 +72,7 @@ async def _serve(resident: Resident, call: Call, request: Any) -> Any:
             answer = await partition.administer(call.subject, body, binary=bool(call.detail))
             return _reply(answer, call.detail or "application/json")
         case "commit":
-            return bridge.respond_json(await partition.commit(call.identity, body))
+            return interop.respond_json(await partition.commit(call.identity, body))
         case "realtime" | "watch":
             client, server = js.Object.values(js.WebSocketPair.new())
             accept = partial(resident.host.accept, server)
@@ -81,12 +81,12 @@ async def _serve(resident: Resident, call: Call, request: Any) -> Any:
             else:
                 await partition.connect(call.identity, call.subject, accept, call.origin)
             return js.Response.new(None, status=101, webSocket=client)
-    return bridge.respond_json(await _answer(partition, call))
+    return interop.respond_json(await _answer(partition, call))
 
 
 def _reply(body: bytes, content_type: str) -> Any:
     headers = {"content-type": content_type, "cache-control": "no-store", "content-length": str(len(body))}
-    return bridge.respond(body, 200, headers)
+    return interop.respond(body, 200, headers)
 
 
 async def _answer(partition: Partition, call: Call) -> object:

@@ -6,7 +6,7 @@ from typing import Any
 from pyodide.ffi import JsException, to_js
 
 from durable.events import log_error
-from durable.runtime import bridge
+from durable.runtime import interop
 
 
 class R2:
@@ -14,17 +14,17 @@ class R2:
         self._binding = binding
 
     async def has(self, key: str) -> bool:
-        return bridge.exists(await self.call("head", key))
+        return interop.exists(await self.call("head", key))
 
     async def put(self, key: str, data: bytes) -> None:
         await self.call("put", key, to_js(data))
 
     async def delete(self, keys: Sequence[str]) -> None:
-        await self.call("delete", bridge.plain(keys))
+        await self.call("delete", interop.plain(keys))
 
     async def first_keys(self, prefix: str, limit: int, after: str = "") -> tuple[list[str], bool]:
         options = {"prefix": prefix, "limit": limit, **({"startAfter": after} if after else {})}
-        listing = await self.call("list", bridge.plain(options))
+        listing = await self.call("list", interop.plain(options))
         return [found.key for found in listing.objects], listing.truncated
 
     async def call(self, method: str, *arguments: object) -> Any:

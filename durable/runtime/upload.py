@@ -9,8 +9,8 @@ from pyodide.ffi import JsException
 from durable.events import log_error
 from durable.partition.base.memory import SMALL_BODY_BYTES, Hold
 from durable.protocol.errors import SyncError, invalid
-from durable.runtime import bridge, web
-from durable.runtime.residents import ISOLATE
+from durable.runtime import interop, web
+from durable.runtime.instances import ISOLATE
 
 PART_BYTES = 5 * 1024 * 1024
 """R2's smallest part."""
@@ -31,7 +31,7 @@ async def store(bucket: Any, key: str, blob_id: str, request: Any, most: int) ->
     if gzip or web.declared_length(request.headers) is None:
         # R2 takes a stream only if its length is known.
         decoded = body.pipeThrough(js.DecompressionStream.new("gzip")) if gzip else body
-        with Hold(ISOLATE, bridge.now) as hold:
+        with Hold(ISOLATE, interop.now) as hold:
             await _store_in_parts(bucket, key, digest, decoded.getReader(), most, hold=hold, gzip=gzip)
     else:
         await _put(bucket, key, body, digest)
@@ -39,7 +39,7 @@ async def store(bucket: Any, key: str, blob_id: str, request: Any, most: int) ->
 
 async def _put(bucket: Any, key: str, body: Any, digest: str) -> None:
     try:
-        await bucket.put(key, body, bridge.plain({"sha256": digest}))
+        await bucket.put(key, body, interop.plain({"sha256": digest}))
     except JsException as error:
         if "checksum" in str(error):
             raise _mismatch() from None

@@ -9,7 +9,7 @@ import js
 from pyodide.ffi import JsException
 
 from durable.protocol.errors import invalid
-from durable.runtime import bridge
+from durable.runtime import interop
 
 ORIGINS_VARIABLE = "SYNC_CORS_ORIGINS"
 SMALLEST_GZIP_BYTES = 256
@@ -42,11 +42,11 @@ def query(request: Any, name: str) -> str | None:
 
 
 def is_upgrade(request: Any) -> bool:
-    return bool(request.method == "GET" and bridge.header(request.headers, "upgrade").lower() == "websocket")
+    return bool(request.method == "GET" and interop.header(request.headers, "upgrade").lower() == "websocket")
 
 
 def bearer(headers: Any) -> str | None:
-    scheme, _, token = bridge.header(headers, "authorization").partition(" ")
+    scheme, _, token = interop.header(headers, "authorization").partition(" ")
     return token.strip() or None if scheme.lower() == "bearer" else None
 
 
@@ -58,16 +58,16 @@ async def discard_body(request: Any) -> None:
 
 
 def media_type(headers: Any) -> str:
-    return bridge.header(headers, "content-type").partition(";")[0].strip().lower()
+    return interop.header(headers, "content-type").partition(";")[0].strip().lower()
 
 
 def declared_length(headers: Any) -> int | None:
-    value = bridge.header(headers, "content-length")
+    value = interop.header(headers, "content-length")
     return int(value) if value.isascii() and value.isdigit() and len(value) < 16 else None
 
 
 def is_gzip(headers: Any) -> bool:
-    encoding = bridge.header(headers, "content-encoding").strip().lower()
+    encoding = interop.header(headers, "content-encoding").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise invalid("the body's encoding must be gzip or none", status=415)
     return encoding.endswith("gzip")
@@ -75,17 +75,17 @@ def is_gzip(headers: Any) -> bool:
 
 def accepts_gzip(request: Any) -> bool:
     # Cloudflare replaces the header with its own, and keeps the client's in `cf`.
-    accepted = getattr(request.cf, "clientAcceptEncoding", None) or bridge.header(request.headers, "accept-encoding")
+    accepted = getattr(request.cf, "clientAcceptEncoding", None) or interop.header(request.headers, "accept-encoding")
     offers = {offer.partition(";")[0].strip(): not _REFUSED.search(offer) for offer in accepted.lower().split(",")}
     return offers.get("gzip", offers.get("*", False))
 
 
 def allowed_origins(env: Any) -> set[str]:
-    return {entry.strip().rstrip("/") for entry in bridge.setting(env, ORIGINS_VARIABLE).split(",")}
+    return {entry.strip().rstrip("/") for entry in interop.setting(env, ORIGINS_VARIABLE).split(",")}
 
 
 def cors_headers(headers: Any, env: Any) -> dict[str, str]:
-    origin = bridge.header(headers, "origin")
+    origin = interop.header(headers, "origin")
     if not origin:
         return {}
     allowed = allowed_origins(env)
@@ -97,14 +97,14 @@ def cors_headers(headers: Any, env: Any) -> dict[str, str]:
 
 def preflight(headers: Any, cors: dict[str, str]) -> Any:
     if "access-control-allow-origin" not in cors:
-        return bridge.respond(None, 204, cors)
-    wanted = bridge.header(headers, "access-control-request-headers")
+        return interop.respond(None, 204, cors)
+    wanted = interop.header(headers, "access-control-request-headers")
     granted = {
         "access-control-allow-methods": "GET, POST, PUT",
         "access-control-allow-headers": wanted or "authorization, content-type, content-encoding",
         "access-control-max-age": "86400",
     }
-    return bridge.respond(None, 204, {**cors, **granted})
+    return interop.respond(None, 204, {**cors, **granted})
 
 
 def finish(response: Any, request: Any, cors: dict[str, str], *, may_compress: bool) -> Any:
@@ -121,6 +121,6 @@ def finish(response: Any, request: Any, cors: dict[str, str], *, may_compress: b
     if compress:
         headers.delete("content-length")
         headers.set("content-encoding", "gzip")
-        if "Accept-Encoding" not in bridge.header(headers, "vary"):
+        if "Accept-Encoding" not in interop.header(headers, "vary"):
             headers.append("vary", "Accept-Encoding")
     return response

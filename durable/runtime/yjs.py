@@ -4,7 +4,7 @@ from pyodide.ffi import to_js
 from workers import import_from_javascript
 
 from durable.errors import Unavailable
-from durable.runtime import bridge
+from durable.runtime import interop
 
 MODULE = "python_modules/workers/durable_yjs.mjs"
 """Of all python_modules/, wrangler uploads only that folder's scripts as JavaScript."""
@@ -16,6 +16,6 @@ async def merge(stored: bytes | None, incoming: bytes) -> bytes:
     except ImportError as error:
         raise Unavailable("the Yjs bundle is missing; deploy through wrangler.toml's build command") from error
     merged = module.merge(to_js(stored or b""), to_js(incoming))
-    if not bridge.exists(merged):
+    if not interop.exists(merged):
         raise ValueError("the bytes are not a Yjs update")
     return bytes(merged.to_bytes())

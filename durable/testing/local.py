@@ -19,8 +19,8 @@ from durable.protocol.errors import SyncError
 from durable.protocol.jsontext import content_id
 from durable.storage.bucket import blob_key
 from durable.storage.database import Record, Statement
+from durable.testing.fakes import MemoryBucket, MemoryHost, SqliteD1
 from durable.testing.mistakes import warning_in_process
-from durable.testing.standin import MemoryBucket, MemoryHost, SqliteD1
 
 SECRET = "a secret that only this test server knows"
 SETTLE_SECONDS = 1

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import httpx
 
 from durable.auth import tokens
-from durable.project import applying, tools
+from durable.project import applying, toolchain
 from durable.project.config import Project, ProjectError
 from durable.project.targets import Local
 from durable.project.workerd import Workerd
@@ -29,7 +29,10 @@ def _use_once_if_large(request: httpx.Request) -> None:
 
 
 def _bare_entry(project: Project, folder: Path) -> Path:
-    path, template = folder / "_bare_entry.py", Template((tools.NODE_FILES / "bare_entry.py.txt").read_text("utf-8"))
+    path, template = (
+        folder / "_bare_entry.py",
+        Template((toolchain.NODE_FILES / "bare_entry.py.txt").read_text("utf-8")),
+    )
     bindings = ", ".join(f"{binding!r}: {name}" for binding, name in project.objects.items())
     classes = ", ".join(dict.fromkeys(project.objects.values()))
     path.write_text(template.substitute(entry=project.main.stem, classes=classes, bindings=bindings), "utf-8")

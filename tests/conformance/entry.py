@@ -12,7 +12,7 @@ from workers import Response, WorkerEntrypoint
 
 from durable import App, Identity, Limits, Outage, Reject, Retention, SignedUrls, load_ir, runtime
 from durable.partition.sync_round import Rounds
-from durable.runtime import bridge, d1, host, residents
+from durable.runtime import d1, host, instances, interop
 from durable.schema.inventory import Inventory
 from durable.schema.plan import Plan
 from durable.storage.database import Statement
@@ -27,7 +27,7 @@ LIMITS = {
 TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB '_cf_*' AND name NOT GLOB 'sqlite_*'"
 world = types.SimpleNamespace(now=0, garble=None)
 
-bridge.now = lambda: world.now
+interop.now = lambda: world.now
 host.ObjectHost.set_alarm = lambda self, at_ms: None  # The real clock is far ahead, so every alarm would be due.
 plain_batch = d1.D1.batch
 plain_run = Rounds.run
@@ -93,7 +93,7 @@ def authenticate(request, env):
 
 
 async def sql(env, *statements):
-    return await d1.D1(bridge.binding(env, "DB")).batch([Statement(text) for text in statements])
+    return await d1.D1(interop.binding(env, "DB")).batch([Statement(text) for text in statements])
 
 
 async def create(env, partition, options):
@@ -158,7 +158,7 @@ async def rows(env, table):
 
     reader = RowSql(table, world.app.schema.version)
     query = f"SELECT {reader.select} FROM {reader.name} t WHERE ?1 = ?2 ORDER BY {reader.key}"
-    (records,) = await d1.D1(bridge.binding(env, "DB")).batch([Statement(query, (1, 1, READ_BYTES))])
+    (records,) = await d1.D1(interop.binding(env, "DB")).batch([Statement(query, (1, 1, READ_BYTES))])
     return [
         {
             "rowId": row.row_id,
@@ -182,6 +182,6 @@ class Default(WorkerEntrypoint):
 
 class Partition(runtime.PartitionObject):
     async def prune(self):
-        with residents.visit(self) as resident:
+        with instances.visit(self) as resident:
             while await resident.partition._pruning.step():
                 pass

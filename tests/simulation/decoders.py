@@ -6,7 +6,7 @@ from contextlib import suppress
 from durable import Limits
 from durable.partition.base.memory import Hold, Isolate
 from durable.partition.base.requests import decode_request
-from durable.partition.realtime.assembly import Assembly
+from durable.partition.realtime.request_buffer import Assembly
 from durable.protocol import control, jsontext, operations
 from durable.protocol import requests as q
 from durable.protocol import responses as r

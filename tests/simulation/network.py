@@ -8,7 +8,7 @@ from durable.protocol.envelope import decode_message
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import ErrorFrame
 from durable.testing.device import Reply
-from durable.testing.standin import MemorySocket
+from durable.testing.fakes import MemorySocket
 from simulation.loop import settle
 
 

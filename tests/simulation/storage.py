@@ -8,7 +8,7 @@ from durable import Unavailable
 from durable.project.migrations import compose
 from durable.schema.inventory import Inventory
 from durable.schema.plan import Plan
-from durable.testing.standin import SqliteD1
+from durable.testing.fakes import SqliteD1
 from simulation.app import SCHEMA
 from simulation.loop import settle
 from simulation.model import POISON

@@ -6,7 +6,7 @@ import sys
 from contextlib import contextmanager
 from itertools import count
 
-from durable.testing.standin import MemoryBucket
+from durable.testing.fakes import MemoryBucket
 from simulation import callers
 from simulation.chance import Chance, require
 from simulation.client import Client

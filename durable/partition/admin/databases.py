@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
 from durable.app import App
-from durable.partition.admin.shelf import conflict
+from durable.partition.admin.direct_reader import conflict
 from durable.partition.base.host import Host
 from durable.partition.base.placement import Placement
 from durable.storage import partition_tables, transfer

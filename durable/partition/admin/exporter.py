@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from durable.app import App
-from durable.partition.admin.shelf import Shelf, conflict
+from durable.partition.admin.direct_reader import Shelf, conflict
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Results
 from durable.protocol.errors import invalid

@@ -11,8 +11,8 @@ import msgspec
 from durable.app import App
 from durable.errors import Unavailable
 from durable.partition.admin.databases import PartitionDatabases
+from durable.partition.admin.direct_reader import conflict
 from durable.partition.admin.import_jobs import ImportJobs
-from durable.partition.admin.shelf import conflict
 from durable.partition.admin.swap import Events, Swap
 from durable.partition.base.alarm import Alarm
 from durable.partition.base.epochs import new_epoch

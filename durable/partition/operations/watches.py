@@ -13,7 +13,7 @@ from durable.partition.base.alarm import Alarm
 from durable.partition.base.host import WATCH_PREFIX, Host, Socket
 from durable.partition.hooks import QueryHook
 from durable.partition.operations.calls import Calls
-from durable.partition.realtime.outlet import MALFORMED, POLICY, RESTART, TOO_BIG, TRY_AGAIN
+from durable.partition.realtime.sender import MALFORMED, POLICY, RESTART, TOO_BIG, TRY_AGAIN
 from durable.protocol import operations
 from durable.protocol.errors import SyncError, retry_later
 from durable.protocol.operations import Unwatch, Watch, bad_request

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from durable.app import App
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
-from durable.partition.realtime.audience import Audience
-from durable.partition.realtime.roster import Roster
+from durable.partition.realtime.audiences import Audience
 from durable.partition.realtime.session import Session
+from durable.partition.realtime.sessions import Roster
 from durable.protocol.responses import RespHeader
 from durable.storage.commits import Logged, ScopeKey
 

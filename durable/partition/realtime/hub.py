@@ -17,11 +17,11 @@ from durable.partition.base.pinned_reader import Reader
 from durable.partition.base.requests import check_client_id
 from durable.partition.commit.group import Group
 from durable.partition.realtime.deltas import Deltas
-from durable.partition.realtime.exchange import Exchanges
-from durable.partition.realtime.grants import Grants, grant_for
-from durable.partition.realtime.outlet import MALFORMED, POLICY, RESTART, TOO_BIG, TRY_AGAIN
-from durable.partition.realtime.roster import Roster
+from durable.partition.realtime.reauthorize import Grants, grant_for
+from durable.partition.realtime.sender import MALFORMED, POLICY, RESTART, TOO_BIG, TRY_AGAIN
 from durable.partition.realtime.session import Mark, Session
+from durable.partition.realtime.sessions import Roster
+from durable.partition.realtime.socket_rounds import Exchanges
 from durable.partition.sync_round import Rounds
 from durable.protocol.control import TAG_ROUND, Ack, Heartbeat, Hello, Publish, decode_control, encode_control
 from durable.protocol.errors import SyncError

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import msgspec
 
 from durable.limits import Limits
-from durable.partition.realtime.audience import Audience, Audiences
-from durable.partition.realtime.outlet import TRY_AGAIN, UNHEARD_BYTES, Outlet
+from durable.partition.realtime.audiences import Audience, Audiences
+from durable.partition.realtime.sender import TRY_AGAIN, UNHEARD_BYTES, Outlet
 from durable.partition.realtime.session import Session
 from durable.protocol.control import Presence, PresenceRefused, Publish, encode_control
 

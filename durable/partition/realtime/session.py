@@ -12,7 +12,7 @@ from durable.partition.base.requests import Registration
 from durable.protocol.scopes import ScopeLists
 
 if TYPE_CHECKING:
-    from durable.partition.realtime.audience import Audience
+    from durable.partition.realtime.audiences import Audience
 
 PART_BYTES = 5500
 """An attachment holds 16 KiB: the mark, and two parts of this size. A longer part goes into the object's storage."""

@@ -14,8 +14,7 @@ import msgspec
 import workers
 from pyodide.ffi import JsProxy, to_js
 
-from durable.auth import signed_urls as signing
-from durable.auth import tokens
+from durable.auth import signed_urls, tokens
 from durable.auth.signed_urls import Signer
 from durable.events import Output
 from durable.protocol.errors import SyncError
@@ -69,7 +68,7 @@ def binding(env: Any, name: str) -> Any:
 
 
 def signer(env: Any) -> Signer | None:
-    secret = setting(env, signing.SECRET_VARIABLE) or setting(env, tokens.SECRET_VARIABLE)
+    secret = setting(env, signed_urls.SECRET_VARIABLE) or setting(env, tokens.SECRET_VARIABLE)
     return Signer(secret) if secret else None
 
 

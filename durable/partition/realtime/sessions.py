@@ -8,10 +8,10 @@ from durable.app import App
 from durable.events import emit, log_error
 from durable.partition.base.host import WATCH_PREFIX, Host, Socket
 from durable.partition.base.ledger import Ledger
-from durable.partition.realtime.audience import Audiences
+from durable.partition.realtime.audiences import Audiences
 from durable.partition.realtime.dependents import Dependents
-from durable.partition.realtime.outlet import RESTART, TRY_AGAIN, Outlet
 from durable.partition.realtime.presence import Presences
+from durable.partition.realtime.sender import RESTART, TRY_AGAIN, Outlet
 from durable.partition.realtime.session import Grant, Mark, Session, Shelf
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.errors import SyncError

@@ -13,7 +13,7 @@ from typing import Any
 from durable.partition.base.host import Bindings
 from durable.partition.base.memory import Isolate
 from durable.partition.partition import Partition
-from durable.runtime import bridge, yjs
+from durable.runtime import interop, yjs
 from durable.runtime.d1 import databases_of
 from durable.runtime.host import ObjectHost
 from durable.runtime.r2 import R2
@@ -34,11 +34,11 @@ class Resident:
             raise RuntimeError("a partition's object must be addressed by name")
         env = instance.env
         bindings = Bindings(
-            databases_of(env), R2(bridge.binding(env, instance.bucket)), bridge.signer(env), yjs.merge, env
+            databases_of(env), R2(interop.binding(env, instance.bucket)), interop.signer(env), yjs.merge, env
         )
         self.partition = Partition(instance.app, self.host.name, bindings, self.host, ISOLATE)
         self.events = 0
-        self.used_at = bridge.now()
+        self.used_at = interop.now()
 
     def is_gone(self, now: int) -> bool:
         return now - self.used_at > (ABANDONED_MS if self.events or self.host.tasks or self.host.timers else IDLE_MS)
@@ -48,13 +48,13 @@ class Resident:
 def visit(instance: Any) -> Iterator[Resident]:
     resident = _residents.get(instance.__dict__.get("_resident", -1))
     if resident is None or resident.host.erased:
-        now = bridge.now()
+        now = interop.now()
         for number in [number for number, other in _residents.items() if other.is_gone(now)]:
             del _residents[number]
         instance._resident = next(_numbers)
         resident = _residents[instance._resident] = Resident(instance)
     resident.events += 1
-    resident.used_at = bridge.now()
+    resident.used_at = interop.now()
     try:
         yield resident
     finally:

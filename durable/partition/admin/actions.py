@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from durable.partition.admin.deleter import Deleter
+from durable.partition.admin.direct_reader import Shelf
 from durable.partition.admin.exporter import Exporter, Wanted
 from durable.partition.admin.importer import Begin, Chunk, Finish, Importer
-from durable.partition.admin.inspector import Inspector, OfCommit, OfRow, Page
-from durable.partition.admin.shelf import Shelf
+from durable.partition.admin.listings import Inspector, OfCommit, OfRow, Page
 from durable.partition.base.activity import Activity
 from durable.protocol.errors import invalid
 

@@ -7,12 +7,12 @@ from durable.events import Span, log_error
 from durable.partition.base.host import Host
 from durable.partition.base.memory import Hold, Isolate
 from durable.partition.base.requests import Request, decode_request
-from durable.partition.realtime.assembly import Assembly
 from durable.partition.realtime.deltas import Deltas
-from durable.partition.realtime.grants import Grants, grant_for
-from durable.partition.realtime.outlet import POLICY, TOO_BIG, TRY_AGAIN
-from durable.partition.realtime.roster import Roster
+from durable.partition.realtime.reauthorize import Grants, grant_for
+from durable.partition.realtime.request_buffer import Assembly
+from durable.partition.realtime.sender import POLICY, TOO_BIG, TRY_AGAIN
 from durable.partition.realtime.session import Grant, Session
+from durable.partition.realtime.sessions import Roster
 from durable.partition.sync_round import Outcome, Rounds
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.control import TAG_ROUND

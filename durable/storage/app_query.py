@@ -19,7 +19,7 @@ from durable.schema.ddl import PARTITION, key_column
 from durable.schema.schema import Schema
 from durable.schema.sqltext import quote, sum_of, tokens
 from durable.schema.table import Table
-from durable.storage import cells, sandbox
+from durable.storage import cells, query_planner
 from durable.storage.database import Param, Record, Statement, to_json
 from durable.storage.lookups import indexed_by
 from durable.storage.query_params import Binding, Parameter, placeholder
@@ -65,7 +65,7 @@ class Query:
     @cached_property
     def plan(self) -> tuple[str, list[str]]:
         """The statement's text, and the steps that SQLite would take."""
-        hints, steps = sandbox.best_plan(self.tables, self._text, self._count)
+        hints, steps = query_planner.best_plan(self.tables, self._text, self._count)
         return self._text(hints), steps
 
     def statement(
@@ -96,7 +96,7 @@ class Query:
         return [{column.name: _parse(column, given) for column, given in row} for row in pairs]
 
     def _find_tables(self, schema: Schema) -> list[Table[Any]]:
-        return sandbox.tables_named(schema, self._wrap, 2 + len(self._used))
+        return query_planner.tables_named(schema, self._wrap, 2 + len(self._used))
 
     def _bind(self, sql: str) -> Iterator[str]:
         words, at = [token for token in tokens(sql) if not token.isspace()], -1
@@ -119,14 +119,14 @@ class Query:
     def _text(self, hints: Mapping[str, str]) -> str:
         views = []
         for table in self.tables:
-            source = f"main.{quote(table.name)} AS {quote(f'{sandbox.ALIAS}:{table.name}')}"
+            source = f"main.{quote(table.name)} AS {quote(f'{query_planner.ALIAS}:{table.name}')}"
             where = f"{indexed_by(hints[table.name]) if table.name in hints else ''} WHERE {PARTITION} = ?1"
             for slot, (owner, scope) in enumerate(self._scopes, 3 + len(self._used)):
                 if owner is table:
                     name = f"+{quote(scope.column)}"
                     listed = f"{name} IN (SELECT value FROM json_each(?{slot}))"
                     where += f" AND {name} != '' AND (?{slot} IS NULL OR {listed})"
-            select = f"SELECT {sandbox.visible_columns(table)} FROM {source}{where}"
+            select = f"SELECT {query_planner.visible_columns(table)} FROM {source}{where}"
             views.append(f"{quote(table.name)} AS NOT MATERIALIZED ({select})")
         return self._wrap(views)
 

@@ -9,7 +9,7 @@ from durable.events import note
 from durable.identity import Identity
 from durable.partition.call import CALL_HEADER, CALL_VERSION, Call
 from durable.protocol.errors import SyncError
-from durable.runtime import bridge
+from durable.runtime import interop
 from durable.settings import JURISDICTION_VARIABLE, LOCATION_VARIABLE
 
 
@@ -24,7 +24,7 @@ class Courier:
     async def forward(self, env: Any, call: Call, body: Any = None, *, upgrade: bool = False) -> Any:
         # None of the client's headers go along, so none can pose as the identity.
         headers = {CALL_HEADER: call.encode(), **({"upgrade": "websocket"} if upgrade else {})}
-        options = bridge.plain({"method": "GET" if upgrade else "POST", "headers": headers})
+        options = interop.plain({"method": "GET" if upgrade else "POST", "headers": headers})
         if body:
             options.body = body
         response = await self._stub(env, call.identity.partition).fetch("https://partition/", options)
@@ -32,12 +32,12 @@ class Courier:
         return response
 
     def _stub(self, env: Any, partition: str) -> Any:
-        namespace = bridge.binding(env, self._binding)
-        if jurisdiction := bridge.setting(env, JURISDICTION_VARIABLE):
+        namespace = interop.binding(env, self._binding)
+        if jurisdiction := interop.setting(env, JURISDICTION_VARIABLE):
             namespace = namespace.jurisdiction(jurisdiction)
-        hint = bridge.setting(env, LOCATION_VARIABLE)
+        hint = interop.setting(env, LOCATION_VARIABLE)
         return (
-            namespace.getByName(partition, bridge.plain({"locationHint": hint}))
+            namespace.getByName(partition, interop.plain({"locationHint": hint}))
             if hint
             else namespace.getByName(partition)
         )

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from durable.app import App
-from durable.partition.admin.shelf import Shelf, no_such_partition
+from durable.partition.admin.direct_reader import Shelf, no_such_partition
 from durable.partition.commit.failures import Failures
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.errors import SyncError, invalid

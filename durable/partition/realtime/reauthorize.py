@@ -12,9 +12,9 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.base.requests import Registration
 from durable.partition.realtime.deltas import Deltas
 from durable.partition.realtime.dependents import dependencies_of
-from durable.partition.realtime.outlet import POLICY, TRY_AGAIN
-from durable.partition.realtime.roster import Roster
+from durable.partition.realtime.sender import POLICY, TRY_AGAIN
 from durable.partition.realtime.session import Grant, Session
+from durable.partition.realtime.sessions import Roster
 from durable.protocol.scopes import effective_scopes
 
 CONCURRENT_RESOLVERS = 4
