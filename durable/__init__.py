@@ -1,14 +1,14 @@
 """An offline-first sync server for Cloudflare."""
 
 from durable.app import App
+from durable.app.mutations import CommitRejected, Copy, Delete, Mutation, Put, Receipt
+from durable.app.operation import Commit, Operation, Upsert
+from durable.app.reactions import Delivery, Reaction
+from durable.app.rejection import Reject
+from durable.app.views import Caller, Command, QueryError, View
 from durable.errors import Outage, Unavailable
 from durable.identity import Identity
 from durable.limits import Limits
-from durable.mutations import CommitRejected, Copy, Delete, Mutation, Put, Receipt
-from durable.partition.evidence import Commit, Operation, Upsert
-from durable.partition.reaction import Delivery, Reaction
-from durable.partition.rejection import Reject
-from durable.partition.view import Caller, Command, QueryError, View
 from durable.schema.checks import Check
 from durable.schema.columns import BlobRef, Crdt, Encrypted, Json, Named, Row, SchemaError, Since
 from durable.schema.schema import Schema

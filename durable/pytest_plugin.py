@@ -17,7 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture(scope="session")
 def _durable_app(pytestconfig: pytest.Config) -> tuple["App", list[str]]:
-    from durable.project import applying, migrations
+    from durable.migrate import applying, migrations
     from durable.project.config import Project, ProjectError
 
     try:

@@ -70,3 +70,6 @@ class RateCap(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError("RateCap.per_second must be a positive number")
         if type(self.burst) is not int or self.burst < 1:
             raise ValueError("RateCap.burst must be a positive integer")
+
+
+DEFAULT_MIGRATIONS_TABLE = "d1_migrations"

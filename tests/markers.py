@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
+from durable.devserver.workerd import Workerd
 from durable.project import toolchain
-from durable.project.workerd import Workerd
 from durable.testing import Server
 
 HERE = Path(__file__).parent

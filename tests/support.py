@@ -19,17 +19,17 @@ import lab
 import office
 from durable import Identity
 from durable.cli import main
+from durable.migrate.inventory import Inventory
+from durable.migrate.migrations import compose
+from durable.migrate.plan import Plan
 from durable.partition.base.host import Bindings
 from durable.partition.base.memory import Isolate
 from durable.partition.base.requests import Body
 from durable.partition.partition import Partition
 from durable.project.config import Project
-from durable.project.migrations import compose
 from durable.protocol.errors import SyncError
 from durable.protocol.requests import PushCommit
 from durable.protocol.responses import SegmentRef
-from durable.schema.inventory import Inventory
-from durable.schema.plan import Plan
 from durable.storage import query_planner
 from durable.testing import Device, upsert
 from durable.testing.fakes import MemoryBucket, MemoryHost, SqliteD1

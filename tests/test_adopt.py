@@ -8,9 +8,10 @@ import pytest
 
 import lab
 from durable import SchemaError, load_ir
-from durable.project import adoption, source_table
+from durable.migrate.adopt import copying as adoption
+from durable.migrate.adopt import source_table
+from durable.migrate.python_source import python_source
 from durable.schema.shape import TableShape
-from durable.schema.source import python_source
 from durable.testing import Server, delete, upsert
 from support import ROOT, durable, example_app, first_migration, make_project, stored
 

@@ -12,8 +12,8 @@ import pytest
 import lab
 from client_support import URL, Link, codes, commits_in, lose_reply, offline, put_label, put_note, put_task, titles
 from durable import App, Copy, Delete, Index, Limits, Put, Retention, Row, Schema, Since, Table
+from durable.app.mutations import changes_of
 from durable.client import Client, ClientError, Rejection, Subscription, Write, bounds
-from durable.mutations import changes_of
 from durable.partition.base.requests import Body
 from durable.partition.commit.server_writes import ServerCommit
 from durable.protocol import responses as r

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from durable.project.workerd import SqlError
+from durable.devserver.workerd import SqlError
 from durable.storage.database import Statement
 from durable.testing.fakes import SqliteD1
 from support import example_app, first_migration

@@ -9,13 +9,13 @@ import pytest
 
 import office
 from durable import App, Check, Encrypted, Row, Schema, SchemaError, Table
+from durable.migrate.choices import Choices
+from durable.migrate.inventory import Inventory
+from durable.migrate.migrations import compose
+from durable.migrate.plan import Plan
+from durable.migrate.survey import replay, survey
+from durable.migrate.targets import Local
 from durable.project.config import SqlError
-from durable.project.migrations import compose
-from durable.project.survey import replay, survey
-from durable.project.targets import Local
-from durable.schema.choices import Choices
-from durable.schema.inventory import Inventory
-from durable.schema.plan import Plan
 from durable.testing import delete, upsert
 from office import File, Folder, Trail, files, folders, jobs, trail
 from support import comment_edits, comments, d1_cost, note, put, stored, stored_ids

@@ -7,10 +7,11 @@ from contextlib import closing
 import pytest
 
 import lab
-from durable.project import applying, toolchain
+from durable.migrate import applying
+from durable.migrate.survey import survey
+from durable.migrate.targets import Wrangler
+from durable.project import toolchain
 from durable.project.config import Project, SqlError
-from durable.project.survey import survey
-from durable.project.targets import Wrangler
 from durable.testing import Device, Server, delete, upsert
 from support import (
     ROOT,

@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 
-from durable.project import applying, toolchain
+from durable.migrate import applying
+from durable.migrate.survey import survey
+from durable.migrate.targets import open_target
+from durable.project import toolchain
 from durable.project.config import Project, ProjectError
-from durable.project.survey import survey
-from durable.project.targets import open_target
 from durable.testing import Server
 from support import durable, make_project
 from test_migrate import V1, V2, declare, run

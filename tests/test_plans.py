@@ -10,11 +10,11 @@ import pytest
 
 import lab
 from durable import BlobRef, Index, Json, Named, Row, Schema, Since, Table
-from durable.project import applying, migrations
+from durable.migrate import applying, migrations
+from durable.migrate.choices import Choices
+from durable.migrate.plan import Plan
+from durable.migrate.survey import replay, survey
 from durable.project.config import DatabaseBinding, ProjectError, SqlError
-from durable.project.survey import replay, survey
-from durable.schema.choices import Choices
-from durable.schema.plan import Plan
 from support import ROOT, example_app, first_migration
 
 SCOPE = ["project:{project_id}"]

@@ -9,7 +9,7 @@ from websockets.sync.client import connect
 import office
 from durable import App, SchemaError
 from durable.cli import reindex
-from durable.project.targets import Local
+from durable.migrate.targets import Local
 from durable.protocol import operations
 from durable.schema import search
 from durable.storage import query_planner

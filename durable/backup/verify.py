@@ -10,14 +10,14 @@ from typing import IO, Any, NamedTuple
 
 import msgspec
 
+from durable.app.writes import examine_row, unique_keys
 from durable.backup import archive
 from durable.backup.api import Described
-from durable.partition.proposal import examine_row, unique_keys
+from durable.migrate.versions import stored_type
 from durable.project.config import ProjectError
 from durable.protocol.errors import SyncError
 from durable.schema.schema import Schema
 from durable.schema.shape import TableShape
-from durable.schema.versions import stored_type
 from durable.storage.transfer import KEPT
 
 

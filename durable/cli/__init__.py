@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from durable import scaffold
 from durable.cli.common import current_project, printable
 from durable.cli.demo import demo
 from durable.cli.dev import dev
@@ -15,7 +16,7 @@ from durable.cli.migrate import migrate
 from durable.cli.partitions import partitions
 from durable.cli.queries import explain
 from durable.cli.token import token
-from durable.project import bundle, scaffold, toolchain
+from durable.project import bundle, toolchain
 from durable.project.config import ProjectError
 from durable.schema.columns import SchemaError
 

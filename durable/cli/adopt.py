@@ -16,15 +16,15 @@ from rich.progress import MofNCompleteColumn, Progress
 from durable.app import App
 from durable.auth import tokens
 from durable.cli.common import current_project, http_client, printable, signing_secret, target_options
-from durable.project import source_table
-from durable.project.adoption import Adoption
+from durable.migrate.adopt import source_table
+from durable.migrate.adopt.copying import Adoption
+from durable.migrate.adopt.proposal import propose
+from durable.migrate.inventory import DatabaseObject
+from durable.migrate.python_source import python_source
+from durable.migrate.survey import survey
+from durable.migrate.targets import Target, open_target
 from durable.project.config import Project, ProjectError, read_text
-from durable.project.survey import survey
-from durable.project.targets import Target, open_target
 from durable.protocol.rows import Value
-from durable.schema.inventory import DatabaseObject
-from durable.schema.proposal import propose
-from durable.schema.source import python_source
 from durable.schema.table import Table
 from durable.testing.device import Device
 

@@ -17,11 +17,12 @@ from durable.app import App
 from durable.auth.tokens import SECRET_VARIABLE
 from durable.cli.common import command_name, current_project, state_option
 from durable.cli.demo import DEMO_TABLES
-from durable.project import applying, toolchain
+from durable.devserver.workerd import Workerd
+from durable.migrate import applying
+from durable.migrate.targets import Local
+from durable.project import toolchain
 from durable.project.bundle import UPLOADED_SUFFIXES
 from durable.project.config import Project, ProjectError
-from durable.project.targets import Local
-from durable.project.workerd import Workerd
 from durable.schema.columns import SchemaError
 
 POLL_SECONDS = 0.3

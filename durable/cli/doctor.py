@@ -14,10 +14,11 @@ import click
 from durable.auth.tokens import SECRET_VARIABLE
 from durable.cli.common import json_option, printable, target_options
 from durable.cli.queries import scanning_queries
-from durable.project import applying, toolchain
+from durable.devserver.workerd import Workerd
+from durable.migrate import applying
+from durable.migrate.targets import open_target
+from durable.project import toolchain
 from durable.project.config import Project, ProjectError, read_text
-from durable.project.targets import open_target
-from durable.project.workerd import Workerd
 from durable.settings import JWKS_VARIABLES
 
 OLDEST_DATE = date(2026, 9, 8)

@@ -7,9 +7,9 @@ import click
 import msgspec
 
 from durable.cli.common import current_project, json_option, printable, target_options
-from durable.project.survey import survey
-from durable.project.targets import open_target
-from durable.schema.inventory import DatabaseObject, Inventory
+from durable.migrate.inventory import DatabaseObject, Inventory
+from durable.migrate.survey import survey
+from durable.migrate.targets import open_target
 from durable.schema.schema import Schema
 
 

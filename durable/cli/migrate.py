@@ -16,13 +16,12 @@ from durable.cli.inspect import inspect
 from durable.cli.queries import scanning_queries
 from durable.cli.reindex import reindex
 from durable.cli.syncular import export, import_ir
-from durable.project import applying, migrations
+from durable.migrate import alter, applying, migrations
+from durable.migrate.choices import Choices
+from durable.migrate.plan import Plan
+from durable.migrate.survey import replay
+from durable.migrate.targets import open_target
 from durable.project.config import Project, ProjectError
-from durable.project.survey import replay
-from durable.project.targets import open_target
-from durable.schema import alter
-from durable.schema.choices import Choices
-from durable.schema.plan import Plan
 from durable.schema.sqltext import literal
 
 

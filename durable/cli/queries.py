@@ -3,8 +3,8 @@
 import click
 
 from durable.app import App
+from durable.app.registry import QueryHook
 from durable.cli.common import current_project, printable
-from durable.partition.hooks import QueryHook
 from durable.storage.query_planner import ALIAS, scans
 
 _OWN_STEPS = ("_sync_result", "_sync_size", "SCALAR SUBQUERY", "LIST SUBQUERY")

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from durable.cli.common import current_project, target_options
-from durable.project.survey import survey
-from durable.project.targets import Target, open_target
+from durable.migrate.survey import survey
+from durable.migrate.targets import Target, open_target
 from durable.schema import search
 from durable.schema.ddl import PARTITION, key_column
 from durable.schema.sqltext import quote

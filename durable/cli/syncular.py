@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from durable.cli.common import current_project
+from durable.migrate.python_source import python_source
 from durable.project.config import ProjectError, read_text
 from durable.schema import syncular
 from durable.schema.shape import TableShape
-from durable.schema.source import python_source
 
 _LOCK = "syncular.migrations.lock.json"
 

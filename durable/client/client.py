@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from durable.app.mutations import Mutation
 from durable.client import bounds
 from durable.client.endpoint import Endpoint, Token
 from durable.client.errors import ClientError, Rejection
@@ -21,7 +22,6 @@ from durable.client.rows import Rows
 from durable.client.subscriptions import ScopeValues, Subscription, feeds_of
 from durable.client.writes import blob_named, blob_reference, commit_of, writes_of
 from durable.limits import Limits
-from durable.mutations import Mutation
 from durable.schema.columns import render_key
 from durable.schema.schema import Schema
 from durable.schema.table import R, Table

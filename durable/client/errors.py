@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from durable.app.mutations import CommitRejected
 from durable.errors import DurableError
-from durable.mutations import CommitRejected
 from durable.protocol.errors import SyncError
 
 STORAGE_FAILED = "client.storage_failed"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from durable.mutations import Mutation, RowChange, changes_of
+from durable.app.mutations import Mutation, RowChange, changes_of
 
 
 class Predicted(int):

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 import msgspec
 
+from durable.app.mutations import Mutation, Receipt
 from durable.client.endpoint import Endpoint, Token
 from durable.client.errors import ClientError, Rejection, bad_reply, decoding, refusal
 from durable.client.replies import WIRE, Reply
 from durable.client.retry import retrying
 from durable.client.writes import blob_named, blob_reference, check_key, commit_of
 from durable.limits import Limits
-from durable.mutations import Mutation, Receipt
 from durable.protocol import operations
 from durable.protocol.envelope import encode_message
 from durable.protocol.requests import PullHeader, PushCommit, ReqHeader

@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
+from durable.app.mutations import Mutation, RowChange, changes_of
+from durable.app.writes import examine
 from durable.client.errors import Rejection
 from durable.limits import MAX_KEY_BYTES, Limits
-from durable.mutations import Mutation, RowChange, changes_of
-from durable.partition.proposal import examine
 from durable.protocol import jsontext
 from durable.protocol.requests import PushCommit, PushOperation
 from durable.protocol.rows import Values

@@ -15,7 +15,11 @@ from durable.project.config import Project, ProjectError
 
 DISTRIBUTION = "durable-edge-sync"
 KIT = Path(__file__).parent.parent
-HOST_ONLY = ("backup", "bench", "cli", "client", "project", "pytest_plugin.py", "template", "testing")
+DEPLOYED = (
+    *("__init__.py", "errors.py", "events.py", "identity.py", "limits.py", "rpc.py", "settings.py"),
+    *("app", "auth", "partition", "protocol", "runtime", "schema", "storage"),
+)
+"""The parts of the kit that go into the Worker."""
 YJS_BUNDLE = "workers/durable_yjs.mjs"
 UPLOADED_SUFFIXES = (".py", ".txt", ".html", ".sql", ".bin", ".wasm")
 """What wrangler takes from the Worker's folder."""
@@ -92,7 +96,7 @@ def _modules(project: Project) -> dict[str, Path]:
         ),
     )
     wanted = dict(_files(wheels))
-    wanted |= {f"durable/{name}": path for name, path in _files(KIT) if name.split("/")[0] not in HOST_ONLY}
+    wanted |= {f"durable/{name}": path for name, path in _files(KIT) if name.split("/")[0] in DEPLOYED}
     if project.load_app()._needs_yjs:
         wanted[YJS_BUNDLE] = _bundle_yjs()
     return wanted

@@ -15,8 +15,7 @@ import dotenv
 
 from durable.app import App
 from durable.auth.tokens import SECRET_VARIABLE
-from durable.schema.inventory import DEFAULT_MIGRATIONS_TABLE
-from durable.settings import database_names
+from durable.settings import DEFAULT_MIGRATIONS_TABLE, database_names
 
 T = TypeVar("T")
 

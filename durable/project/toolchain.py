@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from durable.project.config import ProjectError
 
-NODE_FILES = Path(__file__).parent.parent / "testing" / "node"
+NPM_FILES = Path(__file__).with_name("npm")
 OLDEST_NODE = (22, 19)
 _OFFLINE = {
     "WRANGLER_SEND_METRICS": "false",
@@ -96,16 +96,16 @@ def node_modules() -> Path:
     def install(folder: Path) -> None:
         folder.mkdir()
         for name in ("package.json", "package-lock.json"):
-            shutil.copyfile(NODE_FILES / name, folder / name)
+            shutil.copyfile(NPM_FILES / name, folder / name)
         npm("install the npm packages", folder, "ci")
 
-    recipe = (NODE_FILES / "package-lock.json").read_bytes()
+    recipe = (NPM_FILES / "package-lock.json").read_bytes()
     return installed("npm", recipe, "miniflare, Pyodide and wrangler", install) / "node_modules"
 
 
 def newest_date() -> date:
     """The latest compatibility date that the kit's workerd knows. Its release is named after it."""
-    version = json.loads((NODE_FILES / "package.json").read_bytes())["dependencies"]["miniflare"]
+    version = json.loads((NPM_FILES / "package.json").read_bytes())["dependencies"]["miniflare"]
     return date.fromisoformat(version.split(".")[1])
 
 

@@ -10,11 +10,11 @@ from urllib.parse import unquote
 import msgspec
 
 from durable.app import App
+from durable.app.mutations import CommitRejected, Mutation, Receipt, changes_of
 from durable.errors import Unavailable
 from durable.events import Reporter, Span, emit, log_error, note
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES
-from durable.mutations import CommitRejected, Mutation, Receipt, changes_of
 from durable.partition.base.requests import too_large
 from durable.partition.call import CALL_VERSION, Call
 from durable.partition.commit.server_writes import ServerCommit

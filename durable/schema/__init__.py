@@ -1,1 +1,1 @@
-"""Declarations, DDL and migration plans, with no I/O."""
+"""Declarations and their DDL, with no I/O."""

@@ -11,10 +11,10 @@ from urllib.parse import quote
 import httpx
 
 from durable.auth import tokens
-from durable.project import applying, toolchain
+from durable.devserver.workerd import Workerd
+from durable.migrate import applying
+from durable.migrate.targets import Local
 from durable.project.config import Project, ProjectError
-from durable.project.targets import Local
-from durable.project.workerd import Workerd
 from durable.testing.device import Device
 from durable.testing.local import SECRET
 
@@ -31,7 +31,7 @@ def _use_once_if_large(request: httpx.Request) -> None:
 def _bare_entry(project: Project, folder: Path) -> Path:
     path, template = (
         folder / "_bare_entry.py",
-        Template((toolchain.NODE_FILES / "bare_entry.py.txt").read_text("utf-8")),
+        Template(Path(__file__).with_name("bare_entry.py.txt").read_text("utf-8")),
     )
     bindings = ", ".join(f"{binding!r}: {name}" for binding, name in project.objects.items())
     classes = ", ".join(dict.fromkeys(project.objects.values()))

@@ -13,8 +13,8 @@ from workers import Response, WorkerEntrypoint
 from durable import App, Identity, Limits, Outage, Reject, Retention, SignedUrls, load_ir, runtime
 from durable.partition.sync_round import Rounds
 from durable.runtime import d1, host, instances, interop
-from durable.schema.inventory import Inventory
-from durable.schema.plan import Plan
+from durable.schema import ddl
+from durable.schema.system import SYSTEM_OBJECTS
 from durable.storage.database import Statement
 from durable.storage.rows import READ_BYTES, RowSql
 
@@ -96,6 +96,15 @@ async def sql(env, *statements):
     return await d1.D1(interop.binding(env, "DB")).batch([Statement(text) for text in statements])
 
 
+def definitions(schema):
+    """The planner of migrations is not in a Worker."""
+    yield from SYSTEM_OBJECTS.values()
+    yield f"INSERT INTO _sync_schema VALUES (1, 1, {schema.version}, 1)"
+    for table in schema.tables.values():
+        yield ddl.create_table(table)
+        yield from (index.create() for index in ddl.stored_indexes(table))
+
+
 async def create(env, partition, options):
     given = options["schema"]
     schema = load_ir(json.dumps({"irVersion": 1, "schemaVersion": given["version"], "tables": given["tables"]}))
@@ -115,7 +124,7 @@ async def create(env, partition, options):
     for table in schema.tables.values():
         app.validate_row(table)(check_row)
     (existing,) = await sql(env, TABLES)
-    await sql(env, *(f'DROP TABLE "{name}"' for (name,) in existing), *Plan(Inventory(), schema).statements)
+    await sql(env, *(f'DROP TABLE "{name}"' for (name,) in existing), *definitions(schema))
     Partition.app = app
     vars(world).update(
         app=app, edge=runtime.Edge(app, authenticate=authenticate), partition=partition, now=options["nowMs"]

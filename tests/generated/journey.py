@@ -14,12 +14,12 @@ from durable.backup.api import AdminApi
 from durable.backup.export import Export
 from durable.backup.verify import verify
 from durable.client import Client
-from durable.project.migrations import compose
-from durable.project.survey import replay
+from durable.migrate.migrations import compose
+from durable.migrate.plan import Plan
+from durable.migrate.survey import replay
 from durable.protocol.jsontext import content_id
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SQLITE, PullHeader
 from durable.schema.columns import render_key
-from durable.schema.plan import Plan
 from durable.testing import delete, upsert
 from generated.builder import is_queried, quoted
 from generated.strategies import BLOBS, FORBIDDEN_LENGTH, KEYS, WORD

@@ -1,9 +1,10 @@
 """The only imports of these tests that are not public. A move or rename in the kit is followed here."""
 
 # ruff: noqa: F401
+from durable.app.mutations import RowChange, RowCopy
 from durable.bench.cli import bench
 from durable.identity import Identity
-from durable.mutations import RowChange, RowCopy
+from durable.migrate.migrations import INDEX_SECTION
 from durable.partition.base.requests import Registration
 from durable.partition.call import Call
 from durable.partition.commit.server_writes import ServerCommit
@@ -11,7 +12,6 @@ from durable.partition.jobs.pruning import _Pass as PruningPass
 from durable.partition.operations.watches import _Entry as WatchEntry
 from durable.partition.operations.watches import _State as WatchState
 from durable.partition.realtime.session import Grant, Mark
-from durable.project.migrations import INDEX_SECTION
 from durable.protocol.verdict import Verdict
 from durable.schema.shape import TableShape
 from durable.storage.head import Witness

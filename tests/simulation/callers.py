@@ -3,7 +3,7 @@
 import msgspec
 
 from durable import Delete, Identity, Put, Unavailable
-from durable.mutations import changes_of
+from durable.app.mutations import changes_of
 from durable.partition.commit.server_writes import ServerCommit
 from durable.protocol import operations
 from durable.protocol.errors import SyncError, retry_later

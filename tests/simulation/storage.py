@@ -5,9 +5,9 @@ from functools import cache
 from pathlib import Path
 
 from durable import Unavailable
-from durable.project.migrations import compose
-from durable.schema.inventory import Inventory
-from durable.schema.plan import Plan
+from durable.migrate.inventory import Inventory
+from durable.migrate.migrations import compose
+from durable.migrate.plan import Plan
 from durable.testing.fakes import SqliteD1
 from simulation.app import SCHEMA
 from simulation.loop import settle

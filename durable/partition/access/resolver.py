@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from durable.app import App
+from durable.app.rejection import Reject
+from durable.app.views import Caller
 from durable.errors import Outage, Unavailable
 from durable.events import log_error
 from durable.identity import Identity, normalize_scopes
@@ -13,10 +15,8 @@ from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import Reader
 from durable.partition.base.rate_cap import Allowances
-from durable.partition.rejection import Reject
 from durable.partition.rows.read_cache import ReadCache
 from durable.partition.rows.staged_state import Candidate
-from durable.partition.view import Caller
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
 from durable.protocol.scopes import ScopeSets, as_sets

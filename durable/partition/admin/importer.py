@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from durable.app import App
+from durable.app.writes import examine_row
 from durable.errors import Unavailable
 from durable.partition.admin.databases import PartitionDatabases
 from durable.partition.admin.direct_reader import conflict
@@ -19,7 +20,6 @@ from durable.partition.base.epochs import new_epoch
 from durable.partition.base.host import Host
 from durable.partition.base.placement import Placement
 from durable.partition.jobs.blobs import Blobs
-from durable.partition.proposal import examine_row
 from durable.protocol.errors import SyncError, invalid
 from durable.settings import DAY_MS
 from durable.storage import transfer

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from gzip import BadGzipFile
 from typing import Any, TypeVar
 
+from durable.app.rejection import Reject
 from durable.errors import Unavailable
 from durable.partition.base.host import Host
-from durable.partition.rejection import Reject
 
 T = TypeVar("T")
 

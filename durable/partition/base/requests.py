@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from durable.app.writes import is_too_long
 from durable.limits import MAX_KEY_BYTES, Limits
 from durable.partition.base.memory import MEDIUM_BODY_BYTES, Hold
-from durable.partition.proposal import is_too_long
 from durable.protocol.envelope import decode_message
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, PullHeader, PushCommit, ReqHeader, Subscription

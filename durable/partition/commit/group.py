@@ -7,6 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from durable.app import App
+from durable.app.operation import Operation
+from durable.app.writes import Rejected, Write, examine, is_too_long
 from durable.events import log_error
 from durable.limits import MAX_KEY_BYTES
 from durable.partition.base.host import Bindings, Host
@@ -18,8 +20,6 @@ from durable.partition.commit.queued import Item, Push
 from durable.partition.commit.read import Needs, by_question
 from durable.partition.commit.stage import Staging
 from durable.partition.commit.write import write_back
-from durable.partition.evidence import Operation
-from durable.partition.proposal import Rejected, Write, examine, is_too_long
 from durable.partition.rows.read_ahead import Rows
 from durable.partition.rows.read_cache import CACHE_BYTES, ReadCache
 from durable.partition.rows.staged_state import Candidate

@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from durable.app import YJS, App, Merger
+from durable.app import App
+from durable.app.app import YJS, Merger
 from durable.errors import Unavailable
 from durable.partition.base.hook_runner import Guard, HookExpired, HookFailed
 from durable.protocol.rows import Values

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from durable.app.writes import Write, commit_size
 from durable.events import Span, current, emit
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES
-from durable.partition.proposal import Write, commit_size
 from durable.partition.rows.staged_state import Candidate
 from durable.protocol.envelope import encode_frame
 from durable.protocol.errors import RETRY_LATER

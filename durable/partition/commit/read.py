@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from durable.partition.proposal import Write, unique_keys
+from durable.app.writes import Write, unique_keys
 from durable.partition.rows.staged_state import Candidate
 from durable.protocol.rows import Values
 from durable.schema.table import Index, Table

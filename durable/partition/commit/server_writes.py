@@ -6,17 +6,17 @@ from typing import Any
 import msgspec
 
 from durable.app import App
+from durable.app.mutations import Change, RowChange, RowCopy
+from durable.app.views import QueryError, View
+from durable.app.writes import Rejected, Write, writes_of
 from durable.errors import Unavailable
 from durable.identity import Identity
-from durable.mutations import Change, RowChange, RowCopy
 from durable.partition.base.hook_runner import Guard
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Plan, Push
-from durable.partition.proposal import Rejected, Write, writes_of
 from durable.partition.rows.staged_state import Candidate
-from durable.partition.view import QueryError, View
 from durable.protocol.requests import PushCommit
 from durable.protocol.scopes import ANY, ScopeSets
 from durable.protocol.verdict import CommitKey, Verdict

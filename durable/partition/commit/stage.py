@@ -3,20 +3,21 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from durable.app import App, Merger
+from durable.app import App
+from durable.app import reactions as reaction
+from durable.app.app import Merger
+from durable.app.mutations import Put
+from durable.app.operation import Commit, Operation, Upsert
+from durable.app.rejection import Reject
+from durable.app.writes import Rejected, Write, unique_keys, writes_of
 from durable.errors import Unavailable
 from durable.events import RETURNED_VALUE, log_error
-from durable.mutations import Put
-from durable.partition import reaction
 from durable.partition.base.hook_runner import Guard, HookExpired, HookFailed
 from durable.partition.base.host import Host
 from durable.partition.commit.blob_checks import Attachments
 from durable.partition.commit.merging import merged
 from durable.partition.commit.queued import Item
 from durable.partition.commit.read import prefetch
-from durable.partition.evidence import Commit, Operation, Upsert
-from durable.partition.proposal import Rejected, Write, unique_keys, writes_of
-from durable.partition.rejection import Reject
 from durable.partition.rows.staged_state import Candidate
 from durable.protocol.binary import Buffer
 from durable.protocol.responses import Change

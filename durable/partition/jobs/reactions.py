@@ -3,6 +3,8 @@
 import msgspec
 
 from durable.app import App
+from durable.app.reactions import Delivery
+from durable.app.rejection import Reject
 from durable.errors import Unavailable
 from durable.events import Span, log_error, note
 from durable.partition.base.alarm import Alarm
@@ -10,8 +12,6 @@ from durable.partition.base.hook_runner import Guard, HookExpired, HookFailed
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.queue import CommitQueue
-from durable.partition.reaction import Delivery
-from durable.partition.rejection import Reject
 from durable.storage import reactions as reactions_sql
 from durable.storage.reactions import Stored
 

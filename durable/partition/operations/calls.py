@@ -9,10 +9,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from durable.app import App
+from durable.app.mutations import changes_of
+from durable.app.registry import CommandHook, QueryHook
+from durable.app.rejection import Reject
+from durable.app.views import Caller, Command
+from durable.app.writes import Rejected, Write, is_too_long
 from durable.errors import Unavailable
 from durable.events import log_error, note
 from durable.identity import Identity
-from durable.mutations import changes_of
 from durable.partition.access.resolver import Access, Authority
 from durable.partition.base.hook_runner import Guard, HookFailed
 from durable.partition.base.host import Host
@@ -21,12 +25,8 @@ from durable.partition.base.pinned_reader import Reader
 from durable.partition.base.requests import check_client_id, taken_client_id
 from durable.partition.base.single_flight import Flights
 from durable.partition.commit.server_writes import Writer, compact
-from durable.partition.hooks import CommandHook, QueryHook
-from durable.partition.proposal import Rejected, Write, is_too_long
-from durable.partition.rejection import Reject
 from durable.partition.rows.read_cache import ReadCache
 from durable.partition.rows.staged_state import Candidate
-from durable.partition.view import Caller, Command
 from durable.protocol import operations
 from durable.protocol.errors import SyncError
 from durable.protocol.operations import CommandRequest, QueryRequest, Watch, bad_request

@@ -7,11 +7,11 @@ from functools import cached_property
 import msgspec
 
 from durable.app import App
+from durable.app.registry import QueryHook
 from durable.events import emit, log_error
 from durable.identity import Identity
 from durable.partition.base.alarm import Alarm
 from durable.partition.base.host import WATCH_PREFIX, Host, Socket
-from durable.partition.hooks import QueryHook
 from durable.partition.operations.calls import Calls
 from durable.partition.realtime.sender import MALFORMED, POLICY, RESTART, TOO_BIG, TRY_AGAIN
 from durable.protocol import operations

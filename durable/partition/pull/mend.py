@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
+from durable.app.writes import is_too_long
 from durable.partition.base.pinned_reader import Reader
-from durable.partition.proposal import is_too_long
 from durable.partition.pull.feed import Feed, end
 from durable.partition.pull.section import Section
 from durable.protocol.envelope import encode_frame

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any
 
-from durable.partition.evidence import Operation
+from durable.app.operation import Operation
 from durable.partition.realtime.session import Dependency, Session
 from durable.protocol.rows import Value
 from durable.storage.lookups import Lookup

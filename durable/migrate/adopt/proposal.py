@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from durable.migrate.inventory import ColumnInfo, DatabaseObject, Inventory
 from durable.protocol.rows import ColumnType
 from durable.schema.columns import KEY_TYPES, Column, SchemaError
-from durable.schema.inventory import ColumnInfo, DatabaseObject, Inventory
 from durable.schema.shape import IndexShape, TableShape
 
 # The first match decides, as in SQLite's own affinity rules.

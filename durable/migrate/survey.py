@@ -7,20 +7,15 @@ from typing import Any
 import apsw
 import msgspec
 
+from durable.migrate.alter import ASSERTION, LEAVING
+from durable.migrate.inventory import ColumnInfo, DatabaseObject, ForeignKey, Inventory
+from durable.migrate.migrations import Migration
+from durable.migrate.targets import Rows, Target
 from durable.project.config import ProjectError
-from durable.project.migrations import Migration
-from durable.project.targets import Rows, Target
-from durable.schema.alter import ASSERTION, LEAVING
-from durable.schema.inventory import (
-    DEFAULT_MIGRATIONS_TABLE,
-    ColumnInfo,
-    DatabaseObject,
-    ForeignKey,
-    Inventory,
-)
 from durable.schema.shape import TableShape
 from durable.schema.sqltext import quote
 from durable.schema.system import IMPORT_PREFIX, STORAGE_FORMAT
+from durable.settings import DEFAULT_MIGRATIONS_TABLE
 
 _OBJECTS = "SELECT type, name, tbl_name, sql FROM sqlite_master ORDER BY type != 'table', rowid"
 _RECORDS = ("_sync_schema", "_sync_tables", "_sync_migrations")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import apsw
 
+from durable.migrate.plan import Plan
 from durable.project.config import DatabaseBinding, ProjectError, read_text
-from durable.schema.plan import Plan
 from durable.schema.sqltext import literal
 
 INDEX_SECTION = "-- Indexes on existing tables. The kit builds what follows this line apart from the rest."

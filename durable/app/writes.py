@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from durable.app.mutations import RowChange
 from durable.limits import MAX_KEY_BYTES, Limits
-from durable.mutations import RowChange
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit, PushOperation
 from durable.protocol.rows import Values

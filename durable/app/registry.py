@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from durable.app.operation import Commit, Operation
+from durable.app.reactions import Delivery
+from durable.app.views import Caller
 from durable.events import EventHook
-from durable.partition.evidence import Commit, Operation
-from durable.partition.reaction import Delivery
-from durable.partition.view import Caller
 from durable.schema.table import Table
 from durable.storage.app_query import Query
 

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
+from durable.app.operation import Commit, Operation
+from durable.app.rejection import Reject
 from durable.partition.base.hook_runner import is_deferred, never_ran
-from durable.partition.evidence import Commit, Operation
-from durable.partition.rejection import Reject
 from durable.protocol.details import MAX_FIELD_PATHS, is_field_path
 from durable.schema.checks import StoredCheck
 from durable.schema.columns import KEY_TYPES, SchemaError, render_key

@@ -5,11 +5,11 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from durable.limits import MAX_ROW_BYTES
-from durable.project.targets import Target
+from durable.migrate.inventory import DatabaseObject
+from durable.migrate.targets import Target
 from durable.protocol.jsontext import blob_id, is_json
 from durable.protocol.rows import Value
 from durable.schema.columns import Column
-from durable.schema.inventory import DatabaseObject
 from durable.schema.sqltext import quote, sum_of
 
 PAGE_ROWS = 2000

@@ -4,16 +4,16 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from durable.project import migrations
+from durable.migrate import migrations
+from durable.migrate.alter import ASSERTION, assertion
+from durable.migrate.inventory import Inventory
+from durable.migrate.migrations import Migration
+from durable.migrate.plan import Plan
+from durable.migrate.survey import cascades, replay, survey
+from durable.migrate.targets import Target
 from durable.project.config import DatabaseBinding, ProjectError, SqlError
-from durable.project.migrations import Migration
-from durable.project.survey import cascades, replay, survey
-from durable.project.targets import Target
 from durable.schema import ddl
-from durable.schema.alter import ASSERTION, assertion
 from durable.schema.ddl import StoredIndex
-from durable.schema.inventory import Inventory
-from durable.schema.plan import Plan
 from durable.schema.schema import Schema
 from durable.schema.sqltext import literal, quote
 from durable.schema.system import IMPORT_PREFIX, MIGRATIONS_DDL, OLD_ROWS

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
+from durable.devserver.workerd import Workerd
 from durable.project import toolchain
 from durable.project.config import Project, ProjectError, SqlError
-from durable.project.workerd import Workerd
 
 MAX_COMMAND_BYTES = 130_000
 """Linux passes a program no longer argument."""

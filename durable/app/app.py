@@ -5,14 +5,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from durable.app import invariants
+from durable.app.mutations import Mutation
+from durable.app.operation import Commit, Operation
+from durable.app.reactions import TYPE_PATTERN, Delivery, Reaction
+from durable.app.registry import Audit, CommandHook, Hooks, QueryHook
+from durable.app.views import Caller, Command
 from durable.events import EventHook
 from durable.limits import Limits
-from durable.mutations import Mutation
-from durable.partition import invariants
-from durable.partition.evidence import Commit, Operation
-from durable.partition.hooks import Audit, CommandHook, Hooks, QueryHook
-from durable.partition.reaction import TYPE_PATTERN, Delivery, Reaction
-from durable.partition.view import Caller, Command
 from durable.protocol.operations import MAX_ID_LENGTH
 from durable.schema.columns import Row, SchemaError
 from durable.schema.schema import Schema

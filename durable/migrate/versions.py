@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from durable.migrate.inventory import Inventory
 from durable.schema.columns import Column
-from durable.schema.inventory import Inventory
 from durable.schema.schema import Schema
 from durable.schema.table import Table
 

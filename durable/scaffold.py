@@ -8,11 +8,11 @@ from pathlib import Path
 from string import Template
 from urllib.parse import urlsplit
 
-from durable.project import migrations
+from durable.migrate import migrations
+from durable.migrate.inventory import Inventory
+from durable.migrate.plan import Plan
 from durable.project.bundle import DISTRIBUTION, KIT
 from durable.project.config import Project, ProjectError, read_text
-from durable.schema.inventory import Inventory
-from durable.schema.plan import Plan
 
 _OWN_FILES = {
     "build.py": "build.py",

@@ -5,17 +5,18 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from durable.schema import alter, ddl
-from durable.schema.choices import Choices
+from durable.migrate import alter
+from durable.migrate.choices import Choices
+from durable.migrate.derived import Derived
+from durable.migrate.inventory import Inventory
+from durable.migrate.versions import oldest_code, stored_layout, stored_type, version_problems
+from durable.schema import ddl
 from durable.schema.columns import Column
-from durable.schema.derived import Derived
-from durable.schema.inventory import Inventory
 from durable.schema.schema import Schema
 from durable.schema.shape import TableShape
 from durable.schema.sqltext import literal, quote
 from durable.schema.system import STORAGE_FORMAT, SYSTEM_OBJECTS
 from durable.schema.table import Table
-from durable.schema.versions import oldest_code, stored_layout, stored_type, version_problems
 
 _SPARE = "_sync_spare"
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import httpx
 
+from durable.app.writes import commit_size
 from durable.limits import MAX_PARTITION_BYTES, Limits
-from durable.partition.proposal import commit_size
+from durable.migrate.adopt.source_table import Unfit, identifying, natural, value_of
+from durable.migrate.inventory import DatabaseObject
 from durable.project.config import ProjectError
-from durable.project.source_table import Unfit, identifying, natural, value_of
 from durable.protocol.errors import RETRY_LATER, SyncError
 from durable.protocol.requests import PushCommit, PushOperation
 from durable.protocol.responses import Conflict, Failed, PushResult
 from durable.protocol.rows import Value
 from durable.schema.columns import render_key
-from durable.schema.inventory import DatabaseObject
 from durable.schema.table import Table
 from durable.testing.device import Device
 

@@ -10,9 +10,9 @@ from durable.schema.shape import TableShape
 from durable.schema.sqltext import SQL_TYPES
 from durable.schema.system import IMPORT_PREFIX, SYSTEM_OBJECTS
 from durable.schema.table import Table
+from durable.settings import DEFAULT_MIGRATIONS_TABLE
 
 Owner = Literal["kit", "app", "platform"]
-DEFAULT_MIGRATIONS_TABLE = "d1_migrations"
 
 
 class ColumnInfo(msgspec.Struct):

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from durable.schema import alter, search
+from durable.migrate import alter
+from durable.schema import search
 from durable.schema.sqltext import quote
 from durable.schema.table import Table
 

@@ -53,7 +53,7 @@ class Workerd:
                 "variables": variables,
             }
         self._process = subprocess.Popen(
-            [toolchain.node(), toolchain.NODE_FILES / "serve.mjs"],
+            [toolchain.node(), Path(__file__).with_name("node") / "serve.mjs"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=output,

@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, Generic
 
+from durable.app.views import View
 from durable.identity import Identity
 from durable.limits import Limits
 from durable.partition.base.hook_runner import Guard
 from durable.partition.rows.staged_state import Candidate
-from durable.partition.view import View
 from durable.protocol.frame import Op
 from durable.protocol.scopes import ScopeSets, permits
 from durable.schema.table import R, Table

@@ -1,0 +1,5 @@
+"""What an app's author touches: the App, and what its hooks are given and return."""
+
+from durable.app.app import App
+
+__all__ = ["App"]

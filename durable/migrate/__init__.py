@@ -1,0 +1,1 @@
+"""Planning, writing and applying migrations. None of it is deployed."""

@@ -1,0 +1,1 @@
+"""Taking over a plain table that an app already has."""
