@@ -7,12 +7,13 @@ import sys
 
 import pytest
 
+from bench import bootstrap, growth, report, tasks, trial
+from bench.compare import Result, run_once, summarise
+from bench.errors import BenchError
+from bench.trial import Size, Target, Trial
+from bench.works import WORKS
 from durable.auth.tokens import SECRET_VARIABLE
-from durable.bench import bootstrap, growth, report, tasks, trial
-from durable.bench.compare import Result, run_once, summarise
-from durable.bench.errors import BenchError
-from durable.bench.trial import Size, Target, Trial
-from durable.bench.works import WORKS
+from support import ROOT
 
 TINY = Size(seconds=0.05, rows=120, page_rows=50, most_clients=3)
 
@@ -94,7 +95,9 @@ def test_a_mistake_gets_one_line(arguments, complaint, monkeypatch):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         words = arguments.format(url=f"http://127.0.0.1:{unanswered.getsockname()[1]}").split()
-        done = subprocess.run([sys.executable, "-m", "durable.bench", *words], capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-m", "bench", *words], cwd=ROOT / "tests", capture_output=True, text=True
+        )
     assert done.returncode == 1
     assert done.stderr.splitlines()[-1].startswith(f"Error: {complaint}")
     assert "Traceback" not in done.stderr

@@ -7,10 +7,11 @@ from pathlib import Path
 import click
 
 from durable.cli.common import current_project
+from durable.migrate import syncular
 from durable.migrate.python_source import python_source
 from durable.project.config import ProjectError, read_text
-from durable.schema import syncular
 from durable.schema.shape import TableShape
+from durable.schema.syncular import load_ir
 
 _LOCK = "syncular.migrations.lock.json"
 
@@ -19,7 +20,7 @@ _LOCK = "syncular.migrations.lock.json"
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 def import_ir(file: Path) -> None:
     """Print the Python declarations for a syncular.ir.json."""
-    schema = syncular.load_ir(read_text(file))
+    schema = load_ir(read_text(file))
     click.echo(python_source([TableShape.of(table) for table in schema.tables.values()], schema.version), nl=False)
 
 

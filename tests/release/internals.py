@@ -1,8 +1,8 @@
 """The only imports of these tests that are not public. A move or rename in the kit is followed here."""
 
 # ruff: noqa: F401
+from bench.cli import bench
 from durable.app.mutations import RowChange, RowCopy
-from durable.bench.cli import bench
 from durable.identity import Identity
 from durable.migrate.migrations import INDEX_SECTION
 from durable.partition.base.requests import Registration

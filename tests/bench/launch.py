@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from bench.errors import BenchError
+from bench.trial import Target
 from durable.auth.tokens import SECRET_VARIABLE
-from durable.bench.errors import BenchError
-from durable.bench.trial import Target
 
 READY = re.compile(r"Ready on (http\S+)\s")
 START_SECONDS = 600

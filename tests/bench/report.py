@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from durable.bench.compare import Ratio, Result, Spread
-from durable.bench.trial import Sample
+from bench.compare import Ratio, Result, Spread
+from bench.trial import Sample
 
 
 def number(value: float) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from durable.bench.errors import BenchError
+from bench.errors import BenchError
 
 IDLE_SECONDS = 2
 """A connection that has been idle for longer is replaced, so that no request races the server's own timeout."""

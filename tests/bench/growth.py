@@ -5,9 +5,9 @@ from statistics import median
 
 import msgspec
 
-from durable.bench import bootstrap, commits, replies, tasks
-from durable.bench.errors import BenchError
-from durable.bench.trial import Sample, Size, Target, Trial, together
+from bench import bootstrap, commits, replies, tasks
+from bench.errors import BenchError
+from bench.trial import Sample, Size, Target, Trial, together
 from durable.limits import MIB
 from durable.testing import Server
 

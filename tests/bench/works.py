@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from durable.bench import bootstrap, commits, waits
-from durable.bench.trial import Sample, Trial
+from bench import bootstrap, commits, waits
+from bench.trial import Sample, Trial
 
 DISTANT_MS = 10
 """The D1 latency at which most goals are set."""

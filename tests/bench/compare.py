@@ -7,9 +7,9 @@ from statistics import median
 
 import msgspec
 
-from durable.bench.errors import BenchError
-from durable.bench.trial import Sample, Size, Target, Trial
-from durable.bench.works import WORKS, Figure, Work
+from bench.errors import BenchError
+from bench.trial import Sample, Size, Target, Trial
+from bench.works import WORKS, Figure, Work
 
 WARM_UP_SECONDS = 3
 WARM_UP_ROWS = 10_000

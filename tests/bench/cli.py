@@ -15,13 +15,13 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
+from bench import growth, report
+from bench.compare import Result, compare
+from bench.errors import BenchError
+from bench.launch import example_command, launch, with_value
+from bench.trial import Size, Target
+from bench.works import DISTANT_MS, WORKS, usual
 from durable.auth.tokens import SECRET_VARIABLE
-from durable.bench import growth, report
-from durable.bench.compare import Result, compare
-from durable.bench.errors import BenchError
-from durable.bench.launch import example_command, launch, with_value
-from durable.bench.trial import Size, Target
-from durable.bench.works import DISTANT_MS, WORKS, usual
 from durable.project.config import ProjectError
 from durable.testing import Server
 

@@ -11,11 +11,11 @@ from typing import Any, Self, TypeVar
 import msgspec
 from websockets.exceptions import WebSocketException
 
+from bench import tasks
+from bench.client import Client
+from bench.errors import BenchError
+from bench.link import WAIT_SECONDS, Link
 from durable.auth import tokens
-from durable.bench import tasks
-from durable.bench.client import Client
-from durable.bench.errors import BenchError
-from durable.bench.link import WAIT_SECONDS, Link
 from durable.protocol.errors import SyncError
 
 T = TypeVar("T")

@@ -10,10 +10,10 @@ from statistics import median
 
 import msgspec
 
-from durable.bench import tasks
-from durable.bench.client import Client
-from durable.bench.errors import BenchError
-from durable.bench.trial import Sample, Trial, together
+from bench import tasks
+from bench.client import Client
+from bench.errors import BenchError
+from bench.trial import Sample, Trial, together
 from durable.protocol import responses as r
 from durable.protocol.jsontext import content_id
 from durable.protocol.segments import decode_segment

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from websockets.asyncio.client import ClientConnection, connect
 
-from durable.bench import replies, tasks
-from durable.bench.errors import BenchError
-from durable.bench.link import WAIT_SECONDS, Link, Response
+from bench import replies, tasks
+from bench.errors import BenchError
+from bench.link import WAIT_SECONDS, Link, Response
 from durable.protocol import responses as r
 from durable.protocol.control import TAG_DELTA, TAG_ROUND, Ack, Wake, decode_control, encode_control
 from durable.protocol.envelope import CONTENT_TYPE, encode_message

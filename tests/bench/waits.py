@@ -5,12 +5,12 @@ import uuid
 from collections.abc import Awaitable, Callable
 from statistics import median
 
-from durable.bench import replies, tasks
-from durable.bench.client import Client
-from durable.bench.commits import for_seconds
-from durable.bench.errors import BenchError
-from durable.bench.launch import launch
-from durable.bench.trial import Sample, Trial, together
+from bench import replies, tasks
+from bench.client import Client
+from bench.commits import for_seconds
+from bench.errors import BenchError
+from bench.launch import launch
+from bench.trial import Sample, Trial, together
 
 FEWEST_PUSHES = 3
 NEW_PARTITIONS = 10

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from itertools import repeat
 from statistics import median
 
-from durable.bench import tasks
-from durable.bench.client import Client
-from durable.bench.trial import Sample, Trial, together
+from bench import tasks
+from bench.client import Client
+from bench.trial import Sample, Trial, together
 
 
 def own_project(writer: int) -> str:

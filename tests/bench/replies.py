@@ -1,6 +1,6 @@
 """Reading responses without decoding the rows of their segments, which is the client's cost and not the server's."""
 
-from durable.bench.errors import BenchError
+from bench.errors import BenchError
 from durable.protocol import responses as r
 from durable.protocol.binary import Reader
 from durable.protocol.envelope import END, HEADER, read_header, skip_frames

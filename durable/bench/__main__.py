@@ -1,3 +1,0 @@
-from durable.bench.cli import main
-
-main()
