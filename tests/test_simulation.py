@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from durable.partition.access.resolver import Authority
-from durable.partition.base.hook_runner import Guard
+from durable.partition.access.resolver import ScopeResolver
+from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.group import Group
 from durable.partition.pull import pull
-from durable.partition.realtime.reauthorize import Grants
-from durable.partition.realtime.sender import Outlet
+from durable.partition.realtime.reauthorize import Reauthorizer
+from durable.partition.realtime.sender import Sender
 from durable.partition.rows.overlay import Overlay
-from durable.partition.rows.staged_state import Candidate
+from durable.partition.rows.staged_state import StagedState
 from durable.storage import head, results
 from durable.storage.database import Statement
 from simulation.chance import RATES, Violation
@@ -92,29 +92,29 @@ def stored_results_ignored(patch):
 
 
 def stale_totals(patch):
-    total = Candidate.total
+    total = StagedState.total
 
     async def once_a_group(candidate, *asked):
         known = vars(candidate).setdefault("planted", {})
         return known.get(asked) or known.setdefault(asked, await total(candidate, *asked))
 
-    patch.setattr(Candidate, "total", once_a_group)
+    patch.setattr(StagedState, "total", once_a_group)
 
 
 def a_caught_fault_becomes_a_verdict(patch):
     async def unguarded(guard, read, misuse):
         return await read
 
-    patch.setattr(Guard, "wait_for_storage", unguarded)
+    patch.setattr(HookRunner, "wait_for_storage", unguarded)
 
 
 def sockets_keep_lost_scopes(patch):
-    patch.setattr(Grants, "recheck", lambda *_: None)
-    patch.setattr(Authority, "is_outdated", lambda *_: False)
+    patch.setattr(Reauthorizer, "recheck", lambda *_: None)
+    patch.setattr(ScopeResolver, "is_outdated", lambda *_: False)
 
 
 def no_wake_ups(patch):
-    patch.setattr(Outlet, "wake", lambda outlet, session, reason="": setattr(session.mark, "live", False))
+    patch.setattr(Sender, "wake", lambda sender, session, reason="": setattr(session.state, "live", False))
 
 
 def no_mend(patch):

@@ -194,7 +194,7 @@ def test_long_parts_leave_the_objects_storage_with_their_socket(world):
 
 def test_an_attachment_from_another_release_closes_its_socket(world):
     client = Client(world)
-    client.socket.remember(b"something else")
+    client.socket.store(b"something else")
     world.restart()
     assert (world.device().commit(task("a")), client.socket.closed) == ("applied", (1012, ""))
 

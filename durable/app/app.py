@@ -28,7 +28,7 @@ Merger = Callable[[bytes | None, bytes], Awaitable[bytes] | bytes]
 Allowed = Mapping[str, Iterable[str]]
 RowValidator = Callable[[Operation[R]], Awaitable[None] | None]
 CommitValidator = TypeVar("CommitValidator", bound=Callable[[Commit], Awaitable[None] | None])
-ScopeResolver = TypeVar("ScopeResolver", bound=Callable[[Caller], Awaitable[Allowed] | Allowed])
+ScopeHook = TypeVar("ScopeHook", bound=Callable[[Caller], Awaitable[Allowed] | Allowed])
 P = TypeVar("P", bound=msgspec.Struct)
 A = TypeVar("A", bound=Row)
 Authorize = Callable[[Caller, P], Awaitable[bool] | bool]
@@ -98,7 +98,7 @@ class App:
         self._commit_validators.append(validator)
         return validator
 
-    def resolve_scopes(self, resolver: ScopeResolver) -> ScopeResolver:
+    def resolve_scopes(self, resolver: ScopeHook) -> ScopeHook:
         """Let the decorated function decide an actor's allowed scopes, in place of those in its identity."""
         if self._scope_resolver is not None:
             raise SchemaError("an app has one scope resolver")

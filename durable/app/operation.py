@@ -7,8 +7,8 @@ from typing import Any, Generic
 from durable.app.views import View
 from durable.identity import Identity
 from durable.limits import Limits
-from durable.partition.base.hook_runner import Guard
-from durable.partition.rows.staged_state import Candidate
+from durable.partition.base.hook_runner import HookRunner
+from durable.partition.rows.staged_state import StagedState
 from durable.protocol.frame import Op
 from durable.protocol.scopes import ScopeSets, permits
 from durable.schema.table import R, Table
@@ -57,8 +57,8 @@ class Commit(View):
     def __init__(
         self,
         identity: Identity,
-        candidate: Candidate,
-        guard: Guard,
+        candidate: StagedState,
+        guard: HookRunner,
         limits: Limits,
         key: tuple[str, str],
         operations: Sequence[Operation[Any]],
@@ -74,7 +74,7 @@ class Commit(View):
     def before(self) -> View:
         """The partition with every earlier commit applied, and nothing of this one. Judge the actor's rights by it."""
         cache = self._candidate.cache
-        view = View(self._identity, Candidate(cache, self._candidate.overlay.accepted()), self._guard, cache.limits)
+        view = View(self._identity, StagedState(cache, self._candidate.overlay.accepted()), self._guard, cache.limits)
         view._budget = self._budget
         return view
 

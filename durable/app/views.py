@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from durable.errors import DurableError
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES, MAX_ROW_BYTES, Limits
-from durable.partition.base.hook_runner import Guard
+from durable.partition.base.hook_runner import HookRunner
 from durable.partition.rows.read_cache import TooLarge
-from durable.partition.rows.staged_state import Candidate
+from durable.partition.rows.staged_state import StagedState
 from durable.protocol.rows import Value
 from durable.protocol.scopes import ANY, ScopeSets, as_sets, permits
 from durable.schema.columns import render_key
@@ -75,7 +75,7 @@ class _Budget:
 class View:
     """Reads rows of this partition, in any scope. Scans go in row id order, and continue `after` an id."""
 
-    def __init__(self, identity: Identity, candidate: Candidate, guard: Guard, limits: Limits) -> None:
+    def __init__(self, identity: Identity, candidate: StagedState, guard: HookRunner, limits: Limits) -> None:
         self.actor = identity.actor
         self.partition = identity.partition
         self.claims = identity.claims
@@ -212,7 +212,7 @@ class View:
 class Caller(View):
     """Who is asking, and the partition's committed rows."""
 
-    def __init__(self, identity: Identity, candidate: Candidate, guard: Guard, limits: Limits) -> None:
+    def __init__(self, identity: Identity, candidate: StagedState, guard: HookRunner, limits: Limits) -> None:
         super().__init__(identity, candidate, guard, limits)
         self.scopes = {variable: list(values) for variable, values in identity.scopes.items()}
         """For a scope resolver, those that came with the identity. For an `authorize` hook, the resolved ones."""
@@ -232,8 +232,8 @@ class Command(View):
     def __init__(
         self,
         identity: Identity,
-        candidate: Candidate,
-        guard: Guard,
+        candidate: StagedState,
+        guard: HookRunner,
         limits: Limits,
         allowed: ScopeSets,
         request_id: str,

@@ -24,7 +24,7 @@ def note_cleared(file: File, rows: Rows) -> None:
         states = [*rows.all_written(row_id), rows.set_aside_row(row_id)]
         lost = {name for state in states for name in _lost(rows.table, state)}
         if lost and any(state is None or any(state.get(name) is not None for name in lost) for state in states):
-            file.remember(_key(rows, row_id), 1)
+            file.store(_key(rows, row_id), 1)
 
 
 def forget_cleared(file: File) -> None:
@@ -34,7 +34,7 @@ def forget_cleared(file: File) -> None:
 def check_cleared(file: File, rows: Rows, feeds: Sequence[Feed], write: Write, index: int) -> bool | Rejection:
     """Whether the write may be sent. False while its row has yet to be loaded."""
     table, key = rows.table, _key(rows, write.row_id)
-    if write.values is None or not (lost := _lost(table, write.values)) or not file.recall(key):
+    if write.values is None or not (lost := _lost(table, write.values)) or not file.load(key):
         return True
     if write.if_version != 0:
         scopes = table.scopes_of(by_position(table, write.values))

@@ -188,7 +188,7 @@ class Client:
     def lease_expires_at_ms(self) -> int | None:
         """When the server's last auth lease ends, if it issues them."""
         with self._file.reading():
-            expires_at: int | None = self._file.recall("lease_expires_at_ms")
+            expires_at: int | None = self._file.load("lease_expires_at_ms")
         return expires_at
 
     def sync(self) -> bool:

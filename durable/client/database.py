@@ -99,7 +99,7 @@ class File:
                     self.run(statement)
                 self.run(f"PRAGMA application_id = {APPLICATION_ID}")
                 self.run(f"PRAGMA user_version = {FORMAT}")
-                self.remember("client_id", str(uuid.uuid4()))
+                self.store("client_id", str(uuid.uuid4()))
 
     def close(self) -> None:
         with self._lock:
@@ -145,10 +145,10 @@ class File:
         rows = self.all(sql, *params)
         return rows[0][0] if rows else None
 
-    def recall(self, key: str) -> Any:
+    def load(self, key: str) -> Any:
         return self.one("SELECT value FROM _sync_meta WHERE key = ?", key)
 
-    def remember(self, key: str, value: object) -> None:
+    def store(self, key: str, value: object) -> None:
         self.run("INSERT OR REPLACE INTO _sync_meta VALUES (?, ?)", key, value)
 
     def select(self, sql: str, params: Sequence[Any] | Mapping[str, Any]) -> list[dict[str, Any]]:

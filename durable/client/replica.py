@@ -36,7 +36,7 @@ class Replica:
         self.blobs = Blobs(file, self.rows, blob_cache_bytes)
         try:
             with file.writing():
-                self.client_id: str = file.recall("client_id")
+                self.client_id: str = file.load("client_id")
                 self._follow_schema()
         except BaseException:
             file.close()
@@ -175,14 +175,14 @@ class Replica:
         shape = msgspec.json.encode([schema.version, shapes], order="sorted").decode()
         if self.outbox.is_empty():
             forget_cleared(file)
-        if (stored := file.recall("shape")) != shape:
+        if (stored := file.load("shape")) != shape:
             version, old_shapes = msgspec.json.decode(stored or "[0, {}]")
             for name, rows in self.rows.items():
                 if version > schema.version and name in old_shapes and old_shapes[name][0] == rows.table.primary_key:
                     note_cleared(file, rows)
             self._replace("TABLE", tables, keep_same=False)
             self._replace("INDEX", indexes, keep_same=False)
-            file.remember("shape", shape)
+            file.store("shape", shape)
             self._drop_misfits()
             self.outbox.forget_server_rows(lambda name, row: name in shapes and bool(gaps_in(schema.tables[name], row)))
             self.reset()
@@ -190,7 +190,7 @@ class Replica:
             self._replace("INDEX", indexes, keep_same=True)
 
     def _replace(self, kind: str, wanted: dict[str, str], *, keep_same: bool) -> None:
-        made = msgspec.json.decode(self.file.recall(kind.lower()) or "{}")
+        made = msgspec.json.decode(self.file.load(kind.lower()) or "{}")
         same = {name for name, sql in made.items() if keep_same and wanted.get(name) == sql}
         for name in made.keys() - same:
             self.file.run(f"DROP {kind} IF EXISTS {name}")
@@ -198,7 +198,7 @@ class Replica:
             if name not in same:
                 self.file.run(sql)
         if made != wanted:
-            self.file.remember(kind.lower(), msgspec.json.encode(wanted).decode())
+            self.file.store(kind.lower(), msgspec.json.encode(wanted).decode())
 
     def _drop_misfits(self) -> None:
         self.subscriptions.follow(self.schema)

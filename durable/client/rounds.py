@@ -73,7 +73,7 @@ class Rounds:
         reply, replica = Reply(body, self._replica.schema.version), self._replica
         with self._file.writing():
             # The delta could hold a pending commit whose answer was lost. A round learns of that first.
-            if reply.reset or reply.error or reply.epoch != self._file.recall("epoch") or not replica.outbox.is_empty():
+            if reply.reset or reply.error or reply.epoch != self._file.load("epoch") or not replica.outbox.is_empty():
                 return None
             feeds = [replica.subscriptions.get(section.start.id) for section in reply.sections]
             is_plain = all(each.start.status == "active" and not each.start.bootstrap for each in reply.sections)
@@ -98,7 +98,7 @@ class Rounds:
     def _run(self, socket: Exchange | None, *, pushes: bool) -> Progress:
         replica = self._replica
         with self._file.writing():
-            header = ReqHeader(replica.client_id, replica.schema.version, self._file.recall("epoch"))
+            header = ReqHeader(replica.client_id, replica.schema.version, self._file.load("epoch"))
             feeds = replica.subscriptions.active()
             pull: list[Frame] = [PullHeader(accept=ACCEPT), *(feed.frame() for feed in feeds)]
             room = self._limits.request_bytes - len(encode_message(WIRE, "request", [header, *pull]))
@@ -206,7 +206,7 @@ class Rounds:
             self._resets = 0
             raise bad_reply("the server's log epoch keeps changing")
         with self._file.writing():
-            self._file.remember("epoch", epoch)
+            self._file.store("epoch", epoch)
             self._replica.reset()
 
     def _take_in(self, reply: Reply, batch: Batch, feeds: Sequence[Feed]) -> Progress:
@@ -214,8 +214,8 @@ class Rounds:
         verdicts = [reply.verdict(commit, replica.schema, entry.withdrawal) for entry, commit in batch]
         if batch or reply.lease:
             with self._file.writing():
-                if reply.lease and reply.lease.expires_at_ms != self._file.recall("lease_expires_at_ms"):
-                    self._file.remember("lease_expires_at_ms", reply.lease.expires_at_ms)
+                if reply.lease and reply.lease.expires_at_ms != self._file.load("lease_expires_at_ms"):
+                    self._file.store("lease_expires_at_ms", reply.lease.expires_at_ms)
                 for (entry, _), verdict in zip(batch, verdicts, strict=True):
                     if isinstance(verdict, Rejection):
                         replica.outbox.reject(entry, verdict)

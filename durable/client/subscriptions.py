@@ -109,7 +109,7 @@ class Subscriptions:
 
     def follow(self, schema: Schema) -> None:
         """Sets aside those that the schema has no place for, until the app returns to one that has."""
-        aside = msgspec.json.decode(self._file.recall(_SET_ASIDE) or "[]", type=list[Feed])
+        aside = msgspec.json.decode(self._file.load(_SET_ASIDE) or "[]", type=list[Feed])
         misfits = {}
         for feed in (*self.all(), *aside):
             table = schema.tables.get(feed.table)
@@ -118,7 +118,7 @@ class Subscriptions:
                 self.remove(feed)
             else:
                 self._insert([feed])
-        self._file.remember(_SET_ASIDE, msgspec.json.encode(list(misfits.values())).decode())
+        self._file.store(_SET_ASIDE, msgspec.json.encode(list(misfits.values())).decode())
 
     def remove(self, feed: Feed) -> Feed | None:
         """Returns it as it stood."""

@@ -11,13 +11,13 @@ from durable.errors import Unavailable
 from durable.events import Reporter, Span, log_error
 from durable.identity import SIGNED_ACTOR, Identity
 from durable.limits import Limits
-from durable.partition.access.resolver import Authority
-from durable.partition.admin.actions import Controls, Desk
+from durable.partition.access.resolver import ScopeResolver
+from durable.partition.admin.actions import AdminActions, Controls
 from durable.partition.admin.deleter import Deleter
-from durable.partition.admin.direct_reader import Shelf, conflict
+from durable.partition.admin.direct_reader import DirectReader, conflict
 from durable.partition.admin.exporter import Exporter
 from durable.partition.admin.importer import Importer
-from durable.partition.admin.listings import Inspector
+from durable.partition.admin.listings import Listings
 from durable.partition.admin.swap import Events
 from durable.partition.base.activity import Activity
 from durable.partition.base.alarm import Alarm
@@ -25,7 +25,7 @@ from durable.partition.base.client_records import Clients
 from durable.partition.base.epochs import Epochs
 from durable.partition.base.host import WATCH_PREFIX, Bindings, Databases, Host, Socket
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.memory import Hold, Isolate
+from durable.partition.base.memory import Isolate, MemoryReservation
 from durable.partition.base.placement import Placement
 from durable.partition.base.requests import Body, decode_request, read_body
 from durable.partition.commit.failures import Failures
@@ -34,7 +34,7 @@ from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.server_writes import ServerCommit, Writer
 from durable.partition.jobs.blobs import Blobs
 from durable.partition.jobs.pruning import Pruning
-from durable.partition.jobs.reactions import Reactor
+from durable.partition.jobs.reactions import ReactionRunner
 from durable.partition.operations.calls import Calls
 from durable.partition.operations.watches import Watches
 from durable.partition.pull.images import Images
@@ -69,7 +69,7 @@ class Partition:
         self._activity = Activity(host, self._alarm)
         self._reporter = Reporter(app._hooks.on_event, host.now, host.spawn, name)
         self._reporter.on_cost = self._activity.count_rows
-        self._authority = Authority(app, host, ledger)
+        self._resolver = ScopeResolver(app, host, ledger)
         self._clients = Clients(host, ledger, self._alarm)
         self._failures = Failures(host, app.retention.active_ms)
         self._queue = CommitQueue(app, host, ledger, bindings, self._failures)
@@ -77,18 +77,18 @@ class Partition:
         self._blobs = Blobs(app, host, ledger, self._alarm, bindings.bucket, self._queue)
         self._pruning = Pruning(app, host, ledger, self._alarm, self._clients, self._queue)
         stores = Stores(self._segments, Images(app, host, isolate, ledger, self._segments))
-        self._rounds = Rounds(app, ledger, self._epochs, self._authority, self._queue, self._clients, stores)
-        self._reactor = Reactor(app, host, ledger, self._alarm, self._queue, bindings.env)
+        self._rounds = Rounds(app, ledger, self._epochs, self._resolver, self._queue, self._clients, stores)
+        self._reactions = ReactionRunner(app, host, ledger, self._alarm, self._queue, bindings.env)
         self._writer = Writer(app, host, ledger, self._queue)
-        self._calls = Calls(app, host, ledger, self._authority, self._writer)
+        self._calls = Calls(app, host, ledger, self._resolver, self._writer)
         self._watches = Watches(app, host, self._alarm, self._calls)
         ledger.on_move = self._moved
-        self._queue.on_staged = lambda group: self._reactor.wake() if group.reactions else None
+        self._queue.on_staged = lambda group: self._reactions.wake() if group.reactions else None
         self._queue.on_written = self._written
         self._queue.on_doubt = self._doubted
         self._alarm.jobs |= {
             "recover": ledger.known,
-            "import": lambda: self._desk.importer.go_on(),
+            "import": lambda: self._admin.importer.go_on(),
             "expiry": lambda: self.hub.expire(),
             "heartbeat": lambda: self.hub.beat(),
         }
@@ -101,15 +101,15 @@ class Partition:
             self._host,
             self._isolate,
             self._ledger,
-            authority=self._authority,
+            resolver=self._resolver,
             clients=self._clients,
             rounds=self._rounds,
             alarm=self._alarm,
         )
 
     async def sync(self, identity: Identity, body: Body, origin: str = "") -> bytes:
-        with self._serving("sync", identity), Hold(self._isolate, self._host.now) as hold:
-            request = decode_request(await read_body(body, self._app.limits, hold), self._app.limits)
+        with self._serving("sync", identity), MemoryReservation(self._isolate, self._host.now) as reservation:
+            request = decode_request(await read_body(body, self._app.limits, reservation), self._app.limits)
             return b"".join((await self._rounds.run(identity, request, origin)).parts)
 
     async def connect(
@@ -135,21 +135,21 @@ class Partition:
         """Even a failure is an encoded reply."""
         limits = msgspec.structs.replace(self._app.limits, request_bytes=self._app.limits.operation_bytes)
         try:
-            with self._serving("operations", identity), Hold(self._isolate, self._host.now) as hold:
-                return await self._calls.serve(identity, await read_body(body, limits, hold))
+            with self._serving("operations", identity), MemoryReservation(self._isolate, self._host.now) as reservation:
+                return await self._calls.serve(identity, await read_body(body, limits, reservation))
         except SyncError as error:
             is_malformed = error.code == "sync.invalid_request"
             return operations.encode_error(operations.bad_request(error.message) if is_malformed else error)
 
     async def commit(self, identity: Identity, body: Body) -> tuple[Verdict, bool]:
         """A commit of the app's own code. Returns its verdict, and whether that was a stored one."""
-        with self._serving("commit", identity), Hold(self._isolate, self._host.now) as hold:
-            request = msgspec.msgpack.decode(await read_body(body, self._app.limits, hold), type=ServerCommit)
+        with self._serving("commit", identity), MemoryReservation(self._isolate, self._host.now) as reservation:
+            request = msgspec.msgpack.decode(await read_body(body, self._app.limits, reservation), type=ServerCommit)
             verdict, replayed = await self._writer.commit(identity, request)
             return msgspec.structs.replace(verdict, row=None), replayed
 
     async def retry_reaction(self, seq: int, key: str) -> bool:
-        return await self._reactor.retry(seq, key)
+        return await self._reactions.retry(seq, key)
 
     async def locate_segment(self, identity: Identity, segment_id: str, scopes_header: str) -> str:
         """The R2 key of a segment, if the actor still holds the scopes that it was built for."""
@@ -158,7 +158,7 @@ class Partition:
                 requested = msgspec.convert(jsontext.parse(scopes_header), ScopeLists)
             except (ValueError, msgspec.ValidationError):
                 raise invalid("X-Syncular-Scopes must be the subscription's scopes as JSON") from None
-            effective = effective_scopes(requested, (await self._authority.resolve(identity)).allowed or {})
+            effective = effective_scopes(requested, (await self._resolver.resolve(identity)).allowed or {})
             if effective is None:
                 raise SyncError("sync.forbidden", "the actor does not hold these scopes")
             return await self._segments.locate(segment_id, scope_digest(effective))
@@ -173,15 +173,15 @@ class Partition:
 
     async def confirm_blob(self, identity: Identity, blob_id: str, epoch: str) -> None:
         with self._serving("uploaded", identity):
-            await self._blobs.confirm(blob_id, epoch, lambda: self._desk.shelf.exists())
+            await self._blobs.confirm(blob_id, epoch, lambda: self._admin.reader.exists())
 
     async def authorize_blob(self, identity: Identity, blob_id: str) -> None:
         with self._serving("blob", identity, capped=True):
-            await self._blobs.authorize(blob_id, (await self._authority.resolve(identity)).allowed)
+            await self._blobs.authorize(blob_id, (await self._resolver.resolve(identity)).allowed)
 
     async def revoke_lease(self, lease_id: str) -> bool:
-        self._authority.note_changes(everyone=True)  # So that no round in flight renews it from older scopes.
-        actor = await self._authority.leases.revoke(lease_id) if self._authority.leases else None
+        self._resolver.note_changes(everyone=True)  # So that no round in flight renews it from older scopes.
+        actor = await self._resolver.leases.revoke(lease_id) if self._resolver.leases else None
         if actor is not None:
             self.access_changed(actor)
         return actor is not None
@@ -190,7 +190,7 @@ class Partition:
         return (await self._ledger.rotate()).epoch
 
     def access_changed(self, actor: str) -> None:
-        self._authority.note_changes(actors=[actor])
+        self._resolver.note_changes(actors=[actor])
         self._watches.access_changed(actor)
         self.hub.access_changed(actor)
 
@@ -201,44 +201,47 @@ class Partition:
 
     async def administer(self, action: str, body: Body, *, binary: bool = False) -> bytes:
         """An operator is told the cause of a fault."""
-        with Span("request", self._reporter, route=f"admin/{action}"), Hold(self._isolate, self._host.now) as hold:
+        with (
+            Span("request", self._reporter, route=f"admin/{action}"),
+            MemoryReservation(self._isolate, self._host.now) as reservation,
+        ):
             try:
-                return await self._desk.serve(action, await read_body(body, Limits(), hold), binary=binary)
+                return await self._admin.serve(action, await read_body(body, Limits(), reservation), binary=binary)
             except Unavailable as error:
                 raise (conflict(str(error)) if is_locked(error) else SyncError(RETRY_LATER, str(error))) from None
 
     @cached_property
-    def _desk(self) -> Desk:
-        app, host, shelf = self._app, self._host, Shelf(self._ledger.store, self._placement)
+    def _admin(self) -> AdminActions:
+        app, host, reader = self._app, self._host, DirectReader(self._ledger.store, self._placement)
         events = Events(self._locked, self._replaced, self._tidy)
         importer = Importer(app, host, self._placement, self._alarm, self._blobs, self._bucket, events)
         deleter = Deleter(host, self.name, importer, self._bucket, self._deleting)
         controls = Controls(self.retry_reaction, self._revoke, self._pruning.step, self.rotate_epoch)
-        inspector = Inspector(app, shelf, self._failures, lambda: self.hub.cursors())
-        return Desk(shelf, inspector, Exporter(app, host, shelf), importer, deleter, self._activity, controls)
+        listings = Listings(app, reader, self._failures, lambda: self.hub.cursors())
+        return AdminActions(reader, listings, Exporter(app, host, reader), importer, deleter, self._activity, controls)
 
     async def _revoke(self, actor: str) -> int:
-        self._authority.note_changes(actors=[actor])
+        self._resolver.note_changes(actors=[actor])
         self._close_sockets(actor, POLICY, "sync.auth_required")
-        return await self._authority.leases.revoke_all(actor) if self._authority.leases else 0
+        return await self._resolver.leases.revoke_all(actor) if self._resolver.leases else 0
 
     def _locked(self) -> None:
         self._ledger.forget()
         self._close_sockets(None, RESTART, "the partition is locked")
 
     def _replaced(self, former_name: str | None) -> None:
-        self._ledger.disown(for_good=False)
+        self._ledger.discard_history(for_good=False)
         self._close_sockets(None, RESTART, "the log was reset")
         if former_name is not None:
             self._epochs.take_over(former_name)
 
     def _deleting(self) -> None:
-        self._ledger.disown(for_good=True)
+        self._ledger.discard_history(for_good=True)
         self._close_sockets(None, RESTART, "the log was reset")
 
     def _tidy(self) -> None:
         self._blobs.sweep_later()
-        self._reactor.wake()
+        self._reactions.wake()
 
     def _close_sockets(self, actor: str | None, code: int, reason: str) -> None:
         self._watches.close_all(actor, code, reason)
@@ -251,7 +254,7 @@ class Partition:
                 if identity.partition != self.name:
                     raise RuntimeError("a request for another partition reached this object")
                 if capped:
-                    self._authority.admit(identity.actor)
+                    self._resolver.admit(identity.actor)
                 yield
                 self._pruning.note_activity()
             except SyncError:
@@ -263,7 +266,7 @@ class Partition:
     def _written(self, group: Group) -> None:
         tables = {name for _, entry in group.entries for name in entry.frame.tables}
         rejections = sum([item.outcome == "rejected" for item in group.taken])
-        self._authority.note_changes(tables, group.changed_actors)
+        self._resolver.note_changes(tables, group.changed_actors)
         with self._telling_sockets():
             self.hub.written(group)
         with self._telling_sockets():
@@ -279,13 +282,13 @@ class Partition:
             self._activity.count_commits(len(group.entries), rejections)
 
     def _moved(self) -> None:
-        self._authority.note_changes(self._app.schema.tables)
+        self._resolver.note_changes(self._app.schema.tables)
         with self._telling_sockets():
             self.hub.moved()
         with self._telling_sockets():
             self._watches.changed(self._app.schema.tables)
         if self._app._hooks.handlers and self._ledger.announced:
-            self._reactor.wake()  # A restore may have brought back some that are due.
+            self._reactions.wake()  # A restore may have brought back some that are due.
 
     def _doubted(self, group: Group) -> None:
         """A request would find out what became of the batch. Sockets must not have to wait for one."""

@@ -9,11 +9,11 @@ from durable.errors import Unavailable
 from durable.events import note
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES
-from durable.partition.access.resolver import Access, Authority
+from durable.partition.access.resolver import Access, ScopeResolver
 from durable.partition.base.client_records import ClientRecord, Clients
 from durable.partition.base.epochs import Epochs
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.pinned_reader import EpochChanged, Reader
+from durable.partition.base.pinned_reader import EpochChanged, PinnedReader
 from durable.partition.base.requests import Request, check_client_id, check_pull
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Push
@@ -45,13 +45,13 @@ class Rounds:
         app: App,
         ledger: Ledger,
         epochs: Epochs,
-        authority: Authority,
+        resolver: ScopeResolver,
         queue: CommitQueue,
         clients: Clients,
         stores: Stores,
     ) -> None:
         self._app = app
-        self._authority = authority
+        self._resolver = resolver
         self._ledger = ledger
         self._epochs = epochs
         self._queue = queue
@@ -63,7 +63,7 @@ class Rounds:
     async def run(self, identity: Identity, request: Request, origin: str, *, acknowledges: bool = False) -> Outcome:
         """A client that `acknowledges` has its cursor moved forward by its acks alone."""
         note(client=request.header.client_id[:MAX_KEY_BYTES], commits=len(request.commits))
-        self._authority.admit(identity.actor, sum([len(commit.operations) for commit in request.commits]) or 1)
+        self._resolver.admit(identity.actor, sum([len(commit.operations) for commit in request.commits]) or 1)
         if self._open >= self._app.limits.open_rounds:
             raise SyncError("sync.rate_limited", "the partition has too many requests in flight")
         self._open += 1
@@ -86,7 +86,7 @@ class Rounds:
         if stale or (request.wire == 1 and head.rotated) or not self._app.schema.serves(header.schema_version):
             return self._turn_away(request, head, reset=stale)
         try:
-            return await self._serve(identity, request, Reader(ledger, head), origin, acknowledges)
+            return await self._serve(identity, request, PinnedReader(ledger, head), origin, acknowledges)
         except EpochChanged:
             return self._turn_away(request, await ledger.known(), reset=True)
 
@@ -104,11 +104,11 @@ class Rounds:
         return Outcome([self.opening(request.wire, head.epoch, reset=reset, floor=floor), END])
 
     async def _serve(
-        self, identity: Identity, request: Request, reader: Reader, origin: str, acknowledges: bool
+        self, identity: Identity, request: Request, reader: PinnedReader, origin: str, acknowledges: bool
     ) -> Outcome:
         app, header, epoch = self._app, request.header, reader.head.epoch
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
-        access = await self._authority.resolve(identity, header.client_id)
+        access = await self._resolver.resolve(identity, header.client_id)
         results, decided = list[bytes](), list[tuple[PushCommit, Verdict, bool]]()
         if request.commits:
             push = Push(identity, header.client_id, epoch, header.schema_version, access.allowed)
@@ -126,7 +126,7 @@ class Rounds:
             sections, access = await self._pull(identity, request, refused, access, reader, origin, room)
             self._clients.move(epoch, header.client_id, record, _cursor(sections, record, acknowledges))
         # By now the client id is known to be this actor's.
-        lease = await self._authority.renew_lease(reader, identity, header.client_id, access)
+        lease = await self._resolver.renew_lease(reader, identity, header.client_id, access)
         parts = [self.opening(request.wire, epoch), *([encode_frame(lease, request.wire)] if lease else []), *results]
         return Outcome([*parts, *(part for section in sections or () for part in section.parts), END], sections, access)
 
@@ -136,7 +136,7 @@ class Rounds:
         request: Request,
         refused: Refusals,
         access: Access,
-        reader: Reader,
+        reader: PinnedReader,
         origin: str,
         room: int,
     ) -> tuple[list[Section], Access]:
@@ -147,10 +147,10 @@ class Rounds:
             sections = await Pull(app, self._ledger, reader, pager, self._turns, room).run(
                 request, request.pull, access.allowed, refused
             )
-            if not self._authority.is_outdated(access):
+            if not self._resolver.is_outdated(access):
                 return sections, access
             # The reply may hold rows that were committed after the actor lost them.
-            allowed, access = access.allowed, await self._authority.resolve(identity, header.client_id)
+            allowed, access = access.allowed, await self._resolver.resolve(identity, header.client_id)
             if access.allowed == allowed:
                 return sections, access
         raise Unavailable("the actor's access kept changing")

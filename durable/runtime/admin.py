@@ -20,7 +20,7 @@ from durable.protocol.errors import RETRY_LATER, SyncError, invalid
 from durable.runtime import interop, upload, web
 from durable.runtime.d1 import databases_of
 from durable.runtime.files import Files
-from durable.runtime.object_client import Courier
+from durable.runtime.object_client import ObjectClient
 from durable.schema.shape import TableShape
 from durable.settings import ADMIN_VARIABLE
 from durable.storage import inspection, transfer
@@ -43,9 +43,9 @@ _POLICY = (
 
 
 class Admin:
-    def __init__(self, app: App, courier: Courier, files: Files, bucket: str) -> None:
+    def __init__(self, app: App, objects: ObjectClient, files: Files, bucket: str) -> None:
         self._app = app
-        self._courier = courier
+        self._objects = objects
         self._files = files
         self._bucket = bucket
 
@@ -79,7 +79,7 @@ class Admin:
         binary = request.method == "POST" and web.media_type(request.headers) == MSGPACK
         call = Call(CALL_VERSION, "admin", identity, subject=name, detail=MSGPACK if binary else "")
         body = request.body if request.method == "POST" else to_js(msgspec.json.encode(params))
-        return await self._courier.forward(env, call, body)
+        return await self._objects.forward(env, call, body)
 
     async def _ask_all(self, databases: Databases, partition: str, statement: Statement) -> dict[str, list[Record]]:
         found = {}

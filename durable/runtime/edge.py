@@ -26,7 +26,7 @@ from durable.runtime import interop, web
 from durable.runtime.admin import Admin
 from durable.runtime.auth import Authenticate
 from durable.runtime.files import Files, Identify
-from durable.runtime.object_client import Courier, Relayed
+from durable.runtime.object_client import ObjectClient, Relayed
 
 _WITH_ID = re.compile(r"(/segments/|/blobs/)([^/]{1,200})(/upload-grant)?")
 _PREFIX = re.compile(r"(/[\w.~-]+)*", re.ASCII)
@@ -57,9 +57,9 @@ class Edge:
             raise ValueError("the prefix must be a path such as '/api/sync'")
         self._app = app
         self._authenticate = authenticate
-        self._courier = Courier(binding)
-        files = Files(app, self._courier, bucket, self._prefix)
-        self._admin = Admin(app, self._courier, files, bucket)
+        self._objects = ObjectClient(binding)
+        files = Files(app, self._objects, bucket, self._prefix)
+        self._admin = Admin(app, self._objects, files, bucket)
         self._routes: dict[str, dict[str, Handler]] = {
             "/sync": {"POST": self._sync},
             "/realtime": {"GET": self._realtime},
@@ -160,7 +160,7 @@ class Edge:
         self, env: Any, route: str, identity: Identity, subject: str = "", detail: str = "", body: bytes = b""
     ) -> Any:
         try:
-            return await self._courier.ask(env, route, identity, subject, detail, body)
+            return await self._objects.ask(env, route, identity, subject, detail, body)
         except Exception as error:
             raise Unavailable("the partition's object did not confirm") from error
 
@@ -179,20 +179,20 @@ class Edge:
             length,
             origin=web.origin_of(request.url) + self._prefix,
         )
-        return await self._courier.forward(env, call, request.body)
+        return await self._objects.forward(env, call, request.body)
 
     async def _operations(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
         identity, headers = await identify(), request.headers
         if web.media_type(headers) != operations.CONTENT_TYPE:
             raise invalid(f"the content type must be {operations.CONTENT_TYPE}", status=415)
         call = Call(CALL_VERSION, "operations", identity, web.is_gzip(headers), web.declared_length(headers))
-        return await self._courier.forward(env, call, request.body)
+        return await self._objects.forward(env, call, request.body)
 
     async def _watch(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
         identity = await identify()
         if not web.is_upgrade(request):
             raise invalid("this route takes a WebSocket upgrade", status=426)
-        return await self._courier.forward(env, Call(CALL_VERSION, "watch", identity), upgrade=True)
+        return await self._objects.forward(env, Call(CALL_VERSION, "watch", identity), upgrade=True)
 
     async def _realtime(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
         identity, client_id = await identify(), web.query(request, "clientId") or ""
@@ -201,7 +201,7 @@ class Edge:
         call = Call(
             CALL_VERSION, "realtime", identity, subject=client_id, origin=web.origin_of(request.url) + self._prefix
         )
-        return await self._courier.forward(env, call, upgrade=True)
+        return await self._objects.forward(env, call, upgrade=True)
 
     async def _identify(self, request: Any, env: Any) -> Identity:
         found = self._authenticate(request, env)

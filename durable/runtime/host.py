@@ -23,10 +23,10 @@ class HibernatingSocket:
     def is_open(self) -> bool:
         return bool(self._socket.readyState == _OPEN)
 
-    def recall(self) -> bytes:
+    def load(self) -> bytes:
         return bytes(self._socket.deserializeAttachment().to_bytes())
 
-    def remember(self, value: bytes) -> None:
+    def store(self, value: bytes) -> None:
         self._socket.serializeAttachment(to_js(value))
 
 
@@ -76,11 +76,11 @@ class ObjectHost:
         if not self.erased:
             self._storage.setAlarm(at_ms)
 
-    def recall(self, key: str) -> bytes | None:
+    def load(self, key: str) -> bytes | None:
         value = self._kv.get(key)
         return None if value is None else bytes(value.to_bytes())
 
-    def remember(self, key: str, value: bytes | None) -> None:
+    def store(self, key: str, value: bytes | None) -> None:
         if value is None:
             self._kv.delete(key)
         elif not self.erased:

@@ -22,12 +22,12 @@ IDLE_MS = 30_000
 ABANDONED_MS = 20 * 60_000
 """Longer than any event may run. An object that was reset never finishes its work."""
 
-_residents: dict[int, "Resident"] = {}
+_instances: dict[int, "LiveInstance"] = {}
 ISOLATE = Isolate()
 _numbers = count()
 
 
-class Resident:
+class LiveInstance:
     def __init__(self, instance: Any) -> None:
         self.host = ObjectHost(instance.ctx._ctx)
         if self.host.name is None:
@@ -45,17 +45,17 @@ class Resident:
 
 
 @contextmanager
-def visit(instance: Any) -> Iterator[Resident]:
-    resident = _residents.get(instance.__dict__.get("_resident", -1))
-    if resident is None or resident.host.erased:
+def visit(instance: Any) -> Iterator[LiveInstance]:
+    live = _instances.get(instance.__dict__.get("_number", -1))
+    if live is None or live.host.erased:
         now = interop.now()
-        for number in [number for number, other in _residents.items() if other.is_gone(now)]:
-            del _residents[number]
-        instance._resident = next(_numbers)
-        resident = _residents[instance._resident] = Resident(instance)
-    resident.events += 1
-    resident.used_at = interop.now()
+        for number in [number for number, other in _instances.items() if other.is_gone(now)]:
+            del _instances[number]
+        instance._number = next(_numbers)
+        live = _instances[instance._number] = LiveInstance(instance)
+    live.events += 1
+    live.used_at = interop.now()
     try:
-        yield resident
+        yield live
     finally:
-        resident.events -= 1
+        live.events -= 1

@@ -17,7 +17,7 @@ from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, retry_later
 from durable.runtime import interop
-from durable.runtime.instances import Resident, visit
+from durable.runtime.instances import LiveInstance, visit
 
 
 class PartitionObject(DurableObject):
@@ -33,8 +33,8 @@ class PartitionObject(DurableObject):
         raw = request.js_object
         try:
             call = decode_call(interop.header(raw.headers, CALL_HEADER))
-            with visit(self) as resident:
-                return await _serve(resident, call, raw)
+            with visit(self) as live:
+                return await _serve(live, call, raw)
         except SyncError as error:
             return interop.respond_error(error)
         except Exception as error:
@@ -42,26 +42,26 @@ class PartitionObject(DurableObject):
             return interop.respond_error(retry_later())
 
     async def alarm(self, *_: object) -> None:
-        with visit(self) as resident:
-            await resident.partition.alarm()
+        with visit(self) as live:
+            await live.partition.alarm()
 
     def webSocketMessage(self, socket: Any, message: Any) -> None:
         # Not async: a task for each message would cost as much as the rest of an ack.
-        with visit(self) as resident:
+        with visit(self) as live:
             if not isinstance(message, str):
                 message = message.to_bytes() if message.byteLength <= self.app.limits.request_bytes + 1 else None
-            resident.partition.receive(resident.host.id_of(socket), message)
+            live.partition.receive(live.host.id_of(socket), message)
 
     async def webSocketClose(self, socket: Any, *_: object) -> None:
-        with visit(self) as resident:
-            resident.partition.closed(resident.host.id_of(socket))
+        with visit(self) as live:
+            live.partition.closed(live.host.id_of(socket))
 
     async def webSocketError(self, socket: Any, *_: object) -> None:
         await self.webSocketClose(socket)
 
 
-async def _serve(resident: Resident, call: Call, request: Any) -> Any:
-    partition = resident.partition
+async def _serve(live: LiveInstance, call: Call, request: Any) -> Any:
+    partition = live.partition
     body = Body(_chunks(request, call.length), call.gzip, call.length)
     match call.route:
         case "sync":
@@ -75,7 +75,7 @@ async def _serve(resident: Resident, call: Call, request: Any) -> Any:
             return interop.respond_json(await partition.commit(call.identity, body))
         case "realtime" | "watch":
             client, server = js.Object.values(js.WebSocketPair.new())
-            accept = partial(resident.host.accept, server)
+            accept = partial(live.host.accept, server)
             if call.route == "watch":
                 await partition.watch(call.identity, accept)
             else:

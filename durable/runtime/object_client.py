@@ -17,7 +17,7 @@ class Relayed(SyncError):
     """An error that the object has logged already."""
 
 
-class Courier:
+class ObjectClient:
     def __init__(self, binding: str) -> None:
         self._binding = binding
 

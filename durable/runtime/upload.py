@@ -7,7 +7,7 @@ import js
 from pyodide.ffi import JsException
 
 from durable.events import log_error
-from durable.partition.base.memory import SMALL_BODY_BYTES, Hold
+from durable.partition.base.memory import SMALL_BODY_BYTES, MemoryReservation
 from durable.protocol.errors import SyncError, invalid
 from durable.runtime import interop, web
 from durable.runtime.instances import ISOLATE
@@ -31,8 +31,8 @@ async def store(bucket: Any, key: str, blob_id: str, request: Any, most: int) ->
     if gzip or web.declared_length(request.headers) is None:
         # R2 takes a stream only if its length is known.
         decoded = body.pipeThrough(js.DecompressionStream.new("gzip")) if gzip else body
-        with Hold(ISOLATE, interop.now) as hold:
-            await _store_in_parts(bucket, key, digest, decoded.getReader(), most, hold=hold, gzip=gzip)
+        with MemoryReservation(ISOLATE, interop.now) as reservation:
+            await _store_in_parts(bucket, key, digest, decoded.getReader(), most, reservation=reservation, gzip=gzip)
     else:
         await _put(bucket, key, body, digest)
 
@@ -48,7 +48,7 @@ async def _put(bucket: Any, key: str, body: Any, digest: str) -> None:
 
 
 async def _store_in_parts(
-    bucket: Any, key: str, digest: str, reader: Any, most: int, *, hold: Hold, gzip: bool
+    bucket: Any, key: str, digest: str, reader: Any, most: int, *, reservation: MemoryReservation, gzip: bool
 ) -> None:
     hasher = js.crypto.DigestStream.new("SHA-256")
     writer, parts = hasher.getWriter(), js.Array.new()
@@ -68,7 +68,7 @@ async def _store_in_parts(
             if buffer.length < min(total, PART_BYTES):
                 smaller, buffer = buffer, js.Uint8Array.new(min(2 * total, PART_BYTES))
                 buffer.set(smaller)
-            hold.grow_to(buffer.length)
+            reservation.grow_to(buffer.length)
             while chunk.length:
                 if filled == PART_BYTES:
                     await send_part()

@@ -159,10 +159,10 @@ class MemorySocket:
     def is_open(self) -> bool:
         return not self.closing and self.closed is None
 
-    def recall(self) -> bytes:
+    def load(self) -> bytes:
         return self._attachment
 
-    def remember(self, value: bytes) -> None:
+    def store(self, value: bytes) -> None:
         if len(value) > MAX_ATTACHMENT_BYTES:
             raise RuntimeError("the attachment is too large")
         self._attachment = value
@@ -211,10 +211,10 @@ class MemoryHost:
     def set_alarm(self, at_ms: int) -> None:
         self.alarm_at = at_ms
 
-    def recall(self, key: str) -> bytes | None:
+    def load(self, key: str) -> bytes | None:
         return self.storage.get(key)
 
-    def remember(self, key: str, value: bytes | None) -> None:
+    def store(self, key: str, value: bytes | None) -> None:
         if value is None:
             self.storage.pop(key, None)
         else:

@@ -191,6 +191,6 @@ class Default(WorkerEntrypoint):
 
 class Partition(runtime.PartitionObject):
     async def prune(self):
-        with instances.visit(self) as resident:
-            while await resident.partition._pruning.step():
+        with instances.visit(self) as live:
+            while await live.partition._pruning.step():
                 pass

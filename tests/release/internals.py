@@ -11,7 +11,7 @@ from durable.partition.commit.server_writes import ServerCommit
 from durable.partition.jobs.pruning import _Pass as PruningPass
 from durable.partition.operations.watches import _Entry as WatchEntry
 from durable.partition.operations.watches import _State as WatchState
-from durable.partition.realtime.session import Grant, Mark
+from durable.partition.realtime.session import Grant, SocketState
 from durable.protocol.verdict import Verdict
 from durable.schema.shape import TableShape
 from durable.storage.head import Witness

@@ -23,8 +23,8 @@ NAMED = {
 }
 ORDERED = {
     "Verdict": "seq operations op_index code message details table schema_version row_version row_id row",
-    "Mark": "client_id actor epoch expires_at heard_at live told acked saved_at unacked unheard_bytes wakes woken_at "
-    "owing_since missed_presence grant presence must_pull",
+    "SocketState": "client_id actor epoch expires_at heard_at live told acked saved_at unacked unheard_bytes "
+    "wakes woken_at owing_since missed_presence grant presence must_pull",
     "WatchState": "identity entries",
     "WatchEntry": "request is_new failed",
 }

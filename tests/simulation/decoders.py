@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 
 from durable import Limits
-from durable.partition.base.memory import Hold, Isolate
+from durable.partition.base.memory import Isolate, MemoryReservation
 from durable.partition.base.requests import decode_request
-from durable.partition.realtime.request_buffer import Assembly
+from durable.partition.realtime.request_buffer import RequestBuffer
 from durable.protocol import control, jsontext, operations
 from durable.protocol import requests as q
 from durable.protocol import responses as r
@@ -38,7 +38,7 @@ def request(data):
     """Over a socket, in two chunks, a request ends where it would over HTTP."""
 
     def assemble(data):
-        assembly = Assembly(_LIMITS, Hold(Isolate(), int))
+        assembly = RequestBuffer(_LIMITS, MemoryReservation(Isolate(), int))
         assembly.add(data[: len(data) // 2])
         assembly.add(data[len(data) // 2 :])
         return assembly.complete and assembly.body

@@ -9,7 +9,7 @@ import msgspec
 from durable.events import log_error
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.pinned_reader import PinnedReader
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
 from durable.protocol.scopes import ScopeSets, as_sets, canonical_json
@@ -34,7 +34,7 @@ class Leases:
         self._ledger = ledger
         self._issued: OrderedDict[str, _Issued] = OrderedDict()
 
-    async def issue(self, reader: Reader, client_id: str, actor: str, allowed: ScopeSets | None) -> Lease:
+    async def issue(self, reader: PinnedReader, client_id: str, actor: str, allowed: ScopeSets | None) -> Lease:
         """For an actor that the resolver has refused, the lease ends now."""
         now, epoch, scopes = (
             self._host.now(),
@@ -59,7 +59,7 @@ class Leases:
 
     async def redeem(self, client_id: str, actor: str) -> tuple[ScopeSets, int]:
         """The leased scopes, and when they end."""
-        reader = Reader(self._ledger, await self._ledger.known())
+        reader = PinnedReader(self._ledger, await self._ledger.known())
         (found,) = await reader.read([leases_sql.read(client_id, actor, reader.head.epoch)])
         _, expires_at, revoked, scopes = found[0] if found else (None, 0, False, "")
         if revoked:

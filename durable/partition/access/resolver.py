@@ -10,13 +10,13 @@ from durable.errors import Outage, Unavailable
 from durable.events import log_error
 from durable.identity import Identity, normalize_scopes
 from durable.partition.access.leases import Leases
-from durable.partition.base.hook_runner import Guard, HookExpired, HookFailed
+from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunner
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.pinned_reader import Reader
-from durable.partition.base.rate_cap import Allowances
+from durable.partition.base.pinned_reader import PinnedReader
+from durable.partition.base.rate_cap import TokenBuckets
 from durable.partition.rows.read_cache import ReadCache
-from durable.partition.rows.staged_state import Candidate
+from durable.partition.rows.staged_state import StagedState
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
 from durable.protocol.scopes import ScopeSets, as_sets
@@ -37,7 +37,7 @@ class Access(NamedTuple):
     """Set when the scopes come from a lease, to when that ends."""
 
 
-class Authority:
+class ScopeResolver:
     """Resolves scopes, and can tell whether an answer may have gone out of date since it was begun."""
 
     def __init__(self, app: App, host: Host, ledger: Ledger) -> None:
@@ -45,15 +45,15 @@ class Authority:
         self._host = host
         self._ledger = ledger
         self.leases = Leases(app.lease_ms, host, ledger) if app.lease_ms else None
-        self._allowances = Allowances(app.rate_cap) if app.rate_cap else None
+        self._buckets = TokenBuckets(app.rate_cap) if app.rate_cap else None
         self._tick = 0
         self._tables: dict[str, int] = {}
         self._actors: dict[str, int] = {}
         self._everyone = 0
 
     def admit(self, actor: str, units: int = 1) -> None:
-        if self._allowances is not None:
-            self._allowances.spend(actor, units, self._host.now())
+        if self._buckets is not None:
+            self._buckets.spend(actor, units, self._host.now())
 
     def note_changes(self, tables: Iterable[str] = (), actors: Iterable[str] = (), *, everyone: bool = False) -> None:
         self._tick += 1
@@ -87,7 +87,9 @@ class Authority:
             raise SyncError("sync.invalid_subscription", "the actor's scopes name a variable that no table declares")
         return access
 
-    async def renew_lease(self, reader: Reader, identity: Identity, client_id: str, access: Access) -> Lease | None:
+    async def renew_lease(
+        self, reader: PinnedReader, identity: Identity, client_id: str, access: Access
+    ) -> Lease | None:
         """Called last in a round, whose own commits may have changed the scopes. The client id is the actor's."""
         if self.leases is None:
             return None
@@ -101,10 +103,10 @@ class Authority:
     async def _ask_resolver(self, identity: Identity) -> Access:
         app, tick, allowed = self._app, self._tick, None
         assert app._scope_resolver is not None
-        guard = Guard(self._host, app.limits.hook_ms)
+        guard = HookRunner(self._host, app.limits.hook_ms)
         caller = Caller(
             identity,
-            Candidate(ReadCache(Reader(self._ledger, await self._ledger.known()), app.limits)),
+            StagedState(ReadCache(PinnedReader(self._ledger, await self._ledger.known()), app.limits)),
             guard,
             app.limits,
         )

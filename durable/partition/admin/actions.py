@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from durable.partition.admin.deleter import Deleter
-from durable.partition.admin.direct_reader import Shelf
+from durable.partition.admin.direct_reader import DirectReader
 from durable.partition.admin.exporter import Exporter, Wanted
 from durable.partition.admin.importer import Begin, Chunk, Finish, Importer
-from durable.partition.admin.listings import Inspector, OfCommit, OfRow, Page
+from durable.partition.admin.listings import Listings, OfCommit, OfRow, Page
 from durable.partition.base.activity import Activity
 from durable.protocol.errors import invalid
 
@@ -39,9 +39,9 @@ class Controls(NamedTuple):
     rotate: Callable[[], Awaitable[str]]
 
 
-class Desk(NamedTuple):
-    shelf: Shelf
-    inspector: Inspector
+class AdminActions(NamedTuple):
+    reader: DirectReader
+    listings: Listings
     exporter: Exporter
     importer: Importer
     deleter: Deleter
@@ -61,55 +61,55 @@ class Desk(NamedTuple):
 class Action(NamedTuple):
     method: str
     params: type[msgspec.Struct]
-    run: Callable[[Desk, Any], Awaitable[object]]
+    run: Callable[[AdminActions, Any], Awaitable[object]]
 
 
-async def _status(desk: Desk, _: Nothing) -> object:
-    return {**await desk.inspector.status(), "activity": desk.activity.series()}
+async def _status(admin: AdminActions, _: Nothing) -> object:
+    return {**await admin.listings.status(), "activity": admin.activity.series()}
 
 
-async def _retry(desk: Desk, asked: Retry) -> object:
-    await desk.shelf.read([])
-    return {"retried": 0 < asked.seq < 2**53 and await desk.controls.retry(asked.seq, asked.key)}
+async def _retry(admin: AdminActions, asked: Retry) -> object:
+    await admin.reader.read([])
+    return {"retried": 0 < asked.seq < 2**53 and await admin.controls.retry(asked.seq, asked.key)}
 
 
-async def _revoke(desk: Desk, asked: Revoke) -> object:
-    await desk.shelf.read([])
-    return {"leases": await desk.controls.revoke(asked.actor)}
+async def _revoke(admin: AdminActions, asked: Revoke) -> object:
+    await admin.reader.read([])
+    return {"leases": await admin.controls.revoke(asked.actor)}
 
 
-async def _prune(desk: Desk, _: Nothing) -> object:
-    await desk.shelf.read([])
+async def _prune(admin: AdminActions, _: Nothing) -> object:
+    await admin.reader.read([])
     for _step in range(PRUNE_STEPS):
-        if not (more := await desk.controls.prune()):
+        if not (more := await admin.controls.prune()):
             break
-    return {"done": not more, "horizon": (await desk.shelf.read([]))[0].horizon}
+    return {"done": not more, "horizon": (await admin.reader.read([]))[0].horizon}
 
 
-async def _rotate(desk: Desk, _: Nothing) -> object:
-    await desk.shelf.read([])
-    return {"epoch": await desk.controls.rotate()}
+async def _rotate(admin: AdminActions, _: Nothing) -> object:
+    await admin.reader.read([])
+    return {"epoch": await admin.controls.rotate()}
 
 
 ACTIONS = {
     "status": Action("GET", Nothing, _status),
-    "clients": Action("GET", Page, lambda desk, page: desk.inspector.clients(page)),
-    "commits": Action("GET", Page, lambda desk, page: desk.inspector.commits(page)),
-    "rejections": Action("GET", Page, lambda desk, page: desk.inspector.rejections(page)),
-    "failures": Action("GET", Page, lambda desk, page: desk.inspector.failures(page)),
-    "reactions": Action("GET", Page, lambda desk, page: desk.inspector.reactions(page)),
-    "result": Action("GET", OfCommit, lambda desk, asked: desk.inspector.result(asked)),
-    "history": Action("GET", OfRow, lambda desk, asked: desk.inspector.history(asked)),
+    "clients": Action("GET", Page, lambda admin, page: admin.listings.clients(page)),
+    "commits": Action("GET", Page, lambda admin, page: admin.listings.commits(page)),
+    "rejections": Action("GET", Page, lambda admin, page: admin.listings.rejections(page)),
+    "failures": Action("GET", Page, lambda admin, page: admin.listings.failures(page)),
+    "reactions": Action("GET", Page, lambda admin, page: admin.listings.reactions(page)),
+    "result": Action("GET", OfCommit, lambda admin, asked: admin.listings.result(asked)),
+    "history": Action("GET", OfRow, lambda admin, asked: admin.listings.history(asked)),
     "retry": Action("POST", Retry, _retry),
     "revoke": Action("POST", Revoke, _revoke),
     "prune": Action("POST", Nothing, _prune),
     "rotate": Action("POST", Nothing, _rotate),
-    "delete": Action("POST", Nothing, lambda desk, _: desk.deleter.delete()),
-    "export/mark": Action("POST", Nothing, lambda desk, _: desk.exporter.mark()),
-    "export/rows": Action("POST", Wanted, lambda desk, wanted: desk.exporter.rows(wanted)),
-    "export/changes": Action("POST", Wanted, lambda desk, wanted: desk.exporter.changes(wanted)),
-    "export/records": Action("POST", Wanted, lambda desk, wanted: desk.exporter.records(wanted)),
-    "import/begin": Action("POST", Begin, lambda desk, asked: desk.importer.begin(asked)),
-    "import/load": Action("POST", Chunk, lambda desk, chunk: desk.importer.load(chunk)),
-    "import/finish": Action("POST", Finish, lambda desk, asked: desk.importer.finish(asked)),
+    "delete": Action("POST", Nothing, lambda admin, _: admin.deleter.delete()),
+    "export/mark": Action("POST", Nothing, lambda admin, _: admin.exporter.mark()),
+    "export/rows": Action("POST", Wanted, lambda admin, wanted: admin.exporter.rows(wanted)),
+    "export/changes": Action("POST", Wanted, lambda admin, wanted: admin.exporter.changes(wanted)),
+    "export/records": Action("POST", Wanted, lambda admin, wanted: admin.exporter.records(wanted)),
+    "import/begin": Action("POST", Begin, lambda admin, asked: admin.importer.begin(asked)),
+    "import/load": Action("POST", Chunk, lambda admin, chunk: admin.importer.load(chunk)),
+    "import/finish": Action("POST", Finish, lambda admin, asked: admin.importer.finish(asked)),
 }

@@ -19,7 +19,7 @@ def conflict(message: str) -> SyncError:
     return invalid(message, status=409)
 
 
-class Shelf:
+class DirectReader:
     def __init__(self, store: Store, placement: Placement) -> None:
         self.store = store
         self.placement = placement

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from durable.app import App
-from durable.partition.admin.direct_reader import Shelf, conflict
+from durable.partition.admin.direct_reader import DirectReader, conflict
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Results
 from durable.protocol.errors import invalid
@@ -34,20 +34,20 @@ class Wanted(msgspec.Struct):
 
 
 class Exporter:
-    def __init__(self, app: App, host: Host, shelf: Shelf) -> None:
+    def __init__(self, app: App, host: Host, reader: DirectReader) -> None:
         self._schema = app.schema
         self._host = host
-        self._shelf = shelf
+        self._reader = reader
 
     async def mark(self) -> Mark:
         at = self._host.now()
-        head, _ = await self._shelf.read([])
+        head, _ = await self._reader.read([])
         if head.database_version != self._schema.version:
             raise conflict("the database is migrated for newer code; deploy that first")
         return Mark(head.epoch, head.seq, head.database_version, at)
 
     async def rows(self, wanted: Wanted) -> object:
-        sql = self._shelf.store.tables.get(wanted.name)
+        sql = self._reader.store.tables.get(wanted.name)
         if sql is None or not isinstance(wanted.after, str | None):
             raise invalid("this takes a table's name and a row id")
         _, (records,) = await self._read(wanted, [transfer.rows_page(sql, wanted.after)])
@@ -81,7 +81,7 @@ class Exporter:
         return through, found
 
     async def _read(self, wanted: Wanted, statements: Sequence[Statement]) -> tuple[Head, Results]:
-        head, results = await self._shelf.read(statements)
+        head, results = await self._reader.read(statements)
         mark = wanted.mark
         if head.epoch != mark.epoch or not head.database_version == mark.schema_version == self._schema.version:
             raise conflict("the partition was restored or migrated during the export; run it again")

@@ -224,11 +224,11 @@ class Importer:
         return job
 
     def _progress(self) -> _Progress:
-        return msgspec.json.decode(self._host.recall(_PROGRESS) or b"{}", type=_Progress)
+        return msgspec.json.decode(self._host.load(_PROGRESS) or b"{}", type=_Progress)
 
     def _save(self, progress: _Progress) -> None:
         if progress != self._progress():
-            self._host.remember(_PROGRESS, msgspec.json.encode(progress))
+            self._host.store(_PROGRESS, msgspec.json.encode(progress))
 
     def _statements(self, chunk: Chunk) -> tuple[list[StoredRow], list[Statement]]:
         """The chunk's rows, and what will load them."""

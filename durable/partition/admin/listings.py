@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from durable.app import App
-from durable.partition.admin.direct_reader import Shelf, no_such_partition
+from durable.partition.admin.direct_reader import DirectReader, no_such_partition
 from durable.partition.commit.failures import Failures
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.errors import SyncError, invalid
@@ -46,25 +46,25 @@ class OfCommit(msgspec.Struct, forbid_unknown_fields=True):
 _Seq = Annotated[int, msgspec.Meta(ge=0, le=MAX_SAFE_INTEGER)]
 
 
-class Inspector:
+class Listings:
     def __init__(
-        self, app: App, shelf: Shelf, failures: Failures, cursors: Callable[[], Mapping[str, int | None]]
+        self, app: App, reader: DirectReader, failures: Failures, cursors: Callable[[], Mapping[str, int | None]]
     ) -> None:
         """`cursors` gives those of the clients that have a socket open."""
         self._app = app
-        self._shelf = shelf
+        self._reader = reader
         self._failures = failures
         self._cursors = cursors
 
     async def status(self) -> dict[str, Any]:
-        database = await self._shelf.database()
-        (found,) = await self._shelf.store.run([inspection.PARTITION.statement()])
+        database = await self._reader.database()
+        (found,) = await self._reader.store.run([inspection.PARTITION.statement()])
         if not found:
             raise no_such_partition()
         return {**inspection.PARTITION.parse(found)[0], "database": database, "connected": len(self._cursors())}
 
     async def clients(self, page: Page) -> object:
-        head, (found,) = await self._shelf.read([inspection.CLIENTS.statement(page.after, page.limit)])
+        head, (found,) = await self._reader.read([inspection.CLIENTS.statement(page.after, page.limit)])
         items, live = inspection.CLIENTS.parse(found), self._cursors()
         for item in items:
             acked = live.get(item["client_id"])
@@ -89,12 +89,12 @@ class Inspector:
         """It asks D1 only when there are none, since D1 may be what fails."""
         start, found = page.position(0, _Seq), self._failures.listing()
         if not found:
-            await self._shelf.read([])
+            await self._reader.read([])
         end = start + page.limit
         return {"items": found[start:end], "next": str(end) if end < len(found) else None}
 
     async def result(self, asked: OfCommit) -> object:
-        _, (found,) = await self._shelf.read([inspection.RESULT.statement(asked.client, asked.commit)])
+        _, (found,) = await self._reader.read([inspection.RESULT.statement(asked.client, asked.commit)])
         return {"items": inspection.RESULT.parse(found), "next": None}
 
     async def history(self, asked: OfRow) -> object:
@@ -102,12 +102,12 @@ class Inspector:
         table = self._app.schema.tables.get(asked.table)
         if table is None:
             raise SyncError("sync.unknown_table", "the server has no such table")
-        head, _ = await self._shelf.read([])
+        head, _ = await self._reader.read([])
         before = min(asked.position(MAX_SAFE_INTEGER, _Seq), head.seq + 1)
-        _, (records,) = await self._shelf.read([inspection.MENTIONS.statement(before, asked.row, asked.limit)])
+        _, (records,) = await self._reader.read([inspection.MENTIONS.statement(before, asked.row, asked.limit)])
         found = inspection.MENTIONS.parse(records)
         fitting = found[: max(1, sum(total <= READ_BYTES for total in accumulate(each["size"] for each in found)))]
-        head, results = await self._shelf.read([commits.between(each["seq"] - 1, each["seq"]) for each in fitting])
+        head, results = await self._reader.read([commits.between(each["seq"] - 1, each["seq"]) for each in fitting])
         items = [
             {
                 **{key: about[key] for key in ("seq", "client_id", "commit_id")},
@@ -132,7 +132,7 @@ class Inspector:
         return {"op": change.op, "version": change.row_version, "scopes": change.scopes, "row": row}
 
     async def _list(self, listing: Listing, page: Page, after: int | bytes, *key: str) -> object:
-        _, (found,) = await self._shelf.read([listing.statement(after, page.limit)])
+        _, (found,) = await self._reader.read([listing.statement(after, page.limit)])
         items = listing.parse(found)
         if len(items) < page.limit:
             return {"items": items, "next": None}

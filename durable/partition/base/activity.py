@@ -35,7 +35,7 @@ class Activity:
 
     def save(self) -> None:
         if self._since:
-            self._host.remember(_KEY, msgspec.json.encode(self._all()))
+            self._host.store(_KEY, msgspec.json.encode(self._all()))
             self._unsaved, self._since = [0] * len(_FIELDS), 0
 
     def _add(self, at: int, first: int, second: int) -> None:
@@ -47,7 +47,7 @@ class Activity:
                 self._alarm.within(_KEY, SAVE_MS)
 
     def _all(self) -> _Counts:
-        counts = msgspec.json.decode(self._host.recall(_KEY) or b"{}", type=_Counts)
+        counts = msgspec.json.decode(self._host.load(_KEY) or b"{}", type=_Counts)
         if self._since:
             at = self._since - self._since % BUCKET_MS
             counts[at] = list(map(sum, zip(counts.get(at, [0] * len(_FIELDS)), self._unsaved, strict=True)))

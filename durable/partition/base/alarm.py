@@ -23,7 +23,7 @@ class Alarm:
     def __init__(self, host: Host) -> None:
         self.jobs: dict[str, Callable[[], Awaitable[object] | None]] = {}
         self._host = host
-        self._due = msgspec.json.decode(host.recall(_DUE) or b"{}", type=dict[str, tuple[int, int]])
+        self._due = msgspec.json.decode(host.load(_DUE) or b"{}", type=dict[str, tuple[int, int]])
         """Each job's time, and how often it has failed in a row."""
         self._running: set[str] = set()
 
@@ -49,7 +49,7 @@ class Alarm:
             # Its retry is stored first, so that a crash neither loses it nor lets it starve the others.
             wait, attempts = min(FIRST_RETRY_MS << failures, LONGEST_RETRY_MS), min(failures + 1, 20)
             self._due[job] = now + wait, attempts
-            self._host.remember(_DUE, msgspec.json.encode(self._due))
+            self._host.store(_DUE, msgspec.json.encode(self._due))
             self._running.add(job)
             try:
                 with Span("job", job=job):
@@ -64,6 +64,6 @@ class Alarm:
         self._arm()
 
     def _arm(self) -> None:
-        self._host.remember(_DUE, msgspec.json.encode(self._due) if self._due else None)
+        self._host.store(_DUE, msgspec.json.encode(self._due) if self._due else None)
         if self._due:
             self._host.set_alarm(min(self._due.values())[0])

@@ -9,7 +9,7 @@ import msgspec
 from durable.partition.base.alarm import Alarm
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import Registration, taken_client_id
 from durable.storage import clients as clients_sql
 
@@ -47,7 +47,7 @@ class Clients:
         self._unsaved: dict[str, ClientRecord] = {}
         self._epoch = ""
 
-    async def register(self, reader: Reader, client_id: str, actor: str, registration: bytes) -> ClientRecord:
+    async def register(self, reader: PinnedReader, client_id: str, actor: str, registration: bytes) -> ClientRecord:
         """Binds the id to the actor and stores its subscriptions, unless memory shows that D1 has both."""
         digest = hashlib.sha256(registration).digest()
         record = self._cached(reader.head.epoch, client_id)
@@ -58,7 +58,7 @@ class Clients:
             raise taken_client_id()
         return record
 
-    async def load(self, reader: Reader, client_id: str, actor: str) -> tuple[ClientRecord, Registration | None]:
+    async def load(self, reader: PinnedReader, client_id: str, actor: str) -> tuple[ClientRecord, Registration | None]:
         """Binds the id to the actor, and returns what it last pulled."""
         record, registration = await self._fetch(reader, client_id, actor, None)
         return record, msgspec.json.decode(registration, type=Registration) if registration else None
@@ -83,7 +83,7 @@ class Clients:
     def lowest_unsaved_cursor(self) -> int | None:
         return min((record.cursor for record in self._unsaved.values() if record.cursor is not None), default=None)
 
-    async def retire(self, reader: Reader, client_ids: list[str], seen_before: int) -> None:
+    async def retire(self, reader: PinnedReader, client_ids: list[str], seen_before: int) -> None:
         idle = [client_id for client_id in client_ids if client_id not in self._unsaved]
         try:
             await reader.read(clients_sql.retire(idle, seen_before))
@@ -129,7 +129,7 @@ class Clients:
         return self._records[client_id]
 
     async def _fetch(
-        self, reader: Reader, client_id: str, actor: str, registration: bytes | None
+        self, reader: PinnedReader, client_id: str, actor: str, registration: bytes | None
     ) -> tuple[ClientRecord, str | None]:
         epoch = reader.head.epoch
         if known := self._cached(epoch, client_id):

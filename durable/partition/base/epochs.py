@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from durable.partition.base.host import Host
-from durable.partition.base.rate_cap import Allowances
+from durable.partition.base.rate_cap import TokenBuckets
 from durable.protocol.errors import SyncError
 from durable.settings import RateCap
 
@@ -39,7 +39,7 @@ class Epochs:
         self._host = host
         self._partition = partition
         self._find_owner = find_owner
-        self._searches = Allowances(SEARCHES)
+        self._searches = TokenBuckets(SEARCHES)
         self._owners: dict[str, str | None] = {}
 
     async def refuse_foreign(self, epoch: str) -> None:
@@ -56,10 +56,10 @@ class Epochs:
     def take_over(self, former_name: str) -> None:
         """The devices of that partition are this one's from now on."""
         names = [*(name for name in self._former_names() if name != former_name), former_name]
-        self._host.remember(_KEY, msgspec.json.encode(names[-FORMER_NAMES:]))
+        self._host.store(_KEY, msgspec.json.encode(names[-FORMER_NAMES:]))
 
     def _former_names(self) -> list[str]:
-        return msgspec.json.decode(self._host.recall(_KEY) or b"[]", type=list[str])
+        return msgspec.json.decode(self._host.load(_KEY) or b"[]", type=list[str])
 
     async def _owner_of_untagged(self, epoch: str) -> str | None:
         """The first release's epochs are only random, and a partition keeps its epoch until it is reset."""

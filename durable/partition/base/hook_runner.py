@@ -41,7 +41,7 @@ def never_ran(result: object) -> TypeError:
     )
 
 
-class Guard:
+class HookRunner:
     """Runs the hooks of one commit or one scope resolution, within one deadline.
 
     The deadline counts the time that hooks take, less the time that they wait for the kit's storage.

@@ -37,10 +37,10 @@ class Socket(Protocol):
 
     def is_open(self) -> bool: ...
 
-    def recall(self) -> bytes:
+    def load(self) -> bytes:
         """Read the socket's attachment."""
 
-    def remember(self, value: bytes) -> None:
+    def store(self, value: bytes) -> None:
         """Write the socket's attachment, of at most 16 KiB."""
 
 
@@ -63,10 +63,10 @@ class Host(Protocol):
     def set_alarm(self, at_ms: int) -> None:
         """Have `Partition.alarm` called at that time, in place of any earlier setting."""
 
-    def recall(self, key: str) -> bytes | None:
+    def load(self, key: str) -> bytes | None:
         """Read from the object's own storage."""
 
-    def remember(self, key: str, value: bytes | None) -> None:
+    def store(self, key: str, value: bytes | None) -> None:
         """Write to the object's own storage, or delete. No later output leaves the object before this is durable."""
 
     async def erase(self) -> None:

@@ -40,7 +40,7 @@ class Ledger:
         self.on_move: Callable[[], None] = lambda: None
         """Told when the log turns out to have commits that this instance did not announce, or a new epoch."""
         self._host = host
-        stored = host.recall(_WITNESS)
+        stored = host.load(_WITNESS)
         self._witness = msgspec.json.decode(stored, type=Witness) if stored else None
         self._heard_at = 0
         self._recovery: asyncio.Future[Exception | None] | None = None
@@ -89,7 +89,7 @@ class Ledger:
                 self.forget()
                 continue
             self._learn(head)
-            self._testify(head, self.announced)
+            self._save_witness(head, self.announced)
             self._heard_at = max(self._heard_at, sent_at)
             return head, results
         raise Unavailable("the partition kept changing under a read")
@@ -111,7 +111,7 @@ class Ledger:
             if self.head is None or generation != self.generation:
                 raise Unavailable("D1 was restored while a batch was in flight")
             head = replace(self.head, counter=base.counter + 1, seq=base.seq + len(entries))
-            self._testify(head, head.seq)
+            self._save_witness(head, head.seq)
         except Refused:
             raise  # Rolled back for certain, so memory still holds.
         except BaseException:
@@ -145,12 +145,12 @@ class Ledger:
         self.forget()
         return await self.known()
 
-    def disown(self, *, for_good: bool) -> None:
+    def discard_history(self, *, for_good: bool) -> None:
         """The partition is being replaced or deleted, so what this object has seen of it no longer counts."""
         self._retired = for_good
         self.forget()
         self._witness = None
-        self._host.remember(_WITNESS, None)
+        self._host.store(_WITNESS, None)
 
     def forget(self) -> None:
         self.head = self._seen_meanwhile = None
@@ -180,16 +180,16 @@ class Ledger:
             self._recovery = None
             done.set_result(outcome)
 
-    def _testify(self, head: Head, announced: int) -> None:
+    def _save_witness(self, head: Head, announced: int) -> None:
         old = self._witness
         counter = max(head.counter, old.counter) if old and old.epoch == head.epoch else head.counter
         if (witness := Witness(head.epoch, counter, announced)) != old:
-            self._host.remember(_WITNESS, msgspec.json.encode(witness))
+            self._host.store(_WITNESS, msgspec.json.encode(witness))
             self._witness = witness
 
     def _adopt(self, head: Head) -> None:
         moved = (head.epoch, head.seq) != (self.epoch, self.announced)
-        self._testify(head, head.seq)
+        self._save_witness(head, head.seq)
         self.head = head
         if moved:
             self.recent.clear()

@@ -20,8 +20,8 @@ SMALL_BODY_BYTES = 8 * 1024
 MEDIUM_BODY_BYTES = 1024 * 1024
 MEDIUM_RESERVE_BYTES = 4 * 1024 * 1024
 """Extra room that only requests of medium size may use, so that slow large uploads do not shut them out."""
-HOLD_MS = 120_000
-"""A hold lapses after this, since an object that is reset never gets to release its own."""
+RESERVATION_MS = 120_000
+"""A reservation lapses after this, since an object that is reset never gets to release its own."""
 
 RECENT_BYTES = 2 * 1024 * 1024
 SHARED_RECENT_BYTES = 6 * 1024 * 1024
@@ -29,19 +29,23 @@ _CHANGE_OVERHEAD_BYTES = 500
 
 
 class Isolate:
+    """What all the partitions of one isolate hold."""
+
+    """What all the partitions of one isolate hold."""
+
     def __init__(self) -> None:
-        self.holds: dict[Hold, int] = {}
+        self.reservations: dict[MemoryReservation, int] = {}
         """Each with the time at which it last grew."""
         self.logs: dict[RecentLog, None] = {}
         """Those that hold anything, the least recently written first."""
         self.recent_bytes = 0
 
 
-class Hold:
+class MemoryReservation:
     """One request body's share of the memory."""
 
     def __init__(self, isolate: Isolate, now: Callable[[], int]) -> None:
-        self._holds = isolate.holds
+        self._reservations = isolate.reservations
         self._now = now
         self._size = 0
 
@@ -49,15 +53,15 @@ class Hold:
         if size <= SMALL_BODY_BYTES:
             return
         now = self._now()
-        for hold in [hold for hold, since in self._holds.items() if now - since > HOLD_MS]:
-            del self._holds[hold]
-        others = sum(hold._size for hold in self._holds if hold is not self)
+        for lapsed in [each for each, since in self._reservations.items() if now - since > RESERVATION_MS]:
+            del self._reservations[lapsed]
+        others = sum(each._size for each in self._reservations if each is not self)
         if others and others + size > SHARED_BODY_BYTES + (MEDIUM_RESERVE_BYTES if size <= MEDIUM_BODY_BYTES else 0):
             raise SyncError("sync.rate_limited", "the server is busy with other large requests")
-        self._size, self._holds[self] = size, now
+        self._size, self._reservations[self] = size, now
 
     def release(self) -> None:
-        self._holds.pop(self, None)
+        self._reservations.pop(self, None)
 
     def __enter__(self) -> Self:
         return self

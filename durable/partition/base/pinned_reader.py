@@ -12,7 +12,7 @@ class EpochChanged(Superseded):
     """The log was reset while a round was being served."""
 
 
-class Reader:
+class PinnedReader:
     """With `exact`, any write since `base` is an error. Otherwise only a new epoch is."""
 
     def __init__(self, ledger: Ledger, base: Head, *, exact: bool = False) -> None:

@@ -24,7 +24,7 @@ class Placement:
         self.databases = databases
         self.partition = partition
         self._host = host
-        self.name = (host.recall(_KEY) or b"").decode()
+        self.name = (host.load(_KEY) or b"").decode()
         """The binding, once it is known."""
 
     async def batch(self, statements: Sequence[Statement]) -> list[list[Record]]:
@@ -59,7 +59,7 @@ class Placement:
 
     def settle(self, name: str) -> None:
         if name != self.name:
-            self._host.remember(_KEY, name.encode() or None)
+            self._host.store(_KEY, name.encode() or None)
             self.name = name
 
     def _database(self, name: str) -> Database:

@@ -8,7 +8,7 @@ from durable.settings import RateCap
 REMEMBERED_ACTORS = 10_000
 
 
-class Allowances:
+class TokenBuckets:
     """A token bucket for each actor. It may be overdrawn, so that no request is too large ever to pass."""
 
     def __init__(self, cap: RateCap) -> None:

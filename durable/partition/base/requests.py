@@ -8,7 +8,7 @@ import msgspec
 
 from durable.app.writes import is_too_long
 from durable.limits import MAX_KEY_BYTES, Limits
-from durable.partition.base.memory import MEDIUM_BODY_BYTES, Hold
+from durable.partition.base.memory import MEDIUM_BODY_BYTES, MemoryReservation
 from durable.protocol.envelope import decode_message
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, PullHeader, PushCommit, ReqHeader, Subscription
@@ -31,7 +31,7 @@ class Body(NamedTuple):
     """As declared, before any inflating."""
 
 
-async def read_body(source: Body, limits: Limits, hold: Hold) -> bytearray:
+async def read_body(source: Body, limits: Limits, reservation: MemoryReservation) -> bytearray:
     # Growing a large buffer leaves holes in a heap that never shrinks, so it gets its declared size at once,
     # as soon as enough has arrived to show that the upload is real.
     expected = 0 if source.gzip else min(source.length or 0, limits.request_bytes)
@@ -41,10 +41,10 @@ async def read_body(source: Body, limits: Limits, hold: Hold) -> bytearray:
         if end > limits.request_bytes:
             raise too_large(limits)
         if MEDIUM_BODY_BYTES < end < expected and len(body) < expected:
-            hold.grow_to(expected)
+            reservation.grow_to(expected)
             start, body = body, bytearray(expected)
             body[:size] = start
-        hold.grow_to(max(end, len(body)))
+        reservation.grow_to(max(end, len(body)))
         body[size:end], size = piece, end
     del body[size:]
     return body

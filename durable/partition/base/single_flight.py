@@ -10,27 +10,27 @@ from durable.partition.base.host import Host
 T = TypeVar("T")
 
 
-class Flights(Generic[T]):
+class SingleFlight(Generic[T]):
     """The work goes on when the request that began it goes away."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._flying: dict[Hashable, asyncio.Future[tuple[T] | Exception]] = {}
+        self._running: dict[Hashable, asyncio.Future[tuple[T] | Exception]] = {}
 
     async def join(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T:
-        if key not in self._flying:
-            self._flying[key] = asyncio.get_running_loop().create_future()
-            self._host.spawn(self._fly(key, work))
-        outcome = await asyncio.shield(self._flying[key])
+        if key not in self._running:
+            self._running[key] = asyncio.get_running_loop().create_future()
+            self._host.spawn(self._run(key, work))
+        outcome = await asyncio.shield(self._running[key])
         if isinstance(outcome, Exception):
             raise outcome
         return outcome[0]
 
-    async def _fly(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> None:
+    async def _run(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> None:
         outcome: tuple[T] | Exception = Unavailable("shared work was interrupted")
         try:
             outcome = (await work(),)
         except Exception as error:
             outcome = error
         finally:
-            self._flying.pop(key).set_result(outcome)
+            self._running.pop(key).set_result(outcome)

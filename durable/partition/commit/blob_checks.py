@@ -1,12 +1,12 @@
 """The blobs that a group's rows refer to (§5.9.6)."""
 
-from durable.partition.rows.staged_state import Candidate
+from durable.partition.rows.staged_state import StagedState
 from durable.storage import blobs
 from durable.storage.bucket import Bucket, blob_key
 
 
-class Attachments:
-    def __init__(self, bucket: Bucket, partition: str, candidate: Candidate) -> None:
+class BlobChecks:
+    def __init__(self, bucket: Bucket, partition: str, candidate: StagedState) -> None:
         self._candidate = candidate
         self._bucket = bucket
         self._partition = partition

@@ -58,11 +58,11 @@ class Failures:
 
     @cached_property
     def _known(self) -> dict[CommitKey, Failure]:
-        stored = msgspec.json.decode(self._host.recall(_KEY) or b"[]", type=list[Failure])
+        stored = msgspec.json.decode(self._host.load(_KEY) or b"[]", type=list[Failure])
         return {(failure.client_id, failure.commit_id): failure for failure in stored}
 
     def _save(self) -> None:
-        self._host.remember(_KEY, msgspec.json.encode(list(self._known.values())) if self._known else None)
+        self._host.store(_KEY, msgspec.json.encode(list(self._known.values())) if self._known else None)
 
 
 def _short(key: CommitKey) -> CommitKey:

@@ -13,16 +13,16 @@ from durable.events import log_error
 from durable.limits import MAX_KEY_BYTES
 from durable.partition.base.host import Bindings, Host
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.pinned_reader import EpochChanged, Reader
+from durable.partition.base.pinned_reader import EpochChanged, PinnedReader
 from durable.partition.base.requests import taken_client_id
-from durable.partition.commit.blob_checks import Attachments
+from durable.partition.commit.blob_checks import BlobChecks
 from durable.partition.commit.queued import Item, Push
-from durable.partition.commit.read import Needs, by_question
+from durable.partition.commit.read import ReadPlan, by_question
 from durable.partition.commit.stage import Staging
 from durable.partition.commit.write import write_back
 from durable.partition.rows.read_ahead import Rows
 from durable.partition.rows.read_cache import CACHE_BYTES, ReadCache
-from durable.partition.rows.staged_state import Candidate
+from durable.partition.rows.staged_state import StagedState
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import CommitFrame
 from durable.protocol.scopes import permits
@@ -76,8 +76,8 @@ class Group:
         self._reply_bytes: dict[Push, int] = {}
         self._bytes = 0
         self.base: Head
-        self._candidate: Candidate
-        self._attachments: Attachments
+        self._candidate: StagedState
+        self._attachments: BlobChecks
 
     async def stage(self, items: Sequence[Item]) -> None:
         await self._read(items)
@@ -87,7 +87,7 @@ class Group:
                 break
             self.taken.append(item)
             item.decided = None
-            del self._candidate.cache.foresight.upcoming[item]
+            del self._candidate.cache.read_ahead.upcoming[item]
             if item.push.done.is_set():
                 continue
             try:
@@ -140,7 +140,7 @@ class Group:
 
     async def _read(self, items: Sequence[Item]) -> None:
         """Fetches the clients' actors, stored results, and what the writes will need."""
-        app, needs, upcoming = self._app, Needs(), dict[Hashable, Rows]()
+        app, needs, upcoming = self._app, ReadPlan(), dict[Hashable, Rows]()
         for item in items:
             version = item.push.schema_version
             proposal = self._proposals[item] = item.refusal or examine(item.commit, app.schema, version, app.limits)
@@ -160,10 +160,10 @@ class Group:
         answers = by_question(asked, found)
         self._actors = {record[0]: record[1] for record in next(answers)}
         self._stored = dict(map(results.parse, next(answers)))
-        self._candidate = Candidate(ReadCache(Reader(self._ledger, self.base, exact=True), app.limits))
-        self._candidate.cache.foresight.upcoming = upcoming
+        self._candidate = StagedState(ReadCache(PinnedReader(self._ledger, self.base, exact=True), app.limits))
+        self._candidate.cache.read_ahead.upcoming = upcoming
         needs.seed(self._candidate, answers)
-        self._attachments = Attachments(self._bindings.bucket, self._ledger.store.partition, self._candidate)
+        self._attachments = BlobChecks(self._bindings.bucket, self._ledger.store.partition, self._candidate)
 
     def _answer(self, item: Item, frames: bytes | None) -> None:
         if frames is not None:

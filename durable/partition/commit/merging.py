@@ -6,13 +6,13 @@ from typing import Any
 from durable.app import App
 from durable.app.app import YJS, Merger
 from durable.errors import Unavailable
-from durable.partition.base.hook_runner import Guard, HookExpired, HookFailed
+from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunner
 from durable.protocol.rows import Values
 from durable.schema.table import Table
 
 
 async def merged(
-    app: App, yjs: Merger | None, guard: Guard, table: Table[Any], stored: Values | None, pushed: Values
+    app: App, yjs: Merger | None, guard: HookRunner, table: Table[Any], stored: Values | None, pushed: Values
 ) -> Values:
     """Raises HookFailed or Reject for a value that cannot be merged."""
     values = list(pushed)
@@ -23,7 +23,7 @@ async def merged(
     return tuple(values)
 
 
-async def _merge(merger: Merger | None, guard: Guard, stored: Any, pushed: Any) -> Any:
+async def _merge(merger: Merger | None, guard: HookRunner, stored: Any, pushed: Any) -> Any:
     """Null is the empty document, so pushing it adds nothing and removes nothing."""
     if pushed is None or pushed == stored:
         return stored

@@ -7,7 +7,7 @@ from durable.app.writes import Write, commit_size
 from durable.events import Span, current, emit
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES
-from durable.partition.rows.staged_state import Candidate
+from durable.partition.rows.staged_state import StagedState
 from durable.protocol.envelope import encode_frame
 from durable.protocol.errors import RETRY_LATER
 from durable.protocol.frame import Frame
@@ -17,7 +17,7 @@ from durable.protocol.scopes import ScopeSets
 from durable.protocol.verdict import CommitKey, Verdict
 from durable.schema.schema import Schema
 
-Plan = Callable[[Candidate], Awaitable[list[Write]]]
+Plan = Callable[[StagedState], Awaitable[list[Write]]]
 """Gives a commit's writes once its turn has come. Raises Rejected, or SyncError for no verdict at all."""
 
 

@@ -5,7 +5,7 @@ from itertools import chain, islice
 from typing import Any
 
 from durable.app.writes import Write, unique_keys
-from durable.partition.rows.staged_state import Candidate
+from durable.partition.rows.staged_state import StagedState
 from durable.protocol.rows import Values
 from durable.schema.table import Index, Table
 from durable.storage import blobs, lookups
@@ -19,7 +19,7 @@ def by_question(asked: Iterable[list[Statement]], results: Iterable[list[Record]
     return (chain.from_iterable(list(islice(remaining, len(statements)))) for statements in asked)
 
 
-class Needs:
+class ReadPlan:
     """The rows named, who holds the unique keys written, and whether the blobs referred to are being deleted."""
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class Needs:
         self._claimed: dict[tuple[Table[Any], Index], dict[Values, None]] = {}
         self._attached: dict[str, None] = {}
 
-    def add(self, write: Write, version: int, known: Candidate | None = None) -> None:
+    def add(self, write: Write, version: int, known: StagedState | None = None) -> None:
         table = write.table
         if known is None or (table.name, write.row_id) not in known.cache.rows:
             self._named.setdefault(table, {})[write.row_id] = None
@@ -49,7 +49,7 @@ class Needs:
             *(lookups.holders(tables[table.name], index, keys) for (table, index), keys in self._claimed.items()),
         ]
 
-    def seed(self, candidate: Candidate, answers: Iterator[Iterable[Record]]) -> int:
+    def seed(self, candidate: StagedState, answers: Iterator[Iterable[Record]]) -> int:
         """Returns the bytes of the rows that the candidate now holds."""
         candidate.cache.doomed |= dict.fromkeys(self._attached, False) | {record[0]: True for record in next(answers)}
         size = sum(candidate.cache.seed_rows(table, row_ids, next(answers)) for table, row_ids in self._named.items())
@@ -58,9 +58,9 @@ class Needs:
         return size
 
 
-async def prefetch(candidate: Candidate, writes: Iterable[Write], version: int) -> None:
+async def prefetch(candidate: StagedState, writes: Iterable[Write], version: int) -> None:
     """For writes that were not known when their group was read."""
-    needs = Needs()
+    needs = ReadPlan()
     for write in writes:
         needs.add(write, version, candidate)
     asked = needs.questions(candidate.cache.reader.tables)

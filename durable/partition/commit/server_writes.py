@@ -11,12 +11,12 @@ from durable.app.views import QueryError, View
 from durable.app.writes import Rejected, Write, writes_of
 from durable.errors import Unavailable
 from durable.identity import Identity
-from durable.partition.base.hook_runner import Guard
+from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Plan, Push
-from durable.partition.rows.staged_state import Candidate
+from durable.partition.rows.staged_state import StagedState
 from durable.protocol.requests import PushCommit
 from durable.protocol.scopes import ANY, ScopeSets
 from durable.protocol.verdict import CommitKey, Verdict
@@ -46,8 +46,8 @@ class Writer:
         if request.schema_version != schema.version:
             raise Unavailable("the Worker and the object have different schemas, as during a deploy")
 
-        async def plan(candidate: Candidate) -> list[Write]:
-            view = View(identity, candidate, Guard(self._host, self._app.limits.hook_ms), self._app.limits)
+        async def plan(candidate: StagedState) -> list[Write]:
+            view = View(identity, candidate, HookRunner(self._host, self._app.limits.hook_ms), self._app.limits)
             return await self.expand(view, request.changes)
 
         # A command's client id has three parts, and no client may use this prefix.

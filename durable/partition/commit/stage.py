@@ -12,13 +12,13 @@ from durable.app.rejection import Reject
 from durable.app.writes import Rejected, Write, unique_keys, writes_of
 from durable.errors import Unavailable
 from durable.events import RETURNED_VALUE, log_error
-from durable.partition.base.hook_runner import Guard, HookExpired, HookFailed
+from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunner
 from durable.partition.base.host import Host
-from durable.partition.commit.blob_checks import Attachments
+from durable.partition.commit.blob_checks import BlobChecks
 from durable.partition.commit.merging import merged
 from durable.partition.commit.queued import Item
 from durable.partition.commit.read import prefetch
-from durable.partition.rows.staged_state import Candidate
+from durable.partition.rows.staged_state import StagedState
 from durable.protocol.binary import Buffer
 from durable.protocol.responses import Change
 from durable.protocol.rows import Values
@@ -47,8 +47,8 @@ class Staging:
         self,
         app: App,
         host: Host,
-        candidate: Candidate,
-        attachments: Attachments,
+        candidate: StagedState,
+        attachments: BlobChecks,
         yjs: Merger | None,
         item: Item,
         writes: Sequence[Write],
@@ -66,7 +66,7 @@ class Staging:
         self._yjs = yjs
         self._item = item
         self._writes = writes
-        self._guard = Guard(host, app.limits.hook_ms)
+        self._guard = HookRunner(host, app.limits.hook_ms)
         self._index = 0
         self._reported: list[object] = []
         self._deleted: dict[tuple[str, str], StoredRow] = {}
@@ -90,7 +90,7 @@ class Staging:
                 push, limits = self._item.push, self._app.limits
                 commit = Commit(push.identity, self._candidate, self._guard, limits, self._item.key, self.operations)
                 commit._allowed = push.allowed or {}
-                self._candidate.cache.foresight.current = [
+                self._candidate.cache.read_ahead.current = [
                     (op.table, op._new.values) for op in self.operations if op._new
                 ]
                 for validator in self._app._commit_validators:
@@ -99,7 +99,7 @@ class Staging:
                 self.changed_actors = commit._changed_actors
         finally:
             self._guard.closed = True
-            self._candidate.cache.foresight.current = []
+            self._candidate.cache.read_ahead.current = []
 
     def _each_write(self) -> Iterator[Write]:
         """Keeps note of which operation a rejection is to name."""

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from durable.partition.rows.overlay import Put
+from durable.partition.rows.overlay import _Entry
 from durable.partition.rows.read_cache import RowKey
-from durable.partition.rows.staged_state import Candidate
+from durable.partition.rows.staged_state import StagedState
 from durable.schema.table import Table
 from durable.storage.database import Statement
 from durable.storage.rows import StoredRow
 
 
-def write_back(candidate: Candidate, puts: Sequence[Put]) -> list[Statement]:
+def write_back(candidate: StagedState, puts: Sequence[_Entry]) -> list[Statement]:
     """What makes D1 hold the outcome of these staged writes.
 
     Deletes go first, which only frees unique keys sooner. Of the upserts after a row's last delete, only
@@ -41,7 +41,7 @@ def write_back(candidate: Candidate, puts: Sequence[Put]) -> list[Statement]:
     ]
 
 
-def _reindex(candidate: Candidate, puts: Sequence[Put]) -> Iterator[Statement]:
+def _reindex(candidate: StagedState, puts: Sequence[_Entry]) -> Iterator[Statement]:
     def texts(table: Table[Any], row: StoredRow | None) -> object:
         return row and (row.whole, [row.values[table.positions[name]] for name in table.search])
 

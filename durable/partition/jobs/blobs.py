@@ -13,7 +13,7 @@ from durable.errors import Unavailable
 from durable.partition.base.alarm import Alarm
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.commit.queue import CommitQueue
 from durable.protocol.errors import SyncError
 from durable.protocol.scopes import ScopeSets
@@ -44,14 +44,14 @@ class Blobs:
     async def pause_sweep(self) -> None:
         """While an import is staged, no row refers to the blobs that it has uploaded."""
         async with self._sweeping:
-            self._host.remember(_PAUSED, b"1")
+            self._host.store(_PAUSED, b"1")
 
     def resume_sweep(self) -> None:
-        self._host.remember(_PAUSED, None)
+        self._host.store(_PAUSED, None)
 
     async def expect(self, blob_id: str) -> str:
         """Called before an upload. Returns the epoch, for `confirm`."""
-        reader = Reader(self._ledger, await self._ledger.known())
+        reader = PinnedReader(self._ledger, await self._ledger.known())
         self.sweep_later()
         touch = blobs_sql.touch([blob_id], reader.head.epoch, self._host.now())
         *_, doomed = await reader.read([*touch, *blobs_sql.doomed([blob_id])])
@@ -64,7 +64,7 @@ class Blobs:
         if self._ledger.head is not None and self._ledger.head.epoch == epoch:
             return
         if not await exists():
-            if not self._host.recall(_PAUSED):
+            if not self._host.load(_PAUSED):
                 await self._bucket.delete([blob_key(self._partition, blob_id)])
             raise Unavailable("the partition was deleted during the upload")
         await self.expect(blob_id)
@@ -79,7 +79,7 @@ class Blobs:
 
     async def _sweep_unless_paused(self) -> None:
         async with self._sweeping:
-            if self._host.recall(_PAUSED):
+            if self._host.load(_PAUSED):
                 self._alarm.within("blobs", DAY_MS)
             else:
                 await self._sweep()

@@ -7,7 +7,7 @@ from durable.partition.base.alarm import Alarm
 from durable.partition.base.client_records import Clients
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.commit.queue import CommitQueue
 from durable.settings import DAY_MS
 from durable.storage import clients as clients_sql
@@ -54,15 +54,15 @@ class Pruning:
 
     async def step(self) -> bool:
         """Returns whether the pass has more to do. When nothing is left to wait for, no further pass is set."""
-        reader = Reader(self._ledger, await self._ledger.known())
-        stored = self._host.recall(_PASS)
+        reader = PinnedReader(self._ledger, await self._ledger.known())
+        stored = self._host.load(_PASS)
         state = msgspec.json.decode(stored, type=_Pass) if stored else None
         if state is None or state.epoch != reader.head.epoch:
             state = _Pass(reader.head.epoch)
         if state.after_client is not None:
             await self._survey_clients(reader, state)
         more = state.after_client is not None or await self._prune(reader, state.lowest_cursor)
-        self._host.remember(_PASS, msgspec.json.encode(state) if more else None)
+        self._host.store(_PASS, msgspec.json.encode(state) if more else None)
         retention = self._app.retention
         if more:
             self._alarm.within("prune", 0)
@@ -74,7 +74,7 @@ class Pruning:
             )
         return more
 
-    async def _survey_clients(self, reader: Reader, state: _Pass) -> None:
+    async def _survey_clients(self, reader: PinnedReader, state: _Pass) -> None:
         cutoff = self._host.now() - self._app.retention.active_ms
         (page,) = await reader.read([clients_sql.page(state.after_client or "", CLIENTS_PER_STEP, state.epoch)])
         idle = []
@@ -88,7 +88,7 @@ class Pruning:
             await self._clients.retire(reader, idle, cutoff)
         state.after_client = page[-1][0] if len(page) == CLIENTS_PER_STEP else None
 
-    async def _prune(self, reader: Reader, lowest_cursor: int | None) -> bool:
+    async def _prune(self, reader: PinnedReader, lowest_cursor: int | None) -> bool:
         """Deletes the oldest commits that may go, or else conflicts' rows. Returns whether there may be more."""
         retention, now, head = self._app.retention, self._host.now(), reader.head
         lowest_cursor = _lower(lowest_cursor, self._clients.lowest_unsaved_cursor())
@@ -119,11 +119,11 @@ class Pruning:
 
     def _last_rejection(self, epoch: str) -> tuple[int, str, str]:
         """How far the rejections have been dealt with. A restore or an import may bring older ones back."""
-        stored = self._host.recall(_REJECTIONS) or b'["",[0,"",""]]'
+        stored = self._host.load(_REJECTIONS) or b'["",[0,"",""]]'
         stored_epoch, position = msgspec.json.decode(stored, type=tuple[str, tuple[int, str, str]])
         return position if stored_epoch == epoch else (0, "", "")
 
-    async def _drop_conflict_rows(self, reader: Reader, records: list[Record], now: int) -> bool:
+    async def _drop_conflict_rows(self, reader: PinnedReader, records: list[Record], now: int) -> bool:
         found = [results.Rejection(*record) for record in records]
         due = [each for each in found if now - each.created_at >= self._app.retention.min_age_ms]
         more = len(due) == REJECTIONS_PER_STEP
@@ -132,7 +132,7 @@ class Pruning:
                 await reader.read(statements)
             # More may yet be stored in the last one's millisecond.
             position = due[-1][:3] if more or due[-1].created_at < now else (now, "", "")
-            self._host.remember(_REJECTIONS, msgspec.json.encode((reader.head.epoch, position)))
+            self._host.store(_REJECTIONS, msgspec.json.encode((reader.head.epoch, position)))
         if len(due) < len(found):
             self._alarm.within("prune", self._interval_ms)
         return more

@@ -8,7 +8,7 @@ from durable.app.rejection import Reject
 from durable.errors import Unavailable
 from durable.events import Span, log_error, note
 from durable.partition.base.alarm import Alarm
-from durable.partition.base.hook_runner import Guard, HookExpired, HookFailed
+from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunner
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.queue import CommitQueue
@@ -21,7 +21,7 @@ FIRST_BACKOFF_MS = 1000
 LONGEST_BACKOFF_MS = 300_000
 
 
-class Reactor:
+class ReactionRunner:
     """Handlers run beside the alarm, not in it, so a slow one holds up neither commits nor other jobs."""
 
     def __init__(self, app: App, host: Host, ledger: Ledger, alarm: Alarm, queue: CommitQueue, env: object) -> None:
@@ -111,7 +111,7 @@ class Reactor:
             env=self._env,
         )
         try:
-            await Guard(self._host, self._app.limits.reaction_ms).run(handler, delivery)
+            await HookRunner(self._host, self._app.limits.reaction_ms).run(handler, delivery)
         except Reject as reject:
             return reject.code, True
         except (HookFailed, Unavailable) as error:

@@ -17,16 +17,16 @@ from durable.app.writes import Rejected, Write, is_too_long
 from durable.errors import Unavailable
 from durable.events import log_error, note
 from durable.identity import Identity
-from durable.partition.access.resolver import Access, Authority
-from durable.partition.base.hook_runner import Guard, HookFailed
+from durable.partition.access.resolver import Access, ScopeResolver
+from durable.partition.base.hook_runner import HookFailed, HookRunner
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger, Results
-from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import check_client_id, taken_client_id
-from durable.partition.base.single_flight import Flights
+from durable.partition.base.single_flight import SingleFlight
 from durable.partition.commit.server_writes import Writer, compact
 from durable.partition.rows.read_cache import ReadCache
-from durable.partition.rows.staged_state import Candidate
+from durable.partition.rows.staged_state import StagedState
 from durable.protocol import operations
 from durable.protocol.errors import SyncError
 from durable.protocol.operations import CommandRequest, QueryRequest, Watch, bad_request
@@ -43,14 +43,14 @@ QUERY_ATTEMPTS = 3
 
 
 class Calls:
-    def __init__(self, app: App, host: Host, ledger: Ledger, authority: Authority, writer: Writer) -> None:
+    def __init__(self, app: App, host: Host, ledger: Ledger, resolver: ScopeResolver, writer: Writer) -> None:
         self._app = app
         self._host = host
         self._ledger = ledger
-        self._authority = authority
+        self._resolver = resolver
         self._writer = writer
         self._turns = asyncio.Semaphore(CONCURRENT_QUERIES)
-        self._flights: Flights[tuple[Head, Results]] = Flights(host)
+        self._single_flight: SingleFlight[tuple[Head, Results]] = SingleFlight(host)
         self._open = 0
 
     async def serve(self, identity: Identity, body: bytes | bytearray) -> bytes:
@@ -61,7 +61,7 @@ class Calls:
             request = operations.decode(body, QueryRequest | CommandRequest)
             note(operation=request.operation_id)
             if isinstance(request, CommandRequest):
-                self._authority.admit(identity.actor)
+                self._resolver.admit(identity.actor)
                 return await self._command(identity, request)
             return operations.encode("query", **await self.query(identity, request))
         finally:
@@ -79,7 +79,7 @@ class Calls:
         """The fields of a result or a snapshot."""
         check_client_id(request.client_id)
         if new_client:
-            self._authority.admit(identity.actor)
+            self._resolver.admit(identity.actor)
         query, authorize, _ = self.find(request.operation_id, QueryHook)
         params, ledger = _params(request.params, query.params), self._ledger
         sent = request.params if isinstance(request.params, dict) else {}
@@ -94,10 +94,10 @@ class Calls:
             with self._blaming(request.operation_id, "operation.query_failed", (Misread, Refused, ValueError)):
                 # Watches that ask the same after the same commit share one read.
                 key = ledger.epoch, ledger.announced, statements
-                head, (records, *bound) = await self._flights.join(key, partial(self._read, statements))
+                head, (records, *bound) = await self._single_flight.join(key, partial(self._read, statements))
                 if any(actor != identity.actor for found in bound for _, actor in found):
                     raise taken_client_id()
-                if self._authority.is_outdated(access):
+                if self._resolver.is_outdated(access):
                     access = await self._resolve(identity)
                 if access.allowed == allowed:
                     return {"operationId": request.operation_id, "rows": query.rows(records), "maxCommitSeq": head.seq}
@@ -118,8 +118,8 @@ class Calls:
         allowed = (await self._resolve(identity)).allowed or {}
         await self._authorize(identity, allowed, name, hook.authorize, params)
 
-        async def plan(candidate: Candidate) -> list[Write]:
-            guard = Guard(self._host, limits.hook_ms)
+        async def plan(candidate: StagedState) -> list[Write]:
+            guard = HookRunner(self._host, limits.hook_ms)
             command = Command(identity, candidate, guard, limits, allowed, request.request_id)
             try:
                 with self._blaming(name):
@@ -149,7 +149,7 @@ class Calls:
         return [{**record, "status": "error", "retryable": False, **details}]
 
     async def _resolve(self, identity: Identity) -> Access:
-        access = await self._authority.resolve(identity)
+        access = await self._resolver.resolve(identity)
         if access.allowed is None:
             raise SyncError("operation.forbidden", "the actor's scopes could not be resolved")
         return access
@@ -157,10 +157,13 @@ class Calls:
     async def _authorize(
         self, identity: Identity, allowed: ScopeSets, name: str, authorize: Callable[[Caller, Any], object], params: Any
     ) -> None:
-        guard, limits = Guard(self._host, self._app.limits.hook_ms), self._app.limits
+        guard, limits = HookRunner(self._host, self._app.limits.hook_ms), self._app.limits
         resolved = msgspec.structs.replace(identity, scopes={key: sorted(held) for key, held in allowed.items()})
         caller = Caller(
-            resolved, Candidate(ReadCache(Reader(self._ledger, await self._ledger.known()), limits)), guard, limits
+            resolved,
+            StagedState(ReadCache(PinnedReader(self._ledger, await self._ledger.known()), limits)),
+            guard,
+            limits,
         )
         try:
             with self._blaming(name):

@@ -54,7 +54,7 @@ class _Watcher:
         self.sent_bytes = 0
 
     def save(self) -> None:
-        self.socket.remember(msgspec.msgpack.encode(self.state))
+        self.socket.store(msgspec.msgpack.encode(self.state))
 
 
 class Watches:
@@ -71,7 +71,7 @@ class Watches:
         for socket_id, socket in self._host.sockets():
             if socket_id.startswith(WATCH_PREFIX) and socket.is_open():
                 try:
-                    found[socket_id] = _Watcher(socket_id, socket, msgspec.msgpack.decode(socket.recall(), type=_State))
+                    found[socket_id] = _Watcher(socket_id, socket, msgspec.msgpack.decode(socket.load(), type=_State))
                 except Exception as error:
                     log_error("socket.unreadable", error)
                     socket.close(RESTART, "")

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from durable.app import App
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.memory import Hold, Isolate
-from durable.partition.base.pinned_reader import Reader
-from durable.partition.base.single_flight import Flights
+from durable.partition.base.memory import Isolate, MemoryReservation
+from durable.partition.base.pinned_reader import PinnedReader
+from durable.partition.base.single_flight import SingleFlight
 from durable.partition.pull.feed import Feed
 from durable.partition.pull.image_file import ImageFile
 from durable.partition.pull.segments import Segments
@@ -46,7 +46,7 @@ class Images:
         self._isolate = isolate
         self._ledger = ledger
         self._segments = segments
-        self._flights: Flights[Image | None] = Flights(host)
+        self._single_flight: SingleFlight[Image | None] = SingleFlight(host)
         self._building = asyncio.Lock()
         self._builds = 0
         self._latest: OrderedDict[str, Image | int] = OrderedDict()
@@ -69,10 +69,14 @@ class Images:
             and latest.segment.expires_at >= self._segments.reusable_until
         ):
             return latest if latest.segment.rows > page_rows else None
-        reader = Reader(self._ledger, head)
-        return await self._flights.join((view, pin), lambda: self._find_or_build(view, feed, reader, as_of, page_rows))
+        reader = PinnedReader(self._ledger, head)
+        return await self._single_flight.join(
+            (view, pin), lambda: self._find_or_build(view, feed, reader, as_of, page_rows)
+        )
 
-    async def _find_or_build(self, view: str, feed: Feed, reader: Reader, pin: int, page_rows: int) -> Image | None:
+    async def _find_or_build(
+        self, view: str, feed: Feed, reader: PinnedReader, pin: int, page_rows: int
+    ) -> Image | None:
         key = hashlib.sha256(f"{view}@{pin}".encode()).hexdigest()
         lookup = segments_sql.by_image_key(key, self._segments.reusable_until)
         found, ((count, *_),), ((in_partition,),) = await reader.read(
@@ -95,7 +99,7 @@ class Images:
             self._latest.popitem(last=False)
         return image
 
-    async def _build(self, feed: Feed, reader: Reader, pin: int, key: str, in_partition: int) -> Segment | None:
+    async def _build(self, feed: Feed, reader: PinnedReader, pin: int, key: str, in_partition: int) -> Segment | None:
         limits = self._limits
         if in_partition > limits.image_rows:
             (((count, *_),),) = await reader.read([_count(feed, reader, limits.image_rows + 1)])
@@ -103,7 +107,7 @@ class Images:
                 return None
         async with self._building:
             snapshot = Snapshot(feed, reader)
-            with Hold(self._isolate, self._host.now) as hold:
+            with MemoryReservation(self._isolate, self._host.now) as reservation:
                 with closing(ImageFile(feed)) as file:
                     while not snapshot.finished:
                         file.add(await snapshot.next_rows(ROWS_PER_READ, READ_BYTES, attrgetter("size")))
@@ -113,10 +117,10 @@ class Images:
                             or reader.calls > limits.image_rows // ROWS_PER_READ + SPARE_READS
                         ):
                             return None
-                        hold.grow_to(file.size)
+                        reservation.grow_to(file.size)
                     data = file.finish(pin, snapshot.digest)
                 return await self._segments.store(reader, data, snapshot.digest, file.rows, image_key=key)
 
 
-def _count(feed: Feed, reader: Reader, most: int) -> Statement:
+def _count(feed: Feed, reader: PinnedReader, most: int) -> Statement:
     return lookups.aggregate(reader.tables[feed.table.name], feed.lookup(), None, (), most)

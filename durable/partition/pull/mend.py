@@ -12,7 +12,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from durable.app.writes import is_too_long
-from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.pull.feed import Feed, end
 from durable.partition.pull.section import Section
 from durable.protocol.envelope import encode_frame
@@ -71,7 +71,7 @@ def rewind(named: Named, sections: Sequence[Section], cursor: int) -> None:
             section.parts[-1] = end(section.cursor)
 
 
-async def mend(reader: Reader, named: Named, sections: Sequence[Section], most_bytes: int) -> None:
+async def mend(reader: PinnedReader, named: Named, sections: Sequence[Section], most_bytes: int) -> None:
     """A section whose rows would pass `most_bytes` is reset, so that a bootstrap brings them."""
     count = sum(map(len, named.values()))
     asked = [(table, each) for table, ids in named.items() for each in reader.tables[table.name].by_id(ids, count)]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.pull.feed import Feed
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.scopes import matches
@@ -19,7 +19,7 @@ Moment = tuple[int, int]
 """A commit's sequence number, and a change's place in it."""
 
 
-class Siblings:
+class MovedRows:
     """Follows the sections of one reply or delta, in their order."""
 
     def __init__(self, feeds: Iterable[Feed]) -> None:
@@ -71,7 +71,9 @@ def late_deletions(feed: Feed, entries: Iterable[Logged], positions: dict[Feed, 
     ]
 
 
-async def robbed(reader: Reader, deletions: Sequence[Deletion], positions: dict[Feed, int]) -> set[Feed]:
+async def feeds_losing_rows(
+    reader: PinnedReader, deletions: Sequence[Deletion], positions: dict[Feed, int]
+) -> set[Feed]:
     """The feeds in whose scopes one of those rows now lives. They would not bring it again."""
     named: dict[Table[Any], dict[str, None]] = {}
     for deletion in deletions:

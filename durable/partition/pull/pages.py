@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from durable.limits import Limits
-from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.pull.images import Image, Images
 from durable.partition.pull.segments import Segments
 from durable.partition.pull.snapshot import Position, Snapshot
@@ -31,7 +31,7 @@ class Stores(NamedTuple):
 class Pager:
     """`origin` is the start of this server's URLs, as the client reached it."""
 
-    def __init__(self, limits: Limits, stores: Stores, reader: Reader, header: PullHeader, origin: str) -> None:
+    def __init__(self, limits: Limits, stores: Stores, reader: PinnedReader, header: PullHeader, origin: str) -> None:
         self.page_rows = clamp(header.limit_snapshot_rows, MAX_PAGE_ROWS, 1000)
         self.most_rows = self.page_rows * clamp(header.max_snapshot_pages, MAX_PAGES, 4)
         self._limits = limits

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from durable.app import App
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import Request
 from durable.partition.pull.feed import Feed, end
 from durable.partition.pull.mend import Named, Refusals, changed_rows, mend, rewind, rows_to_mend
-from durable.partition.pull.moved_rows import Siblings, late_deletions, robbed
+from durable.partition.pull.moved_rows import MovedRows, feeds_losing_rows, late_deletions
 from durable.partition.pull.pages import Pager, clamp
 from durable.partition.pull.section import Section
 from durable.partition.pull.snapshot import Snapshot
@@ -42,7 +42,7 @@ class _Stretch(NamedTuple):
 
 class Pull:
     def __init__(
-        self, app: App, ledger: Ledger, reader: Reader, pager: Pager, turns: asyncio.Semaphore, room: int
+        self, app: App, ledger: Ledger, reader: PinnedReader, pager: Pager, turns: asyncio.Semaphore, room: int
     ) -> None:
         self._schema = app.schema
         self._limits = app.limits
@@ -105,11 +105,11 @@ class Pull:
             await self._take_turn()
         limit = clamp(header.limit_commits, MAX_CHANGES, MAX_CHANGES)
         stretches = await self._look_up(following, limit)
-        siblings = Siblings(section.feed for section in sections if section.feed)
-        if siblings.tables:
-            await self._restart_the_robbed(stretches, bootstrapping)
+        moved_rows = MovedRows(section.feed for section in sections if section.feed)
+        if moved_rows.tables:
+            await self._reset_feeds_losing_rows(stretches, bootstrapping)
         for stretch in (stretch for stretch in stretches if not stretch.section.parts):
-            self._send_commits(stretch, siblings, limit)
+            self._send_commits(stretch, moved_rows, limit)
         if refused.commits and (named := self._stale_rows(refused, sections)):
             for snapshot in snapshots:
                 snapshot.pin = snapshot.as_of  # So that the log brings what changes after the mend has read it.
@@ -161,7 +161,7 @@ class Pull:
                 stretches.append(_Stretch(section, feed, fetched, scanned, self._reader.head.seq))
         return stretches
 
-    async def _restart_the_robbed(
+    async def _reset_feeds_losing_rows(
         self, stretches: list[_Stretch], bootstrapping: list[tuple[Section, Snapshot]]
     ) -> None:
         positions = {stretch.feed: stretch.section.subscription.cursor for stretch in stretches}
@@ -171,7 +171,7 @@ class Pull:
         ]
         if deletions:
             await self._take_turn()
-            feeds = await robbed(self._reader, deletions, positions)
+            feeds = await feeds_losing_rows(self._reader, deletions, positions)
             for section in [each.section for each in stretches] + [section for section, _ in bootstrapping]:
                 if section.feed in feeds:
                     section.close("reset", "sync.cursor_expired")
@@ -183,14 +183,14 @@ class Pull:
                 section.close("reset", "sync.cursor_expired")
         return [pair for pair in following if not pair[0].parts]
 
-    def _send_commits(self, stretch: _Stretch, siblings: Siblings, limit: int) -> None:
+    def _send_commits(self, stretch: _Stretch, moved_rows: MovedRows, limit: int) -> None:
         section, feed, entries, scanned, head_seq = stretch
         if any(not feed.can_read(entry, self._schema) and feed.touches(entry) for entry in entries):
             return section.close("reset", "sync.cursor_expired")
         frames: list[bytes] = []
         changes, delivered = 0, section.subscription.cursor
         for entry in entries:
-            frame, count = feed.share(entry, siblings.outdated(feed, entry))
+            frame, count = feed.share(entry, moved_rows.outdated(feed, entry))
             if not count:
                 continue
             if (frames and changes + count > limit) or (self._sent_data and len(frame) > self._room):
@@ -198,7 +198,7 @@ class Pull:
                 break
             frames.append(frame)
             section.entries.append(entry)
-            siblings.note(feed, entry)
+            moved_rows.note(feed, entry)
             changes, delivered = changes + count, entry.frame.commit_seq
             self._room, self._sent_data = self._room - len(frame), True
         cut_short = scanned < head_seq

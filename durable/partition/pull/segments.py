@@ -6,8 +6,8 @@ from durable.errors import Unavailable
 from durable.partition.base.alarm import Alarm
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.pinned_reader import Reader
-from durable.partition.base.single_flight import Flights
+from durable.partition.base.pinned_reader import PinnedReader
+from durable.partition.base.single_flight import SingleFlight
 from durable.protocol.errors import SyncError
 from durable.protocol.jsontext import content_id
 from durable.storage import bucket as keys
@@ -30,7 +30,7 @@ class Segments:
         self._bucket = bucket
         self._signer = signer
         self._partition = ledger.store.partition
-        self._flights: Flights[Segment] = Flights(host)
+        self._single_flight: SingleFlight[Segment] = SingleFlight(host)
         alarm.jobs["segments"] = self._sweep
 
     @property
@@ -38,7 +38,7 @@ class Segments:
         """A stored segment is handed out again only if it lives at least this long."""
         return self._host.now() + self._app.retention.segment_ms // 4
 
-    async def rows(self, reader: Reader, data: bytes, digest: str, count: int) -> Segment:
+    async def rows(self, reader: PinnedReader, data: bytes, digest: str, count: int) -> Segment:
         """Stores a rows segment, unless the same bytes are there already for these scopes."""
         epoch, segment_id = reader.head.epoch, content_id(data)
 
@@ -48,11 +48,11 @@ class Segments:
                 return segment
             return await self.store(reader, data, digest, count, segment_id=segment_id)
 
-        return await self._flights.join((epoch, segment_id, digest), find_or_store)
+        return await self._single_flight.join((epoch, segment_id, digest), find_or_store)
 
     async def store(
         self,
-        reader: Reader,
+        reader: PinnedReader,
         data: bytes,
         digest: str,
         count: int,

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from durable.partition.base.pinned_reader import Reader
+from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.pull.feed import Feed
 from durable.protocol import jsontext, segments
 from durable.protocol.scopes import matches, scope_digest
@@ -51,7 +51,7 @@ def _wire_bytes(row: StoredRow) -> int:
 class Snapshot:
     """A walk over a feed's rows, by scope value and then by row id."""
 
-    def __init__(self, feed: Feed, reader: Reader) -> None:
+    def __init__(self, feed: Feed, reader: PinnedReader) -> None:
         self.feed = feed
         self.digest = scope_digest(feed.effective)
         self.pin: int | None = None

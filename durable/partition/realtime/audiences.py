@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 
 from durable.partition.pull.feed import Feed, end
-from durable.partition.pull.moved_rows import Siblings
+from durable.partition.pull.moved_rows import MovedRows
 from durable.partition.realtime.session import Grant, Session
 from durable.protocol.control import TAG_DELTA
 from durable.protocol.envelope import END, encode_frame, opening
@@ -41,13 +41,13 @@ class Audience:
             for at in self.keys.get(key, ()):
                 by_feed.setdefault(at, {})[entry.frame.commit_seq] = entry
         parts: list[bytes] = []
-        size, siblings = 0, Siblings(self.feeds[at][1] for at in by_feed)
+        size, moved_rows = 0, MovedRows(self.feeds[at][1] for at in by_feed)
         for at, entries in sorted(by_feed.items()):
             subscription_id, feed = self.feeds[at]
             frames = []
             for seq in sorted(entries):
-                if frame := feed.share(entries[seq], siblings.outdated(feed, entries[seq]))[0]:
-                    siblings.note(feed, entries[seq])
+                if frame := feed.share(entries[seq], moved_rows.outdated(feed, entries[seq]))[0]:
+                    moved_rows.note(feed, entries[seq])
                     frames.append(frame)
                     size += len(frame)
                     if size > most:

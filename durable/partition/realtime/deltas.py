@@ -7,7 +7,7 @@ from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.realtime.audiences import Audience
 from durable.partition.realtime.session import Session
-from durable.partition.realtime.sessions import Roster
+from durable.partition.realtime.sessions import Sessions
 from durable.protocol.responses import RespHeader
 from durable.storage.commits import Logged, ScopeKey
 
@@ -16,17 +16,17 @@ BRIDGE_COMMITS = 500
 
 
 class Deltas:
-    def __init__(self, app: App, host: Host, ledger: Ledger, roster: Roster) -> None:
+    def __init__(self, app: App, host: Host, ledger: Ledger, sessions: Sessions) -> None:
         self._app = app
         self._host = host
         self._ledger = ledger
-        self._roster = roster
-        self._outlet = roster.outlet
+        self._sessions = sessions
+        self._sender = sessions.sender
 
     def announce(self, entries: Sequence[Logged]) -> None:
-        outlet, cursor = self._outlet, self._ledger.announced
-        outlet.relieve(self._roster.sessions.values())
-        for audience, commits in self._roster.audiences.touched(entries).items():
+        sender, cursor = self._sender, self._ledger.announced
+        sender.relieve(self._sessions.by_id.values())
+        for audience, commits in self._sessions.audiences.touched(entries).items():
             delta = self._encode(audience, commits)
             if delta == b"":
                 continue
@@ -34,34 +34,34 @@ class Deltas:
             for session in audience.sessions:
                 if session.backlog is not None:
                     continue  # It catches up once its access is known.
-                if session.in_round or not session.mark.live:
-                    outlet.wake(session)
+                if session.in_round or not session.state.live:
+                    sender.wake(session)
                 elif delta is None:
-                    outlet.wake(session, "delta-too-large")
+                    sender.wake(session, "delta-too-large")
                 else:
                     message = self._host.binary(delta) if message is None else message
-                    outlet.deliver(session, message, len(delta), cursor)
+                    sender.deliver(session, message, len(delta), cursor)
 
     def acknowledge(self, session: Session, cursor: int) -> None:
-        mark, cursor = session.mark, min(cursor, self._ledger.announced)
-        self._outlet.heard(session, cursor)
-        if cursor < 0 or session.in_round or mark.must_pull:
+        state, cursor = session.state, min(cursor, self._ledger.announced)
+        self._sender.heard(session, cursor)
+        if cursor < 0 or session.in_round or state.must_pull:
             return
-        mark.acked = max(cursor, mark.acked or 0)
-        told = min(mark.told or 0, self._ledger.announced)
-        if not mark.live and session.backlog is None and cursor >= told:
+        state.acked = max(cursor, state.acked or 0)
+        told = min(state.told or 0, self._ledger.announced)
+        if not state.live and session.backlog is None and cursor >= told:
             self.resume(session, cursor)
 
     def resume(self, session: Session, cursor: int) -> None:
         """The client has everything up to `cursor`. Sends the rest if memory has it, or else a wake-up."""
         delta = self.missed(session, cursor)
         if delta is None:
-            self._outlet.wake(session)
+            self._sender.wake(session)
         elif delta:
-            self._outlet.deliver(session, self._host.binary(delta), len(delta), self._ledger.announced)
+            self._sender.deliver(session, self._host.binary(delta), len(delta), self._ledger.announced)
         else:
-            session.mark.live, session.mark.wakes = True, 0
-            self._outlet.touch(session)
+            session.state.live, session.state.wakes = True, 0
+            self._sender.touch(session)
 
     def missed(self, session: Session, cursor: int) -> bytes | None:
         """The delta from `cursor` to the head. It is empty when nothing was missed, and None when it cannot be made."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from durable.app import App
 from durable.events import log_error
 from durable.identity import Identity
-from durable.partition.access.resolver import Access, Authority
+from durable.partition.access.resolver import Access, ScopeResolver
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.requests import Registration
@@ -14,7 +14,7 @@ from durable.partition.realtime.deltas import Deltas
 from durable.partition.realtime.dependents import dependencies_of
 from durable.partition.realtime.sender import POLICY, TRY_AGAIN
 from durable.partition.realtime.session import Grant, Session
-from durable.partition.realtime.sessions import Roster
+from durable.partition.realtime.sessions import Sessions
 from durable.protocol.scopes import effective_scopes
 
 CONCURRENT_RESOLVERS = 4
@@ -27,26 +27,26 @@ def grant_for(identity: Identity, origin: str, registration: Registration | None
     return Grant(identity, origin, registration, effective, dependencies_of(access.lookups))
 
 
-class Grants:
+class Reauthorizer:
     def __init__(
-        self, app: App, host: Host, ledger: Ledger, authority: Authority, roster: Roster, deltas: Deltas
+        self, app: App, host: Host, ledger: Ledger, resolver: ScopeResolver, sessions: Sessions, deltas: Deltas
     ) -> None:
         self._app = app
         self._host = host
         self._ledger = ledger
-        self._authority = authority
-        self._roster = roster
+        self._resolver = resolver
+        self._sessions = sessions
         self._deltas = deltas
         self._turns = asyncio.Semaphore(CONCURRENT_RESOLVERS)
 
     def apply(self, session: Session, grant: Grant, access: Access) -> bool:
         """Registers the socket, and resolves again if its access changed while that was being worked out."""
         limits = [at for at in (grant.identity.expires_at_ms, access.until) if at is not None]
-        session.mark.expires_at = min(limits, default=None)
-        outdated = self._authority.is_outdated(access)
+        session.state.expires_at = min(limits, default=None)
+        outdated = self._resolver.is_outdated(access)
         if outdated:
             self.recheck([session], self._ledger.announced)
-        return self._roster.register(session, grant)
+        return self._sessions.register(session, grant)
 
     def recheck(self, sessions: Iterable[Session], sent_through: int) -> None:
         """Stops the sockets' deltas and presence until their scopes have been resolved again.
@@ -55,22 +55,22 @@ class Grants:
         """
         for session in sessions:
             if self._app._scope_resolver is None:
-                self._roster.close(session, POLICY, "sync.auth_required")
+                self._sessions.close(session, POLICY, "sync.auth_required")
                 continue
             session.recheck = True
             if session.backlog is None:
                 session.backlog = []
-                self._host.spawn(self._resolve(session, sent_through if session.mark.live else None))
+                self._host.spawn(self._resolve(session, sent_through if session.state.live else None))
 
     async def _resolve(self, session: Session, sent_through: int | None) -> None:
-        roster, changed = self._roster, False
+        sessions, changed = self._sessions, False
         try:
             for _ in range(RESOLVE_ATTEMPTS):
                 async with self._turns:
                     if not session.open:
                         return
                     session.recheck = False
-                    access = await self._authority.resolve(session.grant.identity)
+                    access = await self._resolver.resolve(session.grant.identity)
                 if not session.open:
                     return
                 old = session.grant
@@ -78,7 +78,7 @@ class Grants:
                 # While its dependencies stand, a commit that matters sets the flag. Only new ones were unwatched.
                 if grant.dependencies == old.dependencies:
                     access = access._replace(tick=None)
-                if not session.recheck and not self._authority.is_outdated(access):
+                if not session.recheck and not self._resolver.is_outdated(access):
                     changed = self.apply(session, grant, access)
                     break
             else:
@@ -86,15 +86,15 @@ class Grants:
             self._release(session, None if changed else sent_through)
         except Exception as error:
             log_error("socket.recheck_failed", error, partition=self._ledger.store.partition)
-            roster.close(session, TRY_AGAIN, "")
+            sessions.close(session, TRY_AGAIN, "")
         finally:
-            roster.settle()
+            sessions.settle()
 
     def _release(self, session: Session, sent_through: int | None) -> None:
         backlog, session.backlog = session.backlog or [], None
-        if sent_through is not None and session.mark.live and not session.in_round:
+        if sent_through is not None and session.state.live and not session.in_round:
             self._deltas.resume(session, sent_through)
         else:
-            self._roster.outlet.wake(session)  # Its pull tells it of a lost scope, or brings a new one's commits.
+            self._sessions.sender.wake(session)  # Its pull tells it of a lost scope, or brings a new one's commits.
         for action in backlog:
             action()

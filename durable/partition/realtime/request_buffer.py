@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from durable.limits import Limits
-from durable.partition.base.memory import Hold
+from durable.partition.base.memory import MemoryReservation
 from durable.partition.base.requests import too_large
 from durable.protocol.envelope import FRAME_HEADER, HEADER, read_header
 from durable.protocol.errors import invalid
@@ -11,12 +11,12 @@ from durable.protocol.errors import invalid
 MAX_FRAMES = 100_000
 
 
-class Assembly:
+class RequestBuffer:
     """Raises SyncError for a stream that cannot be followed, after which the socket must close."""
 
-    def __init__(self, limits: Limits, hold: Hold) -> None:
+    def __init__(self, limits: Limits, reservation: MemoryReservation) -> None:
         self.body = bytearray()
-        self.hold = hold
+        self.reservation = reservation
         self.wire: int | None = None
         self.epoch: str | None = None
         self.complete = False
@@ -30,7 +30,7 @@ class Assembly:
     def add(self, chunk: bytes | memoryview) -> None:
         if len(self.body) + len(chunk) > self._limits.request_bytes:
             raise too_large(self._limits)
-        self.hold.grow_to(len(self.body) + len(chunk))
+        self.reservation.grow_to(len(self.body) + len(chunk))
         self.body += chunk
         if self.wire is None and len(self.body) >= HEADER.size:
             wire, kind = read_header(self.body)
@@ -49,6 +49,6 @@ class Assembly:
         self.complete = self._is_last and len(self.body) == self._next_frame
 
     def finish(self) -> None:
-        self.hold.release()
+        self.reservation.release()
         if self.cancel_timer is not None:
             self.cancel_timer()

@@ -26,7 +26,7 @@ WAKE_INTERVAL_MS = 1000
 POLICY, TOO_BIG, TRY_AGAIN, MALFORMED, RESTART = 1008, 1009, 1013, 1007, 1012
 
 
-class Outlet:
+class Sender:
     def __init__(self, host: Host, ledger: Ledger, close: Callable[[Session, int, str], None]) -> None:
         self.unheard_bytes = 0
         self.unacked_bytes = 0
@@ -60,21 +60,21 @@ class Outlet:
 
     def is_current(self, session: Session) -> bool:
         """Closes the socket if its credentials have expired."""
-        if session.open and session.mark.expires_at is not None and self.now >= session.mark.expires_at:
+        if session.open and session.state.expires_at is not None and self.now >= session.state.expires_at:
             self.close(session, POLICY, "sync.auth_required")
         return session.open
 
     def heard(self, session: Session, through: int | None = None) -> None:
         """The client has spoken, so all counts as read but the deltas past its ack, `through`."""
-        mark = session.mark
+        state = session.state
         if through is not None:
-            self.unacked_bytes -= sum(size for cursor, size in mark.unacked if cursor <= through)
-            mark.unacked = [delta for delta in mark.unacked if delta[0] > through]
-        self.count(session, sum(size for _, size in mark.unacked) - mark.unheard_bytes)
-        mark.heard_at, mark.owing_since = self.now, self.now if mark.unacked else None
+            self.unacked_bytes -= sum(size for cursor, size in state.unacked if cursor <= through)
+            state.unacked = [delta for delta in state.unacked if delta[0] > through]
+        self.count(session, sum(size for _, size in state.unacked) - state.unheard_bytes)
+        state.heard_at, state.owing_since = self.now, self.now if state.unacked else None
 
     def count(self, session: Session, size: int) -> None:
-        session.mark.unheard_bytes += size
+        session.state.unheard_bytes += size
         self.unheard_bytes += size
         self.touch(session)
 
@@ -82,7 +82,7 @@ class Outlet:
         """`message` is text, or comes from `Host.binary`. A socket that fails is closed, and harms no other."""
         if not self.is_current(session):
             return False
-        if session.mark.unheard_bytes > SILENT_BYTES:
+        if session.state.unheard_bytes > SILENT_BYTES:
             self.close(session, POLICY, "the client does not answer")
             return False
         try:
@@ -97,30 +97,32 @@ class Outlet:
         text = message if isinstance(message, str) else encode_control(message)
         if (
             self.send(session, text, len(text))
-            and session.mark.unheard_bytes > UNHEARD_BYTES
-            and not session.mark.wakes
+            and session.state.unheard_bytes > UNHEARD_BYTES
+            and not session.state.wakes
         ):
             self.wake(session)
 
     def wake(self, session: Session, reason: WakeReason = "catchup-required") -> None:
-        mark = session.mark
-        mark.live = False
+        state = session.state
+        state.live = False
         self.touch(session)
-        if session.woken_in_round or (mark.wakes >= FREE_WAKES and self.now - mark.woken_at < WAKE_INTERVAL_MS):
+        if session.woken_in_round or (state.wakes >= FREE_WAKES and self.now - state.woken_at < WAKE_INTERVAL_MS):
             self.is_current(session)
             return
-        mark.wakes, mark.woken_at, session.woken_in_round = mark.wakes + 1, self.now, session.in_round
-        mark.owing_since = mark.owing_since or self.now
+        state.wakes, state.woken_at, session.woken_in_round = state.wakes + 1, self.now, session.in_round
+        state.owing_since = state.owing_since or self.now
         self.tell(session, Wake(self._ledger.announced, True, reason, self.now))
 
     def deliver(self, session: Session, delta: object, size: int, cursor: int) -> None:
-        mark = session.mark
-        is_behind = len(mark.unacked) >= UNACKED_DELTAS or (mark.unacked and mark.unheard_bytes + size > UNHEARD_BYTES)
+        state = session.state
+        is_behind = len(state.unacked) >= UNACKED_DELTAS or (
+            state.unacked and state.unheard_bytes + size > UNHEARD_BYTES
+        )
         if is_behind or self.unacked_bytes + size > SHARED_UNHEARD_BYTES:
             self.wake(session)
         elif self.send(session, delta, size):
-            mark.unacked.append((cursor, size))
-            mark.told, mark.live, mark.owing_since = cursor, True, mark.owing_since or self.now
+            state.unacked.append((cursor, size))
+            state.told, state.live, state.owing_since = cursor, True, state.owing_since or self.now
             self.unacked_bytes += size
 
     def relieve(self, sessions: Collection[Session]) -> None:
@@ -128,8 +130,8 @@ class Outlet:
         if self.unheard_bytes <= SHARED_UNHEARD_BYTES // 2 or self.now - self._relieved_at < WAKE_INTERVAL_MS:
             return
         self._relieved_at, heavy = self.now, self.unheard_bytes // (2 * len(sessions))
-        for session in (session for session in sessions if session.mark.unheard_bytes >= heavy):
-            if session.mark.owing_since is None:
+        for session in (session for session in sessions if session.state.unheard_bytes >= heavy):
+            if session.state.owing_since is None:
                 self.wake(session)
-            elif self.now - session.mark.owing_since > SILENT_MS:
+            elif self.now - session.state.owing_since > SILENT_MS:
                 self.close(session, POLICY, "the client does not answer")

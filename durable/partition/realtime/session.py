@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from durable.partition.realtime.audiences import Audience
 
 PART_BYTES = 5500
-"""An attachment holds 16 KiB: the mark, and two parts of this size. A longer part goes into the object's storage."""
+"""An attachment holds 16 KiB: the state, and two parts of this size. A longer part goes into the object's storage."""
 _SPILLED = "spilled"
 _PARTS = ("grant", "presence")
 
@@ -34,7 +34,7 @@ class Grant(msgspec.Struct, frozen=True):
     dependencies: list[Dependency] = []
 
 
-class Mark(msgspec.Struct, array_like=True):
+class SocketState(msgspec.Struct, array_like=True):
     """The socket's attachment. A release that cannot read one closes the socket, and the client reconnects."""
 
     client_id: str
@@ -65,25 +65,25 @@ class Mark(msgspec.Struct, array_like=True):
 
 
 _encode = msgspec.msgpack.encode
-_decode_mark = msgspec.msgpack.Decoder(Mark).decode
+_decode_state = msgspec.msgpack.Decoder(SocketState).decode
 
 
-class Shelf:
+class AttachmentOverflow:
     """The parts that are too long for their attachment. They go when their socket does."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._keys: set[str] = msgspec.msgpack.decode(host.recall(_SPILLED) or b"\x90", type=set[str])
+        self._keys: set[str] = msgspec.msgpack.decode(host.load(_SPILLED) or b"\x90", type=set[str])
 
     def get(self, key: str) -> bytes:
-        return self._host.recall(key) or b""
+        return self._host.load(key) or b""
 
     def put(self, key: str, value: bytes | None) -> None:
         if value is not None or key in self._keys:
-            self._host.remember(key, value)
+            self._host.store(key, value)
         if (value is not None) != (key in self._keys):
             self._keys ^= {key}
-            self._host.remember(_SPILLED, _encode(sorted(self._keys)) if self._keys else None)
+            self._host.store(_SPILLED, _encode(sorted(self._keys)) if self._keys else None)
 
     def keep_only(self, is_open: Callable[[str], bool]) -> None:
         """An object that is reset loses its sockets without hearing of it."""
@@ -93,10 +93,10 @@ class Shelf:
 
 
 class Session:
-    def __init__(self, session_id: str, socket: Socket, mark: Mark, shelf: Shelf) -> None:
+    def __init__(self, session_id: str, socket: Socket, state: SocketState, overflow: AttachmentOverflow) -> None:
         self.id = session_id
         self.socket = socket
-        self.mark = mark
+        self.state = state
         self.open = True
         self.audience: Audience | None = None
         self.dependencies: list[Dependency] = []
@@ -107,11 +107,11 @@ class Session:
         self.backlog: list[Callable[[], None]] | None = None
         """Not None while its access is resolved again. Then nothing flows, and presence waits here."""
         self.recheck = False
-        self._shelf = shelf
+        self._overflow = overflow
 
     @classmethod
-    def restore(cls, session_id: str, socket: Socket, shelf: Shelf) -> "Session":
-        session = cls(session_id, socket, _decode_mark(socket.recall()), shelf)
+    def restore(cls, session_id: str, socket: Socket, overflow: AttachmentOverflow) -> "Session":
+        session = cls(session_id, socket, _decode_state(socket.load()), overflow)
         session.documents = msgspec.msgpack.decode(session._part("presence") or b"\x80", type=dict[str, bytes])
         return session
 
@@ -124,7 +124,7 @@ class Session:
         """About what it takes in memory."""
         return (
             3000
-            + len(self.mark.grant or b"")
+            + len(self.state.grant or b"")
             + 300 * len(self.dependencies)
             + 2 * sum(map(len, self.documents.values()))
         )
@@ -139,20 +139,20 @@ class Session:
         self._keep("presence", _encode(self.documents))
 
     def save(self) -> None:
-        self.socket.remember(_encode(self.mark))
+        self.socket.store(_encode(self.state))
 
     def discard(self) -> None:
         for name in _PARTS:
-            self._shelf.put(f"{name}:{self.id}", None)
+            self._overflow.put(f"{name}:{self.id}", None)
 
     def _keep(self, name: str, data: bytes) -> None:
         data = b"z" + zlib.compress(data, 1) if len(data) > PART_BYTES else b"-" + data
         fits = len(data) <= PART_BYTES + 1
-        self._shelf.put(f"{name}:{self.id}", None if fits else data)
-        setattr(self.mark, name, data if fits else None)
+        self._overflow.put(f"{name}:{self.id}", None if fits else data)
+        setattr(self.state, name, data if fits else None)
 
     def _part(self, name: str) -> bytes:
-        data: bytes | None = getattr(self.mark, name)
+        data: bytes | None = getattr(self.state, name)
         if data is None:
-            data = self._shelf.get(f"{name}:{self.id}")
+            data = self._overflow.get(f"{name}:{self.id}")
         return zlib.decompress(data[1:]) if data[:1] == b"z" else data[1:]

@@ -11,8 +11,8 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.realtime.audiences import Audiences
 from durable.partition.realtime.dependents import Dependents
 from durable.partition.realtime.presence import Presences
-from durable.partition.realtime.sender import RESTART, TRY_AGAIN, Outlet
-from durable.partition.realtime.session import Grant, Mark, Session, Shelf
+from durable.partition.realtime.sender import RESTART, TRY_AGAIN, Sender
+from durable.partition.realtime.session import AttachmentOverflow, Grant, Session, SocketState
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.errors import SyncError
 
@@ -20,47 +20,47 @@ REPLACEABLE_MS = 60_000
 """A client at its limit of sockets may replace one that has been silent this long, which is most likely dead."""
 
 
-class Roster:
-    def __init__(self, app: App, host: Host, ledger: Ledger, on_departure: Callable[[Mark], object]) -> None:
-        self.sessions: dict[str, Session] = {}
+class Sessions:
+    def __init__(self, app: App, host: Host, ledger: Ledger, on_departure: Callable[[SocketState], object]) -> None:
+        self.by_id: dict[str, Session] = {}
         self.audiences = Audiences(app.schema)
         self.dependents = Dependents()
-        self.outlet = Outlet(host, ledger, self.close)
-        self.presences = Presences(self.audiences, self.outlet, app.limits)
+        self.sender = Sender(host, ledger, self.close)
+        self.presences = Presences(self.audiences, self.sender, app.limits)
         self._on_departure = on_departure
         self._limits = app.limits
-        self._shelf = Shelf(host)
+        self._overflow = AttachmentOverflow(host)
         self._weights: dict[Session, int] = {}
         self._weight = 0
         self._leaving: deque[Session] = deque()
         for session_id, socket in host.sockets():
             if not session_id.startswith(WATCH_PREFIX):
                 self._restore(session_id, socket)
-        self._shelf.keep_only(self.sessions.__contains__)
+        self._overflow.keep_only(self.by_id.__contains__)
 
     @property
     def room(self) -> int:
         return self._limits.socket_bytes - self._weight - self.audiences.weight
 
     def check_room(self, client_id: str) -> None:
-        own = [session for session in self.sessions.values() if session.mark.client_id == client_id]
+        own = [session for session in self.by_id.values() if session.state.client_id == client_id]
         if len(own) >= self._limits.sockets_per_client:
-            quietest = min(own, key=lambda session: session.mark.heard_at)
-            if self.outlet.now - quietest.mark.heard_at < REPLACEABLE_MS:
+            quietest = min(own, key=lambda session: session.state.heard_at)
+            if self.sender.now - quietest.state.heard_at < REPLACEABLE_MS:
                 raise SyncError("sync.websocket_connection_limit", "this client has too many sockets open")
             self.close(quietest, TRY_AGAIN, "sync.websocket_connection_limit")
-        if len(self.sessions) >= self._limits.sockets or self.room <= 0:
+        if len(self.by_id) >= self._limits.sockets or self.room <= 0:
             raise SyncError("sync.websocket_connection_limit", "the partition has too many sockets open")
 
-    def add(self, session_id: str, socket: Socket, mark: Mark) -> Session:
-        session = self.sessions[session_id] = Session(session_id, socket, mark, self._shelf)
-        emit("socket", state="open", route="realtime", actor=mark.actor, client=mark.client_id)
+    def add(self, session_id: str, socket: Socket, state: SocketState) -> Session:
+        session = self.by_id[session_id] = Session(session_id, socket, state, self._overflow)
+        emit("socket", state="open", route="realtime", actor=state.actor, client=state.client_id)
         return session
 
     def register(self, session: Session, grant: Grant) -> bool:
         """Gives the socket its view of the partition. Returns whether that changed."""
         if session.has_grant(grant):
-            self.outlet.touch(session)
+            self.sender.touch(session)
             return False
         old, audience = session.audience, self.audiences.for_grant(grant)
         freed = old.weight if old and len(old.sessions) == 1 else 0
@@ -70,7 +70,7 @@ class Roster:
         session.keep_grant(grant)
         self.audiences.move(session, audience)
         self.dependents.set(session, grant.dependencies)
-        self.outlet.touch(session)
+        self.sender.touch(session)
         self.presences.regrant(session, old)
         self.weigh(session)
         return audience is not old
@@ -86,30 +86,30 @@ class Roster:
         if session.open:
             session.open = False
             self._leaving.append(session)
-            who = {"route": "realtime", "actor": session.mark.actor, "client": session.mark.client_id}
+            who = {"route": "realtime", "actor": session.state.actor, "client": session.state.client_id}
             emit("socket", state="closed", **who, code=code, reason=reason)
             with suppress(Exception):
                 session.socket.close(code, reason)
 
     def settle(self) -> None:
         """Ends each burst of work."""
-        self.outlet.flush()
+        self.sender.flush()
         while self._leaving:
             session = self._leaving.popleft()
-            del self.sessions[session.id]
+            del self.by_id[session.id]
             old = session.audience
             self.audiences.move(session, None)
             self.dependents.set(session, [])
             self.presences.regrant(session, old)
-            self.outlet.heard(session, MAX_SAFE_INTEGER)
+            self.sender.heard(session, MAX_SAFE_INTEGER)
             self.weigh(session)
-            self._on_departure(session.mark)
+            self._on_departure(session.state)
             session.discard()
-            self.outlet.flush()
+            self.sender.flush()
 
     def _restore(self, session_id: str, socket: Socket) -> None:
         try:
-            session = Session.restore(session_id, socket, self._shelf)
+            session = Session.restore(session_id, socket, self._overflow)
             grant = session.grant
             audience = self.audiences.for_grant(grant)
         except Exception as error:
@@ -117,12 +117,12 @@ class Roster:
             with suppress(Exception):
                 socket.close(RESTART, "")
             return
-        self.sessions[session_id] = session
+        self.by_id[session_id] = session
         self.audiences.move(session, audience)
         self.dependents.set(session, grant.dependencies)
         self.presences.restore(session)
-        self.outlet.unheard_bytes += session.mark.unheard_bytes
-        self.outlet.unacked_bytes += sum(size for _, size in session.mark.unacked)
+        self.sender.unheard_bytes += session.state.unheard_bytes
+        self.sender.unacked_bytes += sum(size for _, size in session.state.unacked)
         self.weigh(session)
         # A socket that is closing is still listed. A deploy may also have retired the client's schema version.
         if not socket.is_open() or (audience is None and any(grant.effective)):

@@ -49,7 +49,7 @@ def _key(row: StoredRow, positions: Positions) -> Values:
     return tuple([row.values[at] for at in positions])
 
 
-class Put(NamedTuple):
+class _Entry(NamedTuple):
     """A staged write. A `row` of None is a delete."""
 
     table: Table[Any]
@@ -61,7 +61,7 @@ class Overlay:
     """Two layers in one: the accepted commits' rows, and over them the pending commit's, which can be undone."""
 
     def __init__(self) -> None:
-        self.puts: list[Put] = []
+        self.puts: list[_Entry] = []
         """Everything staged, in order."""
         self._tables: dict[str, TableOverlay] = {}
         self._undo: list[tuple[bool, StoredRow | None]] = []
@@ -75,7 +75,7 @@ class Overlay:
     def put(self, table: Table[Any], row_id: str, row: StoredRow | None) -> None:
         layer = self.of(table)
         self._undo.append((row_id in layer.rows, layer.rows.get(row_id)))
-        self.puts.append(Put(table, row_id, row))
+        self.puts.append(_Entry(table, row_id, row))
         layer.put(row_id, row)
 
     def accepted(self) -> "Overlay":

@@ -18,7 +18,7 @@ MAX_ROWS_SEARCHED = 1000
 Rows = list[tuple[Table[Any], Values]]
 
 
-class Foresight:
+class ReadAhead:
     def __init__(self) -> None:
         self.current: Rows = []
         """What the commit that is being staged has written."""

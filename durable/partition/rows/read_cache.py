@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from durable.limits import Limits
-from durable.partition.base.pinned_reader import Reader
-from durable.partition.rows.read_ahead import Foresight
+from durable.partition.base.pinned_reader import PinnedReader
+from durable.partition.rows.read_ahead import ReadAhead
 from durable.protocol.rows import Values
 from durable.schema.columns import render_key
 from durable.schema.table import Index, Table
@@ -40,7 +40,7 @@ class TooLarge(Exception):
 class ReadCache:
     """Fetches stored rows, and keeps them. It knows nothing of staged ones."""
 
-    def __init__(self, reader: Reader, limits: Limits) -> None:
+    def __init__(self, reader: PinnedReader, limits: Limits) -> None:
         self.reader = reader
         self.limits = limits
         self.rows: dict[RowKey, StoredRow | None] = {}
@@ -50,7 +50,7 @@ class ReadCache:
         """The rows that hold each key of a unique index."""
         self.doomed: dict[str, bool] = {}
         """Whether the sweep is deleting each blob."""
-        self.foresight = Foresight()
+        self.read_ahead = ReadAhead()
         self._pages: dict[tuple[Lookup, str | None, int], list[StoredRow]] = {}
         self._totals: dict[tuple[Lookup, int | None, tuple[str, ...]], Total] = {}
 
@@ -147,7 +147,7 @@ class ReadCache:
         return whole
 
     def _alike(self, lookup: Lookup, is_known: Callable[[Lookup], bool], most: int) -> list[Lookup]:
-        guesses = self.foresight.alike(lookup) if self.held_bytes < CACHE_BYTES // 2 else ()
+        guesses = self.read_ahead.alike(lookup) if self.held_bytes < CACHE_BYTES // 2 else ()
         return list(
             islice((guess for guess in dict.fromkeys(guesses) if guess != lookup and not is_known(guess)), most)
         )

@@ -15,7 +15,7 @@ SMALLEST_PAGE = 8
 LARGEST_PAGE = 2000
 
 
-class Candidate:
+class StagedState:
     """Lays staged rows over stored ones."""
 
     def __init__(self, cache: ReadCache, overlay: Overlay | None = None) -> None:
