@@ -8,6 +8,7 @@ from websockets.sync.client import connect
 
 import office
 from durable import App, SchemaError
+from durable.app import hooks_of
 from durable.cli import reindex
 from durable.migrate.targets import Local
 from durable.protocol import operations
@@ -91,7 +92,7 @@ def test_a_strict_query_that_scans_fails_the_check(tmp_path):
     assert ("'by_size' would read a whole partition" in output, output.count("would read")) == (True, 1)
     assert "SEARCH files USING INDEX files_by_owner" in durable(folder, "explain", "owned").output
     assert durable(folder, "explain", "nope").exit_code == 2
-    assert query_planner.scans(office.app._hooks.operations["tangle"].query.plan[1]) != []
+    assert query_planner.scans(hooks_of(office.app).operations["tangle"].query.plan[1]) != []
 
 
 class Watching:

@@ -9,7 +9,7 @@ from durable.app import invariants
 from durable.app.mutations import Mutation
 from durable.app.operation import Commit, Operation
 from durable.app.reactions import TYPE_PATTERN, Delivery, Reaction
-from durable.app.registry import Audit, CommandHook, Hooks, QueryHook
+from durable.app.registry import YJS, Audit, CommandHook, Merger, QueryHook, Registry
 from durable.app.views import Caller, Command
 from durable.events import EventHook
 from durable.limits import Limits
@@ -20,11 +20,6 @@ from durable.schema.table import R, Table
 from durable.settings import RateCap, Retention, SignedUrls
 from durable.storage.app_query import Query, Search
 
-YJS = "yjs-doc"
-"""The one CRDT type whose merger is built in."""
-
-Merger = Callable[[bytes | None, bytes], Awaitable[bytes] | bytes]
-"""Takes the stored value and the pushed one. It must be commutative, associative and idempotent."""
 Allowed = Mapping[str, Iterable[str]]
 RowValidator = Callable[[Operation[R]], Awaitable[None] | None]
 CommitValidator = TypeVar("CommitValidator", bound=Callable[[Commit], Awaitable[None] | None])
@@ -66,19 +61,16 @@ class App:
         self.heartbeat_ms = heartbeat_ms
         self.lease_ms = lease_ms
         self.rate_cap = rate_cap
-        self._mergers = dict(mergers or {})
-        self._needs_yjs = False
+        self._hooks = Registry(mergers=dict(mergers or {}))
         for table in schema.tables.values():
-            for column in (column for column in table.columns if column.merger and column.merger not in self._mergers):
+            for column in (
+                column for column in table.columns if column.merger and column.merger not in self._hooks.mergers
+            ):
                 if column.merger != YJS:
                     raise SchemaError(
                         f"table {table.name!r}: column {column.name!r} needs a merger for {column.merger!r}"
                     )
-                self._needs_yjs = True
-        self._row_validators: dict[str, list[RowValidator[Any]]] = {}
-        self._commit_validators: list[Callable[[Commit], object]] = []
-        self._scope_resolver: Callable[[Caller], object] | None = None
-        self._hooks = Hooks()
+                self._hooks.needs_yjs = True
         for table in schema.tables.values():
             for check in table.checks:
                 self.validate_row(table)(invariants.check(table, check))
@@ -88,21 +80,21 @@ class App:
         self._own("validate_row", table)
 
         def register(validator: RowValidator[R]) -> RowValidator[R]:
-            self._row_validators.setdefault(table.name, []).append(validator)
+            self._hooks.row_validators.setdefault(table.name, []).append(validator)
             return validator
 
         return register
 
     def validate_commit(self, validator: CommitValidator) -> CommitValidator:
         """Run the decorated function on each commit once all its operations are staged."""
-        self._commit_validators.append(validator)
+        self._hooks.commit_validators.append(validator)
         return validator
 
     def resolve_scopes(self, resolver: ScopeHook) -> ScopeHook:
         """Let the decorated function decide an actor's allowed scopes, in place of those in its identity."""
-        if self._scope_resolver is not None:
+        if self._hooks.scope_resolver is not None:
             raise SchemaError("an app has one scope resolver")
-        self._scope_resolver = resolver
+        self._hooks.scope_resolver = resolver
         return resolver
 
     def rule(
@@ -226,3 +218,8 @@ class App:
             self._hooks.operations[name] = make()
         except SchemaError as error:
             raise SchemaError(f"operation {name!r}: {error}") from None
+
+
+def hooks_of(app: App) -> Registry:
+    """The kit's own way in. As a member of `App`, it would be public."""
+    return app._hooks

@@ -2,7 +2,7 @@
 
 import click
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.app.registry import QueryHook
 from durable.cli.common import current_project, printable
 from durable.storage.query_planner import ALIAS, scans
@@ -11,7 +11,7 @@ _OWN_STEPS = ("_sync_result", "_sync_size", "SCALAR SUBQUERY", "LIST SUBQUERY")
 
 
 def _queries(app: App) -> dict[str, QueryHook]:
-    return {name: hook for name, hook in app._hooks.operations.items() if isinstance(hook, QueryHook)}
+    return {name: hook for name, hook in hooks_of(app).operations.items() if isinstance(hook, QueryHook)}
 
 
 def _readable(step: str) -> str:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.errors import Unavailable
 from durable.events import Reporter, Span, log_error
 from durable.identity import SIGNED_ACTOR, Identity
@@ -67,7 +67,7 @@ class Partition:
         self._epochs = Epochs(host, name, self._placement.owner_of)
         self._alarm = Alarm(host)
         self._activity = Activity(host, self._alarm)
-        self._reporter = Reporter(app._hooks.on_event, host.now, host.spawn, name)
+        self._reporter = Reporter(hooks_of(app).on_event, host.now, host.spawn, name)
         self._reporter.on_cost = self._activity.count_rows
         self._resolver = ScopeResolver(app, host, ledger)
         self._clients = Clients(host, ledger, self._alarm)
@@ -287,7 +287,7 @@ class Partition:
             self.hub.moved()
         with self._telling_sockets():
             self._watches.changed(self._app.schema.tables)
-        if self._app._hooks.handlers and self._ledger.announced:
+        if hooks_of(self._app).handlers and self._ledger.announced:
             self._reactions.wake()  # A restore may have brought back some that are due.
 
     def _doubted(self, group: Group) -> None:

@@ -10,6 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from durable.app import hooks_of
 from durable.project import toolchain
 from durable.project.config import Project, ProjectError
 
@@ -97,7 +98,7 @@ def _modules(project: Project) -> dict[str, Path]:
     )
     wanted = dict(_files(wheels))
     wanted |= {f"durable/{name}": path for name, path in _files(KIT) if name.split("/")[0] in DEPLOYED}
-    if project.load_app()._needs_yjs:
+    if hooks_of(project.load_app()).needs_yjs:
         wanted[YJS_BUNDLE] = _bundle_yjs()
     return wanted
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.app.mutations import CommitRejected, Mutation, Receipt, changes_of
 from durable.errors import Unavailable
 from durable.events import Reporter, Span, emit, log_error, note
@@ -79,7 +79,7 @@ class Edge:
         raw = request.js_object
         route, subject = self._route(raw.url)
         cors = {} if route == _ADMIN else web.cors_headers(raw.headers, env)
-        with Span(None, Reporter(self._app._hooks.on_event, interop.now, interop.outlast_request)) as span:
+        with Span(None, Reporter(hooks_of(self._app).on_event, interop.now, interop.outlast_request)) as span:
             try:
                 response, outcome = await self._serve(request, env, route, subject, cors), "ok"
             except Relayed as error:

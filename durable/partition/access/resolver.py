@@ -1,9 +1,9 @@
 """Resolving what an actor is allowed (§3.2)."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.app.rejection import Reject
 from durable.app.views import Caller
 from durable.errors import Outage, Unavailable
@@ -71,11 +71,11 @@ class ScopeResolver:
     async def resolve(self, identity: Identity, client_id: str | None = None) -> Access:
         """Given a client id, that client's lease may stand in for a resolver that reports an outage."""
         tick = self._tick
-        if self._app._scope_resolver is None:
+        if (hook := hooks_of(self._app).scope_resolver) is None:
             access = Access(identity.actor, as_sets(identity.scopes), tick)
         else:
             try:
-                access = await self._ask_resolver(identity)
+                access = await self._ask_resolver(hook, identity)
             except Outage:
                 if self.leases is None or client_id is None:
                     raise
@@ -100,9 +100,8 @@ class ScopeResolver:
         lease = await self.leases.issue(reader, client_id, identity.actor, access.allowed)
         return None if access.allowed is None else lease
 
-    async def _ask_resolver(self, identity: Identity) -> Access:
+    async def _ask_resolver(self, hook: Callable[[Caller], object], identity: Identity) -> Access:
         app, tick, allowed = self._app, self._tick, None
-        assert app._scope_resolver is not None
         guard = HookRunner(self._host, app.limits.hook_ms)
         caller = Caller(
             identity,
@@ -111,7 +110,7 @@ class ScopeResolver:
             app.limits,
         )
         try:
-            allowed = as_sets(await guard.call(normalize_scopes, await guard.call(app._scope_resolver, caller)))
+            allowed = as_sets(await guard.call(normalize_scopes, await guard.call(hook, caller)))
         except HookExpired as error:
             # Clients purge their rows when a resolver fails, and slowness is no reason for that.
             raise Unavailable("the scope resolver ran past its deadline") from error

@@ -31,8 +31,6 @@ _CHANGE_OVERHEAD_BYTES = 500
 class Isolate:
     """What all the partitions of one isolate hold."""
 
-    """What all the partitions of one isolate hold."""
-
     def __init__(self) -> None:
         self.reservations: dict[MemoryReservation, int] = {}
         """Each with the time at which it last grew."""

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from durable.app import App
-from durable.app.app import YJS, Merger
+from durable.app import App, hooks_of
+from durable.app.registry import YJS, Merger
 from durable.errors import Unavailable
 from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunner
 from durable.protocol.rows import Values
@@ -18,7 +18,7 @@ async def merged(
     values = list(pushed)
     for at in table.crdt_positions:
         kind = table.columns[at].merger or ""
-        merger = app._mergers.get(kind) or (yjs if kind == YJS else None)
+        merger = hooks_of(app).mergers.get(kind) or (yjs if kind == YJS else None)
         values[at] = await _merge(merger, guard, stored[at] if stored else None, pushed[at])
     return tuple(values)
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.app import reactions as reaction
-from durable.app.app import Merger
 from durable.app.mutations import Put
 from durable.app.operation import Commit, Operation, Upsert
+from durable.app.registry import Merger
 from durable.app.rejection import Reject
 from durable.app.writes import Rejected, Write, unique_keys, writes_of
 from durable.errors import Unavailable
@@ -83,17 +83,17 @@ class Staging:
                 await self._stage(write)
             if self._item.push.plan and not self.changes:
                 return
-            if self._app._hooks.audits:
+            if hooks_of(self._app).audits:
                 await self._append_audits()
             self._index = 0
-            if self._app._commit_validators or self._app._hooks.planners:
+            if hooks_of(self._app).commit_validators or hooks_of(self._app).planners:
                 push, limits = self._item.push, self._app.limits
                 commit = Commit(push.identity, self._candidate, self._guard, limits, self._item.key, self.operations)
                 commit._allowed = push.allowed or {}
                 self._candidate.cache.read_ahead.current = [
                     (op.table, op._new.values) for op in self.operations if op._new
                 ]
-                for validator in self._app._commit_validators:
+                for validator in hooks_of(self._app).commit_validators:
                     await self._validate(validator, commit)
                 await self._plan_reactions(commit)
                 self.changed_actors = commit._changed_actors
@@ -123,8 +123,8 @@ class Staging:
         for write in self._each_write():
             table = write.table
             row = candidate.peek(table, write.row_id)
-            validated = app._commit_validators or table.name in app._row_validators
-            observed = app._hooks.planners or table.name in app._hooks.audits or write.base_version is not None
+            validated = hooks_of(app).commit_validators or table.name in hooks_of(app).row_validators
+            observed = hooks_of(app).planners or table.name in hooks_of(app).audits or write.base_version is not None
             matters = write.values is not None or validated or observed or table.blob_positions
             if row is not None and not row.whole and matters:
                 self._authorize(table, row.values)
@@ -139,7 +139,7 @@ class Staging:
 
     async def _stage(self, write: Write) -> None:
         table = write.table
-        if table.name in self._app._hooks.audit_tables and not write.by_server:
+        if table.name in hooks_of(self._app).audit_tables and not write.by_server:
             self._reject("sync.forbidden", "only the server writes to this table")
         old = self._candidate.peek(table, write.row_id)
         if old is not None:
@@ -198,7 +198,7 @@ class Staging:
             operation._replaced = self._deleted.get((table.name, write.row_id))
         if table.blob_positions:
             await self._check_blobs(table, old, new)
-        for validator in self._app._row_validators.get(table.name, ()):
+        for validator in hooks_of(self._app).row_validators.get(table.name, ()):
             await self._validate(validator, operation)
         if new is not None:
             await self._check_unique(table, old, new)
@@ -226,7 +226,7 @@ class Staging:
         appended: list[tuple[int, Write]] = []
         for operation in (each for each in self.operations if each.version or each.stored_version):
             self._index = operation.index
-            for into, make in self._app._hooks.audits.get(operation.table.name, ()):
+            for into, make in hooks_of(self._app).audits.get(operation.table.name, ()):
                 if (row := await self._run(make, operation)) is not None:
                     try:
                         (write,) = writes_of([Put(into, row)._change], self._app.schema, self._app.limits)
@@ -242,7 +242,7 @@ class Staging:
 
     async def _plan_reactions(self, commit: Commit) -> None:
         """A planner that fails gives no verdict, as the protocol asks."""
-        hooks = self._app._hooks
+        hooks = hooks_of(self._app)
         try:
             for planner in hooks.planners:
                 planned = await self._guard.call(reaction.checked, await self._guard.call(planner, commit))

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.app.reactions import Delivery
 from durable.app.rejection import Reject
 from durable.errors import Unavailable
@@ -90,7 +90,7 @@ class ReactionRunner:
 
     async def _attempt(self, reaction: Stored) -> tuple[str | None, bool]:
         """The failure's code, if any, and whether the handler has given up."""
-        handler, partition = self._app._hooks.handlers.get(reaction.type), self._ledger.store.partition
+        handler, partition = hooks_of(self._app).handlers.get(reaction.type), self._ledger.store.partition
         if reaction.attempts > reaction.max_attempts:
             return "reaction.lease_expired", True
         if handler is None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.app.mutations import changes_of
 from durable.app.registry import CommandHook, QueryHook
 from durable.app.rejection import Reject
@@ -68,7 +68,7 @@ class Calls:
             self._open -= 1
 
     def find(self, name: str, kind: type[H]) -> H:
-        hook = self._app._hooks.operations.get(name)
+        hook = hooks_of(self._app).operations.get(name)
         if not isinstance(hook, kind):
             raise SyncError("operation.unknown", "the server has no such operation of this kind")
         return hook

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.app.registry import QueryHook
 from durable.events import emit, log_error
 from durable.identity import Identity
@@ -79,7 +79,7 @@ class Watches:
 
     @property
     def has_sockets(self) -> bool:
-        return bool(self._app._hooks.operations and self._watchers)
+        return bool(hooks_of(self._app).operations and self._watchers)
 
     def connect(self, identity: Identity, accept: Callable[[str], Socket]) -> None:
         for watcher in list(self._watchers.values()):
@@ -119,7 +119,7 @@ class Watches:
             self._close(watcher, 1000, "")
 
     def changed(self, tables: Collection[str]) -> None:
-        hooks = self._app._hooks.operations
+        hooks = hooks_of(self._app).operations
 
         def is_affected(_: _Watcher, entry: _Entry) -> bool:
             hook = hooks.get(entry.request.operation_id)
@@ -130,7 +130,7 @@ class Watches:
 
     def access_changed(self, actor: str) -> None:
         """Without a resolver, scopes come from the credentials. Then the client must present those again."""
-        if self._app._scope_resolver is None:
+        if hooks_of(self._app).scope_resolver is None:
             self.close_all(actor, POLICY, "sync.auth_required")
         self._rerun(lambda watcher, _: watcher.state.identity.actor == actor)
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.events import log_error
 from durable.identity import Identity
 from durable.partition.access.resolver import Access, ScopeResolver
@@ -54,7 +54,7 @@ class Reauthorizer:
         Without a resolver, scopes come from the credentials. Then the client must present those again.
         """
         for session in sessions:
-            if self._app._scope_resolver is None:
+            if hooks_of(self._app).scope_resolver is None:
                 self._sessions.close(session, POLICY, "sync.auth_required")
                 continue
             session.recheck = True
