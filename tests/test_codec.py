@@ -17,7 +17,7 @@ from durable.protocol.envelope import decode_message, encode_message
 from durable.protocol.errors import SyncError
 from durable.protocol.frame import UnknownFrame
 from durable.protocol.rows import RowCodec, WireColumn
-from durable.protocol.scopes import as_sets, canonical_json, effective_scopes, permits
+from durable.protocol.scopes import as_sets, canonical_json, effective_scopes
 from durable.protocol.segments import RowsSegment, decode_segment, encode_segment
 from simulation.decoders import DECODERS
 from support import refused
@@ -169,9 +169,6 @@ def test_scope_rules():
     assert effective_scopes({"org": ["b", "c", "b"], "project": ["x"]}, allowed) == {"org": ["b"], "project": ["x"]}
     for requested in ({}, {"org": ["c"], "project": ["x"]}, {"team": ["a"]}, {"project": []}):
         assert effective_scopes(requested, allowed) is None
-    assert permits(allowed, {"org": "a", "project": "x"})
-    assert not permits(allowed, {"org": "c", "project": "x"})
-    assert not permits(allowed, {"org": "a", "project": ""})
 
 
 def test_every_cut_of_a_message_is_a_decode_error():

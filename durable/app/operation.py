@@ -10,9 +10,10 @@ from durable.limits import Limits
 from durable.partition.base.hook_runner import HookRunner
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.frame import Op
-from durable.protocol.scopes import ScopeSets, permits
+from durable.protocol.scopes import ScopeSets
 from durable.schema.table import R, Table
 from durable.storage.rows import StoredRow
+from durable.storage.visibility import permits
 
 
 class Operation(Generic[R]):
@@ -88,9 +89,7 @@ class Commit(View):
         """With `scoped`, a row outside the writer's scopes counts as absent."""
         await self._read(lambda: self._candidate.cache.load(table, row_ids))
         rows = ((row_id, self._candidate.peek(table, row_id)) for row_id in row_ids)
-        return [
-            key for key, row in rows if not row or (scoped and not permits(self._allowed, table.scopes_of(row.values)))
-        ]
+        return [key for key, row in rows if not row or (scoped and not permits(self._allowed, table, row.values))]
 
     def upserts(self, table: Table[R]) -> list[Upsert[R]]:
         return [op for op in self.operations if op.table is table and isinstance(op, Upsert)]

@@ -11,13 +11,14 @@ from durable.partition.base.hook_runner import HookRunner
 from durable.partition.rows.read_cache import TooLarge
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.rows import Value
-from durable.protocol.scopes import ANY, ScopeSets, as_sets, permits
+from durable.protocol.scopes import ScopeSets, as_sets
 from durable.schema.columns import render_key
 from durable.schema.ddl import scope_index
 from durable.schema.table import R, Table
 from durable.storage.database import Refused
 from durable.storage.lookups import Lookup
 from durable.storage.rows import StoredRow
+from durable.storage.visibility import narrow, permits
 
 T = TypeVar("T")
 Key = str | int
@@ -220,7 +221,7 @@ class Caller(View):
 
     def holds(self, table: Table[R], row: R) -> bool:
         """Whether the row lies within `scopes`."""
-        return permits(as_sets(self.scopes), table.scopes_of(table.to_values(row)))
+        return permits(as_sets(self.scopes), table, table.to_values(row))
 
     def _note(self, lookup: Lookup) -> None:
         self._lookups[lookup] = None
@@ -244,22 +245,10 @@ class Command(View):
 
     async def _get(self, table: Table[Any], row_id: Key) -> StoredRow | None:
         row = await super()._get(table, row_id)
-        return row if row and permits(self._allowed, table.scopes_of(row.values)) else None
+        return row if row and permits(self._allowed, table, row.values) else None
 
     async def _scan(self, lookup: Lookup, after: Key | None, limit: int) -> list[Any]:
-        return await super()._scan(self._narrow(lookup), after, limit)
+        return await super()._scan(narrow(self._allowed, lookup), after, limit)
 
     async def _total(self, lookup: Lookup, column: str | None) -> tuple[int, int | float]:
-        return await super()._total(self._narrow(lookup), column)
-
-    def _narrow(self, lookup: Lookup) -> Lookup:
-        table, choices = lookup.table, dict[int, frozenset[Value]]()
-        held = ((scope.position, self._allowed.get(scope.variable, frozenset())) for scope in table.scopes)
-        limits = [
-            (at, frozenset(map(table.columns[at].parse_key, texts)) - {None, ""})
-            for at, texts in held
-            if ANY not in texts
-        ]
-        for at, values in (*zip(lookup.positions, lookup.choices, strict=True), *limits):
-            choices[at] = choices.get(at, values) & values
-        return Lookup(table, tuple(choices), tuple(choices.values()), lookup.through)
+        return await super()._total(narrow(self._allowed, lookup), column)

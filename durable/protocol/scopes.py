@@ -25,15 +25,6 @@ def effective_scopes(requested: ScopeLists, allowed: ScopeSets) -> ScopeLists | 
     return effective if effective and all(effective.values()) else None
 
 
-def permits(allowed: ScopeSets, stored: Mapping[str, str]) -> bool:
-    """Whether the actor holds every one of a row's scope values (§3.4). An empty value is held by nobody."""
-    for variable, value in stored.items():
-        held = allowed.get(variable, ())
-        if not value or not (value in held or ANY in held):
-            return False
-    return True
-
-
 def matches(effective: ScopeSets, stored: Mapping[str, str]) -> bool:
     return all(stored.get(variable) in values for variable, values in effective.items())
 

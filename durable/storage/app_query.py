@@ -19,8 +19,8 @@ from durable.schema.ddl import PARTITION, key_column
 from durable.schema.schema import Schema
 from durable.schema.sqltext import quote, sum_of, tokens
 from durable.schema.table import Table
-from durable.storage import cells, query_planner
-from durable.storage.database import Param, Record, Statement, to_json
+from durable.storage import cells, query_planner, visibility
+from durable.storage.database import Param, Record, Statement
 from durable.storage.lookups import indexed_by
 from durable.storage.query_params import Binding, Parameter, placeholder
 
@@ -82,9 +82,8 @@ class Query:
             several = asked if isinstance(asked, list | tuple) else [] if asked is None else [asked]
             if ANY not in held and not held.issuperset(map(render_key, several)):
                 raise SyncError("operation.forbidden", "the actor does not hold the scope that the query names")
-            parse = table.columns[scope.position].parse_key
-            narrowed = set(map(render_key, several)) or held
-            lists.append(None if ANY in held and not several else to_json(list(map(parse, sorted(narrowed)))))
+            named = visibility.column_values(table, scope, set(map(render_key, several)))
+            lists.append(visibility.parameter(named if several else visibility.held_values(allowed, table, scope)))
         values = (self._value(partition, *use, self._fields[use[0]].value(params, sent)) for use in self._used)
         return Statement(self.plan[0], (most_bytes, *values, *lists))
 
@@ -123,9 +122,7 @@ class Query:
             where = f"{indexed_by(hints[table.name]) if table.name in hints else ''} WHERE {PARTITION} = ?1"
             for slot, (owner, scope) in enumerate(self._scopes, 3 + len(self._used)):
                 if owner is table:
-                    name = f"+{quote(scope.column)}"
-                    listed = f"{name} IN (SELECT value FROM json_each(?{slot}))"
-                    where += f" AND {name} != '' AND (?{slot} IS NULL OR {listed})"
+                    where += f" AND {visibility.condition(f'+{quote(scope.column)}', slot)}"
             select = f"SELECT {query_planner.visible_columns(table)} FROM {source}{where}"
             views.append(f"{quote(table.name)} AS NOT MATERIALIZED ({select})")
         return self._wrap(views)

@@ -7,12 +7,13 @@ go missing from it, whatever wrote or migrated the row.
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from durable.protocol.scopes import ANY, ScopeSets
+from durable.protocol.scopes import ScopeSets
 from durable.schema import ddl
 from durable.schema.ddl import PARTITION
 from durable.schema.schema import Schema
 from durable.schema.sqltext import quote
 from durable.schema.table import Table
+from durable.storage import visibility
 from durable.storage.database import Param, Statement, for_each, to_json
 from durable.storage.head import IN_EPOCH
 from durable.storage.lookups import indexed_by
@@ -37,12 +38,9 @@ def visible(schema: Schema, blob_id: str, allowed: ScopeSets) -> list[Statement]
     for table, sql in _references(schema, "?2"):
         params: list[Param] = [blob_id]
         for scope in table.scopes:
-            held, column = allowed.get(scope.variable, frozenset()), table.columns[scope.position]
-            if ANY in held:
-                sql += f" AND {quote(column.name)} != ''"
-            else:
-                params.append(to_json([column.parse_key(value) for value in sorted(held) if value]))
-                sql += f" AND {quote(column.name)} IN (SELECT value FROM json_each(?{len(params) + 1}))"
+            held = visibility.held_values(allowed, table, scope)
+            params.append(visibility.parameter(held))
+            sql += f" AND {visibility.condition(quote(scope.column), len(params) + 1, is_listed=held is not None)}"
         statements.append(Statement(f"SELECT 1 AS found {sql} LIMIT 1", tuple(params)))
     return statements
 

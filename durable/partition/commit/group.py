@@ -25,13 +25,13 @@ from durable.partition.rows.read_cache import CACHE_BYTES, ReadCache
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import CommitFrame
-from durable.protocol.scopes import permits
 from durable.protocol.verdict import CommitKey, Verdict
 from durable.storage import blobs, clients, commits, reactions, results
 from durable.storage.commits import Logged
 from durable.storage.database import Superseded
 from durable.storage.head import Head
 from durable.storage.rows import READ_BYTES, weight
+from durable.storage.visibility import permits
 
 MAX_GROUP_READS = 100
 MAX_GROUP_MS = 1000
@@ -227,7 +227,7 @@ class Group:
         await self._candidate.cache.load(table, [row_id])
         layout, current = table.layout(written_at), self._candidate.peek(table, row_id)
         states = [layout.widen(layout.codec.decode(conflict.row)), *([current.values] if current else [])]
-        return all(permits(push.allowed or {}, table.scopes_of(values)) for values in states)
+        return all(permits(push.allowed or {}, table, values) for values in states)
 
     async def _try(self, item: Item, writes: list[Write]) -> Verdict:
         staging = Staging(self._app, self._host, self._candidate, self._attachments, self._bindings.yjs, item, writes)

@@ -22,10 +22,10 @@ from durable.partition.rows.staged_state import StagedState
 from durable.protocol.binary import Buffer
 from durable.protocol.responses import Change
 from durable.protocol.rows import Values
-from durable.protocol.scopes import permits
 from durable.protocol.verdict import Verdict
 from durable.schema.table import Table
 from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow
+from durable.storage.visibility import permits
 
 T = TypeVar("T")
 
@@ -111,7 +111,7 @@ class Staging:
         raise Rejected(Verdict(None, len(self._writes), self._index, code, message, **more))
 
     def _authorize(self, table: Table[Any], values: Values) -> None:
-        if not permits(self._item.push.allowed or {}, table.scopes_of(values)):
+        if not permits(self._item.push.allowed or {}, table, values):
             self._reject("sync.forbidden", "the row is outside the actor's scopes")
 
     async def _load_stored_rows(self) -> None:
