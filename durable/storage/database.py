@@ -44,6 +44,11 @@ class Misread(Unavailable):
     """A statement failed as it ran, as an app's own SQL can: on malformed JSON, say, or an overflow."""
 
 
+def are_queries(statements: Iterable[Statement]) -> bool:
+    """Of the kit's own statements, those that write never start with WITH."""
+    return all(sql.startswith(("SELECT", "WITH")) for sql, _ in statements)
+
+
 def is_locked(error: Unavailable) -> bool:
     return isinstance(error, Locked) or isinstance(error.__cause__, Locked)
 

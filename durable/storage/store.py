@@ -10,7 +10,7 @@ from durable.events import charge, log_error
 from durable.schema.schema import Schema
 from durable.schema.system import FENCE, IMPORT_PREFIX, STORAGE_FORMAT
 from durable.storage import head
-from durable.storage.database import Database, Locked, Misread, Record, Refused, Statement, Superseded
+from durable.storage.database import Database, Locked, Misread, Record, Refused, Statement, Superseded, are_queries
 from durable.storage.head import Head
 from durable.storage.lookups import indexed_by
 from durable.storage.rows import RowSql
@@ -69,7 +69,7 @@ class Store:
 
     async def run(self, statements: Sequence[Statement]) -> list[list[Record]]:
         """Raises Unavailable. Unless it is Superseded or Refused, a write may or may not have landed."""
-        if self._owner != self.partition and not all(sql.startswith(("SELECT", "WITH")) for sql, _ in statements):
+        if self._owner != self.partition and not are_queries(statements):
             raise NotTheOwner("only the partition's Durable Object may write to the partition")
         bound = [Statement(sql, () if sql.startswith(_DDL) else (self.partition, *rest)) for sql, rest in statements]
         while True:

@@ -49,7 +49,7 @@ class Leases:
             log_error("lease.too_large", partition=self._ledger.store.partition)
             scopes, expires_at = b"{}", now
         self._issued.pop(client_id, None)
-        (((lease_id,),),) = await reader.read(
+        (((lease_id,),),) = await reader.write_unfenced(
             [leases_sql.refresh(client_id, actor, epoch, self._host.token(), scopes, expires_at)]
         )
         self._issued[client_id] = _Issued(Lease(lease_id, expires_at), digest, now)
@@ -72,14 +72,14 @@ class Leases:
 
     async def revoke_all(self, actor: str) -> int:
         try:
-            return len((await self._ledger.read([leases_sql.revoke_all(actor)]))[1][0])
+            return len((await self._ledger.write_unfenced([leases_sql.revoke_all(actor)]))[1][0])
         finally:
             self._issued.clear()
 
     async def revoke(self, lease_id: str) -> str | None:
         """The lease's actor, or None if there is no such lease."""
         try:
-            _, (found,) = await self._ledger.read([leases_sql.revoke(lease_id)])
+            _, (found,) = await self._ledger.write_unfenced([leases_sql.revoke(lease_id)])
         finally:
             self._issued.clear()
         return str(found[0][1]) if found else None

@@ -86,7 +86,7 @@ class Clients:
     async def retire(self, reader: PinnedReader, client_ids: list[str], seen_before: int) -> None:
         idle = [client_id for client_id in client_ids if client_id not in self._unsaved]
         try:
-            await reader.read(clients_sql.retire(idle, seen_before))
+            await reader.write_unfenced(clients_sql.retire(idle, seen_before))
         finally:
             for client_id in idle:
                 self._records.pop(client_id, None)
@@ -101,7 +101,7 @@ class Clients:
         batch = list(self._unsaved.items())[:CURSORS_PER_SAVE]
         cursors = [(client_id, record.actor, record.cursor) for client_id, record in batch]
         if cursors:
-            await self._ledger.read(clients_sql.save_cursors(cursors, epoch, now))
+            await self._ledger.write_unfenced(clients_sql.save_cursors(cursors, epoch, now))
         for (client_id, record), (_, _, cursor) in zip(batch, cursors, strict=True):
             record.saved_at = now
             if record.cursor == cursor:
@@ -134,7 +134,9 @@ class Clients:
         epoch = reader.head.epoch
         if known := self._cached(epoch, client_id):
             known.registration_digest = None  # Whatever becomes of this call, D1's may no longer be that one.
-        _, (found,) = await reader.read(clients_sql.register(client_id, actor, registration, epoch, self._host.now()))
+        _, (found,) = await reader.write_unfenced(
+            clients_sql.register(client_id, actor, registration, epoch, self._host.now())
+        )
         owner, cursor, seen_at, stored = found
         record = self._cached(epoch, client_id) or ClientRecord(owner, cursor, seen_at)
         if registration is not None and cursor is None and owner == actor:

@@ -1,7 +1,8 @@
 """The object's knowledge of D1: the head, the fence, the witness, and recovery.
 
-Every D1 call of a partition goes through here, and all but the fenced write read the head as well.
-So each call is a chance to notice that another instance wrote, or that D1 was restored.
+The D1 calls that serve clients and jobs go through here, and all but the fenced write read the head as well. So each
+is a chance to notice that another instance wrote, or that D1 was restored. The admin API and the search for the
+partition's database go past it, since they must not bring a partition into being.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ from durable.partition.base.host import Host
 from durable.partition.base.memory import Isolate, RecentLog
 from durable.storage import head as head_sql
 from durable.storage.commits import Logged
-from durable.storage.database import Locked, Record, Refused, Statement, Superseded
+from durable.storage.database import Locked, Record, Refused, Statement, Superseded, are_queries
 from durable.storage.head import Head, Witness
 from durable.storage.store import Store
 
@@ -30,6 +31,8 @@ Results = list[list[Record]]
 
 
 class Ledger:
+    """One instance's way into D1, and what it knows of the partition's head."""
+
     def __init__(self, store: Store, host: Host, isolate: Isolate) -> None:
         self.store = store
         self.recent = RecentLog(isolate)
@@ -75,10 +78,16 @@ class Ledger:
         return head if self._host.now() - self._heard_at <= FRESH_MS else (await self.read([]))[0]
 
     async def read(self, statements: Sequence[Statement]) -> tuple[Head, Results]:
-        """Run statements that need no fence, and return the head of the same snapshot.
+        """Runs queries, and returns the head of the same snapshot. It may be of a new epoch, or ahead of memory's."""
+        if not are_queries(statements):
+            raise TypeError("a read takes only queries")
+        return await self._with_head(statements)
 
-        They may run again, after a recovery. The head may be of a new epoch, and may be ahead of memory's.
-        """
+    async def write_unfenced(self, statements: Sequence[Statement]) -> tuple[Head, Results]:
+        """As `read`, for writes that may run twice, late, or beside a commit. They guard their own epoch."""
+        return await self._with_head(statements)
+
+    async def _with_head(self, statements: Sequence[Statement]) -> tuple[Head, Results]:
         for _ in range(READ_ATTEMPTS):
             await self.known()
             generation, witness, sent_at = self.generation, self._witness, self._host.now()
@@ -94,7 +103,7 @@ class Ledger:
             return head, results
         raise Unavailable("the partition kept changing under a read")
 
-    async def write(
+    async def write_fenced(
         self,
         base: Head,
         statements: Sequence[Statement],

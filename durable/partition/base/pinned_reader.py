@@ -25,7 +25,13 @@ class PinnedReader:
 
     async def read(self, statements: Sequence[Statement]) -> Results:
         self.calls += 1
-        head, results = await self._ledger.read(statements)
+        return self._pinned(*await self._ledger.read(statements))
+
+    async def write_unfenced(self, statements: Sequence[Statement]) -> Results:
+        self.calls += 1
+        return self._pinned(*await self._ledger.write_unfenced(statements))
+
+    def _pinned(self, head: Head, results: Results) -> Results:
         if head.epoch != self.head.epoch:
             raise EpochChanged("the log's epoch changed")
         if self._exact and head.counter != self.head.counter:

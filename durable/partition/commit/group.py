@@ -109,7 +109,7 @@ class Group:
             *reactions.enqueue(self.reactions, now),
             *results.write(self._verdicts.items(), now),
         ]
-        await self._ledger.write(self.base, statements, [entry for _, entry in self.entries], self._growth())
+        await self._ledger.write_fenced(self.base, statements, [entry for _, entry in self.entries], self._growth())
 
     async def find_refused_operation(self) -> int:
         """Which operation of a lone commit D1 refuses. D1 does not say, so prefixes are tried and rolled back."""

@@ -54,7 +54,7 @@ class Blobs:
         reader = PinnedReader(self._ledger, await self._ledger.known())
         self.sweep_later()
         touch = blobs_sql.touch([blob_id], reader.head.epoch, self._host.now())
-        *_, doomed = await reader.read([*touch, *blobs_sql.doomed([blob_id])])
+        *_, doomed = await reader.write_unfenced([*touch, *blobs_sql.doomed([blob_id])])
         if doomed:
             raise Unavailable("the sweep is deleting an old copy of this blob")
         return reader.head.epoch
@@ -96,12 +96,14 @@ class Blobs:
                 base, found = await ledger.read(blobs_sql.referenced(self._app.schema, due))
                 in_use = {record[0] for records in found for record in records}
                 orphans = [blob_id for blob_id in due if blob_id not in in_use]
-                await ledger.write(base, [*blobs_sql.forget(sorted(in_use), cutoff), *blobs_sql.doom(orphans, cutoff)])
+                await ledger.write_fenced(
+                    base, [*blobs_sql.forget(sorted(in_use), cutoff), *blobs_sql.doom(orphans, cutoff)]
+                )
             # An upload may have saved one of them meanwhile.
             _, results = await ledger.read(blobs_sql.doomed(orphans))
             if gone := [record[0] for records in results for record in records]:
                 await self._bucket.delete([blob_key(self._partition, blob_id) for blob_id in gone])
-                await ledger.read(blobs_sql.forget(gone, cutoff))
+                await ledger.write_unfenced(blobs_sql.forget(gone, cutoff))
         if len(due) < len(idle):
             wait = idle[len(due)][1] - cutoff
             self._alarm.within("blobs", max(wait, grace // 30) if wait > 0 else 0)

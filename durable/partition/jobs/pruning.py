@@ -113,7 +113,7 @@ class Pruning:
         statements = commits.prune(commits.parse_parts(parts), horizon)
         async with self._queue.turn():
             await reader.read([])
-            await self._ledger.write(reader.head, statements)
+            await self._ledger.write_fenced(reader.head, statements)
         await reader.read([])
         return True
 
@@ -129,7 +129,7 @@ class Pruning:
         more = len(due) == REJECTIONS_PER_STEP
         if due:
             if statements := results.drop_rows(due):
-                await reader.read(statements)
+                await reader.write_unfenced(statements)
             # More may yet be stored in the last one's millisecond.
             position = due[-1][:3] if more or due[-1].created_at < now else (now, "", "")
             self._host.store(_REJECTIONS, msgspec.json.encode((reader.head.epoch, position)))

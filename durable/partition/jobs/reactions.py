@@ -43,7 +43,7 @@ class ReactionRunner:
     async def retry(self, seq: int, key: str) -> bool:
         async with self._queue.turn():
             self.wake()
-            _, (found,) = await self._ledger.read([reactions_sql.retry(seq, key, self._host.now())])
+            _, (found,) = await self._ledger.write_unfenced([reactions_sql.retry(seq, key, self._host.now())])
         return bool(found)
 
     async def _step(self) -> None:
@@ -55,7 +55,7 @@ class ReactionRunner:
             self._claim = self._host.token(), now + lease_ms
         lease, claim = self._claim[0], reactions_sql.claim(now, room, *self._claim)
         statements = [reactions_sql.forget(now, FORGET_STEP), *claim, reactions_sql.NEXT_DUE]
-        _, (_, _, claimed, following) = await self._ledger.read(statements)
+        _, (_, _, claimed, following) = await self._ledger.write_unfenced(statements)
         self._claim = None
         self._running += len(claimed)
         for record in claimed:
@@ -81,7 +81,7 @@ class ReactionRunner:
             else:
                 status, wait = "pending", min(FIRST_BACKOFF_MS << reaction.attempts - 1, LONGEST_BACKOFF_MS)
             now = self._host.now()
-            await self._ledger.read([reactions_sql.finish(reaction, lease, status, failure, now, now + wait)])
+            await self._ledger.write_unfenced([reactions_sql.finish(reaction, lease, status, failure, now, now + wait)])
         except Exception as error:
             self._log("reaction.unrecorded", error, reaction)  # It runs again when its lease ends.
         finally:

@@ -65,7 +65,7 @@ class Segments:
         self._alarm.within("segments", lifetime)
         await self._bucket.put(self._key(segment), data)
         try:
-            await reader.read([segments_sql.record(segment, reader.head.epoch, image_key)])
+            await reader.write_unfenced([segments_sql.record(segment, reader.head.epoch, image_key)])
         except Unavailable as error:
             if is_locked(error):  # A delete may have emptied the bucket already, and leaves no sweep.
                 await self._bucket.delete([self._key(segment)])
@@ -102,7 +102,7 @@ class Segments:
         listed, more = await self._bucket.first_keys(keys.segments_prefix(self._partition), SWEEP_STEP)
         expired = {key: parsed[1:] for key in listed if (parsed := keys.parse_segment_key(key))[0] <= now}
         if expired:
-            await self._ledger.read(segments_sql.forget(expired.values(), now))
+            await self._ledger.write_unfenced(segments_sql.forget(expired.values(), now))
             await self._bucket.delete(list(expired))
         if len(expired) < len(listed):
             # Waiting a little longer lets one waking take many.
