@@ -2,10 +2,11 @@
 
 from durable.app import App
 from durable.app.mutations import CommitRejected, Copy, Delete, Mutation, Put, Receipt
-from durable.app.operation import Commit, Operation, Upsert
+from durable.app.operation import Operation, Upsert
 from durable.app.reactions import Delivery, Reaction
+from durable.app.reads import QueryError
 from durable.app.rejection import Reject
-from durable.app.views import Caller, Command, QueryError, View
+from durable.app.views import Caller, Command, Commit, View
 from durable.errors import Outage, Unavailable
 from durable.identity import Identity
 from durable.limits import Limits

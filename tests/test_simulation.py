@@ -12,7 +12,8 @@ import pytest
 from durable.partition.access.resolver import ScopeResolver
 from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.ledger import Ledger
-from durable.partition.commit.group import Group
+from durable.partition.commit import group, queue
+from durable.partition.commit.queued import Answer
 from durable.partition.pull import pull
 from durable.partition.realtime.reauthorize import Reauthorizer
 from durable.partition.realtime.sender import Sender
@@ -70,15 +71,18 @@ def no_fence(patch):
 
 
 def acknowledgement_before_the_batch(patch):
-    write = Group.write
+    write_group = queue.write_group
 
-    async def answer_first(group):
-        while group.answers:
-            push, frames = group.answers.pop(0)
-            push.answer(frames)
-        await write(group)
+    async def answer_first(ledger, group, now):
+        waiting = sys._getframe(1).f_locals["self"]
+        for queued, outcome in group.outcomes:
+            if isinstance(outcome, Answer) and (waiter := waiting._waiters.get(queued.push)):
+                waiter.outcomes.append(outcome)
+                if len(waiter.outcomes) == waiter.commits:
+                    waiting._release(queued.push)
+        return await write_group(ledger, group, now)
 
-    patch.setattr(Group, "write", answer_first)
+    patch.setattr(queue, "write_group", answer_first)
 
 
 def rejected_rows_left_staged(patch):
@@ -125,7 +129,7 @@ def a_replayed_conflict_shows_a_lost_row(patch):
     async def always(*_):
         return True
 
-    patch.setattr(Group, "_may_see_row", always)
+    patch.setattr(group._Group, "_may_see_row", always)
 
 
 def restores_go_unnoticed(patch):

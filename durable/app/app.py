@@ -7,10 +7,10 @@ import msgspec
 
 from durable.app import invariants
 from durable.app.mutations import Mutation
-from durable.app.operation import Commit, Operation
+from durable.app.operation import Operation
 from durable.app.reactions import TYPE_PATTERN, Delivery, Reaction
 from durable.app.registry import YJS, Audit, CommandHook, Merger, QueryHook, Registry
-from durable.app.views import Caller, Command
+from durable.app.views import Caller, Command, Commit
 from durable.events import EventHook
 from durable.limits import Limits
 from durable.protocol.operations import MAX_ID_LENGTH

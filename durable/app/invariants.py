@@ -4,14 +4,16 @@ import inspect
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
-from durable.app.operation import Commit, Operation
+from durable.app.deferred import is_deferred, never_ran
+from durable.app.operation import Operation, StagedWrite, write_of
 from durable.app.rejection import Reject
-from durable.partition.base.hook_runner import is_deferred, never_ran
+from durable.app.views import Commit, details_of
 from durable.protocol.details import MAX_FIELD_PATHS, is_field_path
 from durable.schema.checks import StoredCheck
 from durable.schema.columns import KEY_TYPES, SchemaError, render_key
 from durable.schema.table import Table
 from durable.storage.lookups import Lookup
+from durable.storage.visibility import permits
 
 EVENTS = ("insert", "update", "delete")
 Validator = Callable[[Operation[Any]], Awaitable[None] | None]
@@ -36,7 +38,7 @@ def check(table: Table[Any], stored: StoredCheck) -> Validator:
     reject = _rejection(stored.name, table, stored.fields)
 
     def validate(op: Operation[Any]) -> None:
-        if op._new and not stored.holds(op._new.values):
+        if (new := write_of(op).new) and not stored.holds(new.values):
             raise reject()
 
     return validate
@@ -52,7 +54,7 @@ def rule(
     reject = _rejection(name, table, fields)
 
     def validate(op: Operation[Any]) -> None:
-        old = op._replaced
+        old = write_of(op).replaced
         event = "delete" if op.version is None else "update" if old else "insert"
         if event in on:
             result = holds(table.to_row(old.values) if old else None, op.row)
@@ -71,8 +73,8 @@ def immutable(name: str, table: Table[Any], columns: Sequence[str]) -> Validator
     reject, positions = _rejection(name, table, columns), table.positions
 
     def validate(op: Operation[Any]) -> None:
-        if op._replaced and op._new:
-            old, new = op._replaced.values, op._new.values
+        if (write := write_of(op)).replaced and write.new:
+            old, new = write.replaced.values, write.new.values
             if changed := [column for column in columns if old[positions[column]] != new[positions[column]]]:
                 raise reject(fields=changed)
 
@@ -95,23 +97,34 @@ def reference(
         raise SchemaError(f"the reference {name!r} needs an Index of {child.name!r} on {column!r} alone")
 
     async def validate(commit: Commit) -> None:
-        first = {op.row_id: op._old for op in reversed(commit.operations) if op.table is child}
+        reads, allowed, _ = details_of(commit)
+        children, parents = _writes(commit, child), _writes(commit, parent)
+        first = {write.row_id: write.old for write in reversed(children)}
         wanted = {
-            render_key(op._new.values[at]): op
-            for op in _final(commit, child)
-            if op._new and op._new.values[at] is not None
-            if (old := first[op.row_id]) is None or old.values[at] != op._new.values[at]
+            render_key(write.new.values[at]): write.op_index
+            for write in _final(children)
+            if write.new and write.new.values[at] is not None
+            if (old := first[write.row_id]) is None or old.values[at] != write.new.values[at]
         }
-        for row_id in await commit._absent(parent, wanted, scoped=child.name not in audit_tables) if wanted else ():
-            raise orphan("the row refers to one that does not exist", at=wanted[row_id], reason="parent_missing")
-        deleted = {op.row_id for op in commit.deletes(parent) if op.stored_version}
-        gone = {key.parse_key(op.row_id): op for op in _final(commit, parent) if not op._new and op.row_id in deleted}
-        for row in await commit._scan(Lookup(child, (at,), (frozenset(gone),), index), None, 1) if gone else ():
-            raise in_use("other rows refer to this one", at=gone[child.to_values(row)[at]], reason="has_children")
+        for blamed, row in zip(wanted.values(), await reads.get_many(parent, wanted) if wanted else (), strict=True):
+            if not row or not (child.name in audit_tables or permits(allowed, parent, row.values)):
+                raise orphan("the row refers to one that does not exist", at=blamed, reason="parent_missing")
+        deleted = {write.row_id for write in parents if write.old and not write.new}
+        gone = {
+            key.parse_key(write.row_id): write.op_index
+            for write in _final(parents)
+            if not write.new and write.row_id in deleted
+        }
+        for row in await reads.scan(Lookup(child, (at,), (frozenset(gone),), index), None, 1) if gone else ():
+            raise in_use("other rows refer to this one", at=gone[row.values[at]], reason="has_children")
 
     validate.__qualname__ = name
     return validate
 
 
-def _final(commit: Commit, table: Table[Any]) -> Collection[Operation[Any]]:
-    return {op.row_id: op for op in commit.operations if op.table is table}.values()
+def _writes(commit: Commit, table: Table[Any]) -> list[StagedWrite]:
+    return [write_of(op) for op in commit.operations if op.table is table]
+
+
+def _final(writes: Sequence[StagedWrite]) -> Collection[StagedWrite]:
+    return {write.row_id: write for write in writes}.values()

@@ -140,6 +140,10 @@ def changes_of(mutations: Iterable[Mutation]) -> list[Change]:
     return [mutation._change for mutation in found]
 
 
+def change_of(put: Put) -> RowChange:
+    return put._change
+
+
 def _version(version: int | None) -> int | None:
     if version is not None and (not isinstance(version, int) or isinstance(version, bool) or not 0 <= version < 2**53):
         raise ValueError("if_version must be an integer of 0 or more")

@@ -59,6 +59,11 @@ def checked(planned: Iterable[Reaction] | None) -> list[Reaction]:
     return list(found.values())
 
 
+def payload_of(reaction: Reaction) -> str:
+    """As JSON."""
+    return reaction._payload
+
+
 def _is_within(number: object, most: int) -> bool:
     return type(number) is int and 1 <= number <= most
 

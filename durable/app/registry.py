@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from durable.app.operation import Commit, Operation
+from durable.app.operation import Operation
 from durable.app.reactions import Delivery
-from durable.app.views import Caller
+from durable.app.views import Caller, Commit
 from durable.events import EventHook
 from durable.schema.table import Table
 from durable.storage.app_query import Query

@@ -29,9 +29,10 @@ from durable.partition.base.memory import Isolate, MemoryReservation
 from durable.partition.base.placement import Placement
 from durable.partition.base.requests import Body, decode_request, read_body
 from durable.partition.commit.failures import Failures
-from durable.partition.commit.group import Group
+from durable.partition.commit.group import StagedGroup
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.server_writes import ServerCommit, Writer
+from durable.partition.commit.write import CommittedGroup
 from durable.partition.jobs.blobs import Blobs
 from durable.partition.jobs.pruning import Pruning
 from durable.partition.jobs.reactions import ReactionRunner
@@ -72,7 +73,7 @@ class Partition:
         self._resolver = ScopeResolver(app, host, ledger)
         self._clients = Clients(host, ledger, self._alarm)
         self._failures = Failures(host, app.retention.active_ms)
-        self._queue = CommitQueue(app, host, ledger, bindings, self._failures)
+        self._queue = CommitQueue(app, host, ledger, bindings, self._failures, self)
         self._segments = Segments(app, host, ledger, self._alarm, bindings.bucket, bindings.signer)
         self._blobs = Blobs(app, host, ledger, self._alarm, bindings.bucket, self._queue)
         self._pruning = Pruning(app, host, ledger, self._alarm, self._clients, self._queue)
@@ -83,9 +84,6 @@ class Partition:
         self._calls = Calls(app, host, ledger, self._resolver, self._writer)
         self._watches = Watches(app, host, self._alarm, self._calls)
         ledger.on_move = self._moved
-        self._queue.on_staged = lambda group: self._reactions.wake() if group.reactions else None
-        self._queue.on_written = self._written
-        self._queue.on_doubt = self._doubted
         self._alarm.jobs |= {
             "recover": ledger.known,
             "import": lambda: self._admin.importer.go_on(),
@@ -263,9 +261,8 @@ class Partition:
                 log_error("request.failed", error)
                 raise retry_later() from None
 
-    def _written(self, group: Group) -> None:
-        tables = {name for _, entry in group.entries for name in entry.frame.tables}
-        rejections = sum([item.outcome == "rejected" for item in group.taken])
+    def written(self, group: CommittedGroup) -> None:
+        tables = group.tables
         self._resolver.note_changes(tables, group.changed_actors)
         with self._telling_sockets():
             self.hub.written(group)
@@ -274,12 +271,12 @@ class Partition:
             for actor in group.changed_actors:
                 self._watches.access_changed(actor)
         with _isolated():
-            if group.released_blobs:
+            if group.has_released_blobs:
                 self._blobs.sweep_later()
         with _isolated():
             self._pruning.note_activity()
         with _isolated():
-            self._activity.count_commits(len(group.entries), rejections)
+            self._activity.count_commits(len(group.entries), group.rejections)
 
     def _moved(self) -> None:
         self._resolver.note_changes(self._app.schema.tables)
@@ -290,14 +287,18 @@ class Partition:
         if hooks_of(self._app).handlers and self._ledger.announced:
             self._reactions.wake()  # A restore may have brought back some that are due.
 
-    def _doubted(self, group: Group) -> None:
+    def writing(self, group: StagedGroup) -> None:
+        if any(commit.reactions for commit in group.applied):
+            self._reactions.wake()
+
+    def doubted(self, group: StagedGroup | None) -> None:
         """A request would find out what became of the batch. Sockets must not have to wait for one."""
         with self._telling_sockets():
-            for actor in sorted(group.changed_actors):
+            for actor in sorted(group.changed_actors if group else ()):
                 self.access_changed(actor)
             if self._ledger.head is None and (self.hub.has_sockets or self._watches.has_sockets):
                 self._alarm.within("recover", 0)
-        if group.released_blobs:
+        if group and group.released_blobs:
             self._blobs.sweep_later()
 
     @contextmanager

@@ -16,7 +16,8 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import EpochChanged, PinnedReader
 from durable.partition.base.requests import Request, check_client_id, check_pull
 from durable.partition.commit.queue import CommitQueue
-from durable.partition.commit.queued import Push
+from durable.partition.commit.queued import Answer, Push, PutOff
+from durable.partition.commit.reply import push_result
 from durable.partition.pull.mend import Refusals
 from durable.partition.pull.pages import Pager, Stores
 from durable.partition.pull.pull import CONCURRENT_READS, Pull
@@ -25,7 +26,6 @@ from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit
 from durable.protocol.responses import RespHeader
-from durable.protocol.verdict import Verdict
 from durable.storage.head import Head
 
 PULL_ATTEMPTS = 3
@@ -109,10 +109,12 @@ class Rounds:
         app, header, epoch = self._app, request.header, reader.head.epoch
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
         access = await self._resolver.resolve(identity, header.client_id)
-        results, decided = list[bytes](), list[tuple[PushCommit, Verdict, bool]]()
-        if request.commits:
-            push = Push(identity, header.client_id, epoch, header.schema_version, access.allowed)
-            results, decided = await self._queue.submit(push, request.commits), push.decided
+        push = Push(identity, header.client_id, epoch, header.schema_version, access.allowed)
+        outcomes = await self._queue.submit(push, request.commits) if request.commits else []
+        pushed = list(zip(request.commits, outcomes, strict=True))
+        results = [
+            push_result(commit.client_commit_id, each, app.schema, header.schema_version) for commit, each in pushed
+        ]
         record = (
             await self._clients.register(reader, header.client_id, identity.actor, registration)
             if request.pull
@@ -121,7 +123,7 @@ class Rounds:
         sections = None
         if request.pull and record:
             record.note_round((each.cursor for each in request.subscriptions), pushed=bool(request.commits))
-            refused = _refusals(decided, record, reader.head)
+            refused = _refusals(pushed, record, reader.head)
             room = app.limits.reply_bytes - sum(map(len, results))
             sections, access = await self._pull(identity, request, refused, access, reader, origin, room)
             self._clients.move(epoch, header.client_id, record, _cursor(sections, record, acknowledges))
@@ -156,7 +158,8 @@ class Rounds:
         raise Unavailable("the actor's access kept changing")
 
 
-def _refusals(decided: Sequence[tuple[PushCommit, Verdict, bool]], record: ClientRecord, head: Head) -> Refusals:
+def _refusals(pushed: Sequence[tuple[PushCommit, Answer | PutOff]], record: ClientRecord, head: Head) -> Refusals:
+    decided = [(commit, *outcome) for commit, outcome in pushed if isinstance(outcome, Answer)]
     own = record.last_applied
     record.last_applied = frozenset(verdict.seq for _, verdict, _ in decided if verdict.seq) or own
     refused = [(commit, verdict, replayed) for commit, verdict, replayed in decided if verdict.seq is None]

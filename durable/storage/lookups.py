@@ -26,6 +26,10 @@ class Lookup(NamedTuple):
     through: str | None = None
     """The index that finds them. None for the primary key."""
 
+    @classmethod
+    def by_id(cls, table: Table[Any], row_id: str) -> "Lookup":
+        return cls(table, (table.key_position,), (frozenset([table.columns[table.key_position].parse_key(row_id)]),))
+
     def matches(self, values: Values) -> bool:
         return all(values[at] in choice for at, choice in zip(self.positions, self.choices, strict=True))
 

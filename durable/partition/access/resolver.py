@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from durable.app import App, hooks_of
 from durable.app.rejection import Reject
-from durable.app.views import Caller
+from durable.app.views import Caller, lookups_of
 from durable.errors import Outage, Unavailable
 from durable.events import log_error
 from durable.identity import Identity, normalize_scopes
@@ -15,7 +15,6 @@ from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.rate_cap import TokenBuckets
-from durable.partition.rows.read_cache import ReadCache
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
@@ -101,21 +100,14 @@ class ScopeResolver:
         return None if access.allowed is None else lease
 
     async def _ask_resolver(self, hook: Callable[[Caller], object], identity: Identity) -> Access:
-        app, tick, allowed = self._app, self._tick, None
-        guard = HookRunner(self._host, app.limits.hook_ms)
-        caller = Caller(
-            identity,
-            StagedState(ReadCache(PinnedReader(self._ledger, await self._ledger.known()), app.limits)),
-            guard,
-            app.limits,
-        )
-        try:
-            allowed = as_sets(await guard.call(normalize_scopes, await guard.call(hook, caller)))
-        except HookExpired as error:
-            # Clients purge their rows when a resolver fails, and slowness is no reason for that.
-            raise Unavailable("the scope resolver ran past its deadline") from error
-        except (HookFailed, Reject) as error:
-            log_error("resolver.failed", error.__cause__ or error, partition=identity.partition)
-        finally:
-            guard.closed = True
-        return Access(identity.actor, allowed, tick, list(caller._lookups))
+        limits, tick, allowed = self._app.limits, self._tick, None
+        with HookRunner(self._host, limits.hook_ms) as runner:
+            caller = Caller(identity, await StagedState.committed(self._ledger, limits), runner, limits)
+            try:
+                allowed = as_sets(await runner.call(normalize_scopes, await runner.call(hook, caller)))
+            except HookExpired as error:
+                # Clients purge their rows when a resolver fails, and slowness is no reason for that.
+                raise Unavailable("the scope resolver ran past its deadline") from error
+            except (HookFailed, Reject) as error:
+                log_error("resolver.failed", error.__cause__ or error, partition=identity.partition)
+        return Access(identity.actor, allowed, tick, lookups_of(caller))

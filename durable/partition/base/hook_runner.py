@@ -4,8 +4,9 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from gzip import BadGzipFile
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+from durable.app.deferred import is_deferred, never_ran
 from durable.app.rejection import Reject
 from durable.errors import Unavailable
 from durable.partition.base.host import Host
@@ -28,19 +29,6 @@ class HookExpired(HookFailed):
     """The hook ran past its deadline."""
 
 
-def is_deferred(result: object) -> bool:
-    """Whether a hook's result is work that has yet to run."""
-    return inspect.iscoroutine(result) or inspect.isgenerator(result) or inspect.isasyncgen(result)
-
-
-def never_ran(result: object) -> TypeError:
-    if inspect.iscoroutine(result):
-        result.close()
-    return TypeError(
-        f"the hook returned a {type(result).__name__}, which never ran; look for a yield, or a missing await"
-    )
-
-
 class HookRunner:
     """Runs the hooks of one commit or one scope resolution, within one deadline.
 
@@ -54,6 +42,13 @@ class HookRunner:
         self._counting_since: int | None = None
         self._waits = 0
         self._fault: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Closes the views that its hooks were given."""
+        self.closed = True
 
     async def call(self, hook: Callable[[T], object], argument: T) -> Any:
         """Returns the hook's result. Raises its Reject, or HookFailed, or Unavailable."""

@@ -12,25 +12,25 @@ from durable.schema.table import Table
 
 
 async def merged(
-    app: App, yjs: Merger | None, guard: HookRunner, table: Table[Any], stored: Values | None, pushed: Values
+    app: App, yjs: Merger | None, runner: HookRunner, table: Table[Any], stored: Values | None, pushed: Values
 ) -> Values:
     """Raises HookFailed or Reject for a value that cannot be merged."""
     values = list(pushed)
     for at in table.crdt_positions:
         kind = table.columns[at].merger or ""
         merger = hooks_of(app).mergers.get(kind) or (yjs if kind == YJS else None)
-        values[at] = await _merge(merger, guard, stored[at] if stored else None, pushed[at])
+        values[at] = await _merge(merger, runner, stored[at] if stored else None, pushed[at])
     return tuple(values)
 
 
-async def _merge(merger: Merger | None, guard: HookRunner, stored: Any, pushed: Any) -> Any:
+async def _merge(merger: Merger | None, runner: HookRunner, stored: Any, pushed: Any) -> Any:
     """Null is the empty document, so pushing it adds nothing and removes nothing."""
     if pushed is None or pushed == stored:
         return stored
     if merger is None:
         raise Unavailable("the built-in Yjs merger runs only inside a Worker")
     try:
-        result = await guard.call(partial(merger, stored), pushed)
+        result = await runner.call(partial(merger, stored), pushed)
     except HookExpired as error:
         raise Unavailable("a merger ran past its deadline") from error
     if not isinstance(result, bytes):

@@ -1,19 +1,27 @@
-"""The commit queue: the one place where a partition's writes take turns."""
+"""Step 1: the commit queue, the one place where a partition's writes take turns."""
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from itertools import dropwhile
+from typing import Protocol
+
+from msgspec.structs import replace
 
 from durable.app import App
+from durable.app.writes import commit_size
 from durable.errors import Unavailable
-from durable.events import Span, current, log_error
+from durable.events import Span, current, emit, log_error
+from durable.limits import MAX_KEY_BYTES
 from durable.partition.base.host import Bindings, Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.failures import Failures
-from durable.partition.commit.group import Group
-from durable.partition.commit.queued import Item, Push
+from durable.partition.commit.group import StagedGroup, stage_group
+from durable.partition.commit.queued import Answer, Failed, Push, PutOff, QueuedCommit
+from durable.partition.commit.read import read_group
+from durable.partition.commit.reply import reply_size
+from durable.partition.commit.write import CommittedGroup, find_refused_operation, write_group
 from durable.protocol.errors import SyncError, retry_later
 from durable.protocol.requests import PushCommit
 from durable.protocol.verdict import Verdict
@@ -23,23 +31,47 @@ FENCE_ATTEMPTS = 3
 """How often a group is staged when another instance keeps writing first."""
 
 
+class GroupListener(Protocol):
+    """Hears what becomes of each group."""
+
+    def writing(self, group: StagedGroup) -> None:
+        """Just before its batch is sent."""
+
+    def written(self, group: CommittedGroup) -> None:
+        """Once D1 has acknowledged it, before any reply. It must not raise."""
+
+    def doubted(self, group: StagedGroup | None) -> None:
+        """When the log may have moved unannounced. With None, the attempt failed before it had a batch."""
+
+
+class _Waiter:
+    """A request, until each of its commits has an outcome."""
+
+    def __init__(self, commits: int, room: int) -> None:
+        self.commits = commits
+        self.room = room
+        """The bytes that its reply may still take."""
+        self.outcomes: list[Answer | PutOff] = []
+        self.error: Exception | None = None
+        self.done = asyncio.Event()
+        self.span = current()
+
+
 class CommitQueue:
     """Commits that arrive while a batch is in flight form the next group. No timer is waited for."""
 
-    def __init__(self, app: App, host: Host, ledger: Ledger, bindings: Bindings, failures: Failures) -> None:
-        self.on_staged: Callable[[Group], None] = lambda group: None
-        """Told just before a group is written."""
-        self.on_written: Callable[[Group], None] = lambda group: None
-        """Told of each group that D1 has acknowledged, before any reply."""
-        self.on_doubt: Callable[[Group], None] = lambda group: None
-        """Told when a group may have landed unannounced."""
+    def __init__(
+        self, app: App, host: Host, ledger: Ledger, bindings: Bindings, failures: Failures, listener: GroupListener
+    ) -> None:
         self._app = app
         self._host = host
         self._ledger = ledger
-        self._items: deque[Item] = deque()
-        self._draining = False
         self._bindings = bindings
         self._failures = failures
+        self._listener = listener
+        self._commits: deque[QueuedCommit] = deque()
+        self._waiters: dict[Push, _Waiter] = {}
+        self._draining = False
         self._turn = asyncio.Lock()
 
     @asynccontextmanager
@@ -51,120 +83,147 @@ class CommitQueue:
             finally:
                 self._ledger.settle()
 
-    async def submit(self, push: Push, commits: Sequence[PushCommit]) -> list[bytes]:
-        """The encoded result of each commit."""
-        if self._items and len(self._items) + len(commits) > self._app.limits.queued_commits:
+    async def submit(self, push: Push, commits: Sequence[PushCommit]) -> list[Answer | PutOff]:
+        if self._commits and len(self._commits) + len(commits) > self._app.limits.queued_commits:
             raise SyncError("sync.rate_limited", "the partition's commit queue is full")
-        push.unanswered = len(commits)
-        self._items.extend(Item(push, commit) for commit in commits)
+        waiter = self._waiters[push] = _Waiter(len(commits), self._app.limits.reply_bytes)
+        self._commits.extend(QueuedCommit(push, commit, commit_size(commit)) for commit in commits)
         if not self._draining:
             self._draining = True
             self._host.spawn(self._drain())
-        await push.done.wait()
-        if push.error is not None:
-            raise push.error
-        return push.frames
+        await waiter.done.wait()
+        if waiter.error is not None:
+            raise waiter.error
+        return waiter.outcomes
 
     async def _drain(self) -> None:
         most = None
         try:
-            while items := self._next_group(most):
+            while commits := self._next_group(most):
                 with Span() as span:
                     try:
                         async with self.turn():
-                            most = await self._commit(items, span)
+                            most = await self._commit(commits, span)
                     except Exception as error:
                         most = None
-                        self._abandon(items, error)
+                        self._abandon(commits, error)
         except BaseException:
-            self._abandon(list(self._items), Unavailable("the commit queue was interrupted"))
-            self._items.clear()
+            self._abandon(list(self._commits), Unavailable("the commit queue was interrupted"))
+            self._commits.clear()
             raise
         finally:
             self._draining = False
 
-    def _next_group(self, most: int | None) -> list[Item]:
-        """The leading items. They stay queued until they are answered."""
+    def _next_group(self, most: int | None) -> list[QueuedCommit]:
+        """The leading commits. They stay queued until they are answered."""
         limits = self._app.limits
-        while self._items and self._items[0].push.done.is_set():
-            self._items.popleft()
-        items: list[Item] = []
+        while self._commits and self._commits[0].push not in self._waiters:
+            self._commits.popleft()
+        commits: list[QueuedCommit] = []
         operations = size = 0
-        for item in self._items:
-            operations += len(item.commit.operations) or 1
-            size += item.size
-            if items and (len(items) == most or operations > limits.group_operations or size > limits.group_bytes):
+        for queued in self._commits:
+            operations += len(queued.commit.operations) or 1
+            size += queued.size
+            if commits and (len(commits) == most or operations > limits.group_operations or size > limits.group_bytes):
                 break
-            items.append(item)
-        return items
+            commits.append(queued)
+        return commits
 
-    async def _commit(self, items: list[Item], span: Span) -> int | None:
-        """Answers some leading items, or returns how many the next attempt may take."""
+    async def _commit(self, commits: list[QueuedCommit], span: Span) -> int | None:
+        """Answers some leading commits, or returns how many the next group may have."""
+        app, host, ledger = self._app, self._host, self._ledger
         for attempts_left in reversed(range(FENCE_ATTEMPTS)):
-            group = Group(
-                self._app, self._host, self._ledger, self._bindings, lambda item, error: self._abandon([item], error)
-            )
+            staged = None
             try:
-                await group.stage(items)
-                self.on_staged(group)
-                await group.write()
+                read = await read_group(app, ledger, commits)
+                room = {each.push: self._waiters[each.push].room for each in commits if each.push in self._waiters}
+                staged = await stage_group(app, host, self._bindings, ledger.store.partition, read, room, self._fail)
+                self._listener.writing(staged)
+                committed = await write_group(ledger, staged, host.now())
                 break
-            except Superseded:
-                if not attempts_left:
-                    self.on_doubt(group)
-                    raise
             except Refused as refusal:
-                if len(group.taken) > 1:
-                    return len(group.taken) // 2
-                await self._refuse(group, items[0], refusal)
-                return 1
-            except Unavailable:
-                self.on_doubt(group)
-                raise
-        self.on_written(group)
-        for push in {item.push: None for item in group.taken}:
-            if push.span is not None:
-                push.span.share(span)
-        for item in group.taken:
-            self._items.popleft()
-            if item.decided:
-                item.push.decided.append((item.commit, *item.decided))
-            if item.decided or not item.push.done.is_set():
-                item.report(span, len(group.taken))
-        for push, frames in group.answers:
-            push.answer(frames)
-        self._failures.clear(item.key for item in group.taken if item.decided)
-        if group.unreadable:
-            self._note_failures(group.unreadable, Unavailable("the commit's record in _sync_results cannot be read"))
+                return await self._narrow_down(staged, refusal)
+            except Unavailable as fault:
+                if not attempts_left or not isinstance(fault, Superseded):
+                    self._listener.doubted(staged)
+                    raise
+        assert staged is not None
+        self._listener.written(committed)
+        self._answer(staged, span)
         return None
 
-    async def _refuse(self, group: Group, item: Item, refusal: Refused) -> None:
-        if (await self._ledger.read([]))[0] != group.base:
-            return  # It may have been the fence after all, in words that were not recognized. So stage again.
-        if not group.entries:
-            raise refusal  # D1 would not even store a rejection, so this says nothing about the commit.
-        log_error("commit.refused", refusal, partition=self._ledger.store.partition)
-        index = await group.find_refused_operation()
-        message = "the database refused the write"
-        item.refusal = Verdict(
-            None, max(len(item.commit.operations), index + 1), index, "sync.constraint_violation", message
-        )
+    def _answer(self, group: StagedGroup, span: Span) -> None:
+        for push in {queued.push: None for queued, _ in group.outcomes}:
+            if (waiter := self._waiters.get(push)) and waiter.span:
+                waiter.span.share(span)
+        for queued, outcome in group.outcomes:
+            self._commits.popleft()
+            waiter = self._waiters.get(queued.push)
+            if isinstance(outcome, Answer) or waiter:
+                _report(queued, outcome if isinstance(outcome, Answer) else None, span, len(group.outcomes))
+            if waiter and isinstance(outcome, Answer | PutOff):
+                size = reply_size(queued, outcome, self._app.schema)
+                waiter.room = 0 if isinstance(outcome, PutOff) else waiter.room - size
+                waiter.outcomes.append(outcome)
+                if len(waiter.outcomes) == waiter.commits:
+                    self._release(queued.push)
+        self._failures.clear(queued.key for queued, outcome in group.outcomes if isinstance(outcome, Answer))
+        if unreadable := [queued for queued, each in group.outcomes if isinstance(each, PutOff) and each.is_unreadable]:
+            self._note_failures(unreadable, Unavailable("the commit's record in _sync_results cannot be read"))
 
-    def _abandon(self, items: Sequence[Item], error: Exception) -> None:
+    def _release(self, push: Push, error: Exception | None = None) -> None:
+        if waiter := self._waiters.pop(push, None):
+            waiter.error = error
+            waiter.done.set()
+
+    async def _narrow_down(self, group: StagedGroup | None, refusal: Refused) -> int:
+        """Halves a group that D1 has refused. A commit that is refused alone is rejected in the next attempt."""
+        if group is not None and len(group.outcomes) > 1:
+            return len(group.outcomes) // 2
+        if group is not None and (await self._ledger.read([]))[0] != group.base:
+            return 1  # It may have been the fence after all, in words that were not recognized. So stage again.
+        if group is None or not group.applied:
+            raise refusal  # D1 would not even read, or store a rejection, so this says nothing about the commit.
+        log_error("commit.refused", refusal, partition=self._ledger.store.partition)
+        index, queued = await find_refused_operation(self._ledger, group), self._commits[0]
+        count = max(len(queued.commit.operations), index + 1)
+        verdict = Verdict(None, count, index, "sync.constraint_violation", "the database refused the write")
+        self._commits[0] = replace(queued, refusal=verdict)
+        return 1
+
+    def _fail(self, queued: QueuedCommit, failure: Failed) -> None:
+        if failure.is_fault:
+            self._abandon([queued], failure.error)
+        else:
+            self._release(queued.push, failure.error)
+
+    def _abandon(self, commits: Sequence[QueuedCommit], error: Exception) -> None:
         """Fails these commits and the same clients' later ones, so that each client's order holds."""
         log_error("commit.abandoned", error, partition=self._ledger.store.partition)
-        clients = {(item.push.identity.actor, item.push.client_id) for item in items}
-        later = dropwhile(lambda item: item is not items[0], self._items)
-        lost = [item for item in later if (item.push.identity.actor, item.push.client_id) in clients]
-        waiting = [item for item in lost if not item.push.done.is_set()]
-        for item in waiting:
-            item.decided = None
-            item.report(current() or Span(), len(items))
-        for item in lost:
-            item.push.fail(retry_later())
-        self._note_failures(waiting, error)
+        clients = {queued.push.client for queued in commits}
+        later = dropwhile(lambda queued: queued is not commits[0], self._commits)
+        lost = [queued for queued in later if queued.push.client in clients and queued.push in self._waiters]
+        for queued in lost:
+            _report(queued, None, current() or Span(), len(commits))
+            self._release(queued.push, retry_later())
+        self._note_failures(lost, error)
 
-    def _note_failures(self, items: Sequence[Item], error: Exception) -> None:
+    def _note_failures(self, commits: Sequence[QueuedCommit], error: Exception) -> None:
         """Only each client's first, since the others wait for that one."""
-        first = {item.push.client_id: item for item in reversed(items)}
-        self._failures.note(((item.key, item.push.identity.actor) for item in first.values()), error)
+        first = {queued.push.client_id: queued for queued in reversed(commits)}
+        self._failures.note(((queued.key, queued.push.identity.actor) for queued in first.values()), error)
+
+
+def _report(queued: QueuedCommit, answer: Answer | None, span: Span, group: int) -> None:
+    """A rejection's message is left out, since an app may have put a row's contents there."""
+    verdict = answer.verdict if answer else Verdict(None, 0)
+    emit(
+        "commit",
+        outcome="retry" if answer is None else "cached" if answer.replayed else answer.status,
+        actor=queued.push.identity.actor,
+        client=queued.key[0],
+        commit=queued.key[1][:MAX_KEY_BYTES],
+        **({"code": verdict.code} if verdict.seq is None else {"seq": verdict.seq}),
+        group=group,
+        **span.cost(),
+    )

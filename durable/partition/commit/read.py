@@ -1,25 +1,79 @@
-"""What staging some writes will ask of D1, so that it can be fetched in one call."""
+"""Step 2: fetching what a group will ask of D1, in one call."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from durable.app.writes import Write, unique_keys
-from durable.partition.rows.staged_state import StagedState
+from durable.app import App
+from durable.app.writes import Write, examine, is_too_long, unique_keys
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.pinned_reader import PinnedReader
+from durable.partition.commit.queued import QueuedCommit
+from durable.partition.rows.read_ahead import Rows
+from durable.partition.rows.read_cache import ReadCache
 from durable.protocol.rows import Values
+from durable.protocol.verdict import CommitKey, Verdict
 from durable.schema.table import Index, Table
-from durable.storage import blobs, lookups
+from durable.storage import blobs, clients, lookups, results
 from durable.storage.database import Record, Statement
-from durable.storage.rows import RowSql
+from durable.storage.head import Head
+from durable.storage.rows import READ_BYTES, RowSql
 
 
-def by_question(asked: Iterable[list[Statement]], results: Iterable[list[Record]]) -> Iterator[Iterable[Record]]:
-    """The records of each list of statements, out of the results of them all."""
-    remaining = iter(results)
-    return (chain.from_iterable(list(islice(remaining, len(statements)))) for statements in asked)
+class GroupRead(NamedTuple):
+    """One snapshot of D1, as far as a group needs it."""
+
+    head: Head
+    proposals: dict[QueuedCommit, list[Write] | Verdict]
+    """Each commit's writes, or the verdict on one that could never be applied. In the queue's order."""
+    actors: dict[str, str]
+    """By client id, for those that are bound."""
+    verdicts: dict[CommitKey, Verdict | None]
+    """The stored ones. None for one that makes no sense."""
+    cache: ReadCache
 
 
-class ReadPlan:
+async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit]) -> GroupRead:
+    plan, proposals, upcoming = _ReadPlan(), {}, dict[Hashable, Rows]()
+    for queued in commits:
+        version = queued.push.schema_version
+        proposal = proposals[queued] = queued.refusal or examine(queued.commit, app.schema, version, app.limits)
+        rows = upcoming[queued] = []
+        for write in proposal if isinstance(proposal, list) else ():
+            plan.add(write, version)
+            if write.values is not None:
+                rows.append((write.table, write.table.layout(version).widen(write.values)))
+    keys = dict.fromkeys(queued.key for queued in commits if not is_too_long(queued.key[1]))
+    client_ids = chain.from_iterable((queued.push.client_id, queued.push.caller_id) for queued in commits)
+    asked = [
+        clients.actors(dict.fromkeys(filter(None, client_ids))),
+        results.read(keys, READ_BYTES // len(commits)),
+        *plan.questions(ledger.store.tables),
+    ]
+
+    head, found = await ledger.read(list(chain.from_iterable(asked)))
+
+    answers = _by_question(asked, found)
+    actors = {record[0]: record[1] for record in next(answers)}
+    verdicts = dict(map(results.parse, next(answers)))
+    cache = ReadCache(PinnedReader(ledger, head, exact=True), app.limits)
+    cache.read_ahead.upcoming = upcoming
+    plan.seed(cache, answers)
+    return GroupRead(head, proposals, actors, verdicts, cache)
+
+
+async def prefetch(cache: ReadCache, writes: Iterable[Write], version: int) -> None:
+    """For writes that were not known when their group was read."""
+    plan = _ReadPlan()
+    for write in writes:
+        plan.add(write, version, cache)
+    asked = plan.questions(cache.reader.tables)
+    if statements := list(chain.from_iterable(asked)):
+        size = plan.seed(cache, _by_question(asked, await cache.reader.read(statements)))
+        cache.held_bytes += size
+
+
+class _ReadPlan:
     """The rows named, who holds the unique keys written, and whether the blobs referred to are being deleted."""
 
     def __init__(self) -> None:
@@ -27,18 +81,18 @@ class ReadPlan:
         self._claimed: dict[tuple[Table[Any], Index], dict[Values, None]] = {}
         self._attached: dict[str, None] = {}
 
-    def add(self, write: Write, version: int, known: StagedState | None = None) -> None:
+    def add(self, write: Write, version: int, known: ReadCache | None = None) -> None:
         table = write.table
-        if known is None or (table.name, write.row_id) not in known.cache.rows:
+        if known is None or (table.name, write.row_id) not in known.rows:
             self._named.setdefault(table, {})[write.row_id] = None
         if write.values is None:
             return
         values = table.layout(version).widen(write.values)
         for blob in table.blobs_of(values) if table.blob_positions else ():
-            if known is None or blob not in known.cache.doomed:
+            if known is None or blob not in known.doomed:
                 self._attached[blob] = None
         for index, key in unique_keys(table, values):
-            if known is None or (index.name, key) not in known.cache.holders:
+            if known is None or (index.name, key) not in known.holders:
                 self._claimed.setdefault((table, index), {})[key] = None
 
     def questions(self, tables: dict[str, RowSql]) -> list[list[Statement]]:
@@ -49,21 +103,16 @@ class ReadPlan:
             *(lookups.holders(tables[table.name], index, keys) for (table, index), keys in self._claimed.items()),
         ]
 
-    def seed(self, candidate: StagedState, answers: Iterator[Iterable[Record]]) -> int:
-        """Returns the bytes of the rows that the candidate now holds."""
-        candidate.cache.doomed |= dict.fromkeys(self._attached, False) | {record[0]: True for record in next(answers)}
-        size = sum(candidate.cache.seed_rows(table, row_ids, next(answers)) for table, row_ids in self._named.items())
+    def seed(self, cache: ReadCache, answers: Iterator[Iterable[Record]]) -> int:
+        """Returns the bytes of the rows that the cache now holds."""
+        cache.doomed |= dict.fromkeys(self._attached, False) | {record[0]: True for record in next(answers)}
+        size = sum(cache.seed_rows(table, row_ids, next(answers)) for table, row_ids in self._named.items())
         for (_, index), keys in self._claimed.items():
-            candidate.cache.seed_holders(index, keys, next(answers))
+            cache.seed_holders(index, keys, next(answers))
         return size
 
 
-async def prefetch(candidate: StagedState, writes: Iterable[Write], version: int) -> None:
-    """For writes that were not known when their group was read."""
-    needs = ReadPlan()
-    for write in writes:
-        needs.add(write, version, candidate)
-    asked = needs.questions(candidate.cache.reader.tables)
-    if statements := list(chain.from_iterable(asked)):
-        size = needs.seed(candidate, by_question(asked, await candidate.cache.reader.read(statements)))
-        candidate.cache.held_bytes += size
+def _by_question(asked: Iterable[list[Statement]], results: Iterable[list[Record]]) -> Iterator[Iterable[Record]]:
+    """The records of each list of statements, out of the results of them all."""
+    remaining = iter(results)
+    return (chain.from_iterable(list(islice(remaining, len(statements)))) for statements in asked)

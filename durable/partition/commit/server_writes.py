@@ -7,7 +7,8 @@ import msgspec
 
 from durable.app import App
 from durable.app.mutations import Change, RowChange, RowCopy
-from durable.app.views import QueryError, View
+from durable.app.reads import QueryError
+from durable.app.views import View
 from durable.app.writes import Rejected, Write, writes_of
 from durable.errors import Unavailable
 from durable.identity import Identity
@@ -15,7 +16,7 @@ from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.queue import CommitQueue
-from durable.partition.commit.queued import Plan, Push
+from durable.partition.commit.queued import Answer, Plan, Push
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.requests import PushCommit
 from durable.protocol.scopes import ANY, ScopeSets
@@ -35,20 +36,22 @@ def compact(*parts: str) -> str:
 
 
 class Writer:
+    """Queues the commits of commands and of `Edge.commit`."""
+
     def __init__(self, app: App, host: Host, ledger: Ledger, queue: CommitQueue) -> None:
         self._app = app
         self._host = host
         self._ledger = ledger
         self._queue = queue
 
-    async def commit(self, identity: Identity, request: ServerCommit) -> tuple[Verdict, bool]:
+    async def commit(self, identity: Identity, request: ServerCommit) -> Answer:
         schema = self._app.schema
         if request.schema_version != schema.version:
             raise Unavailable("the Worker and the object have different schemas, as during a deploy")
 
-        async def plan(candidate: StagedState) -> list[Write]:
-            view = View(identity, candidate, HookRunner(self._host, self._app.limits.hook_ms), self._app.limits)
-            return await self.expand(view, request.changes)
+        async def plan(state: StagedState) -> list[Write]:
+            with HookRunner(self._host, self._app.limits.hook_ms) as runner:
+                return await self.expand(View(identity, state, runner, self._app.limits), request.changes)
 
         # A command's client id has three parts, and no client may use this prefix.
         key = compact("remote-command", identity.actor), request.key
@@ -56,14 +59,13 @@ class Writer:
 
     async def submit(
         self, identity: Identity, allowed: ScopeSets, key: CommitKey, plan: Plan, caller_id: str | None = None
-    ) -> tuple[Verdict, bool]:
-        """The verdict, and whether it was a stored one."""
-        push = Push(identity, key[0], (await self._ledger.known()).epoch, self._app.schema.version, allowed)
-        push.plan, push.caller_id = plan, caller_id
-        await self._queue.submit(push, [PushCommit(key[1], [])])
-        if push.outcome is None:
+    ) -> Answer:
+        epoch = (await self._ledger.known()).epoch
+        push = Push(identity, key[0], epoch, self._app.schema.version, allowed, plan, caller_id)
+        (outcome,) = await self._queue.submit(push, [PushCommit(key[1], [])])
+        if not isinstance(outcome, Answer):
             raise Unavailable("the commit was put off")
-        return push.outcome
+        return outcome
 
     async def expand(self, view: View, changes: Sequence[Change]) -> list[Write]:
         rows: list[RowChange] = []

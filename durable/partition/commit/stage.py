@@ -1,147 +1,124 @@
-"""Staging one commit: authorization, conflicts, validators and unique indexes, in the protocol's order (§6)."""
+"""Step 3: staging one commit. Authorization, conflicts, validators and unique indexes, in the protocol's order (§6)."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from durable.app import App, hooks_of
-from durable.app import reactions as reaction
-from durable.app.mutations import Put
-from durable.app.operation import Commit, Operation, Upsert
+from durable.app.operation import StagedWrite
+from durable.app.reactions import Reaction, payload_of
 from durable.app.registry import Merger
 from durable.app.rejection import Reject
-from durable.app.writes import Rejected, Write, unique_keys, writes_of
-from durable.errors import Unavailable
-from durable.events import RETURNED_VALUE, log_error
-from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunner
+from durable.app.writes import Rejected, Write, unique_keys
+from durable.events import log_error
+from durable.partition.base.hook_runner import HookFailed, HookRunner
 from durable.partition.base.host import Host
 from durable.partition.commit.blob_checks import BlobChecks
 from durable.partition.commit.merging import merged
-from durable.partition.commit.queued import Item
+from durable.partition.commit.queued import QueuedCommit
 from durable.partition.commit.read import prefetch
+from durable.partition.commit.validate import Validation
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.binary import Buffer
-from durable.protocol.responses import Change
+from durable.protocol.responses import Change, CommitFrame
 from durable.protocol.rows import Values
-from durable.protocol.verdict import Verdict
+from durable.protocol.verdict import CommitKey, Verdict
 from durable.schema.table import Table
+from durable.storage.commits import Logged
 from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow
 from durable.storage.visibility import permits
-
-T = TypeVar("T")
 
 FILL_BYTES = 1_500_000
 """Long stored rows are fetched in steps of this size, since only then is it known what they take in memory."""
 
 
-_RAISE_TO_REJECT = "a validator's result is ignored, so this write was accepted; raise Reject to refuse one"
+class Workspace(NamedTuple):
+    """What the commits of one group are staged with."""
+
+    app: App
+    host: Host
+    state: StagedState
+    blobs: BlobChecks
+    yjs: Merger | None
 
 
-def _name(hook: object) -> str:
-    return getattr(hook, "__qualname__", "?")
+class StagedCommit(NamedTuple):
+    """A commit that will be applied if its group's batch lands."""
+
+    key: CommitKey
+    entry: Logged
+    writes: Sequence[StagedWrite]
+    """Those that change a row, in order."""
+    reactions: Sequence[Reaction]
+    changed_actors: set[str]
+    released_blobs: Sequence[str]
+    """Those that have lost a reference."""
+    handed_over: set[str]
+    """The tables in which a unique key has passed from one row to another."""
+    size: int
 
 
-class Staging:
-    """One attempt at one commit. `run` leaves its rows pending in the candidate's overlay."""
+async def stage_commit(
+    workspace: Workspace, queued: QueuedCommit, writes: Sequence[Write], seq: int
+) -> StagedCommit | Verdict:
+    """Only a StagedCommit leaves its rows in the workspace, for later commits to see. Raises Unavailable."""
+    overlay = workspace.state.overlay
+    try:
+        with HookRunner(workspace.host, workspace.app.limits.hook_ms) as runner:
+            staged = await _Staging(workspace, runner, queued, writes).run(seq)
+    except BaseException as error:
+        overlay.discard()
+        if isinstance(error, Rejected):
+            return error.verdict
+        raise
+    overlay.accept()
+    return staged
 
-    def __init__(
-        self,
-        app: App,
-        host: Host,
-        candidate: StagedState,
-        attachments: BlobChecks,
-        yjs: Merger | None,
-        item: Item,
-        writes: Sequence[Write],
-    ) -> None:
-        self.operations: list[Operation[Any]] = []
-        self.tables: list[str] = []
-        self.changes: list[Change] = []
-        self.changed_actors: set[str] = set()
-        self.released_blobs: dict[str, None] = {}
-        self.reactions: list[reaction.Reaction] = []
-        self.size = 0
-        self._app = app
-        self._candidate = candidate
-        self._attachments = attachments
-        self._yjs = yjs
-        self._item = item
+
+class _Staging:
+    """One attempt at one commit."""
+
+    def __init__(self, workspace: Workspace, runner: HookRunner, queued: QueuedCommit, writes: Sequence[Write]) -> None:
+        self._app, self._host, self._state, self._blobs, self._yjs = workspace
+        self._hooks = hooks_of(self._app)
+        self._runner = runner
+        self._validation = Validation(self._app, runner, queued, len(writes))
+        self._key = queued.key
+        self._push = queued.push
         self._writes = writes
-        self._guard = HookRunner(host, app.limits.hook_ms)
         self._index = 0
-        self._reported: list[object] = []
+        """The operation that a rejection is to name."""
+        self._staged: list[StagedWrite] = []
+        self._tables: list[str] = []
+        self._changes: list[Change] = []
+        self._released_blobs: list[str] = []
+        self._handed_over: set[str] = set()
         self._deleted: dict[tuple[str, str], StoredRow] = {}
+        self._size = 0
 
-    async def run(self) -> None:
-        """Raises Rejected with the verdict, or Unavailable."""
-        try:
-            if self._item.push.allowed is None:
-                self._reject("sync.forbidden", "the actor's scopes could not be resolved")
-            if self._item.push.plan:
-                await prefetch(self._candidate, self._writes, self._app.schema.version)
-            await self._load_stored_rows()
-            for write in self._each_write():
-                await self._stage(write)
-            if self._item.push.plan and not self.changes:
-                return
-            if hooks_of(self._app).audits:
-                await self._append_audits()
-            self._index = 0
-            if hooks_of(self._app).commit_validators or hooks_of(self._app).planners:
-                push, limits = self._item.push, self._app.limits
-                commit = Commit(push.identity, self._candidate, self._guard, limits, self._item.key, self.operations)
-                commit._allowed = push.allowed or {}
-                self._candidate.cache.read_ahead.current = [
-                    (op.table, op._new.values) for op in self.operations if op._new
-                ]
-                for validator in hooks_of(self._app).commit_validators:
-                    await self._validate(validator, commit)
-                await self._plan_reactions(commit)
-                self.changed_actors = commit._changed_actors
-        finally:
-            self._guard.closed = True
-            self._candidate.cache.read_ahead.current = []
-
-    def _each_write(self) -> Iterator[Write]:
-        """Keeps note of which operation a rejection is to name."""
-        for index, write in enumerate(self._writes):
-            self._index = index
-            yield write
-
-    def _reject(self, code: str, message: str, **more: Any) -> NoReturn:
-        raise Rejected(Verdict(None, len(self._writes), self._index, code, message, **more))
-
-    def _authorize(self, table: Table[Any], values: Values) -> None:
-        if not permits(self._item.push.allowed or {}, table, values):
-            self._reject("sync.forbidden", "the row is outside the actor's scopes")
-
-    async def _load_stored_rows(self) -> None:
-        """Fetches the long values that the group's read left out, for the rows whose old values matter."""
-        candidate, app = self._candidate, self._app
-        most, held_before = app.limits.replaced_bytes, candidate.cache.held_bytes
-        wanted: dict[Table[Any], dict[str, None]] = {}
-        waiting = 0
+    async def run(self, seq: int) -> StagedCommit | Verdict:
+        if self._push.allowed is None:
+            self._reject("sync.forbidden", "the actor's scopes could not be resolved")
+        await self._load_stored_rows()
         for write in self._each_write():
-            table = write.table
-            row = candidate.peek(table, write.row_id)
-            validated = hooks_of(app).commit_validators or table.name in hooks_of(app).row_validators
-            observed = hooks_of(app).planners or table.name in hooks_of(app).audits or write.base_version is not None
-            matters = write.values is not None or validated or observed or table.blob_positions
-            if row is not None and not row.whole and matters:
-                self._authorize(table, row.values)
-                wanted.setdefault(table, {})[write.row_id] = None
-                waiting += row.size
-            if wanted and (waiting >= FILL_BYTES or write is self._writes[-1]):
-                while wanted:
-                    await candidate.fill(*wanted.popitem())
-                waiting = 0
-                if candidate.cache.held_bytes - held_before > most:
-                    self._reject("sync.invalid_request", f"the commit replaces more than {most} bytes of stored rows")
+            await self._stage(write)
+        if not self._changes and all(write.by_server for write in self._writes):
+            return Verdict(0, len(self._writes))
+        if self._hooks.audits:
+            await self._append_audits()
+        reactions, changed_actors = await self._validation.check_commit(self._state)
+
+        frame = CommitFrame(seq, self._host.now(), self._push.identity.actor, self._tables, self._changes)
+        entry = Logged.of(frame, self._app.schema.version, self._state.cache.reader.head.database_version)
+        size = self._size + sum([len(payload_of(each)) for each in reactions])
+        return StagedCommit(
+            self._key, entry, self._staged, reactions, changed_actors, self._released_blobs, self._handed_over, size
+        )
 
     async def _stage(self, write: Write) -> None:
         table = write.table
-        if table.name in hooks_of(self._app).audit_tables and not write.by_server:
+        if table.name in self._hooks.audit_tables and not write.by_server:
             self._reject("sync.forbidden", "only the server writes to this table")
-        old = self._candidate.peek(table, write.row_id)
+        old = self._state.peek(table, write.row_id)
         if old is not None:
             self._authorize(table, old.values)
         if write.if_absent and old is not None:
@@ -152,9 +129,9 @@ class Staging:
         self._check_version(write, old)
         if values is not None and table.crdt_positions:
             try:
-                values = await merged(self._app, self._yjs, self._guard, table, old.values if old else None, values)
+                values = await merged(self._app, self._yjs, self._runner, table, old.values if old else None, values)
             except (HookFailed, Reject) as failure:
-                partition = self._item.push.identity.partition
+                partition = self._push.identity.partition
                 log_error("merger.failed", failure.__cause__ or failure, partition=partition, table=table.name)
                 self._reject("sync.crdt_merge_failed", "the column's value could not be merged")
         if not write.by_server or values != (old and old.values):
@@ -162,7 +139,7 @@ class Staging:
 
     def _proposed(self, write: Write, pushed: Values, old: StoredRow | None) -> Values:
         table = write.table
-        values = table.layout(self._item.push.schema_version).widen(pushed, old.values if old else None)
+        values = table.layout(self._push.schema_version).widen(pushed, old.values if old else None)
         if old is None or (write.by_server and write.only is None):
             return values
         final = list(values)
@@ -185,106 +162,100 @@ class Staging:
             )
 
     async def _apply(self, write: Write, old: StoredRow | None, values: Values | None) -> None:
-        table = write.table
+        table, key = write.table, (write.table.name, write.row_id)
         new, payload = (None, None) if values is None else self._sized(write, values, old)
-        operation = (Upsert if new else Operation)(self._item.push.identity, self._index, table, write.row_id, old, new)
-        self.operations.append(operation)
-        row = new or old
-        if row is None:
-            return
-        if new is None:
-            self._deleted[table.name, write.row_id] = row
-        elif old is None:
-            operation._replaced = self._deleted.get((table.name, write.row_id))
+        staged = StagedWrite(self._index, table, write.row_id, old, new, old or (new and self._deleted.get(key)))
         if table.blob_positions:
             await self._check_blobs(table, old, new)
-        for validator in hooks_of(self._app).row_validators.get(table.name, ()):
-            await self._validate(validator, operation)
+        await self._validation.check_write(staged)
         if new is not None:
             await self._check_unique(table, old, new)
-        self._candidate.overlay.put(table, write.row_id, new)
-        if table.name not in self.tables:
-            self.tables.append(table.name)
-        at, scopes = self.tables.index(table.name), table.scopes_of(row.values)
-        if write.by_server and old and (left := table.scopes_of(old.values)) != scopes:
-            self._candidate.moving.add(table.name)
-            self.changes.append(Change(at, write.row_id, "delete", None, left, None))
-        self.changes.append(Change(at, write.row_id, operation.kind, operation.version, scopes, payload))
+        elif old is not None:
+            self._deleted[key] = old
+        if row := new or old:
+            self._state.overlay.put(table, write.row_id, new)
+            self._staged.append(staged)
+            self._log(staged, table.scopes_of(row.values), payload)
+
+    def _log(self, write: StagedWrite, scopes: dict[str, str], payload: Buffer | None) -> None:
+        """A row that changes its scope is deleted from the old one."""
+        if write.table.name not in self._tables:
+            self._tables.append(write.table.name)
+        at = self._tables.index(write.table.name)
+        if write.old and write.moves:
+            self._changes.append(
+                Change(at, write.row_id, "delete", None, write.table.scopes_of(write.old.values), None)
+            )
+        version = write.new.version if write.new else None
+        self._changes.append(Change(at, write.row_id, "upsert" if write.new else "delete", version, scopes, payload))
 
     def _sized(self, write: Write, final: Values, old: StoredRow | None) -> tuple[StoredRow, Buffer]:
         limits = self._app.limits
         payload = write.payload if write.payload and final == write.values else write.table.codec.encode(final)
-        self.size += len(payload)
+        self._size += len(payload)
         if len(payload) > limits.row_bytes:
             self._reject("sync.invalid_request", f"the stored row would be larger than {limits.row_bytes} bytes")
-        if self.size > limits.commit_bytes:
+        if self._size > limits.commit_bytes:
             self._reject("sync.invalid_request", f"the stored commit would be larger than {limits.commit_bytes} bytes")
         return StoredRow(write.row_id, old.version + 1 if old else 1, final, len(payload) + ROW_OVERHEAD_BYTES), payload
 
     async def _append_audits(self) -> None:
         """They follow the commit's own writes, each under the index of the one that caused it."""
-        appended: list[tuple[int, Write]] = []
-        for operation in (each for each in self.operations if each.version or each.stored_version):
-            self._index = operation.index
-            for into, make in hooks_of(self._app).audits.get(operation.table.name, ()):
-                if (row := await self._run(make, operation)) is not None:
-                    try:
-                        (write,) = writes_of([Put(into, row)._change], self._app.schema, self._app.limits)
-                    except (ValueError, Rejected) as error:
-                        self._blame(make, error)
-                    appended.append((operation.index, write))
-        await prefetch(self._candidate, (write for _, write in appended), self._app.schema.version)
+        appended = await self._validation.audit_rows()
+        await prefetch(self._state.cache, (write for _, write in appended), self._app.schema.version)
         for index, write in appended:
             self._index = index
-            if self._candidate.peek(write.table, write.row_id):
+            if self._state.peek(write.table, write.row_id):
                 self._reject("sync.constraint_violation", "an audit row with this id exists")
             await self._apply(write, None, write.values)
-
-    async def _plan_reactions(self, commit: Commit) -> None:
-        """A planner that fails gives no verdict, as the protocol asks."""
-        hooks = hooks_of(self._app)
-        try:
-            for planner in hooks.planners:
-                planned = await self._guard.call(reaction.checked, await self._guard.call(planner, commit))
-                self.reactions = reaction.checked([*self.reactions, *planned])
-            if unhandled := [each.type for each in self.reactions if each.type not in hooks.handlers]:
-                raise ValueError(f"no handler is registered for the reaction {unhandled[0]!r}")
-        except (HookFailed, Reject, ValueError, TypeError) as error:
-            raise Unavailable("a reaction planner failed") from error
-        self.size += sum(len(each._payload) for each in self.reactions)
 
     async def _check_blobs(self, table: Table[Any], old: StoredRow | None, new: StoredRow | None) -> None:
         before, after = (list(table.blobs_of(row.values)) if row else [] for row in (old, new))
         for blob in after:
-            if blob not in before and not await self._attachments.exists(blob):
+            if blob not in before and not await self._blobs.exists(blob):
                 self._reject("blob.not_found", "the row refers to a blob that has not been uploaded")
-        self.released_blobs |= dict.fromkeys(blob for blob in before if blob not in after)
+        self._released_blobs += (blob for blob in before if blob not in after)
 
     async def _check_unique(self, table: Table[Any], old: StoredRow | None, new: StoredRow) -> None:
         kept = unique_keys(table, old.values) if old else ()
         for index, key in unique_keys(table, new.values):
-            if (index, key) not in kept and not await self._candidate.claim(table, index, new.row_id, key):
+            claim = "free" if (index, key) in kept else await self._state.claim(table, index, new.row_id, key)
+            if claim == "taken":
                 self._reject("sync.constraint_violation", "another row has the same values in a unique index")
+            if claim == "handed over":
+                self._handed_over.add(table.name)
 
-    async def _validate(self, validator: Callable[[T], object], argument: T) -> None:
-        result = await self._run(validator, argument)
-        if result is not None and result is not True and validator not in self._reported:
-            self._reported.append(validator)
-            log_error(RETURNED_VALUE, hook=_name(validator), returned=type(result).__name__, fix=_RAISE_TO_REJECT)
+    async def _load_stored_rows(self) -> None:
+        """Fetches the long values that the group's read left out, for the rows whose old values matter."""
+        state, hooks = self._state, self._hooks
+        most, held_before = self._app.limits.replaced_bytes, state.cache.held_bytes
+        wanted: dict[Table[Any], dict[str, None]] = {}
+        waiting = 0
+        for write in self._each_write():
+            table = write.table
+            row = state.peek(table, write.row_id)
+            validated = hooks.commit_validators or table.name in hooks.row_validators
+            observed = hooks.planners or table.name in hooks.audits or write.base_version is not None
+            matters = write.values is not None or validated or observed or table.blob_positions
+            if row is not None and not row.whole and matters:
+                self._authorize(table, row.values)
+                wanted.setdefault(table, {})[write.row_id] = None
+                waiting += row.size
+            if wanted and (waiting >= FILL_BYTES or write is self._writes[-1]):
+                while wanted:
+                    await state.fill(*wanted.popitem())
+                waiting = 0
+                if state.cache.held_bytes - held_before > most:
+                    self._reject("sync.invalid_request", f"the commit replaces more than {most} bytes of stored rows")
 
-    async def _run(self, validator: Callable[[T], object], argument: T) -> Any:
-        try:
-            return await self._guard.run(validator, argument)
-        except Reject as reject:
-            if isinstance(argument, Commit) and reject.op_index is not None:
-                if type(reject.op_index) is not int or not 0 <= reject.op_index < len(self._writes):
-                    self._blame(validator, ValueError("Reject names an operation outside the commit"))
-                self._index = reject.op_index
-            self._reject(reject.code, reject.message, details=reject.details)
-        except HookFailed as failure:
-            self._blame(validator, failure)
+    def _each_write(self) -> Iterator[Write]:
+        for index, write in enumerate(self._writes):
+            self._index = index
+            yield write
 
-    def _blame(self, validator: object, failure: Exception) -> NoReturn:
-        log_error("validator.failed", failure.__cause__ or failure, hook=_name(validator))
-        late = isinstance(failure, HookExpired)
-        self._reject("sync.constraint_violation", "a validator ran out of time" if late else "a validator failed")
+    def _reject(self, code: str, message: str, **more: Any) -> NoReturn:
+        raise Rejected(Verdict(None, len(self._writes), self._index, code, message, **more))
+
+    def _authorize(self, table: Table[Any], values: Values) -> None:
+        if not permits(self._push.allowed or {}, table, values):
+            self._reject("sync.forbidden", "the row is outside the actor's scopes")

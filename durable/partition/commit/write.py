@@ -1,53 +1,117 @@
-"""Turning staged rows into D1's statements."""
+"""Step 5: storing a staged group in one fenced batch."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any, NamedTuple
 
-from durable.partition.rows.overlay import _Entry
-from durable.partition.rows.read_cache import RowKey
-from durable.partition.rows.staged_state import StagedState
+from durable.app.operation import StagedWrite
+from durable.app.reactions import payload_of
+from durable.partition.base.ledger import Ledger
+from durable.partition.commit.group import StagedGroup
+from durable.partition.commit.stage import StagedCommit
 from durable.schema.table import Table
+from durable.storage import blobs, clients, commits, reactions, results
+from durable.storage.commits import Logged
 from durable.storage.database import Statement
-from durable.storage.rows import StoredRow
+from durable.storage.rows import RowSql, StoredRow, weight
+
+_Stored = Mapping[tuple[Table[Any], str], StoredRow | None]
+"""Each written row as D1 has it."""
 
 
-def write_back(candidate: StagedState, puts: Sequence[_Entry]) -> list[Statement]:
-    """What makes D1 hold the outcome of these staged writes.
+class CommittedGroup(NamedTuple):
+    """What D1 has acknowledged."""
+
+    previous_seq: int
+    entries: Sequence[Logged]
+    writes: Sequence[StagedWrite]
+    changed_actors: Set[str]
+    has_released_blobs: bool
+    rejections: int
+
+    @property
+    def tables(self) -> set[str]:
+        return {name for entry in self.entries for name in entry.frame.tables}
+
+
+async def write_group(ledger: Ledger, group: StagedGroup, now: int) -> CommittedGroup:
+    """Raises Superseded or Refused if nothing was written, and another Unavailable if that is in doubt."""
+    applied, released = group.applied, group.released_blobs
+    entries, writes = [each.entry for each in applied], [write for each in applied for write in each.writes]
+    if group.verdicts or group.new_clients:
+        handed_over = {name for each in applied for name in each.handed_over}
+        statements = [
+            *clients.bind(group.new_clients.items(), now),
+            *_row_statements(ledger.store.tables, writes, handed_over),
+            *blobs.touch(released, group.base.epoch, now),
+            *commits.append([(each.key, each.entry) for each in applied]),
+            *reactions.enqueue((stored for each in applied for stored in _reactions(each)), now),
+            *results.write(group.verdicts.items(), now),
+        ]
+        await ledger.write_fenced(group.base, statements, entries, _growth(writes))
+    rejections = sum([verdict.seq is None for verdict in group.verdicts.values()])
+    return CommittedGroup(group.base.seq, entries, writes, group.changed_actors, bool(released), rejections)
+
+
+async def find_refused_operation(ledger: Ledger, group: StagedGroup) -> int:
+    """Which operation of a lone commit D1 refuses. D1 does not say, so prefixes are tried and rolled back."""
+    (commit,) = group.applied
+    low, high = 0, len(commit.writes)
+    while high - low > 1:
+        middle = (low + high) // 2
+        prefix = _row_statements(ledger.store.tables, commit.writes[:middle], commit.handed_over)
+        low, high = (low, middle) if await ledger.would_refuse(group.base, prefix) else (middle, high)
+    return commit.writes[low].op_index if commit.writes else 0
+
+
+def _row_statements(sql: Mapping[str, RowSql], writes: Sequence[StagedWrite], handed_over: Set[str]) -> list[Statement]:
+    """What makes D1 hold the outcome of these writes.
 
     Deletes go first, which only frees unique keys sooner. Of the upserts after a row's last delete, only
     the final one is written, unless a unique key passed between two of the table's rows. Then all are
     written in their staged order, the one order that is known to keep the index.
     """
+    stored = {(write.table, write.row_id): write.old for write in reversed(writes)}
+    moving = {write.table for write in writes if write.moves}
     deleted: dict[Table[Any], dict[str, None]] = {}
     written: dict[Table[Any], list[StoredRow]] = {}
-    settled: set[RowKey] = set()
-    for table, row_id, row in reversed(puts):
-        key = (table.name, row_id)
-        if row is None and candidate.cache.rows[key]:
+    settled = set()
+    for _, table, row_id, _, row, _ in reversed(writes):
+        if row is None and stored[table, row_id]:
             deleted.setdefault(table, {})[row_id] = None
-        if row is not None and key not in settled:
+        if row is not None and (table, row_id) not in settled:
             written.setdefault(table, []).append(row)
-        if row is None or table.name not in candidate.handed_over:
-            settled.add(key)
-    sql = candidate.cache.reader.tables
+        if row is None or table.name not in handed_over:
+            settled.add((table, row_id))
     return [
         *(statement for table, row_ids in deleted.items() for statement in sql[table.name].delete(row_ids)),
         *(
             statement
             for table in reversed(written)
-            for statement in sql[table.name].upsert(written[table][::-1], moving=table.name in candidate.moving)
+            for statement in sql[table.name].upsert(written[table][::-1], moving=table in moving)
         ),
-        *_reindex(candidate, puts),
+        *_reindex(sql, writes, stored),
     ]
 
 
-def _reindex(candidate: StagedState, puts: Sequence[_Entry]) -> Iterator[Statement]:
+def _reindex(sql: Mapping[str, RowSql], writes: Sequence[StagedWrite], stored: _Stored) -> Iterator[Statement]:
     def texts(table: Table[Any], row: StoredRow | None) -> object:
         return row and (row.whole, [row.values[table.positions[name]] for name in table.search])
 
     stale: dict[str, list[str]] = {}
-    for (table, row_id), row in {(table, row_id): row for table, row_id, row in puts if table.search}.items():
-        if texts(table, row) != texts(table, candidate.cache.rows[table.name, row_id]):
+    for (table, row_id), row in {(each.table, each.row_id): each.new for each in writes if each.table.search}.items():
+        if texts(table, row) != texts(table, stored[table, row_id]):
             stale.setdefault(table.name, []).append(row_id)
     for name, row_ids in stale.items():
-        yield from candidate.cache.reader.tables[name].reindex(row_ids)
+        yield from sql[name].reindex(row_ids)
+
+
+def _reactions(commit: StagedCommit) -> Iterator[reactions.Stored]:
+    seq = commit.entry.frame.commit_seq
+    for each in commit.reactions:
+        yield reactions.Stored(seq, each.key, *commit.key, each.type, each.version, payload_of(each), each.max_attempts)
+
+
+def _growth(writes: Sequence[StagedWrite]) -> tuple[int, int]:
+    """In rows and bytes."""
+    new, old = [each.new for each in writes if each.new], [each.old for each in writes if each.old]
+    return len(new) - len(old), sum(map(weight, new)) - sum(map(weight, old))

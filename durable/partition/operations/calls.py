@@ -21,11 +21,10 @@ from durable.partition.access.resolver import Access, ScopeResolver
 from durable.partition.base.hook_runner import HookFailed, HookRunner
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger, Results
-from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import check_client_id, taken_client_id
 from durable.partition.base.single_flight import SingleFlight
+from durable.partition.commit.reply import command_result
 from durable.partition.commit.server_writes import Writer, compact
-from durable.partition.rows.read_cache import ReadCache
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol import operations
 from durable.protocol.errors import SyncError
@@ -118,35 +117,22 @@ class Calls:
         allowed = (await self._resolve(identity)).allowed or {}
         await self._authorize(identity, allowed, name, hook.authorize, params)
 
-        async def plan(candidate: StagedState) -> list[Write]:
-            guard = HookRunner(self._host, limits.hook_ms)
-            command = Command(identity, candidate, guard, limits, allowed, request.request_id)
-            try:
-                with self._blaming(name):
-                    returned = await guard.call(lambda view: hook.run(view, params), command)
-                    changes = await guard.call(changes_of, returned or ())
+        async def plan(state: StagedState) -> list[Write]:
+            with HookRunner(self._host, limits.hook_ms) as runner:
+                command = Command(identity, state, runner, limits, allowed, request.request_id)
+                try:
+                    with self._blaming(name):
+                        returned = await runner.call(lambda view: hook.run(view, params), command)
+                        changes = await runner.call(changes_of, returned or ())
+                except Reject as reject:
+                    raise Rejected(Verdict(None, 1, 0, reject.code, reject.message, reject.details)) from None
                 if not changes:
                     raise bad_request("the command returned no mutation")
                 return await self._writer.expand(command, changes)
-            except Reject as reject:
-                raise Rejected(Verdict(None, 1, 0, reject.code, reject.message, reject.details)) from None
-            finally:
-                guard.closed = True
 
-        verdict, replayed = await self._writer.submit(identity, allowed, key, plan, request.client_id)
-        status = "rejected" if verdict.seq is None else "cached" if replayed else "applied"
-        seq = {"commitSeq": verdict.seq} if verdict.seq else {}
+        answer = await self._writer.submit(identity, allowed, key, plan, request.client_id)
         about = {"operationId": name, "requestId": request.request_id}
-        return operations.encode("command", **about, status=status, **seq, results=self._results(verdict))
-
-    def _results(self, verdict: Verdict) -> list[dict[str, object]]:
-        if verdict.seq is not None:
-            return [{"opIndex": index, "status": "applied"} for index in range(verdict.operations)]
-        record: dict[str, object] = {"opIndex": verdict.op_index or 0, "code": verdict.code, "message": verdict.message}
-        if verdict.row is not None and verdict.schema_version == self._app.schema.version:
-            return [{**record, "status": "conflict", "serverVersion": verdict.row_version, "serverRow": verdict.row}]
-        details = {"details": msgspec.json.decode(verdict.details)} if verdict.details else {}
-        return [{**record, "status": "error", "retryable": False, **details}]
+        return operations.encode("command", **about, **command_result(answer, self._app.schema))
 
     async def _resolve(self, identity: Identity) -> Access:
         access = await self._resolver.resolve(identity)
@@ -157,21 +143,15 @@ class Calls:
     async def _authorize(
         self, identity: Identity, allowed: ScopeSets, name: str, authorize: Callable[[Caller, Any], object], params: Any
     ) -> None:
-        guard, limits = HookRunner(self._host, self._app.limits.hook_ms), self._app.limits
+        limits = self._app.limits
         resolved = msgspec.structs.replace(identity, scopes={key: sorted(held) for key, held in allowed.items()})
-        caller = Caller(
-            resolved,
-            StagedState(ReadCache(PinnedReader(self._ledger, await self._ledger.known()), limits)),
-            guard,
-            limits,
-        )
-        try:
-            with self._blaming(name):
-                granted = await guard.call(lambda view: authorize(view, params), caller)
-        except Reject:
-            granted = False
-        finally:
-            guard.closed = True
+        with HookRunner(self._host, limits.hook_ms) as runner:
+            caller = Caller(resolved, await StagedState.committed(self._ledger, limits), runner, limits)
+            try:
+                with self._blaming(name):
+                    granted = await runner.call(lambda view: authorize(view, params), caller)
+            except Reject:
+                granted = False
         if granted is not True:
             raise SyncError("operation.forbidden", "the actor may not run this operation")
 

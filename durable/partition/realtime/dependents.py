@@ -3,9 +3,8 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from itertools import product
-from typing import Any
 
-from durable.app.operation import Operation
+from durable.app.operation import StagedWrite
 from durable.partition.realtime.session import Dependency, Session
 from durable.protocol.rows import Value
 from durable.storage.lookups import Lookup
@@ -45,13 +44,13 @@ class Dependents:
         for table, columns, digest in dependencies:
             self._tables.setdefault(table, {}).setdefault(columns, {}).setdefault(digest, {})[session] = None
 
-    def affected(self, operations: Iterable[Operation[Any]]) -> dict[Session, None]:
-        """The sockets whose resolver saw, or would now see, a row that these operations wrote."""
+    def affected(self, writes: Iterable[StagedWrite]) -> dict[Session, None]:
+        """The sockets whose resolver saw, or would now see, a row that these writes changed."""
         found: dict[Session, None] = {}
-        for operation in operations:
-            positions = operation.table.positions
-            for columns, by_digest in self._tables.get(operation.table.name, {}).items():
-                for row in filter(None, (operation._old, operation._new)):
+        for write in writes:
+            positions = write.table.positions
+            for columns, by_digest in self._tables.get(write.table.name, {}).items():
+                for row in filter(None, (write.old, write.new)):
                     if row.whole and all(name in positions for name in columns):
                         found |= by_digest.get(_digest(row.values[positions[name]] for name in columns), {})
                     else:

@@ -1,6 +1,6 @@
 """The realtime channel's events: sockets come, speak and go, commits land, and timers ring."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -15,7 +15,7 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.base.memory import Isolate
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import check_client_id
-from durable.partition.commit.group import Group
+from durable.partition.commit.write import CommittedGroup
 from durable.partition.realtime.deltas import Deltas
 from durable.partition.realtime.reauthorize import Reauthorizer, grant_for
 from durable.partition.realtime.sender import MALFORMED, POLICY, RESTART, TOO_BIG, TRY_AGAIN
@@ -111,14 +111,14 @@ class Hub:
                 self._sessions.close(session, 1000, "")
                 self._rounds.abandon(session)
 
-    def written(self, group: Group) -> None:
+    def written(self, group: CommittedGroup) -> None:
         if not self.has_sockets or not group.entries:
             return
         with self._burst():
             try:
-                affected = self._sessions.dependents.affected(group.operations) | self._of_actors(group.changed_actors)
-                self._reauthorizer.recheck(affected, group.base.seq)
-                self._deltas.announce([entry for _, entry in group.entries])
+                affected = self._sessions.dependents.affected(group.writes) | self._of_actors(group.changed_actors)
+                self._reauthorizer.recheck(affected, group.previous_seq)
+                self._deltas.announce(group.entries)
             except Exception:
                 self.close_all(None, TRY_AGAIN, "")  # Nobody may be left believing that nothing happened.
                 raise
@@ -202,7 +202,7 @@ class Hub:
             self._sessions.weigh(session)
             self._sender.relieve(self._sessions.by_id.values())
 
-    def _of_actors(self, actors: set[str]) -> dict[Session, None]:
+    def _of_actors(self, actors: Collection[str]) -> dict[Session, None]:
         sessions = self._sessions.by_id.values() if actors else ()
         return {session: None for session in sessions if session.state.actor in actors}
 

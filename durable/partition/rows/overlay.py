@@ -61,7 +61,7 @@ class Overlay:
     """Two layers in one: the accepted commits' rows, and over them the pending commit's, which can be undone."""
 
     def __init__(self) -> None:
-        self.puts: list[_Entry] = []
+        self._puts: list[_Entry] = []
         """Everything staged, in order."""
         self._tables: dict[str, TableOverlay] = {}
         self._undo: list[tuple[bool, StoredRow | None]] = []
@@ -75,13 +75,13 @@ class Overlay:
     def put(self, table: Table[Any], row_id: str, row: StoredRow | None) -> None:
         layer = self.of(table)
         self._undo.append((row_id in layer.rows, layer.rows.get(row_id)))
-        self.puts.append(_Entry(table, row_id, row))
+        self._puts.append(_Entry(table, row_id, row))
         layer.put(row_id, row)
 
     def accepted(self) -> "Overlay":
         """The lower layer alone. It is built only for a group whose hooks ask for it."""
         lower = self._accepted = self._accepted or Overlay()
-        for put in self.puts[len(lower.puts) : len(self.puts) - len(self._undo)]:
+        for put in self._puts[len(lower._puts) : len(self._puts) - len(self._undo)]:
             lower.put(*put)
         lower.accept()
         return lower
@@ -91,7 +91,7 @@ class Overlay:
 
     def discard(self) -> None:
         while self._undo:
-            (was_staged, before), (table, row_id, _) = self._undo.pop(), self.puts.pop()
+            (was_staged, before), (table, row_id, _) = self._undo.pop(), self._puts.pop()
             if was_staged:
                 self.of(table).put(row_id, before)
             else:

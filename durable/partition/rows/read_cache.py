@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from durable.app.reads import TooLarge, Total
 from durable.limits import Limits
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.rows.read_ahead import ReadAhead
@@ -29,12 +30,6 @@ GUESSED_TOTAL_ROWS = 100
 
 RowKey = tuple[str, str]
 """A table's name and a row id."""
-
-Total = tuple[int, int | float]
-
-
-class TooLarge(Exception):
-    """A read would pass its limit."""
 
 
 class ReadCache:
@@ -156,9 +151,7 @@ class ReadCache:
         def id_of(guess: Lookup) -> str:
             return render_key(next(iter(guess.choices[0])))
 
-        lookup = Lookup(
-            table, (table.key_position,), (frozenset([table.columns[table.key_position].parse_key(row_id)]),)
-        )
+        lookup = Lookup.by_id(table, row_id)
         return list(
             map(id_of, self._alike(lookup, lambda guess: (table.name, id_of(guess)) in self.rows, GUESSED_ROWS))
         )

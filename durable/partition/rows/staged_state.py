@@ -1,10 +1,14 @@
-"""The candidate state: D1's rows as they would be if everything staged were written."""
+"""D1's rows as they would be if everything staged were written."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, Literal
 
+from durable.app.reads import TooLarge, Total
+from durable.limits import Limits
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.rows.overlay import Overlay
-from durable.partition.rows.read_cache import ReadCache, TooLarge, Total
+from durable.partition.rows.read_cache import ReadCache
 from durable.protocol.rows import Values
 from durable.schema.table import Index, Table
 from durable.storage import lookups
@@ -14,17 +18,32 @@ from durable.storage.rows import StoredRow
 SMALLEST_PAGE = 8
 LARGEST_PAGE = 2000
 
+Claim = Literal["free", "taken", "handed over"]
+"""A unique key is handed over when D1 has it in a row that the group has since changed."""
+
 
 class StagedState:
-    """Lays staged rows over stored ones."""
+    """Lays staged rows over stored ones. It is what hooks read."""
 
     def __init__(self, cache: ReadCache, overlay: Overlay | None = None) -> None:
         self.cache = cache
         self.overlay = overlay or Overlay()
-        self.moving: set[str] = set()
-        """The tables in which a staged row has changed its scope."""
-        self.handed_over: set[str] = set()
-        """The tables in which a unique key has passed from one row to another."""
+
+    @classmethod
+    async def committed(cls, ledger: Ledger, limits: Limits) -> "StagedState":
+        """With nothing staged, for a hook that runs outside the queue."""
+        return cls(ReadCache(PinnedReader(ledger, await ledger.known()), limits))
+
+    @property
+    def calls(self) -> int:
+        return self.cache.reader.calls
+
+    def has(self, table: Table[Any]) -> bool:
+        sql = self.cache.reader.tables.get(table.name)
+        return sql is not None and sql.table is table
+
+    def before(self) -> "StagedState":
+        return StagedState(self.cache, self.overlay.accepted())
 
     def peek(self, table: Table[Any], row_id: str) -> StoredRow | None:
         """A row that was read before, perhaps without its long values."""
@@ -38,6 +57,10 @@ class StagedState:
     async def get(self, table: Table[Any], row_id: str) -> StoredRow | None:
         staged = self.overlay.of(table).rows
         return staged[row_id] if row_id in staged else await self.cache.get(table, row_id)
+
+    async def get_many(self, table: Table[Any], row_ids: Collection[str]) -> list[StoredRow | None]:
+        await self.cache.load(table, row_ids)
+        return [self.peek(table, row_id) for row_id in row_ids]
 
     async def scan(self, lookup: Lookup, after: str | None, limit: int) -> list[StoredRow]:
         layer = self.overlay.of(lookup.table)
@@ -71,14 +94,12 @@ class StagedState:
         numbers: list[Any] = [row.values[summed or 0] or 0 for row in ordered]
         return known[0] + len(staged), known[1] + sum(numbers)
 
-    async def claim(self, table: Table[Any], index: Index, row_id: str, key: Values) -> bool:
+    async def claim(self, table: Table[Any], index: Index, row_id: str, key: Values) -> Claim:
         """Whether the row may take a unique key."""
         layer = self.overlay.of(table)
         if layer.holding(tuple(table.positions[name] for name in index.columns), key) - {row_id}:
-            return False
+            return "taken"
         holders = [holder for holder in await self.cache.holders_of(table, index, key) if holder != row_id]
         if len(holders) >= lookups.MAX_HOLDERS or any(holder not in layer.rows for holder in holders):
-            return False
-        if holders:
-            self.handed_over.add(table.name)
-        return True
+            return "taken"
+        return "handed over" if holders else "free"
