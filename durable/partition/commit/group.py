@@ -1,6 +1,6 @@
 """Between steps 2 and 5: deciding a group's commits, one at a time. No hook runs for a duplicate."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -55,17 +55,11 @@ class StagedGroup(NamedTuple):
 
 
 async def stage_group(
-    app: App,
-    host: Host,
-    bindings: Bindings,
-    partition: str,
-    read: GroupRead,
-    room: Mapping[Push, int],
-    fail: Callable[[QueuedCommit, Failed], None],
+    app: App, host: Host, bindings: Bindings, partition: str, read: GroupRead, room: Mapping[Push, int]
 ) -> StagedGroup:
     """`room` has the bytes that each waiting request's reply may still take. Raises Superseded."""
     blobs = BlobChecks(bindings.bucket, partition, read.cache)
-    return await _Group(Workspace(app, host, StagedState(read.cache), blobs, bindings.yjs), read, room).run(fail)
+    return await _Group(Workspace(app, host, StagedState(read.cache), blobs, bindings.yjs), read, room).run()
 
 
 class _Group:
@@ -81,7 +75,7 @@ class _Group:
         self._new_clients: dict[str, str] = {}
         self._bytes = 0
 
-    async def run(self, fail: Callable[[QueuedCommit, Failed], None]) -> StagedGroup:
+    async def run(self) -> StagedGroup:
         host, outcomes = self._workspace.host, list[tuple[QueuedCommit, Outcome | None]]()
         deadline = host.now() + MAX_GROUP_MS
         for queued in self._read.proposals:
@@ -89,8 +83,6 @@ class _Group:
                 break
             del self._read.cache.read_ahead.upcoming[queued]
             outcomes.append((queued, await self._take(queued) if queued.push in self._room else None))
-            if isinstance(failed := outcomes[-1][1], Failed):
-                fail(queued, failed)
         return StagedGroup(self._read.head, outcomes, self._applied, self._verdicts, self._new_clients)
 
     def _is_full(self) -> bool:
@@ -111,7 +103,7 @@ class _Group:
         if isinstance(outcome, Failed):
             del self._room[push]
         else:
-            size = reply_size(queued, outcome, self._app.schema)
+            size = reply_size(queued, outcome)
             self._room[push] = 0 if isinstance(outcome, PutOff) else self._room[push] - size
             self._bytes += size
         return outcome

@@ -137,7 +137,8 @@ class CommitQueue:
             try:
                 read = await read_group(app, ledger, commits)
                 room = {each.push: self._waiters[each.push].room for each in commits if each.push in self._waiters}
-                staged = await stage_group(app, host, self._bindings, ledger.store.partition, read, room, self._fail)
+                staged = await stage_group(app, host, self._bindings, ledger.store.partition, read, room)
+                self._fail_requests(staged)
                 self._listener.writing(staged)
                 committed = await write_group(ledger, staged, host.now())
                 break
@@ -162,7 +163,7 @@ class CommitQueue:
             if isinstance(outcome, Answer) or waiter:
                 _report(queued, outcome if isinstance(outcome, Answer) else None, span, len(group.outcomes))
             if waiter and isinstance(outcome, Answer | PutOff):
-                size = reply_size(queued, outcome, self._app.schema)
+                size = reply_size(queued, outcome)
                 waiter.room = 0 if isinstance(outcome, PutOff) else waiter.room - size
                 waiter.outcomes.append(outcome)
                 if len(waiter.outcomes) == waiter.commits:
@@ -191,11 +192,13 @@ class CommitQueue:
         self._commits[0] = replace(queued, refusal=verdict)
         return 1
 
-    def _fail(self, queued: QueuedCommit, failure: Failed) -> None:
-        if failure.is_fault:
-            self._abandon([queued], failure.error)
-        else:
-            self._release(queued.push, failure.error)
+    def _fail_requests(self, group: StagedGroup) -> None:
+        """A failure reveals nothing, so it need not wait for the write."""
+        for queued, outcome in group.outcomes:
+            if isinstance(outcome, Failed) and outcome.is_fault:
+                self._abandon([queued], outcome.error)
+            elif isinstance(outcome, Failed):
+                self._release(queued.push, outcome.error)
 
     def _abandon(self, commits: Sequence[QueuedCommit], error: Exception) -> None:
         """Fails these commits and the same clients' later ones, so that each client's order holds."""

@@ -9,6 +9,9 @@ from durable.protocol.responses import Applied, Conflict, Detail, Failed, PushRe
 from durable.protocol.verdict import Verdict
 from durable.schema.schema import Schema
 
+_RESULT_BYTES = 40
+_RECORD_BYTES = 5
+
 
 def push_result(commit_id: str, outcome: Answer | PutOff, schema: Schema, version: int) -> bytes:
     """The frames for a client of that schema version. They are the same under both wire versions (§6.3)."""
@@ -32,9 +35,15 @@ def command_result(answer: Answer, schema: Schema) -> dict[str, object]:
     return {"status": answer.status, **seq, "results": _command_records(verdict, schema)}
 
 
-def reply_size(queued: QueuedCommit, outcome: Answer | PutOff, schema: Schema) -> int:
-    push = queued.push
-    return 0 if push.plan else len(push_result(queued.key[1], outcome, schema, push.schema_version))
+def reply_size(queued: QueuedCommit, outcome: Answer | PutOff) -> int:
+    """About what its result takes."""
+    size = _RESULT_BYTES + len(queued.commit.client_commit_id)
+    if isinstance(outcome, PutOff):
+        return size
+    verdict = outcome.verdict
+    if verdict.seq is not None:
+        return size + _RECORD_BYTES * verdict.operations
+    return size + sum([len(part or "") for part in (verdict.code, verdict.message, verdict.details, verdict.row)])
 
 
 def _rejection(verdict: Verdict, schema: Schema, version: int) -> Conflict | Failed:
