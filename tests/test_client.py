@@ -15,11 +15,11 @@ from durable import App, Copy, Delete, Index, Limits, Put, Retention, Row, Schem
 from durable.app.mutations import changes_of
 from durable.client import Client, ClientError, Rejection, Subscription, Write, bounds
 from durable.partition.base.requests import Body
-from durable.partition.commit.server_writes import ServerCommit
 from durable.protocol import responses as r
 from durable.protocol.envelope import decode_message, encode_message
 from durable.protocol.errors import retry_later
 from durable.protocol.requests import PullHeader
+from durable.rpc import ServerCommit
 from support import example_app, fill, labels, notes, task, tasks, together
 
 schema = example_app.schema

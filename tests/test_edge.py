@@ -9,9 +9,9 @@ import jwt
 import pytest
 
 from durable import Identity
-from durable.partition.call import CALL_HEADER, Call, decode_call
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.requests import PullHeader
+from durable.rpc import CALL_HEADER, Call, decode_call
 from durable.testing import Reply, Server
 from support import ROOT, commit, d1_cost, eventually, refused, stored, task, tasks
 

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from durable import Identity
-from durable.partition.call import CALL_VERSION, Call, decode_call
+from durable.rpc import CALL_VERSION, Call, decode_call
 from office import app
 from support import refused
 

@@ -7,9 +7,9 @@ from typing import IO, Any
 import httpx
 import msgspec
 
-from durable.partition.admin.actions import MSGPACK
 from durable.partition.admin.direct_reader import no_such_partition
 from durable.project.config import ProjectError
+from durable.rpc import MSGPACK
 from durable.schema.shape import TableShape
 from durable.settings import ADMIN_VARIABLE
 

@@ -31,7 +31,7 @@ from durable.partition.base.requests import Body, decode_request, read_body
 from durable.partition.commit.failures import Failures
 from durable.partition.commit.group import StagedGroup
 from durable.partition.commit.queue import CommitQueue
-from durable.partition.commit.server_writes import ServerCommit, Writer
+from durable.partition.commit.server_writes import Writer
 from durable.partition.commit.write import CommittedGroup
 from durable.partition.jobs.blobs import Blobs
 from durable.partition.jobs.pruning import Pruning
@@ -48,6 +48,7 @@ from durable.protocol import jsontext, operations
 from durable.protocol.errors import RETRY_LATER, SyncError, invalid, retry_later
 from durable.protocol.scopes import ScopeLists, effective_scopes, scope_digest
 from durable.protocol.verdict import Verdict
+from durable.rpc import ServerCommit
 from durable.storage.database import is_locked
 from durable.storage.store import Store
 

@@ -11,12 +11,12 @@ from pyodide.ffi import to_js
 from durable.app import App
 from durable.errors import Unavailable
 from durable.identity import Identity
-from durable.partition.admin.actions import ACTIONS, MSGPACK
+from durable.partition.admin.actions import ACTIONS
 from durable.partition.admin.listings import Page
 from durable.partition.base.host import Databases
-from durable.partition.call import CALL_VERSION, Call
 from durable.protocol import jsontext
 from durable.protocol.errors import RETRY_LATER, SyncError, invalid
+from durable.rpc import CALL_VERSION, MSGPACK, Call
 from durable.runtime import interop, upload, web
 from durable.runtime.d1 import databases_of
 from durable.runtime.files import Files

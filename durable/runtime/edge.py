@@ -16,12 +16,11 @@ from durable.events import Reporter, Span, emit, log_error, note
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES
 from durable.partition.base.requests import too_large
-from durable.partition.call import CALL_VERSION, Call
-from durable.partition.commit.server_writes import ServerCommit
 from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, invalid, retry_later
 from durable.protocol.verdict import Verdict
+from durable.rpc import CALL_VERSION, Call, ServerCommit
 from durable.runtime import interop, web
 from durable.runtime.admin import Admin
 from durable.runtime.auth import Authenticate

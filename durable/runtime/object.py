@@ -11,11 +11,11 @@ from durable.app import App
 from durable.events import log_error
 from durable.partition.base.memory import SMALL_BODY_BYTES
 from durable.partition.base.requests import Body
-from durable.partition.call import CALL_HEADER, Call, decode_call
 from durable.partition.partition import Partition
 from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, retry_later
+from durable.rpc import CALL_HEADER, Call, decode_call
 from durable.runtime import interop
 from durable.runtime.instances import LiveInstance, visit
 

@@ -7,8 +7,8 @@ from pyodide.ffi import to_js
 
 from durable.events import note
 from durable.identity import Identity
-from durable.partition.call import CALL_HEADER, CALL_VERSION, Call
 from durable.protocol.errors import SyncError
+from durable.rpc import CALL_HEADER, CALL_VERSION, Call
 from durable.runtime import interop
 from durable.settings import JURISDICTION_VARIABLE, LOCATION_VARIABLE
 

@@ -21,7 +21,7 @@ Phase = Literal["staging", "setting aside", "loading", "opening", "opened", "unl
 LOCKED: tuple[Phase, ...] = ("setting aside", "loading", "opening", "unloading", "putting back")
 
 
-class Job(msgspec.Struct, frozen=True):
+class ImportJob(msgspec.Struct, frozen=True):
     """It is stored as JSON, and may be read by a later version of the kit."""
 
     lock: str
@@ -71,7 +71,7 @@ class ImportTables:
         self.fail = Statement(f"UPDATE {self._job} SET stamp = NULL WHERE ?1 IS NOT NULL")
         """Rolls its batch back."""
 
-    def create(self, job: Job) -> list[Statement]:
+    def create(self, job: ImportJob) -> list[Statement]:
         fence = f"stamp TEXT CONSTRAINT {FENCE} CHECK (stamp IS NOT NULL)"
         return [
             Statement(f"CREATE TABLE {self._job} (partition TEXT NOT NULL, {fence}, job TEXT NOT NULL)"),
@@ -79,7 +79,7 @@ class ImportTables:
             Statement(f"INSERT INTO {self._job} VALUES (?1, ?2, ?3)", (job.stamp, to_json(job))),
         ]
 
-    def advance(self, old: Job, new: Job) -> Statement:
+    def advance(self, old: ImportJob, new: ImportJob) -> Statement:
         """Raises unless the job is as `old`, in the same schema, and still holds the lock if it should."""
         holds = "EXISTS (SELECT 1 FROM _sync_partitions WHERE _sync_partition = ?1 AND lock = ?5)"
         same_schema = "(SELECT version FROM _sync_schema WHERE id = 1) = ?6"

@@ -6,12 +6,11 @@ from durable.app.mutations import RowChange, RowCopy
 from durable.identity import Identity
 from durable.migrate.migrations import INDEX_SECTION
 from durable.partition.base.requests import Registration
-from durable.partition.call import Call
-from durable.partition.commit.server_writes import ServerCommit
 from durable.partition.jobs.pruning import _Pass as PruningPass
 from durable.partition.operations.watches import _Entry as WatchEntry
 from durable.partition.operations.watches import _State as WatchState
 from durable.partition.realtime.session import Grant, SocketState
 from durable.protocol.verdict import Verdict
+from durable.rpc import Call, ServerCommit
 from durable.schema.shape import TableShape
 from durable.storage.head import Witness

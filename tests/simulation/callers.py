@@ -4,9 +4,9 @@ import msgspec
 
 from durable import Delete, Identity, Put, Unavailable
 from durable.app.mutations import changes_of
-from durable.partition.commit.server_writes import ServerCommit
 from durable.protocol import operations
 from durable.protocol.errors import SyncError, retry_later
+from durable.rpc import ServerCommit
 from simulation.app import SCHEMA
 from simulation.chance import require
 from simulation.model import Intent

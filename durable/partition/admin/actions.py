@@ -13,7 +13,6 @@ from durable.partition.admin.listings import Listings, OfCommit, OfRow, Page
 from durable.partition.base.activity import Activity
 from durable.protocol.errors import invalid
 
-MSGPACK = "application/msgpack"
 PRUNE_STEPS = 10
 
 

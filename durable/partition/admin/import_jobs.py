@@ -7,7 +7,7 @@ import msgspec
 
 from durable.partition.admin.databases import PartitionDatabases
 from durable.storage.database import Statement
-from durable.storage.imports import ImportTables, Job
+from durable.storage.imports import ImportJob, ImportTables
 
 
 class ImportJobs:
@@ -15,27 +15,27 @@ class ImportJobs:
         self.sql = ImportTables(partition)
         self._stores = databases.stores
 
-    async def find(self) -> Job | None:
+    async def find(self) -> ImportJob | None:
         for binding, store in self._stores.items():
             if await self.table_names(binding):
                 (((text,),),) = await store.run([self.sql.read_job])
-                return msgspec.structs.replace(msgspec.json.decode(text, type=Job), database=binding)
+                return msgspec.structs.replace(msgspec.json.decode(text, type=ImportJob), database=binding)
         return None
 
     async def table_names(self, binding: str) -> list[str]:
         (found,) = await self._stores[binding].run([self.sql.list])
         return [name for (name,) in found]
 
-    async def create(self, job: Job) -> Job:
+    async def create(self, job: ImportJob) -> ImportJob:
         await self._stores[job.database].run(self.sql.create(job))
         return job
 
-    def following(self, job: Job, **changes: Any) -> tuple[Job, Statement]:
+    def following(self, job: ImportJob, **changes: Any) -> tuple[ImportJob, Statement]:
         """The job with these changes, and the fence that stores it."""
         new = msgspec.structs.replace(job, writes=job.writes + 1, **changes)
         return new, self.sql.advance(job, new)
 
-    async def update(self, job: Job, statements: Sequence[Statement] = (), **changes: Any) -> Job:
+    async def update(self, job: ImportJob, statements: Sequence[Statement] = (), **changes: Any) -> ImportJob:
         """Raises Superseded if D1's job is no longer this one."""
         new, fence = self.following(job, **changes)
         await self._stores[job.database].run([fence, *statements])

@@ -25,7 +25,7 @@ from durable.settings import DAY_MS
 from durable.storage import transfer
 from durable.storage.bucket import Bucket
 from durable.storage.database import Statement, Superseded
-from durable.storage.imports import Job
+from durable.storage.imports import ImportJob
 from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow, weight
 from durable.storage.transfer import MOVED
 
@@ -159,20 +159,22 @@ class Importer:
             job = await self._swap.undo(job, _TAKEN_OVER)
         return await self._run(job) is None
 
-    async def _resumes(self, job: Job, asked: Begin) -> bool:
+    async def _resumes(self, job: ImportJob, asked: Begin) -> bool:
         is_same = job.file == asked.id and asked.database in (None, job.database)
         if not is_same or job.failure or job.phase in ("opened", "closing"):
             return False
         return job.database_version == await self.databases.stores[job.database].check_schema()
 
-    async def _create(self, asked: Begin) -> Job:
+    async def _create(self, asked: Begin) -> ImportJob:
         target = asked.database or await self._placement.find() or self._placement.choose()
         if target not in self.databases.stores:
             raise invalid(f"there is no database {target}; the server has {', '.join(self.databases.stores)}")
         version = await self.databases.stores[target].check_schema()
         await self._check_replaceable(target)
         self._alarm.within("import", STAGED_MS)
-        return await self._jobs.create(Job(f"import:{self._host.token()}", asked.id, target, version, self._host.now()))
+        return await self._jobs.create(
+            ImportJob(f"import:{self._host.token()}", asked.id, target, version, self._host.now())
+        )
 
     async def _check_replaceable(self, target: str) -> None:
         for name, state in (await self.databases.states()).items():
@@ -184,13 +186,13 @@ class Importer:
                         "but is not declared by any migration; move them aside first"
                     )
 
-    async def _check_staging(self, job: Job) -> None:
+    async def _check_staging(self, job: ImportJob) -> None:
         if job.phase != "staging":
             raise conflict("the import has all its chunks already")
         if job.database_version != await self.databases.stores[job.database].check_schema():
             raise conflict("the database was migrated during the import")
 
-    async def _start(self, job: Job, asked: Finish) -> Job:
+    async def _start(self, job: ImportJob, asked: Finish) -> ImportJob:
         if asked.step != job.chunks or not asked.epoch or asked.seq < 0:
             raise conflict("the import lacks some chunks, an epoch or a commit's number")
         try:
@@ -201,7 +203,7 @@ class Importer:
         epoch = new_epoch(self._placement.partition, asked.epoch)
         return await self._swap.start(job, seq=asked.seq, epoch=epoch, former_name=asked.former_name)
 
-    async def _run(self, job: Job | None) -> Job | None:
+    async def _run(self, job: ImportJob | None) -> ImportJob | None:
         """Takes the job some steps further."""
         for _ in range(STEPS_PER_CALL):
             if job is None:

@@ -22,7 +22,7 @@ from durable.storage import blobs, transfer
 from durable.storage import bucket as keys
 from durable.storage.bucket import Bucket
 from durable.storage.database import Misread, Refused, Statement, Superseded
-from durable.storage.imports import LOCKED, Job
+from durable.storage.imports import LOCKED, ImportJob
 from durable.storage.partition_tables import ALL_ROWS, PartitionTable
 from durable.storage.transfer import MOVED
 
@@ -65,7 +65,7 @@ class Swap:
         self._bucket = bucket
         self._events = events
 
-    async def start(self, job: Job, **wanted: Any) -> Job:
+    async def start(self, job: ImportJob, **wanted: Any) -> ImportJob:
         """`wanted` are the job's fields that come with the end of the file."""
         databases, target = self._databases, job.database
         states = await databases.states()
@@ -88,7 +88,7 @@ class Swap:
             self._events.locked()
         return job
 
-    async def step(self, job: Job) -> Job | None:
+    async def step(self, job: ImportJob) -> ImportJob | None:
         """None once nothing of the job is left."""
         if job.phase in LOCKED and (
             (state := await self._databases.state(job.database)) is None or state.lock != job.lock
@@ -116,12 +116,12 @@ class Swap:
             return await self.undo(job, _refused(refusal))
         return await self._close(job)
 
-    async def undo(self, job: Job, cause: str) -> Job:
+    async def undo(self, job: ImportJob, cause: str) -> ImportJob:
         """Leaves a job alone that has failed already, or has loaded everything."""
         phase = {"staging": "closing", "setting aside": "putting back", "loading": "unloading"}.get(job.phase)
         return await self._jobs.update(job, phase=phase, failure=cause) if phase else job
 
-    async def _fits_one_batch(self, job: Job, tables: Sequence[PartitionTable]) -> bool:
+    async def _fits_one_batch(self, job: ImportJob, tables: Sequence[PartitionTable]) -> bool:
         if job.rows > ONE_BATCH_ROWS or job.part_bytes > ONE_BATCH_BYTES or job.parts > ONE_BATCH_PARTS:
             return False
         counts = [table.count_rows(ONE_BATCH_ROWS + 1) for table in tables]
@@ -129,7 +129,9 @@ class Swap:
         rows = sum(count for ((count,),) in found)
         return bool(job.rows + rows <= ONE_BATCH_ROWS and job.part_bytes + size <= ONE_BATCH_BYTES)
 
-    async def _replace_at_once(self, job: Job, tables: Sequence[PartitionTable], wanted: dict[str, Any]) -> Job:
+    async def _replace_at_once(
+        self, job: ImportJob, tables: Sequence[PartitionTable], wanted: dict[str, Any]
+    ) -> ImportJob:
         (parts,) = await self._databases.stores[job.database].run([self._sql.read_parts(0, job.parts)])
         statements = [
             *(table.erase(ALL_ROWS) for table in tables),
@@ -141,14 +143,14 @@ class Swap:
         except (Refused, Misread) as refusal:
             return await self.undo(job, _refused(refusal))
 
-    async def _set_aside(self, job: Job) -> Job:
+    async def _set_aside(self, job: ImportJob) -> ImportJob:
         tables = await self._tables(job)
         if any(table.has_triggers for table in tables):
             await self._try_putting_back(job, tables)
         job, is_done = await self._for_some_rows(job, tables, self._sql.set_aside)
         return await self._jobs.update(job, phase="loading") if is_done else job
 
-    async def _try_putting_back(self, job: Job, tables: Sequence[PartitionTable]) -> None:
+    async def _try_putting_back(self, job: ImportJob, tables: Sequence[PartitionTable]) -> None:
         """A trigger may refuse rows that are older than it is. So no row leaves that could not return."""
         most, sql = self._databases.rows_per_step, self._sql
         trial = [each for move in (sql.set_aside, sql.put_back) for table in tables for each in move(table, most)]
@@ -157,7 +159,7 @@ class Swap:
         except Superseded:
             return
 
-    async def _load(self, job: Job) -> Job:
+    async def _load(self, job: ImportJob) -> ImportJob:
         (found,) = await self._databases.stores[job.database].run(
             [self._sql.read_parts(job.loaded_parts, PARTS_PER_STEP)]
         )
@@ -169,7 +171,7 @@ class Swap:
             job, statements, loaded_parts=loaded, phase="loading" if loaded < job.parts else "opening"
         )
 
-    async def _open(self, job: Job) -> Job:
+    async def _open(self, job: ImportJob) -> ImportJob:
         for source in job.sources:
             await self._databases.lock(source, MOVED, await self._databases.state(source))
         self._placement.settle(job.database)
@@ -177,18 +179,18 @@ class Swap:
         reopen = transfer.reopen(job.epoch, job.seq, job.rows, job.row_bytes, self._host.now())
         return await self._jobs.update(job, [reopen], phase="opened")
 
-    async def _unload(self, job: Job) -> Job:
+    async def _unload(self, job: ImportJob) -> ImportJob:
         tables = await self._tables(job)
         job, is_done = await self._for_some_rows(job, tables, lambda table, most: [table.erase(most)])
         return await self._jobs.update(job, phase="putting back") if is_done else job
 
-    async def _put_back(self, job: Job) -> Job:
+    async def _put_back(self, job: ImportJob) -> ImportJob:
         job, is_done = await self._for_some_rows(job, await self._tables(job), self._sql.put_back)
         if not is_done:
             return job
         return await self._jobs.update(job, [transfer.step(job.lock), transfer.revert(job.before)], phase="closing")
 
-    async def _close(self, job: Job) -> Job | None:
+    async def _close(self, job: ImportJob) -> ImportJob | None:
         if job.after_blob is not None:
             return await self._jobs.update(job, after_blob=await self.sweep_blobs(job.after_blob))
         if job.sources and job.failure is None:
@@ -229,14 +231,14 @@ class Swap:
             log_error("import.rows_left", refusal, database=source)
             return True
 
-    async def _tables(self, job: Job) -> list[PartitionTable]:
+    async def _tables(self, job: ImportJob) -> list[PartitionTable]:
         """As they were when the partition was locked. Wrangler may have added to them since."""
         found = await self._databases.tables(job.database, "live")
         return [table._replace(columns=job.columns[table.name]) for table in found if table.name in job.columns]
 
     async def _for_some_rows(
-        self, job: Job, tables: Sequence[Any], work: Callable[[Any, int], Sequence[Statement]]
-    ) -> tuple[Job, bool]:
+        self, job: ImportJob, tables: Sequence[Any], work: Callable[[Any, int], Sequence[Statement]]
+    ) -> tuple[ImportJob, bool]:
         job, fence = self._jobs.following(job)
         return job, await self._databases.for_some_rows(job.database, fence, tables, work)
 

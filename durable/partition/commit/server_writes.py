@@ -21,14 +21,7 @@ from durable.partition.rows.staged_state import StagedState
 from durable.protocol.requests import PushCommit
 from durable.protocol.scopes import ANY, ScopeSets
 from durable.protocol.verdict import CommitKey, Verdict
-
-
-class ServerCommit(msgspec.Struct):
-    """The body of the Worker's call."""
-
-    key: str
-    schema_version: int
-    changes: list[Change]
+from durable.rpc import ServerCommit
 
 
 def compact(*parts: str) -> str:

@@ -9,6 +9,7 @@ import base64
 
 import msgspec
 
+from durable.app.mutations import Change
 from durable.identity import Identity
 
 CALL_HEADER = "x-durable-call"
@@ -41,3 +42,14 @@ def decode_call(header: str) -> Call:
     if call.version != CALL_VERSION:
         raise ValueError(f"this object does not know version {call.version} of the Worker's call")
     return call
+
+
+class ServerCommit(msgspec.Struct):
+    """The body of the Worker's call."""
+
+    key: str
+    schema_version: int
+    changes: list[Change]
+
+
+MSGPACK = "application/msgpack"
