@@ -57,10 +57,11 @@ class Reporter:
         now: Callable[[], int],
         spawn: Callable[[Coroutine[object, object, None]], object],
         partition: str | None = None,
+        on_cost: Callable[[int, int], None] = lambda read, written: None,
     ) -> None:
         self.now = now
         self.partition = partition
-        self.on_cost: Callable[[int, int], None] = lambda read, written: None
+        self.on_cost = on_cost
         self._hook = hook
         self._spawn = spawn
         self._pending = 0

@@ -55,10 +55,10 @@ def workerd_partition(workerd_server: "Server") -> Iterator["Tenant"]:
 def sync_partition(request: pytest.FixtureRequest, _durable_app: tuple["App", list[str]]) -> Iterator["Tenant"]:
     """A fresh partition in this process, or with --workerd on real workerd."""
     from durable.testing import Tenant
-    from durable.testing.local import Local
+    from durable.testing.in_process import InProcessServer
 
     if request.config.getoption("--workerd"):
         yield request.getfixturevalue("workerd_partition")
     else:
-        with closing(Local(*_durable_app)) as local:
+        with closing(InProcessServer(*_durable_app)) as local:
             yield Tenant(local)

@@ -1,4 +1,6 @@
-"""The message from the Worker to the object. It rides in one header of a request that the Worker builds afresh.
+"""The routes from the Worker to the object. A call rides in one header of a request that the Worker builds afresh.
+
+A new route is declared here, and served by a function in partition/routes.py.
 
 During a deploy, new Workers call old objects. Adding a field with a default is safe, because an old object
 ignores it. Anything that an old object must not ignore needs a new version or route, which it answers with a
@@ -6,17 +8,27 @@ retryable error.
 """
 
 import base64
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar, cast, get_args
 
 import msgspec
 
 from durable.app.mutations import Change
 from durable.identity import Identity
+from durable.protocol.verdict import Verdict
+
+A = TypeVar("A", bound=tuple[Any, ...])
+R = TypeVar("R")
 
 CALL_HEADER = "x-durable-call"
 CALL_VERSION = 1
+JSON = "application/json"
+MSGPACK = "application/msgpack"
 
 
 class Call(msgspec.Struct, omit_defaults=True):
+    """What the header holds."""
+
     version: int
     route: str
     identity: Identity
@@ -25,8 +37,8 @@ class Call(msgspec.Struct, omit_defaults=True):
     length: int | None = None
     """The body's declared length."""
     subject: str = ""
-    """What the route is about, such as a client id."""
     detail: str = ""
+    """The route's first and second argument, as text."""
     origin: str = ""
     """The start of this server's URLs, as the client reached it."""
 
@@ -44,12 +56,68 @@ def decode_call(header: str) -> Call:
     return call
 
 
+class Encoded(NamedTuple):
+    """A result that the Worker passes on as it is. Any other travels as JSON."""
+
+    body: bytes
+    content_type: str
+
+
+class Route(Generic[A, R]):
+    """Takes the types of its arguments, a tuple of at most two, and of its result. All else goes in the body."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def call(
+        self, identity: Identity, arguments: A, *, gzip: bool = False, length: int | None = None, origin: str = ""
+    ) -> Call:
+        subject, detail, *_ = *map(str, arguments), "", ""
+        return Call(CALL_VERSION, self.name, identity, gzip, length, subject, detail, origin)
+
+    def arguments_of(self, call: Call) -> A:
+        kinds = get_args(self._types[0])
+        return cast(A, tuple([kind(text) for kind, text in zip(kinds, (call.subject, call.detail), strict=False)]))
+
+    def result_of(self, encoded: Encoded) -> R:
+        kind = self._types[1]
+        return cast(R, encoded if kind is Encoded else msgspec.json.decode(encoded.body, type=kind))
+
+    @cached_property
+    def _types(self) -> tuple[Any, ...]:
+        return get_args(vars(self)["__orig_class__"])
+
+
 class ServerCommit(msgspec.Struct):
-    """The body of the Worker's call."""
+    """The body of COMMIT."""
 
     key: str
     schema_version: int
     changes: list[Change]
 
 
-MSGPACK = "application/msgpack"
+SYNC = Route[tuple[()], Encoded]("sync")
+OPERATIONS = Route[tuple[()], Encoded]("operations")
+REALTIME = Route[tuple[str], None]("realtime")
+"""Takes a client id, and opens a socket."""
+WATCH = Route[tuple[()], None]("watch")
+"""Opens a socket."""
+SEGMENT = Route[tuple[str, str], str]("segment")
+"""Takes a segment's id and the requested scopes as JSON, and gives its key in R2."""
+SIGNED_SEGMENT = Route[tuple[str, str], str]("signed-segment")
+"""The same, with the digest of the scopes that a signed URL names."""
+BLOB = Route[tuple[str], None]("blob")
+"""Takes a blob's id, and fails unless the actor may download it."""
+EXPECT_BLOB = Route[tuple[str], str | None]("expect-blob")
+"""Takes a blob's id before its upload, and gives the epoch. An object of the first release gives none."""
+CONFIRM_BLOB = Route[tuple[str, str], None]("confirm-blob")
+"""Takes the blob's id and that epoch, after the upload."""
+COMMIT = Route[tuple[()], tuple[Verdict, bool]]("commit")
+"""Gives the verdict, and whether it was a stored one."""
+ACCESS_CHANGED = Route[tuple[()], None]("access-changed")
+REVOKE_LEASE = Route[tuple[str], bool]("revoke-lease")
+RETRY_REACTION = Route[tuple[str, int], bool]("retry-reaction")
+"""Takes the reaction's key and its commit's number."""
+ROTATE_EPOCH = Route[tuple[()], str]("rotate-epoch")
+ADMIN = Route[tuple[str, str], Encoded]("admin")
+"""Takes the name of an action in partition/admin/actions.py, and MSGPACK, or nothing for JSON."""

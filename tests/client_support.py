@@ -11,12 +11,9 @@ from websockets.sync.server import serve as serve_sockets
 
 from durable import Identity, Put
 from durable.client import Client
-from durable.partition.base.requests import Body
 from durable.protocol.control import TAG_ROUND
 from durable.protocol.envelope import decode_message
-from durable.protocol.errors import SyncError
 from durable.protocol.requests import PushCommit
-from durable.storage.bucket import blob_key
 from support import labels, notes, tasks
 
 URL = "http://sync.test/api/sync"
@@ -87,30 +84,11 @@ class Link:
 
     def _serve(self, request):
         assert str(request.url).startswith(f"{URL}/")
-        route, _, subject = request.url.path.removeprefix("/api/sync/").partition("/")
-        try:
-            with self._turn:
-                return httpx.Response(200, content=self.world.run(self._route(request, route, subject)))
-        except SyncError as error:
-            return httpx.Response(error.status, json=error.as_json())
-
-    async def _route(self, request, route, subject):
-        async def chunks():
-            yield request.content
-
-        partition, objects = self.world.partition, self.world.bucket.objects
         token = request.headers.get("authorization", "").removeprefix("Bearer ")
-        identity = Identity("alice", "tenant", self.grants.get(token, self.scopes))
-        if route == "sync":
-            return await partition.sync(identity, Body(chunks()))
-        if route == "segments":
-            return objects[await partition.locate_segment(identity, subject, request.headers["x-syncular-scopes"])]
-        if request.method == "PUT":
-            await partition.expect_blob(identity, subject)
-            objects[blob_key("tenant", subject)] = request.content
-            return b""
-        await partition.authorize_blob(identity, subject)
-        return objects[blob_key("tenant", subject)]
+        url = request.url.copy_with(path=request.url.path.removeprefix("/api/sync"))
+        unmounted = httpx.Request(request.method, url, headers=request.headers, content=request.content)
+        with self._turn:
+            return self.world.serve(unmounted, Identity("alice", "tenant", self.grants.get(token, self.scopes)))
 
 
 def lose_reply(request, serve):

@@ -10,29 +10,25 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-import httpx
 import pytest
 from click.testing import CliRunner
 
 import brief
 import lab
 import office
-from durable import Identity
+from durable import Identity, rpc
 from durable.cli import main
 from durable.migrate.inventory import Inventory
 from durable.migrate.migrations import compose
 from durable.migrate.plan import Plan
-from durable.partition.base.host import Bindings
-from durable.partition.base.memory import Isolate
-from durable.partition.base.requests import Body
-from durable.partition.partition import Partition
 from durable.project.config import Project
 from durable.protocol.errors import SyncError
 from durable.protocol.requests import PushCommit
 from durable.protocol.responses import SegmentRef
 from durable.storage import query_planner
-from durable.testing import Device, upsert
-from durable.testing.fakes import MemoryBucket, MemoryHost, SqliteD1
+from durable.testing import upsert
+from durable.testing.fakes import MemoryHost
+from durable.testing.in_process import InProcessServer, ask
 
 ROOT = Path(__file__).parent.parent
 ADMIN_SECRET = "only the operator knows this"
@@ -234,21 +230,20 @@ def events(server, **wanted):
     return [event for event in lines if wanted.items() <= event.items()]
 
 
-class InProcess:
-    """A partition under CPython, with a clock that tests move."""
+class InProcess(InProcessServer):
+    """The in-process server, for tests of the one partition "tenant". `owner` is the name of its object."""
 
-    def __init__(self, app, owner="tenant"):
-        self.app = app
-        self.loop = asyncio.new_event_loop()
-        self.database = SqliteD1([first_migration(app.schema)])
-        self.host, self.bucket = MemoryHost(owner), MemoryBucket()
-        self.restart()
+    def __init__(self, app, owner="tenant", databases=("DB",)):
+        super().__init__(app, [first_migration(app.schema)], databases)
+        self.database = self.databases[databases[0]]
+        self.host = self.hosts["tenant"] = MemoryHost(owner)
+
+    @property
+    def partition(self):
+        return self.instance("tenant")
 
     def restart(self):
-        self.partition = Partition(self.app, "tenant", Bindings(self.database, self.bucket), self.host, Isolate())
-
-    def run(self, work):
-        return self.loop.run_until_complete(work)
+        self.evict("tenant")
 
     def settle(self):
         """Lets the work that runs beside requests end."""
@@ -257,9 +252,8 @@ class InProcess:
 
     def ring(self):
         """Moves the clock to the alarm, and runs it."""
-        self.host.advance(max(self.host.alarm_at - self.host.now(), 0))
-        self.host.alarm_at = None
-        self.run(self.partition.alarm())
+        wait, self.host.alarm_at = max(self.host.alarm_at - self.host.now(), 0), None
+        self.advance_clock(wait / 1000, "tenant")
 
     def pass_time(self, ms):
         """Runs every alarm on the way, each on a new instance as after hibernation. Returns how many there were."""
@@ -275,30 +269,17 @@ class InProcess:
     def sql(self, sql):
         return self.database.connection.execute(sql).fetchall()
 
-    def close(self):
-        self.loop.close()
-
     def identity(self, actor="alice"):
         return Identity(actor, "tenant", {variable: ["*"] for variable in self.app.schema.variables})
 
+    def ask(self, route, *arguments, identity=None, **more):
+        return self.run(ask(self.partition, route, identity or self.identity(), arguments, **more))
+
     async def sync(self, body, actor="alice"):
-        async def chunks():
-            yield body
+        return (await ask(self.partition, rpc.SYNC, self.identity(actor), (), body)).body
 
-        return await self.partition.sync(self.identity(actor), Body(chunks()))
-
-    def device(self, actor="alice"):
-        def handle(request):
-            try:
-                if request.url.path.startswith("/segments/"):
-                    asked = request.url.path.rpartition("/")[2], request.headers["x-syncular-scopes"]
-                    key = self.run(self.partition.locate_segment(self.identity(actor), *asked))
-                    return httpx.Response(200, content=self.bucket.objects[key])
-                return httpx.Response(200, content=self.loop.run_until_complete(self.sync(request.read(), actor)))
-            except SyncError as error:
-                return httpx.Response(error.status, json=error.as_json())
-
-        return Device(httpx.Client(base_url="http://test", transport=httpx.MockTransport(handle)), self.app.schema, {})
+    def device(self, actor="alice", scopes=None):
+        return super().device("tenant", actor, scopes)
 
 
 def put(row, base=None):

@@ -10,7 +10,6 @@ import brief
 import lab
 from durable import App, RateCap
 from durable.partition.admin.actions import ACTIONS
-from durable.partition.base.requests import Body
 from durable.testing import delete, upsert
 from operated import Post, posts
 from support import (
@@ -197,11 +196,8 @@ def test_the_rate_cap_holds_one_actor_back(in_process):
 
 
 def test_activity_outlives_hibernation_for_a_day(in_process):
-    async def nothing():
-        yield b""
-
     def commits():
-        status = json.loads(world.run(world.partition.administer("status", Body(nothing()))))
+        status = admin(world, "status", partition="tenant").json()
         return [bucket["commits"] for bucket in status["activity"]]
 
     world = in_process(brief.make())

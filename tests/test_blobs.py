@@ -135,8 +135,7 @@ def test_on_workerd_the_sweep_takes_only_orphans(briefs, partition):
 
 
 def uploaded(world, data):
-    world.run(world.partition.expect_blob(world.identity(), content_id(data)))
-    world.bucket.objects[blob_key("tenant", content_id(data))] = data
+    world.device().upload(data)
     return ref(data)
 
 

@@ -11,10 +11,9 @@ import pytest
 
 import lab
 from client_support import URL, Link, codes, commits_in, lose_reply, offline, put_label, put_note, put_task, titles
-from durable import App, Copy, Delete, Index, Limits, Put, Retention, Row, Schema, Since, Table
+from durable import App, Copy, Delete, Index, Limits, Put, Retention, Row, Schema, Since, Table, rpc
 from durable.app.mutations import changes_of
 from durable.client import Client, ClientError, Rejection, Subscription, Write, bounds
-from durable.partition.base.requests import Body
 from durable.protocol import responses as r
 from durable.protocol.envelope import decode_message, encode_message
 from durable.protocol.errors import retry_later
@@ -84,10 +83,8 @@ def only_pulling(project):
 
 
 def server_write(world, key, *mutations):
-    async def body():
-        yield msgspec.msgpack.encode(ServerCommit(key, 1, changes_of(mutations)))
-
-    verdict, _ = world.run(world.partition.commit(world.identity("server"), Body(body())))
+    body = msgspec.msgpack.encode(ServerCommit(key, 1, changes_of(mutations)))
+    verdict, _ = world.ask(rpc.COMMIT, identity=world.identity("server"), body=body)
     assert verdict.seq
 
 
@@ -354,7 +351,7 @@ def test_a_new_epoch_drops_the_rows_and_replays_the_outbox(link, alice):
         alice.sync()
     alice.commit([put_task("b", "unsent")])
     link.world.sql("DELETE FROM tasks WHERE id != 'a'")
-    link.world.run(link.world.partition.rotate_epoch())
+    link.world.ask(rpc.ROTATE_EPOCH)
     alice.sync()
     assert (titles(alice), alice.version(tasks, "a"), alice.pending()) == ({"a": "sent", "b": "unsent"}, 2, [])
 
@@ -625,7 +622,7 @@ def test_replicas_converge_after_random_work_on_a_bad_network(link, seed):
         elif roll < 0.65:
             server_write(link.world, str(step), put_task(row_id, f"server {step}", dice.choice("pq")))
         elif roll < 0.66:
-            link.world.run(link.world.partition.rotate_epoch())
+            link.world.ask(rpc.ROTATE_EPOCH)
         else:
             try:
                 client.sync()

@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 from client_support import EVERY_PROJECT, Link, codes, put_note, put_task, titles
-from durable import Delete, Schema
+from durable import Delete, Schema, rpc
 from durable.client import Client, ClientError
 from support import ROOT, WRITE, example_app, fill, notes, stored, task, tasks
 
@@ -102,7 +102,7 @@ def test_a_kill_at_each_step_of_a_sync(in_process, fuse, tmp_path, event):
         fill(other, [task(b, here, "theirs")])
         link.scopes = {"project_id": [here]}
         if event == "new epoch":
-            other.epoch = world.run(world.partition.rotate_epoch())
+            other.epoch = world.ask(rpc.ROTATE_EPOCH)
         ((head,),) = world.sql("SELECT max(seq) FROM _sync_commits")
         left = fuse.survivor(path, steps, partial(open_and_sync, path))
         with link.client(left or path, ours) as client:

@@ -13,7 +13,7 @@ from durable import App
 from durable.cli import main
 from durable.project.config import Project
 from durable.testing import Tenant, delete, upsert
-from durable.testing.local import Local
+from durable.testing.in_process import InProcessServer
 from support import ROOT, example_app, examples, first_migration, task, tasks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,7 +28,7 @@ def run_examples(page, **names):
 def run_tests(names):
     tests = [test for name, test in names.items() if name.startswith("test_")]
     assert tests
-    with closing(Local(names["app"], [first_migration(names["app"].schema)])) as local:
+    with closing(InProcessServer(names["app"], [first_migration(names["app"].schema)])) as local:
         for test in tests:
             test(Tenant(local))
 
@@ -47,7 +47,7 @@ def test_the_testing_pages_examples(monkeypatch):
 
 def test_the_readmes_rule():
     names = run_examples("README.md")
-    with closing(Local(names["app"], [first_migration(names["app"].schema)])) as local:
+    with closing(InProcessServer(names["app"], [first_migration(names["app"].schema)])) as local:
         rows = (durable.testing.upsert(names["tasks"], names["Task"](str(n), "p", priority=1)) for n in range(4))
         assert Tenant(local).device().push(*([row] for row in rows)).outcomes[2:] == ["applied", "task.too_many_urgent"]
 
@@ -97,7 +97,7 @@ def test_nobody_promotes_themselves_under_the_manuals_rule():
     names = example("docs/rules.md", "class Member")
     app, members, member = names["app"], names["members"], names["Member"]
     example("docs/rules.md", "admins_manage_members", **names)
-    with closing(Local(app, [first_migration(app.schema)])) as local:
+    with closing(InProcessServer(app, [first_migration(app.schema)])) as local:
         tenant = Tenant(local)
         for row in [("a", "p", "ann", "admin"), ("b", "p", "bob", "member")]:
             tenant.sql("INSERT INTO members VALUES (?, ?, ?, ?, ?, 1)", tenant.name, *row)
@@ -114,7 +114,7 @@ def test_nobody_promotes_themselves_under_the_manuals_rule():
 def test_the_manuals_planner_serves_the_largest_commits():
     app = App(example_app.schema)
     example("docs/operations.md", "@app.plan_reactions", **vars(durable) | {"app": app, "tasks": tasks})
-    with closing(Local(app, [first_migration(app.schema)])) as local:
+    with closing(InProcessServer(app, [first_migration(app.schema)])) as local:
         device = Tenant(local).device()
         assert device.commit(*(task(f"{n:01024}", title="\0" * 1000) for n in range(500))) == "applied"
         assert device.commit(task("long", title="x" * 900_000)) == "applied"

@@ -1,10 +1,7 @@
 """The list of commits that keep failing."""
 
-import json
-
 import brief
 from durable import Reaction
-from durable.partition.base.requests import Body
 from durable.partition.commit import failures
 from durable.testing import upsert
 from operated import Post, posts
@@ -19,10 +16,7 @@ def one_a_row():
 
 
 def listed(world):
-    async def chunks():
-        yield b'{"limit": 500}'
-
-    return json.loads(world.run(world.partition.administer("failures", Body(chunks()))))["items"]
+    return admin(world, "failures", partition="tenant", limit=500).json()["items"]
 
 
 def test_a_stuck_commit_is_listed_with_its_cause_until_it_gets_a_verdict(in_process):

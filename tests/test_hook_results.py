@@ -11,7 +11,7 @@ import pytest
 import brief
 from durable import Reaction
 from durable.testing import Tenant
-from durable.testing.local import Local
+from durable.testing.in_process import InProcessServer
 from support import ROOT, doc, durable, first_migration
 
 
@@ -32,7 +32,7 @@ async def forgets_to_await(*arguments):
 
 
 def commit(app, *operations):
-    with closing(Local(app, [first_migration(app.schema)])) as local:
+    with closing(InProcessServer(app, [first_migration(app.schema)])) as local:
         tenant = Tenant(local)
         return tenant.device().commit(*operations), list(tenant.rows(brief.docs))
 

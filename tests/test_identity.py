@@ -8,7 +8,7 @@ from uuid import UUID
 import msgspec
 import pytest
 
-from durable import Identity
+from durable import Identity, rpc
 from durable.rpc import CALL_VERSION, Call, decode_call
 from office import app
 from support import refused
@@ -48,7 +48,7 @@ def test_the_expiry_becomes_an_integer(given, kept):
 def test_a_watch_socket_refuses_a_claim_that_it_cannot_keep(in_process):
     world = in_process(app)
     with refused("operation.invalid_request"):
-        world.run(world.partition.watch(Identity("alice", "tenant", claims={"n": 2**70}), accept=None))
+        world.ask(rpc.WATCH, identity=Identity("alice", "tenant", claims={"n": 2**70}))
 
 
 def test_claims_arrive_as_json():

@@ -3,7 +3,7 @@
 import pytest
 
 import brief
-from durable import App, Identity, Outage, Reject
+from durable import App, Outage, Reject
 from durable.protocol.responses import Lease
 from support import call_edge, doc, refused, retryable
 
@@ -32,23 +32,20 @@ def test_a_lease_stands_in_during_an_outage_until_it_is_revoked(briefs, partitio
     assert list(device.rows(brief.docs)) == ["1"]
 
 
-@pytest.fixture
-def holding(monkeypatch):
-    return lambda world, *projects: monkeypatch.setattr(
-        world, "identity", lambda actor: Identity(actor, "tenant", {"project_id": projects})
-    )
+def holding(world, device, *projects):
+    device.headers = world.device(scopes={"project_id": projects}).headers
 
 
-def test_a_lease_slides_follows_the_scopes_and_expires(in_process, holding):
+def test_a_lease_slides_follows_the_scopes_and_expires(in_process):
     world = in_process(brief.make(lease_ms=100_000))
     device = world.device()
-    holding(world, "p", "q")
+    holding(world, device, "p", "q")
     first = lease_of(device.sync_once())
     world.host.advance(60_000)
     assert lease_of(device.sync_once()) == Lease(first.lease_id, first.expires_at_ms + 60_000)
-    holding(world, "p")
+    holding(world, device, "p")
     device.sync_once()
-    holding(world, "down")
+    holding(world, device, "down")
     world.host.advance(99_999)
     assert device.push([doc("1")], [doc("2", project_id="q")]).outcomes == ["applied", "sync.forbidden"]
     world.host.advance(1)
@@ -56,11 +53,11 @@ def test_a_lease_slides_follows_the_scopes_and_expires(in_process, holding):
         device.commit(doc("3"))
 
 
-def test_without_leases_an_outage_is_a_passing_fault(in_process, holding):
+def test_without_leases_an_outage_is_a_passing_fault(in_process):
     world = in_process(brief.make())
     device = world.device()
     assert lease_of(device.sync_once()) is None
-    holding(world, "down")
+    holding(world, device, "down")
     with retryable():
         device.commit(doc("1"))
 

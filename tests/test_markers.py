@@ -16,7 +16,7 @@ def test_a_quick_test_cannot_reach_node(request):
     assert markers_of(request) == {"quick"}
     with pytest.raises(pytest.fail.Exception, match="give it the marker"):
         toolchain.wrangler()
-    script = "from durable.project import tools; toolchain.node_modules()"
+    script = "from durable.project import toolchain; toolchain.node_modules()"
     assert "give it the marker" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
 
 

@@ -122,14 +122,8 @@ def test_backoff_retention_and_sleep(in_process):
 def test_a_claim_whose_reply_is_lost_costs_no_attempt(in_process):
     attempts = []
     world = reacting(in_process, lambda delivery: attempts.append(delivery.attempt), count=8)
-    run, start = world.database.run, world.host.now()
-
-    def lose_once(statements):
-        run(statements)
-        world.database.run = run
-        raise OSError
-
-    world.database.run = lose_once
+    start = world.host.now()
+    world.inject("after")
     while len(attempts) < 8:
         ring(world)
     assert (attempts, world.host.now() - start) == ([1] * 8, 1000)

@@ -152,7 +152,7 @@ def seeds():
 
 
 def calls_of(flow):
-    return (partial(run_flow, flow, number, "d1.fails_before") for number in range(1, 50))
+    return (partial(run_flow, flow, number, "d1.before") for number in range(1, 50))
 
 
 @pytest.mark.parametrize(

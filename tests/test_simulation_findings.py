@@ -7,7 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from durable import App, Retention
+from durable import App, Retention, rpc
 from durable.protocol.control import TAG_DELTA, TAG_ROUND, Ack, encode_control
 from durable.protocol.requests import PullHeader
 from durable.testing import delete
@@ -21,7 +21,7 @@ FORGETFUL = App(example_app.schema, retention=Retention(min_commits=0, min_age_m
 class Line:
     def __init__(self, world, device):
         self._world, self._device, self._socket = world, device, MemorySocket()
-        world.run(world.partition.connect(world.identity(), device.client_id, partial(world.host.accept, self._socket)))
+        world.ask(rpc.REALTIME, device.client_id, accept=partial(world.host.accept, self._socket))
         self.hello = json.loads(self._socket.sent.pop())["data"]
 
     def say(self, message):

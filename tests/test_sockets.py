@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from durable import App, Identity, Limits
+from durable import App, Identity, Limits, rpc
 from durable.partition.base.activity import Activity
 from durable.partition.jobs.pruning import Pruning
 from durable.partition.operations.watches import Watches
@@ -29,14 +29,12 @@ class Client:
         self.device.sync()
         identity = Identity("alice", "tenant", {"project_id": ["*"]}, expires_in and world.host.now() + expires_in)
         accept = partial(world.host.accept, self.socket)
-        world.loop.run_until_complete(world.partition.connect(identity, self.device.client_id, accept))
+        world.ask(rpc.REALTIME, self.device.client_id, identity=identity, accept=accept)
         self.id = json.loads(self.socket.sent.pop(0))["data"]["sessionId"]
 
     def say(self, message):
         async def run():
-            self.world.partition.hub.receive(
-                self.id, message if isinstance(message, bytes) else encode_control(message)
-            )
+            self.world.partition.receive(self.id, message if isinstance(message, bytes) else encode_control(message))
             await asyncio.gather(*self.world.host.tasks)
 
         self.world.loop.run_until_complete(run())
@@ -71,9 +69,9 @@ def test_no_row_is_sent_past_expiry_even_if_the_alarm_is_late(world):
 
 def test_without_a_resolver_changed_access_means_signing_in_again(world):
     client = Client(world)
-    world.partition.access_changed("somebody else")
+    world.partition.parts.access_changed("somebody else")
     assert client.socket.closed is None
-    world.partition.access_changed("alice")
+    world.partition.parts.access_changed("alice")
     assert client.socket.closed == (1008, "sync.auth_required")
 
 
@@ -150,9 +148,7 @@ def test_a_new_subscription_whose_reply_was_lost_gets_no_delta(world):
     client.say(b"\x01" + client.device.encode([PullHeader(), *client.device.subscriptions.values()]))
     for _ in range(2):
         socket = MemorySocket()
-        world.run(
-            world.partition.connect(world.identity(), client.device.client_id, partial(world.host.accept, socket))
-        )
+        world.ask(rpc.REALTIME, client.device.client_id, accept=partial(world.host.accept, socket))
         assert json.loads(socket.sent[0])["data"]["requiresSync"]
         world.restart()
 
@@ -177,7 +173,7 @@ def test_open_sockets_keep_no_timer_and_heartbeats_are_a_setting(in_process, wor
     client = Client(beating)
     beating.pass_time(70_000)
     assert client.kinds() == ["heartbeat"] * 2
-    beating.partition.hub.closed(client.id)
+    beating.partition.closed(client.id)
     assert beating.pass_time(3_600_000) == 1
 
 
@@ -185,7 +181,7 @@ def test_long_parts_leave_the_objects_storage_with_their_socket(world):
     many = [random.Random(n).randbytes(16).hex() for n in range(1000)]
     closed, lost = Client(world, many), Client(world, many)
     assert sum(key.startswith("grant:") for key in world.host.storage) == 2
-    world.partition.hub.closed(closed.id)
+    world.partition.closed(closed.id)
     del world.host.accepted[lost.id]
     world.restart()
     world.device().commit(task("a"))

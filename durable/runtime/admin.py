@@ -8,25 +8,20 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 from pyodide.ffi import to_js
 
+from durable import rpc
 from durable.app import App
-from durable.errors import Unavailable
 from durable.identity import Identity
+from durable.partition.admin import overview
 from durable.partition.admin.actions import ACTIONS
-from durable.partition.admin.listings import Page
-from durable.partition.base.host import Databases
 from durable.protocol import jsontext
-from durable.protocol.errors import RETRY_LATER, SyncError, invalid
-from durable.rpc import CALL_VERSION, MSGPACK, Call
+from durable.protocol.errors import SyncError, invalid
+from durable.rpc import MSGPACK
 from durable.runtime import interop, upload, web
 from durable.runtime.d1 import databases_of
 from durable.runtime.files import Files
 from durable.runtime.object_client import ObjectClient
-from durable.schema.shape import TableShape
 from durable.settings import ADMIN_VARIABLE
-from durable.storage import inspection, transfer
 from durable.storage.bucket import blob_key
-from durable.storage.database import Record, Statement
-from durable.storage.store import Store
 
 MAX_IMPORTED_BLOB_BYTES = 2**32
 
@@ -67,9 +62,9 @@ class Admin:
         if request.method not in methods:
             raise invalid(f"this route takes {', '.join(methods)}", status=405)
         if name == "partitions":
-            return interop.respond_json(await self._partitions(databases_of(env), params))
+            return interop.respond_json(await overview.partitions(self._app.schema, databases_of(env), params))
         if name == "schema":
-            return interop.respond_json(await self._schema(databases_of(env)))
+            return interop.respond_json(await overview.describe(self._app.schema, databases_of(env)))
         try:
             identity = Identity("admin", params.pop("partition", ""))
         except ValueError as error:
@@ -77,40 +72,9 @@ class Admin:
         if name == "blob":
             return await self._blob(request, env, identity.partition, params.get("id", ""))
         binary = request.method == "POST" and web.media_type(request.headers) == MSGPACK
-        call = Call(CALL_VERSION, "admin", identity, subject=name, detail=MSGPACK if binary else "")
+        call = rpc.ADMIN.call(identity, (name, MSGPACK if binary else ""))
         body = request.body if request.method == "POST" else to_js(msgspec.json.encode(params))
         return await self._objects.forward(env, call, body)
-
-    async def _ask_all(self, databases: Databases, partition: str, statement: Statement) -> dict[str, list[Record]]:
-        found = {}
-        for name, database in databases.bound.items():
-            try:
-                (found[name],) = await Store(database, self._app.schema, partition).run([statement])
-            except Unavailable as error:
-                raise SyncError(RETRY_LATER, f"{name}: {error}") from None
-        return found
-
-    async def _schema(self, databases: Databases) -> object:
-        schema, indexes = self._app.schema, await self._ask_all(databases, "", transfer.UNIQUE_INDEXES)
-        return {
-            "version": schema.version,
-            "floor": schema.floor,
-            "tables": list(map(TableShape.of, schema.tables.values())),
-            "unique_indexes": {name: [record[0] for record in found] for name, found in indexes.items()},
-        }
-
-    async def _partitions(self, databases: Databases, params: dict[str, str]) -> object:
-        try:
-            page = msgspec.convert(params, Page, strict=False)
-        except msgspec.ValidationError as error:
-            raise invalid(f"the parameters are not valid: {error}") from None
-        items: list[dict[str, Any]] = []
-        for name, found in (
-            await self._ask_all(databases, page.after, inspection.PARTITIONS.statement(page.limit))
-        ).items():
-            items += ({**item, "database": name} for item in inspection.PARTITIONS.parse(found))
-        items = sorted(items, key=lambda item: item["name"])[: page.limit]
-        return {"partitions": items, "next": items[-1]["name"] if len(items) == page.limit else None}
 
     async def _blob(self, request: Any, env: Any, partition: str, blob_id: str) -> Any:
         if not jsontext.is_content_id(blob_id):

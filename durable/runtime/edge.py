@@ -4,11 +4,13 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from operator import index
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 
+from durable import rpc
 from durable.app import App, hooks_of
 from durable.app.mutations import CommitRejected, Mutation, Receipt, changes_of
 from durable.errors import Unavailable
@@ -19,8 +21,7 @@ from durable.partition.base.requests import too_large
 from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, invalid, retry_later
-from durable.protocol.verdict import Verdict
-from durable.rpc import CALL_VERSION, Call, ServerCommit
+from durable.rpc import A, R, Route, ServerCommit
 from durable.runtime import interop, web
 from durable.runtime.admin import Admin
 from durable.runtime.auth import Authenticate
@@ -133,33 +134,30 @@ class Edge:
         body = msgspec.msgpack.encode(ServerCommit(key, self._app.schema.version, changes_of(mutations)))
         if len(body) > self._app.limits.request_bytes:
             raise ValueError(too_large(self._app.limits).message)
-        answer = await self._tell(env, "commit", Identity(actor, partition), body=body)
-        verdict, replayed = msgspec.convert(answer, tuple[Verdict, bool])
+        verdict, replayed = await self._ask(env, rpc.COMMIT, Identity(actor, partition), (), body)
         if verdict.seq is None:
             raise CommitRejected(verdict.code or "", verdict.message or "", verdict.op_index or 0)
         return Receipt(verdict.seq or None, replayed)
 
     async def retry_reaction(self, env: Any, partition: str, commit_seq: int, key: str) -> bool:
         """Gives a dead-lettered reaction its attempts again. Returns whether there was one."""
-        return bool(await self._tell(env, "retry-reaction", Identity(_APP_ACTOR, partition), key, f"{commit_seq:d}"))
+        return await self._ask(env, rpc.RETRY_REACTION, Identity(_APP_ACTOR, partition), (key, index(commit_seq)))
 
     async def access_changed(self, env: Any, partition: str, actor: str) -> None:
         """Have the actor's open sockets resolve their scopes again, at once."""
-        await self._tell(env, "access-changed", Identity(actor, partition))
+        await self._ask(env, rpc.ACCESS_CHANGED, Identity(actor, partition), ())
 
     async def revoke_lease(self, env: Any, partition: str, lease_id: str) -> bool:
         """Returns whether there was such a lease."""
-        return bool(await self._tell(env, "revoke-lease", Identity(_APP_ACTOR, partition), lease_id))
+        return await self._ask(env, rpc.REVOKE_LEASE, Identity(_APP_ACTOR, partition), (lease_id,))
 
     async def rotate_epoch(self, env: Any, partition: str) -> str:
         """Make every client of the partition drop its rows, bootstrap again and replay its outbox."""
-        return str(await self._tell(env, "rotate-epoch", Identity(_APP_ACTOR, partition)))
+        return await self._ask(env, rpc.ROTATE_EPOCH, Identity(_APP_ACTOR, partition), ())
 
-    async def _tell(
-        self, env: Any, route: str, identity: Identity, subject: str = "", detail: str = "", body: bytes = b""
-    ) -> Any:
+    async def _ask(self, env: Any, route: Route[A, R], identity: Identity, arguments: A, body: bytes = b"") -> R:
         try:
-            return await self._objects.ask(env, route, identity, subject, detail, body)
+            return await self._objects.ask(env, route, identity, arguments, body)
         except Exception as error:
             raise Unavailable("the partition's object did not confirm") from error
 
@@ -170,36 +168,28 @@ class Edge:
         length = web.declared_length(headers)
         if length is not None and length > self._app.limits.request_bytes:
             raise too_large(self._app.limits)
-        call = Call(
-            CALL_VERSION,
-            "sync",
-            identity,
-            web.is_gzip(headers),
-            length,
-            origin=web.origin_of(request.url) + self._prefix,
-        )
+        origin = web.origin_of(request.url) + self._prefix
+        call = rpc.SYNC.call(identity, (), gzip=web.is_gzip(headers), length=length, origin=origin)
         return await self._objects.forward(env, call, request.body)
 
     async def _operations(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
         identity, headers = await identify(), request.headers
         if web.media_type(headers) != operations.CONTENT_TYPE:
             raise invalid(f"the content type must be {operations.CONTENT_TYPE}", status=415)
-        call = Call(CALL_VERSION, "operations", identity, web.is_gzip(headers), web.declared_length(headers))
+        call = rpc.OPERATIONS.call(identity, (), gzip=web.is_gzip(headers), length=web.declared_length(headers))
         return await self._objects.forward(env, call, request.body)
 
     async def _watch(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
         identity = await identify()
         if not web.is_upgrade(request):
             raise invalid("this route takes a WebSocket upgrade", status=426)
-        return await self._objects.forward(env, Call(CALL_VERSION, "watch", identity), upgrade=True)
+        return await self._objects.forward(env, rpc.WATCH.call(identity, ()), upgrade=True)
 
     async def _realtime(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
         identity, client_id = await identify(), web.query(request, "clientId") or ""
         if not web.is_upgrade(request):
             raise invalid("this route takes a WebSocket upgrade", status=426)
-        call = Call(
-            CALL_VERSION, "realtime", identity, subject=client_id, origin=web.origin_of(request.url) + self._prefix
-        )
+        call = rpc.REALTIME.call(identity, (client_id,), origin=web.origin_of(request.url) + self._prefix)
         return await self._objects.forward(env, call, upgrade=True)
 
     async def _identify(self, request: Any, env: Any) -> Identity:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import js
 import msgspec
 
+from durable import rpc
 from durable.app import App
 from durable.auth.signed_urls import Link
 from durable.identity import SIGNED_ACTOR, Identity
@@ -34,10 +35,10 @@ class Files:
 
     async def get_segment(self, identify: Identify, request: Any, env: Any, segment_id: str) -> Any:
         if signed := self._signed(request, env, "seg", segment_id, "sync.forbidden"):
-            key = await self._objects.ask(env, "signed-segment", signed[0], segment_id, signed[1]["sd"])
+            key = await self._objects.ask(env, rpc.SIGNED_SEGMENT, signed[0], (segment_id, signed[1]["sd"]))
         else:
             scopes = interop.header(request.headers, "x-syncular-scopes")
-            key = await self._objects.ask(env, "segment", await identify(), segment_id, scopes)
+            key = await self._objects.ask(env, rpc.SEGMENT, await identify(), (segment_id, scopes))
         missing = SyncError("sync.not_found", "there is no such segment")
         return await self.serve(request, env, key, segment_id, "Authorization, X-Syncular-Scopes", missing)
 
@@ -46,7 +47,7 @@ class Files:
             identity = signed[0]
         else:
             identity = await identify()
-            await self._objects.ask(env, "blob", identity, blob_id)
+            await self._objects.ask(env, rpc.BLOB, identity, (blob_id,))
             if self._app.signed_urls.downloads and (
                 link := self._link(request, env, identity, blob_id, {"blob": blob_id})
             ):
@@ -61,13 +62,13 @@ class Files:
         _check_id(blob_id)
         if not web.is_gzip(request.headers) and (web.declared_length(request.headers) or 0) > most:
             raise upload.too_large(most)
-        epoch = await self._objects.ask(env, "expect-blob", identity, blob_id)
+        epoch = await self._objects.ask(env, rpc.EXPECT_BLOB, identity, (blob_id,))
 
         async def store() -> None:
             bucket = interop.binding(env, self._bucket)
             await upload.store(bucket, blob_key(identity.partition, blob_id), blob_id, request, most)
             if epoch is not None:  # An object of the first release gives none, and knows no such route.
-                await self._objects.ask(env, "confirm-blob", identity, blob_id, epoch)
+                await self._objects.ask(env, rpc.CONFIRM_BLOB, identity, (blob_id, epoch))
 
         await interop.outlast_request(store())
         return interop.respond(None, 200, {})

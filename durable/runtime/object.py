@@ -1,7 +1,6 @@
 """The Durable Object that owns one partition."""
 
 from collections.abc import AsyncIterator
-from functools import partial
 from typing import Any, ClassVar
 
 import js
@@ -9,11 +8,8 @@ from workers import DurableObject
 
 from durable.app import App
 from durable.events import log_error
+from durable.partition.base.host import Socket
 from durable.partition.base.memory import SMALL_BODY_BYTES
-from durable.partition.base.requests import Body
-from durable.partition.partition import Partition
-from durable.protocol import operations
-from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, retry_later
 from durable.rpc import CALL_HEADER, Call, decode_call
 from durable.runtime import interop
@@ -61,57 +57,18 @@ class PartitionObject(DurableObject):
 
 
 async def _serve(live: LiveInstance, call: Call, request: Any) -> Any:
-    partition = live.partition
-    body = Body(_chunks(request, call.length), call.gzip, call.length)
-    match call.route:
-        case "sync":
-            return _reply(await partition.sync(call.identity, body, call.origin), CONTENT_TYPE)
-        case "operations":
-            return _reply(await partition.operate(call.identity, body), operations.CONTENT_TYPE)
-        case "admin":
-            answer = await partition.administer(call.subject, body, binary=bool(call.detail))
-            return _reply(answer, call.detail or "application/json")
-        case "commit":
-            return interop.respond_json(await partition.commit(call.identity, body))
-        case "realtime" | "watch":
-            client, server = js.Object.values(js.WebSocketPair.new())
-            accept = partial(live.host.accept, server)
-            if call.route == "watch":
-                await partition.watch(call.identity, accept)
-            else:
-                await partition.connect(call.identity, call.subject, accept, call.origin)
-            return js.Response.new(None, status=101, webSocket=client)
-    return interop.respond_json(await _answer(partition, call))
+    opened = []
 
+    def accept(socket_id: str) -> Socket:
+        client, server = js.Object.values(js.WebSocketPair.new())
+        opened.append(client)
+        return live.host.accept(server, socket_id)
 
-def _reply(body: bytes, content_type: str) -> Any:
+    body, content_type = await live.partition.handle(call, _chunks(request, call.length), accept)
+    if opened:
+        return js.Response.new(None, status=101, webSocket=opened[0])
     headers = {"content-type": content_type, "cache-control": "no-store", "content-length": str(len(body))}
     return interop.respond(body, 200, headers)
-
-
-async def _answer(partition: Partition, call: Call) -> object:
-    match call.route:
-        case "segment":
-            return await partition.locate_segment(call.identity, call.subject, call.detail)
-        case "signed-segment":
-            return await partition.locate_signed_segment(call.identity, call.subject, call.detail)
-        case "revoke-lease":
-            return await partition.revoke_lease(call.subject)
-        case "retry-reaction":
-            return await partition.retry_reaction(int(call.detail), call.subject)
-        case "rotate-epoch":
-            return await partition.rotate_epoch()
-        case "blob":
-            await partition.authorize_blob(call.identity, call.subject)
-        case "expect-blob":
-            return await partition.expect_blob(call.identity, call.subject)
-        case "confirm-blob":
-            await partition.confirm_blob(call.identity, call.subject, call.detail)
-        case "access-changed":
-            partition.access_changed(call.identity.actor)
-        case _:
-            raise ValueError(f"this object does not know the route {call.route!r}")
-    return None
 
 
 async def _chunks(request: Any, length: int | None) -> AsyncIterator[bytes]:

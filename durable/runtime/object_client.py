@@ -8,7 +8,7 @@ from pyodide.ffi import to_js
 from durable.events import note
 from durable.identity import Identity
 from durable.protocol.errors import SyncError
-from durable.rpc import CALL_HEADER, CALL_VERSION, Call
+from durable.rpc import CALL_HEADER, JSON, A, Call, Encoded, R, Route
 from durable.runtime import interop
 from durable.settings import JURISDICTION_VARIABLE, LOCATION_VARIABLE
 
@@ -18,6 +18,8 @@ class Relayed(SyncError):
 
 
 class ObjectClient:
+    """`binding` names the objects' namespace."""
+
     def __init__(self, binding: str) -> None:
         self._binding = binding
 
@@ -42,13 +44,13 @@ class ObjectClient:
             else namespace.getByName(partition)
         )
 
-    async def ask(
-        self, env: Any, route: str, identity: Identity, subject: str = "", detail: str = "", body: bytes = b""
-    ) -> Any:
-        """The route's JSON answer. Raises the object's SyncError."""
-        call = Call(CALL_VERSION, route, identity, length=len(body), subject=subject, detail=detail)
-        response = await self.forward(env, call, to_js(body) if body else None)
-        answer = msgspec.json.decode(await response.text())
+    async def ask(self, env: Any, route: Route[A, R], identity: Identity, arguments: A, body: bytes = b"") -> R:
+        """For a route that answers in JSON. Raises the object's SyncError."""
+        response = await self.forward(
+            env, route.call(identity, arguments, length=len(body)), to_js(body) if body else None
+        )
+        answer = (await response.text()).encode()
         if not response.ok:
-            raise Relayed(answer["code"], answer["message"], status=response.status)
-        return answer
+            error = msgspec.json.decode(answer)
+            raise Relayed(error["code"], error["message"], status=response.status)
+        return route.result_of(Encoded(answer, JSON))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
-from typing import Any, Literal, Self
+from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
@@ -15,10 +15,10 @@ from durable.devserver.workerd import Workerd
 from durable.migrate import applying
 from durable.migrate.targets import Local
 from durable.project.config import Project, ProjectError
+from durable.testing.credentials import SECRET
 from durable.testing.device import Device
-from durable.testing.local import SECRET
+from durable.testing.faults import CONNECTION_LOST, FaultMode, FaultPoint, text_to_match
 
-FaultMode = Literal["before", "after", "late", "hold", "hold-reply"]
 WAIT_SECONDS = 30
 
 
@@ -146,18 +146,20 @@ class Server:
         self,
         mode: FaultMode,
         *,
+        at: FaultPoint | None = None,
         match: str = "",
         skip: int = 0,
         times: int = 1,
-        message: str = "Network connection lost.",
+        message: str = CONNECTION_LOST,
     ) -> None:
-        """Disturbs D1 calls that have a statement containing `match`, after letting `skip` of them pass.
+        """Disturbs the D1 calls `at` a named point, or with a statement containing `match`, once `skip` have passed.
 
         "before" fails a call without running it, and "after" once it has run. "late" fails it, and runs it
         on `release`. "hold" delays it until `release`, and "hold-reply" runs it and delays its answer.
         """
         self._workerd.control(
-            "inject", {"mode": mode, "match": match, "skip": skip, "times": times, "message": message}
+            "inject",
+            {"mode": mode, "match": text_to_match(match, at), "skip": skip, "times": times, "message": message},
         )
 
     def wait_until_held(self, calls: int = 1) -> None:

@@ -4,17 +4,20 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from durable.auth import tokens
 from durable.schema.table import R, Table
 from durable.storage import transfer
 from durable.storage.rows import RowSql
+from durable.testing.credentials import bearer
 from durable.testing.device import Device
-from durable.testing.local import SECRET, Local
-from durable.testing.server import FaultMode, Server
+from durable.testing.faults import FaultMode, FaultPoint
+from durable.testing.in_process import InProcessServer
+from durable.testing.server import Server
 
 
 class Tenant:
-    def __init__(self, server: Server | Local) -> None:
+    """A partition under a name of its own."""
+
+    def __init__(self, server: Server | InProcessServer) -> None:
         self.name = f"test-{uuid.uuid4()}"
         self._server = server
 
@@ -23,9 +26,7 @@ class Tenant:
     ) -> Device:
         """A client, with every scope unless given some. Hooks see `claims`."""
         schema = self._server.app.schema
-        allowed = {variable: ["*"] for variable in schema.variables} if scopes is None else scopes
-        given = {**claims, "sub": actor, "partition": self.name, "scopes": allowed, "exp": self._server.now() + 3600}
-        return Device(self._server.http, schema, {"authorization": f"Bearer {tokens.sign(given, SECRET)}"})
+        return Device(self._server.http, schema, bearer(schema, self.name, actor, scopes, self._server.now(), claims))
 
     def rows(self, table: Table[R]) -> dict[str, R]:
         """What the database holds, in every scope, by row id."""
@@ -42,9 +43,15 @@ class Tenant:
         """Runs a statement on the database, where other tests' partitions may lie too."""
         return self._server.sql(sql, *params)
 
-    def inject(self, mode: FaultMode, *, match: str = "", skip: int = 0, times: int = 1) -> None:
-        """As `Server.inject`. In process, the modes are "before" and "after"."""
-        self._server.inject(mode, match=match, skip=skip, times=times)
+    def inject(
+        self, mode: FaultMode, *, at: FaultPoint | None = None, match: str = "", skip: int = 0, times: int = 1
+    ) -> None:
+        """As `Server.inject`. In process, the modes are "before", "after" and "late"."""
+        self._server.inject(mode, at=at, match=match, skip=skip, times=times)
+
+    def release(self) -> list[str | None]:
+        """As `Server.release`."""
+        return self._server.release()
 
     def evict(self) -> None:
         """Discards the object's memory, as hibernation does."""

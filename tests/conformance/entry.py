@@ -192,5 +192,5 @@ class Default(WorkerEntrypoint):
 class Partition(runtime.PartitionObject):
     async def prune(self):
         with instances.visit(self) as live:
-            while await live.partition._pruning.step():
+            while await live.partition.parts.pruning.step():
                 pass

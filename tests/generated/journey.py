@@ -99,17 +99,17 @@ def _every_value(table, scope):
 
 
 class Journey:
-    """`device(partition, scopes)` gives a client of the server, and `pass_time(seconds, partition)` runs its jobs."""
+    """Takes a server, on workerd or in process."""
 
-    def __init__(self, case, server, device, pass_time, folder):
-        self.case, self.server, self.device, self.pass_time, self.folder = case, server, device, pass_time, folder
+    def __init__(self, case, server, folder):
+        self.case, self.server, self.folder = case, server, folder
         self.model = Model(server.app.schema)
         self.api = AdminApi(server.http, ADMIN_SECRET)
         self.kinds = set()
         """Of the segments that were downloaded."""
 
     def run(self):
-        follower, writer = self.following("first"), self.device("first", None)
+        follower, writer = self.following("first"), self.server.device("first")
         follower.sync()
         for data in BLOBS:
             writer.upload(data)
@@ -119,7 +119,7 @@ class Journey:
         self.assert_synced(follower)
         self.assert_served("first")
         for _ in range(2):
-            self.pass_time(2 * 86_400, "first")
+            self.server.advance_clock(2 * 86_400, "first")
         self.assert_blobs("first")
         self.copy("first", "second")
         self.copy("second", "first")
@@ -137,7 +137,7 @@ class Journey:
         ] == []
 
     def following(self, partition, which=0, pull=None):
-        device = self.device(partition, None)
+        device = self.server.device(partition)
         device.pull = pull or device.pull
         for table in self.model.tables:
             device.subscribe(table, **_every_value(table, table.scopes[which]))
@@ -154,7 +154,7 @@ class Journey:
         self.assert_synced(self.following(partition, 0, PullHeader(limit_snapshot_rows=1, accept=rows | ACCEPT_SQLITE)))
         self.assert_queries(partition)
         self.assert_blobs(partition)
-        headers, forward = self.device(partition, None).headers, self.server.http
+        headers, forward = self.server.device(partition).headers, self.server.http
 
         def relay(request):
             answer = forward.request(request.method, request.url.path, content=request.read(), headers=request.headers)
@@ -168,7 +168,7 @@ class Journey:
             self.model.matches(lambda table: map(table.to_values, client.rows(table)))
 
     def assert_queries(self, partition):
-        device = self.device(partition, None)
+        device = self.server.device(partition)
         for number, table in enumerate(self.model.tables):
             rows = list(self.model.rows[table].values())
             asked = []
@@ -200,7 +200,7 @@ class Journey:
         for data in BLOBS:
             path, scopes = f"/blobs/{content_id(data)}", named.get(content_id(data))
             for held in (None, {variable: [value] for variable, value in (scopes or {}).items()}):
-                response = self.server.http.get(path, headers=self.device(partition, held).headers)
+                response = self.server.http.get(path, headers=self.server.device(partition, scopes=held).headers)
                 assert response.content == data if scopes else response.status_code in (403, 404)
 
     def copy(self, source, target):

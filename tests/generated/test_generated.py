@@ -7,59 +7,20 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import httpx
-import msgspec
 import pytest
 from hypothesis import HealthCheck, Phase, example, given, settings
 
-from durable.auth import tokens
 from durable.partition.admin import swap
-from durable.partition.base.requests import Body
-from durable.protocol.errors import SyncError
 from durable.schema.columns import Column
 from durable.schema.shape import TableShape
-from durable.storage.bucket import blob_key
-from durable.testing import Device, Server
-from durable.testing.local import SECRET, Local
+from durable.testing import Server
+from durable.testing.in_process import InProcessServer
 from generated import builder
 from generated.journey import Journey, migrations
 from generated.strategies import KEYS, REFERENCES, VALUES, Case, cases
 from support import ADMIN_SECRET, events, make_project
 
 APPS = int(os.environ.get("GENERATED_APPS", 60))
-
-
-class Operated(Local):
-    """With the admin API."""
-
-    def device(self, partition, scopes):
-        allowed = {variable: ["*"] for variable in self.app.schema.variables} if scopes is None else scopes
-        token = tokens.sign({"sub": "a", "partition": partition, "scopes": allowed, "exp": 2**32}, SECRET)
-        return Device(self.http, self.app.schema, {"authorization": f"Bearer {token}"})
-
-    def pass_time(self, seconds, partition):
-        self._hosts[partition].advance(seconds * 1000)
-        self._loop.run_until_complete(self._partitions[partition].alarm())
-
-    def _handle(self, request):
-        action, name = request.url.path.partition("/admin/")[2], request.url.params.get("partition")
-        if not action:
-            return super()._handle(request)
-        if action == "schema":
-            shapes = msgspec.to_builtins(list(map(TableShape.of, self.app.schema.tables.values())))
-            return httpx.Response(200, json={"version": 1, "floor": 1, "tables": shapes, "unique_indexes": {}})
-        if action == "blob":
-            key = blob_key(name, request.url.params["id"])
-            return httpx.Response(200, content=self._bucket.objects.setdefault(key, request.read()))
-
-        async def chunks():
-            yield request.read()
-
-        try:
-            work = self._partition(name).administer(action, Body(chunks()), binary=True)
-            return httpx.Response(200, content=self._loop.run_until_complete(work))
-        except SyncError as error:
-            return httpx.Response(error.status, json=error.as_json())
 
 
 class Errors(logging.Handler):
@@ -85,11 +46,11 @@ def one_table(name, columns, *updates, **more):
 def test_in_process(case):
     errors, logger = Errors(), logging.getLogger("durable")
     logger.addHandler(errors)
-    local = Operated(builder.build(case.declarations), [file.text for file in migrations(case)])
+    local = InProcessServer(builder.build(case.declarations), [file.text for file in migrations(case)])
     try:
         with closing(local), tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
             patch.setattr(swap, "ONE_BATCH_ROWS", 1000 * (len(case.writes) % 2))
-            Journey(case, local, local.device, local.pass_time, Path(folder)).run()
+            Journey(case, local, Path(folder)).run()
     finally:
         logger.removeHandler(errors)
         assert errors.lines == []
@@ -130,8 +91,7 @@ def test_on_workerd(tmp_path):
         for file in migrations(case):
             (folder / "migrations" / file.name).write_text(file.text)
         with Server(folder, variables={"SYNC_ADMIN_SECRET": ADMIN_SECRET}) as server:
-            device = lambda partition, scopes: server.device(partition, scopes=scopes)  # noqa: E731
-            journey = Journey(case, server, device, server.advance_clock, folder)
+            journey = Journey(case, server, folder)
             journey.run()
             assert [event for event in events(server) if "cause" in event or "error" in event] == []
             kinds |= journey.kinds

@@ -2,15 +2,16 @@
 
 import msgspec
 
-from durable import Delete, Identity, Put, Unavailable
+from durable import Delete, Identity, Put, rpc
 from durable.app.mutations import changes_of
 from durable.protocol import operations
-from durable.protocol.errors import SyncError, retry_later
+from durable.protocol.errors import SyncError
 from durable.rpc import ServerCommit
+from durable.testing.in_process import ask
 from simulation.app import SCHEMA
 from simulation.chance import require
 from simulation.model import Intent
-from simulation.network import Lost, body, request
+from simulation.network import Lost, request
 
 
 async def command(site, label, actor, **params):
@@ -18,7 +19,7 @@ async def command(site, label, actor, **params):
     data = operations.encode("command", clientId=f"{actor}-cli", operationId="spend", requestId=label, params=params)
 
     def check(result, since):
-        reply = operations.decode(result)
+        reply = operations.decode(result.body)
         if reply["kind"] == "error":
             raise SyncError(reply["code"], reply["message"])
         if reply["status"] == "rejected":
@@ -28,7 +29,7 @@ async def command(site, label, actor, **params):
             site.audit.verdict(label, since, seq=reply.get("commitSeq", 0), replayed=reply["status"] == "cached")
 
     intent = Intent(label, "command", actor, params=params)
-    await _insist(site, intent, lambda at: at.partition.operate(identity, body(data)), check)
+    await _insist(site, intent, lambda at: ask(at.partition, rpc.OPERATIONS, identity, (), data), check)
 
 
 async def server_write(site, label, *writes):
@@ -40,17 +41,11 @@ async def server_write(site, label, *writes):
         site.audit.verdict(label, since, seq=verdict.seq, code=verdict.code, index=verdict.op_index, replayed=replayed)
 
     intent = Intent(label, "server", "server", writes)
-    await _insist(site, intent, lambda at: at.partition.commit(identity, body(data)), check)
+    await _insist(site, intent, lambda at: ask(at.partition, rpc.COMMIT, identity, (), data), check)
 
 
 async def rotate_epoch(site):
-    async def serve(instance):
-        try:
-            await instance.partition.rotate_epoch()
-        except Unavailable:
-            raise retry_later() from None
-
-    await _insist(site, None, serve, None)
+    await _insist(site, None, lambda at: ask(at.partition, rpc.ROTATE_EPOCH, Identity("app", site.name), ()), None)
 
 
 def _mutation(write):

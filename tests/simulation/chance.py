@@ -3,9 +3,10 @@
 import random
 from collections import Counter
 
+from durable.testing.faults import EFFECTS
 from simulation.loop import START_MS, Loop
 
-D1_FAULTS = ("d1.fails_before", "d1.fails_after", "d1.lands_late", "d1.evicts_before", "d1.evicts_after")
+D1_FAULTS = (*(f"d1.{mode}" for mode in EFFECTS), "d1.late.evicted", "d1.after.evicted")
 RATES = {
     **dict.fromkeys(D1_FAULTS[:3], 0.02),
     **dict.fromkeys(D1_FAULTS[3:], 0.006),

@@ -4,7 +4,7 @@ import json
 import sqlite3
 from contextlib import closing
 
-from durable import Identity
+from durable import Identity, rpc
 from durable.protocol.control import Ack, Hello, Wake, encode_control
 from durable.protocol.envelope import encode_message
 from durable.protocol.errors import SyncError
@@ -13,12 +13,13 @@ from durable.protocol.requests import PushCommit, PushOperation, ReqHeader
 from durable.protocol.responses import SegmentInline
 from durable.protocol.segments import decode_segment
 from durable.testing.device import Reply
+from durable.testing.in_process import ask
 from simulation.app import SCHEMA
 from simulation.audit import is_verdict
 from simulation.chance import require
 from simulation.loop import settle
 from simulation.model import Intent
-from simulation.network import Line, Lost, body, request
+from simulation.network import Line, Lost, request
 from simulation.replica import Replica
 
 STALE_SEGMENT = ("sync.forbidden", "sync.not_found", "sync.segment_expired")
@@ -159,11 +160,13 @@ class Client:
             return await self._reply
 
         def check(result, since):
-            reply = Reply(result)
+            reply = Reply(result.body)
             site.audit.round(self.identity.actor, reply, since)
             return reply
 
-        return await request(site, lambda at: at.partition.sync(self.identity, body(data)), check, intents=intents)
+        return await request(
+            site, lambda at: ask(at.partition, rpc.SYNC, self.identity, (), data), check, intents=intents
+        )
 
     async def _apply(self, reply):
         replica = self.replica
@@ -202,9 +205,11 @@ class Client:
             return [(row[-1], row[:-1]) for row in image.execute(f"SELECT * FROM {view.table}")]
 
     async def _download(self, view, frame):
-        asked = self.identity, frame.segment_id, json.dumps({"project": list(view.projects)})
+        asked = frame.segment_id, json.dumps({"project": list(view.projects)})
         try:
-            key = await request(self.site, lambda at: at.partition.locate_segment(*asked), repeatable=False)
+            key = await request(
+                self.site, lambda at: ask(at.partition, rpc.SEGMENT, self.identity, asked), repeatable=False
+            )
         except SyncError as error:
             raise (Lost() if error.code in STALE_SEGMENT else error) from None
         if (data := self.site.world.bucket.objects.get(key)) is None:

@@ -2,25 +2,19 @@
 
 from functools import partial
 
-from durable.partition.base.requests import Body
+from durable import rpc
 from durable.protocol.control import TAG_DELTA, TAG_ROUND, decode_control
 from durable.protocol.envelope import decode_message
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import ErrorFrame
 from durable.testing.device import Reply
 from durable.testing.fakes import MemorySocket
+from durable.testing.in_process import ask
 from simulation.loop import settle
 
 
 class Lost(Exception):
     """The caller cannot tell whether the request was served."""
-
-
-def body(data):
-    async def chunks():
-        yield data
-
-    return Body(chunks())
 
 
 def request(site, serve, check=None, *, intents=(), repeatable=True):
@@ -90,7 +84,7 @@ class Line(MemorySocket):
             instance.on_end[partial(self.close, 1006, "")] = None
             return instance.accept(self, socket_id)
 
-        await instance.partition.connect(self._client.identity, self._client.id, accept)
+        await ask(instance.partition, rpc.REALTIME, self._client.identity, (self._client.id,), accept=accept)
 
     def send(self, message):
         if not self.is_open() or not self._instance.alive:

@@ -9,6 +9,7 @@ from durable.migrate.inventory import Inventory
 from durable.migrate.migrations import compose
 from durable.migrate.plan import Plan
 from durable.testing.fakes import SqliteD1
+from durable.testing.faults import EFFECTS
 from simulation.app import SCHEMA
 from simulation.loop import settle
 from simulation.model import POISON
@@ -65,6 +66,8 @@ class Database:
         reply, restores, readings = loop.create_future(), self._restores, dict(instance.readings)
         is_group = any(sql.startswith("INSERT INTO _sync_results") for sql, _ in statements)
         fault, lost = chance.d1_fault(instance, weight=5 if is_group else 1), RuntimeError(chance.choice(_FAILURES))
+        _, mode, *evicts = fault.split(".") if fault else (None, None)
+        runs, is_late = EFFECTS.get(mode, (True, False))
 
         def delay():
             return chance.randint(50, 1500) if chance.strikes("d1.slow", instance) else chance.latency()
@@ -72,23 +75,23 @@ class Database:
         def execute():
             # A restore cancels the calls that are under way.
             outcome = self._run(instance, statements, readings) if restores == self._restores else lost
-            if fault in ("d1.lands_late", "d1.evicts_before") and is_group:
+            if is_late and is_group:
                 chance.count("d1.late_group_" + ("stopped" if isinstance(outcome, Exception) else "landed"), instance)
-            if fault == "d1.evicts_after":
+            if evicts and not is_late:
                 instance.evict()
-            loop.after(delay(), answer, lost if fault == "d1.fails_after" else outcome)
+            loop.after(delay(), answer, lost if mode == "after" and not evicts else outcome)
 
         def answer(outcome):
             instance.risk_eviction()
             settle(reply, outcome)
 
-        if fault in ("d1.fails_before", "d1.lands_late"):
+        if not runs or (is_late and not evicts):
             loop.after(delay(), answer, lost)
-        if fault in ("d1.lands_late", "d1.evicts_before"):
+        if is_late:
             loop.after(chance.choice([15, 30, 100, 1000]), execute)
-        elif fault != "d1.fails_before":
+        elif runs:
             loop.after(delay(), execute)
-        if fault == "d1.evicts_before":
+        if evicts and is_late:
             loop.after(0, instance.evict)
         return reply
 

@@ -15,7 +15,7 @@ from durable.partition.admin.databases import PartitionDatabases
 from durable.partition.admin.direct_reader import conflict
 from durable.partition.admin.import_jobs import ImportJobs
 from durable.partition.admin.swap import Events, Swap
-from durable.partition.base.alarm import Alarm
+from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.epochs import new_epoch
 from durable.partition.base.host import Host
 from durable.partition.base.placement import Placement
@@ -98,7 +98,7 @@ class Importer:
                 if job:
                     return {"lock": job.lock, "step": -1}
             job = job or await self._create(asked)
-            self._alarm.within("import", STAGED_MS)
+            self._alarm.within(Job.IMPORT, STAGED_MS)
             await self._blobs.pause_sweep()
             return {"lock": job.lock, "step": job.chunks}
 
@@ -130,7 +130,7 @@ class Importer:
         async with self.turn:
             job = await self._jobs.find()
             if job and job.lock == asked.lock:
-                self._alarm.within("import", UNATTENDED_MS)
+                self._alarm.within(Job.IMPORT, UNATTENDED_MS)
                 if await self._run(await self._start(job, asked) if job.phase == "staging" else job):
                     return {"next": ""}
             progress = self._progress()
@@ -146,10 +146,10 @@ class Importer:
             job = await self._jobs.find()
             if job and job.phase == "staging":
                 if (left := job.staged_at + STAGED_MS - self._host.now()) > 0:
-                    return self._alarm.within("import", left)
+                    return self._alarm.within(Job.IMPORT, left)
                 job = await self._swap.undo(job, "it was not resumed in time")
             if await self._run(job):
-                self._alarm.within("import", 0)
+                self._alarm.within(Job.IMPORT, 0)
         return None
 
     async def abandon(self) -> bool:
@@ -171,7 +171,7 @@ class Importer:
             raise invalid(f"there is no database {target}; the server has {', '.join(self.databases.stores)}")
         version = await self.databases.stores[target].check_schema()
         await self._check_replaceable(target)
-        self._alarm.within("import", STAGED_MS)
+        self._alarm.within(Job.IMPORT, STAGED_MS)
         return await self._jobs.create(
             ImportJob(f"import:{self._host.token()}", asked.id, target, version, self._host.now())
         )

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from durable.partition.base.alarm import Alarm
+from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.host import Host
 
 BUCKET_MS = 300_000
@@ -22,7 +22,6 @@ class Activity:
         self._alarm = alarm
         self._unsaved = [0] * len(_FIELDS)
         self._since = 0
-        alarm.jobs[_KEY] = self.save
 
     def count_commits(self, applied: int, rejected: int) -> None:
         self._add(0, applied, rejected)
@@ -44,7 +43,7 @@ class Activity:
         if not self._since and (first or second):
             self._since = self._host.now()
             if not self._alarm.is_ringing:  # Then it is saved as the alarm ends, so that an idle partition sleeps.
-                self._alarm.within(_KEY, SAVE_MS)
+                self._alarm.within(Job.ACTIVITY, SAVE_MS)
 
     def _all(self) -> _Counts:
         counts = msgspec.json.decode(self._host.load(_KEY) or b"{}", type=_Counts)

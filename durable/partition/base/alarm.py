@@ -1,6 +1,7 @@
 """Several jobs on the object's one alarm."""
 
 from collections.abc import Awaitable, Callable
+from enum import StrEnum
 
 import msgspec
 
@@ -14,14 +15,30 @@ LOST_MS = 60_000
 _DUE = "due"
 
 
+class Job(StrEnum):
+    """What the alarm can run. `Parts.run_job` says how. The values are stored, so none may change."""
+
+    ACTIVITY = "activity"
+    BLOBS = "blobs"
+    CURSORS = "cursors"
+    EXPIRY = "expiry"
+    HEARTBEAT = "heartbeat"
+    IMPORT = "import"
+    PRUNE = "prune"
+    REACTIONS = "reactions"
+    RECOVER = "recover"
+    SEGMENTS = "segments"
+    WATCHES = "watches"
+
+
 class Alarm:
     """When each job is due is kept in the object's storage, so it outlives hibernation.
 
     With nothing due, no alarm is set and the partition sleeps for good.
     """
 
-    def __init__(self, host: Host) -> None:
-        self.jobs: dict[str, Callable[[], Awaitable[object] | None]] = {}
+    def __init__(self, host: Host, run: Callable[[Job], Awaitable[object]]) -> None:
+        self._run = run
         self._host = host
         self._due = msgspec.json.decode(host.load(_DUE) or b"{}", type=dict[str, tuple[int, int]])
         """Each job's time, and how often it has failed in a row."""
@@ -31,8 +48,11 @@ class Alarm:
     def is_ringing(self) -> bool:
         return bool(self._running)
 
-    def within(self, job: str, ms: int, failures: int = 0) -> None:
+    def within(self, job: Job, ms: int) -> None:
         """Have the job run in at most `ms`."""
+        self._schedule(job.value, ms, 0)
+
+    def _schedule(self, job: str, ms: int, failures: int) -> None:
         at = self._host.now() + ms
         if job not in self._due or at < self._due[job][0] or job in self._running:
             self._running.discard(job)
@@ -53,11 +73,11 @@ class Alarm:
             self._running.add(job)
             try:
                 with Span("job", job=job):
-                    if job in self.jobs and (work := self.jobs[job]()) is not None:
-                        await work
+                    if job in set(Job):  # A later version of the kit may have left another.
+                        await self._run(Job(job))
             except Exception as error:
                 log_error("job.failed", error, partition=self._host.name, job=job)
-                self.within(job, wait, attempts)
+                self._schedule(job, wait, attempts)
             if job in self._running:
                 self._running.remove(job)
                 del self._due[job]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from durable.partition.base.alarm import Alarm
+from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
@@ -40,7 +40,6 @@ class Clients:
 
     def __init__(self, host: Host, ledger: Ledger, alarm: Alarm) -> None:
         self._alarm = alarm
-        alarm.jobs["cursors"] = self._save
         self._host = host
         self._ledger = ledger
         self._records: OrderedDict[str, ClientRecord] = OrderedDict()
@@ -94,9 +93,9 @@ class Clients:
     def _save_soon(self, client_id: str, record: ClientRecord) -> None:
         if len(self._unsaved) < CACHED_CLIENTS:
             self._unsaved[client_id] = record
-            self._alarm.within("cursors", SAVE_CURSORS_MS)
+            self._alarm.within(Job.CURSORS, SAVE_CURSORS_MS)
 
-    async def _save(self) -> None:
+    async def save_cursors(self) -> None:
         epoch, now = self._epoch, self._host.now()
         batch = list(self._unsaved.items())[:CURSORS_PER_SAVE]
         cursors = [(client_id, record.actor, record.cursor) for client_id, record in batch]
@@ -107,7 +106,7 @@ class Clients:
             if record.cursor == cursor:
                 self._unsaved.pop(client_id, None)
         if self._unsaved:
-            self._alarm.within("cursors", 0 if len(batch) == CURSORS_PER_SAVE else SAVE_CURSORS_MS)
+            self._alarm.within(Job.CURSORS, 0 if len(batch) == CURSORS_PER_SAVE else SAVE_CURSORS_MS)
 
     def _enter(self, epoch: str) -> bool:
         """Whether `epoch` is the current one. Records of any other are dropped."""

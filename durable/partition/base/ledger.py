@@ -33,15 +33,15 @@ Results = list[list[Record]]
 class Ledger:
     """One instance's way into D1, and what it knows of the partition's head."""
 
-    def __init__(self, store: Store, host: Host, isolate: Isolate) -> None:
+    def __init__(self, store: Store, host: Host, isolate: Isolate, on_move: Callable[[], None]) -> None:
+        """`on_move` hears of commits that this instance did not announce, and of a new epoch."""
         self.store = store
         self.recent = RecentLog(isolate)
         self.head: Head | None = None
         """None until a recovery has run, and again after any write whose outcome is in doubt."""
         self.generation = 0
         """Goes up whenever memory is dropped. A call that spans a change of it proves nothing."""
-        self.on_move: Callable[[], None] = lambda: None
-        """Told when the log turns out to have commits that this instance did not announce, or a new epoch."""
+        self._on_move = on_move
         self._host = host
         stored = host.load(_WITNESS)
         self._witness = msgspec.json.decode(stored, type=Witness) if stored else None
@@ -202,7 +202,7 @@ class Ledger:
         self.head = head
         if moved:
             self.recent.clear()
-            self.on_move()
+            self._on_move()
 
     def _learn(self, head: Head) -> None:
         known = self.head

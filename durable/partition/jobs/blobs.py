@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 
 from durable.app import App
 from durable.errors import Unavailable
-from durable.partition.base.alarm import Alarm
+from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
@@ -36,10 +36,9 @@ class Blobs:
         self._queue = queue
         self._partition = ledger.store.partition
         self._sweeping = asyncio.Lock()
-        alarm.jobs["blobs"] = self._sweep_unless_paused
 
     def sweep_later(self) -> None:
-        self._alarm.within("blobs", self._app.retention.blob_grace_ms)
+        self._alarm.within(Job.BLOBS, self._app.retention.blob_grace_ms)
 
     async def pause_sweep(self) -> None:
         """While an import is staged, no row refers to the blobs that it has uploaded."""
@@ -77,10 +76,10 @@ class Blobs:
             raise SyncError("blob.forbidden", "no row in the actor's scopes refers to this blob")
         raise SyncError("blob.not_found", "there is no such blob")
 
-    async def _sweep_unless_paused(self) -> None:
+    async def sweep(self) -> None:
         async with self._sweeping:
             if self._host.load(_PAUSED):
-                self._alarm.within("blobs", DAY_MS)
+                self._alarm.within(Job.BLOBS, DAY_MS)
             else:
                 await self._sweep()
 
@@ -89,7 +88,7 @@ class Blobs:
         cutoff = now - grace
         head, (idle,) = await ledger.read([blobs_sql.longest_idle(SWEEP_STEP + 1)])
         if idle and head.database_version > self._app.schema.version:
-            return self._alarm.within("blobs", DAY_MS)  # Columns that this code does not know may refer to them.
+            return self._alarm.within(Job.BLOBS, DAY_MS)  # Columns that this code does not know may refer to them.
         due = [blob_id for blob_id, since in idle[:SWEEP_STEP] if since <= cutoff]
         if due:
             async with self._queue.turn():
@@ -106,5 +105,5 @@ class Blobs:
                 await ledger.write_unfenced(blobs_sql.forget(gone, cutoff))
         if len(due) < len(idle):
             wait = idle[len(due)][1] - cutoff
-            self._alarm.within("blobs", max(wait, grace // 30) if wait > 0 else 0)
+            self._alarm.within(Job.BLOBS, max(wait, grace // 30) if wait > 0 else 0)
         return None

@@ -3,7 +3,7 @@
 import msgspec
 
 from durable.app import App
-from durable.partition.base.alarm import Alarm
+from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.client_records import Clients
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
@@ -43,10 +43,9 @@ class Pruning:
         self._alarm = alarm
         self._clients = clients
         self._queue = queue
-        alarm.jobs["prune"] = self.step
 
     def note_activity(self) -> None:
-        self._alarm.within("prune", self._interval_ms)
+        self._alarm.within(Job.PRUNE, self._interval_ms)
 
     @property
     def _interval_ms(self) -> int:
@@ -65,12 +64,12 @@ class Pruning:
         self._host.store(_PASS, msgspec.json.encode(state) if more else None)
         retention = self._app.retention
         if more:
-            self._alarm.within("prune", 0)
+            self._alarm.within(Job.PRUNE, 0)
         elif reader.head.seq - reader.head.horizon > retention.min_commits:
-            self._alarm.within("prune", self._interval_ms)
+            self._alarm.within(Job.PRUNE, self._interval_ms)
         elif state.oldest_seen is not None:
             self._alarm.within(
-                "prune", max(state.oldest_seen + retention.active_ms - self._host.now(), self._interval_ms)
+                Job.PRUNE, max(state.oldest_seen + retention.active_ms - self._host.now(), self._interval_ms)
             )
         return more
 
@@ -134,7 +133,7 @@ class Pruning:
             position = due[-1][:3] if more or due[-1].created_at < now else (now, "", "")
             self._host.store(_REJECTIONS, msgspec.json.encode((reader.head.epoch, position)))
         if len(due) < len(found):
-            self._alarm.within("prune", self._interval_ms)
+            self._alarm.within(Job.PRUNE, self._interval_ms)
         return more
 
 

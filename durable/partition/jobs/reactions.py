@@ -7,7 +7,7 @@ from durable.app.reactions import Delivery
 from durable.app.rejection import Reject
 from durable.errors import Unavailable
 from durable.events import Span, log_error, note
-from durable.partition.base.alarm import Alarm
+from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunner
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
@@ -34,11 +34,10 @@ class ReactionRunner:
         self._running = 0
         self._claim: tuple[str, int] | None = None
         """A lease and its end. It is kept until D1 has said what it holds."""
-        alarm.jobs["reactions"] = self._step
 
     def wake(self) -> None:
         """Called before the write that makes a reaction due, so that a crash just after it strands none."""
-        self._alarm.within("reactions", 0)
+        self._alarm.within(Job.REACTIONS, 0)
 
     async def retry(self, seq: int, key: str) -> bool:
         async with self._queue.turn():
@@ -46,7 +45,7 @@ class ReactionRunner:
             _, (found,) = await self._ledger.write_unfenced([reactions_sql.retry(seq, key, self._host.now())])
         return bool(found)
 
-    async def _step(self) -> None:
+    async def step(self) -> None:
         async with self._queue.turn():
             pass  # The write that woke this has now landed, or never will.
         limits, now = self._app.limits, self._host.now()
@@ -62,7 +61,7 @@ class ReactionRunner:
             self._host.spawn(self._run(Stored(*record), lease))
         if following:
             # With every place taken, the first handler to end wakes this.
-            self._alarm.within("reactions", max(following[0][0] - now, 0) if len(claimed) < room else lease_ms)
+            self._alarm.within(Job.REACTIONS, max(following[0][0] - now, 0) if len(claimed) < room else lease_ms)
 
     async def _run(self, reaction: Stored, lease: str) -> None:
         with Span("job", job="reaction", type=reaction.type, seq=reaction.seq, attempt=reaction.attempts):

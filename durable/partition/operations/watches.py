@@ -10,7 +10,7 @@ from durable.app import App, hooks_of
 from durable.app.registry import QueryHook
 from durable.events import emit, log_error
 from durable.identity import Identity
-from durable.partition.base.alarm import Alarm
+from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.host import WATCH_PREFIX, Host, Socket
 from durable.partition.operations.calls import Calls
 from durable.partition.realtime.sender import MALFORMED, POLICY, RESTART, TOO_BIG, TRY_AGAIN
@@ -63,7 +63,6 @@ class Watches:
         self._host = host
         self._alarm = alarm
         self._calls = calls
-        alarm.jobs["watches"] = lambda: self._rerun(lambda _, entry: entry.failed)
 
     @cached_property
     def _watchers(self) -> dict[str, _Watcher]:
@@ -134,6 +133,9 @@ class Watches:
             self.close_all(actor, POLICY, "sync.auth_required")
         self._rerun(lambda watcher, _: watcher.state.identity.actor == actor)
 
+    def retry_failed(self) -> None:
+        self._rerun(lambda _, entry: entry.failed)
+
     def close_all(self, actor: str | None, code: int, reason: str) -> None:
         for watcher in [each for each in self._watchers.values() if actor in (None, each.state.identity.actor)]:
             self._close(watcher, code, reason)
@@ -188,7 +190,7 @@ class Watches:
         before = entry.is_new, entry.failed
         entry.is_new, entry.failed = entry.is_new and failure is not None, failure is not None and failure.retryable
         if entry.failed:
-            self._alarm.within("watches", RETRY_MS)
+            self._alarm.within(Job.WATCHES, RETRY_MS)
         if failure and failure.code in _LASTING:
             del watcher.state.entries[watch_id]
         if failure or before != (entry.is_new, entry.failed):

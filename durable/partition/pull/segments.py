@@ -3,7 +3,7 @@
 from durable.app import App
 from durable.auth.signed_urls import Link, Signer
 from durable.errors import Unavailable
-from durable.partition.base.alarm import Alarm
+from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
@@ -31,7 +31,6 @@ class Segments:
         self._signer = signer
         self._partition = ledger.store.partition
         self._single_flight: SingleFlight[Segment] = SingleFlight(host)
-        alarm.jobs["segments"] = self._sweep
 
     @property
     def reusable_until(self) -> int:
@@ -62,7 +61,7 @@ class Segments:
     ) -> Segment:
         lifetime = self._app.retention.segment_ms
         segment = Segment(segment_id or content_id(data), digest, self._host.now() + lifetime, len(data), count)
-        self._alarm.within("segments", lifetime)
+        self._alarm.within(Job.SEGMENTS, lifetime)
         await self._bucket.put(self._key(segment), data)
         try:
             await reader.write_unfenced([segments_sql.record(segment, reader.head.epoch, image_key)])
@@ -97,7 +96,7 @@ class Segments:
     def _key(self, segment: Segment) -> str:
         return keys.segment_key(self._partition, segment.expires_at, segment.id, segment.scope_digest)
 
-    async def _sweep(self) -> None:
+    async def sweep(self) -> None:
         now = self._host.now()
         listed, more = await self._bucket.first_keys(keys.segments_prefix(self._partition), SWEEP_STEP)
         expired = {key: parsed[1:] for key in listed if (parsed := keys.parse_segment_key(key))[0] <= now}
@@ -107,6 +106,6 @@ class Segments:
         if len(expired) < len(listed):
             # Waiting a little longer lets one waking take many.
             next_expiry = keys.parse_segment_key(listed[len(expired)])[0]
-            self._alarm.within("segments", max(next_expiry - now, self._app.retention.segment_ms // 24))
+            self._alarm.within(Job.SEGMENTS, max(next_expiry - now, self._app.retention.segment_ms // 24))
         elif more:
-            self._alarm.within("segments", 0)
+            self._alarm.within(Job.SEGMENTS, 0)

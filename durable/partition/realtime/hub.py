@@ -8,7 +8,7 @@ from durable.app import App
 from durable.errors import Unavailable
 from durable.identity import Identity
 from durable.partition.access.resolver import ScopeResolver
-from durable.partition.base.alarm import Alarm
+from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.client_records import Clients
 from durable.partition.base.host import Host, Socket
 from durable.partition.base.ledger import Ledger
@@ -159,7 +159,7 @@ class Hub:
                 session.state for session in self._sessions.by_id.values() if self._sender.is_current(session)
             ]
             if times := [state.expires_at for state in still_open if state.expires_at is not None]:
-                self._alarm.within("expiry", min(times) - self._sender.now)
+                self._alarm.within(Job.EXPIRY, min(times) - self._sender.now)
 
     def beat(self) -> None:
         with self._burst():
@@ -167,13 +167,13 @@ class Hub:
                 heartbeat = encode_control(Heartbeat(self._sender.now))
                 for session in self._sessions.by_id.values():
                     self._sender.tell(session, heartbeat)
-                self._alarm.within("heartbeat", self._app.heartbeat_ms)
+                self._alarm.within(Job.HEARTBEAT, self._app.heartbeat_ms)
 
     def _schedule(self, session: Session) -> None:
         if session.state.expires_at is not None:
-            self._alarm.within("expiry", session.state.expires_at - self._sender.now)
+            self._alarm.within(Job.EXPIRY, session.state.expires_at - self._sender.now)
         if self._app.heartbeat_ms:
-            self._alarm.within("heartbeat", self._app.heartbeat_ms)
+            self._alarm.within(Job.HEARTBEAT, self._app.heartbeat_ms)
 
     def _control(self, session: Session, text: str) -> None:
         try:

@@ -1,0 +1,162 @@
+"""The parts of one partition, put together."""
+
+from functools import cached_property
+from typing import Protocol, assert_never
+
+from durable.app import App, hooks_of
+from durable.events import Reporter
+from durable.partition.access.resolver import ScopeResolver
+from durable.partition.admin.actions import AdminActions, Controls
+from durable.partition.admin.deleter import Deleter
+from durable.partition.admin.direct_reader import DirectReader
+from durable.partition.admin.exporter import Exporter
+from durable.partition.admin.importer import Importer
+from durable.partition.admin.listings import Listings
+from durable.partition.admin.swap import Events
+from durable.partition.base.activity import Activity
+from durable.partition.base.alarm import Alarm, Job
+from durable.partition.base.client_records import Clients
+from durable.partition.base.epochs import Epochs
+from durable.partition.base.host import Bindings, Databases, Host
+from durable.partition.base.ledger import Ledger
+from durable.partition.base.memory import Isolate
+from durable.partition.base.placement import Placement
+from durable.partition.commit.failures import Failures
+from durable.partition.commit.queue import CommitQueue, GroupListener
+from durable.partition.commit.server_writes import Writer
+from durable.partition.jobs.blobs import Blobs
+from durable.partition.jobs.pruning import Pruning
+from durable.partition.jobs.reactions import ReactionRunner
+from durable.partition.operations.calls import Calls
+from durable.partition.operations.watches import Watches
+from durable.partition.pull.images import Images
+from durable.partition.pull.pages import Stores
+from durable.partition.pull.segments import Segments
+from durable.partition.realtime.hub import Hub
+from durable.partition.realtime.sender import POLICY, RESTART
+from durable.partition.sync_round import Rounds
+from durable.storage.store import Store
+
+
+class Listener(GroupListener, Protocol):
+    """Hears of everything that changes the log."""
+
+    def moved(self) -> None:
+        """It has commits that this instance did not announce, or a new epoch."""
+
+
+class Parts:
+    """Each is made once, with the others that it needs."""
+
+    def __init__(
+        self, app: App, name: str, bindings: Bindings, host: Host, isolate: Isolate, listener: Listener
+    ) -> None:
+        self.app, self.name, self.host, self.isolate = app, name, host, isolate
+        self._bucket, given = bindings.bucket, bindings.database
+        databases = given if isinstance(given, Databases) else Databases({"DB": given}, ["DB"])
+        self._placement = Placement(databases, app.schema, name, host)
+        store = Store(self._placement, app.schema, name, owner=host.name)
+        self.ledger = ledger = Ledger(store, host, isolate, listener.moved)
+        self.alarm = alarm = Alarm(host, self.run_job)
+        self.activity = Activity(host, alarm)
+        self.reporter = Reporter(hooks_of(app).on_event, host.now, host.spawn, name, self.activity.count_rows)
+        self.resolver = ScopeResolver(app, host, ledger)
+        self._epochs = Epochs(host, name, self._placement.owner_of)
+        self._clients = Clients(host, ledger, alarm)
+        self._failures = Failures(host, app.retention.active_ms)
+        queue = CommitQueue(app, host, ledger, bindings, self._failures, listener)
+        self.segments = Segments(app, host, ledger, alarm, bindings.bucket, bindings.signer)
+        stores = Stores(self.segments, Images(app, host, isolate, ledger, self.segments))
+        self.rounds = Rounds(app, ledger, self._epochs, self.resolver, queue, self._clients, stores)
+        self.blobs = Blobs(app, host, ledger, alarm, bindings.bucket, queue)
+        self.pruning = Pruning(app, host, ledger, alarm, self._clients, queue)
+        self.reactions = ReactionRunner(app, host, ledger, alarm, queue, bindings.env)
+        self.writer = Writer(app, host, ledger, queue)
+        self.calls = Calls(app, host, ledger, self.resolver, self.writer)
+        self.watches = Watches(app, host, alarm, self.calls)
+
+    @cached_property
+    def hub(self) -> Hub:
+        """Built on first use, since that reads every socket's attachment."""
+        return Hub(
+            self.app,
+            self.host,
+            self.isolate,
+            self.ledger,
+            resolver=self.resolver,
+            clients=self._clients,
+            rounds=self.rounds,
+            alarm=self.alarm,
+        )
+
+    @cached_property
+    def admin(self) -> AdminActions:
+        app, host, reader = self.app, self.host, DirectReader(self.ledger.store, self._placement)
+        events = Events(self._locked, self._replaced, self._tidy)
+        importer = Importer(app, host, self._placement, self.alarm, self.blobs, self._bucket, events)
+        deleter = Deleter(host, self.name, importer, self._bucket, self._deleting)
+        controls = Controls(self.reactions.retry, self._revoke, self.pruning.step, self.rotate_epoch)
+        listings = Listings(app, reader, self._failures, lambda: self.hub.cursors())
+        return AdminActions(reader, listings, Exporter(app, host, reader), importer, deleter, self.activity, controls)
+
+    async def run_job(self, job: Job) -> None:
+        match job:
+            case Job.ACTIVITY:
+                self.activity.save()
+            case Job.BLOBS:
+                await self.blobs.sweep()
+            case Job.CURSORS:
+                await self._clients.save_cursors()
+            case Job.EXPIRY:
+                self.hub.expire()
+            case Job.HEARTBEAT:
+                self.hub.beat()
+            case Job.IMPORT:
+                await self.admin.importer.go_on()
+            case Job.PRUNE:
+                await self.pruning.step()
+            case Job.REACTIONS:
+                await self.reactions.step()
+            case Job.RECOVER:
+                await self.ledger.known()
+            case Job.SEGMENTS:
+                await self.segments.sweep()
+            case Job.WATCHES:
+                self.watches.retry_failed()
+            case _:
+                assert_never(job)
+
+    async def rotate_epoch(self) -> str:
+        return (await self.ledger.rotate()).epoch
+
+    def access_changed(self, actor: str) -> None:
+        self.resolver.note_changes(actors=[actor])
+        self.watches.access_changed(actor)
+        self.hub.access_changed(actor)
+
+    async def _revoke(self, actor: str) -> int:
+        self.resolver.note_changes(actors=[actor])
+        self._close_sockets(actor, POLICY, "sync.auth_required")
+        return await self.resolver.leases.revoke_all(actor) if self.resolver.leases else 0
+
+    def _locked(self) -> None:
+        self.ledger.forget()
+        self._close_sockets(None, RESTART, "the partition is locked")
+
+    def _replaced(self, former_name: str | None) -> None:
+        self.ledger.discard_history(for_good=False)
+        self._close_sockets(None, RESTART, "the log was reset")
+        if former_name is not None:
+            self._epochs.take_over(former_name)
+
+    def _deleting(self) -> None:
+        self.ledger.discard_history(for_good=True)
+        self._close_sockets(None, RESTART, "the log was reset")
+
+    def _tidy(self) -> None:
+        self.blobs.sweep_later()
+        self.reactions.wake()
+
+    def _close_sockets(self, actor: str | None, code: int, reason: str) -> None:
+        self.watches.close_all(actor, code, reason)
+        self.hub.close_all(actor, code, reason)

@@ -1,0 +1,180 @@
+"""What the object does for each route of rpc.py."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import msgspec
+
+from durable import rpc
+from durable.errors import Unavailable
+from durable.events import Span, log_error
+from durable.identity import SIGNED_ACTOR, Identity
+from durable.limits import Limits
+from durable.partition.admin.direct_reader import conflict
+from durable.partition.base.host import Socket
+from durable.partition.base.memory import MemoryReservation
+from durable.partition.base.requests import Body, decode_request, read_body
+from durable.partition.parts import Parts
+from durable.protocol import envelope, jsontext, operations
+from durable.protocol.errors import RETRY_LATER, SyncError, invalid, retry_later
+from durable.protocol.scopes import ScopeLists, effective_scopes, scope_digest
+from durable.protocol.verdict import Verdict
+from durable.rpc import A, Encoded, R, Route, ServerCommit
+from durable.storage.database import is_locked
+
+
+class Request(NamedTuple):
+    """A call, apart from its route's arguments."""
+
+    identity: Identity
+    body: Body
+    origin: str
+    accept: Callable[[str], Socket]
+    """Opens the call's socket under the given id. It is called only if the connection is allowed."""
+
+
+Handler = Callable[[Parts, Request, A], Awaitable[R]]
+
+HANDLERS: dict[str, tuple[Route[Any, Any], Handler[Any, Any]]] = {}
+
+
+def _serves(route: Route[A, R]) -> Callable[[Handler[A, R]], None]:
+    return lambda handler: HANDLERS.update({route.name: (route, handler)})
+
+
+@_serves(rpc.SYNC)
+async def _sync(parts: Parts, request: Request, _: tuple[()]) -> Encoded:
+    limits = parts.app.limits
+    with _serving(parts, "sync", request), MemoryReservation(parts.isolate, parts.host.now) as reservation:
+        asked = decode_request(await read_body(request.body, limits, reservation), limits)
+        outcome = await parts.rounds.run(request.identity, asked, request.origin)
+        return Encoded(b"".join(outcome.parts), envelope.CONTENT_TYPE)
+
+
+@_serves(rpc.OPERATIONS)
+async def _operations(parts: Parts, request: Request, _: tuple[()]) -> Encoded:
+    """Even a failure is an encoded reply."""
+    limits = msgspec.structs.replace(parts.app.limits, request_bytes=parts.app.limits.operation_bytes)
+    try:
+        with _serving(parts, "operations", request), MemoryReservation(parts.isolate, parts.host.now) as reservation:
+            reply = await parts.calls.serve(request.identity, await read_body(request.body, limits, reservation))
+    except SyncError as error:
+        is_malformed = error.code == "sync.invalid_request"
+        reply = operations.encode_error(operations.bad_request(error.message) if is_malformed else error)
+    return Encoded(reply, operations.CONTENT_TYPE)
+
+
+@_serves(rpc.REALTIME)
+async def _realtime(parts: Parts, request: Request, arguments: tuple[str]) -> None:
+    with _serving(parts, "realtime", request, capped=True):
+        await parts.hub.connect(request.identity, *arguments, request.origin, request.accept)
+
+
+@_serves(rpc.WATCH)
+async def _watch(parts: Parts, request: Request, _: tuple[()]) -> None:
+    with _serving(parts, "watch", request, capped=True):
+        parts.watches.connect(request.identity, request.accept)
+
+
+@_serves(rpc.SEGMENT)
+async def _segment(parts: Parts, request: Request, arguments: tuple[str, str]) -> str:
+    """The actor must still hold the scopes that it was built for."""
+    segment_id, scopes_header = arguments
+    with _serving(parts, "segment", request, capped=True):
+        try:
+            requested = msgspec.convert(jsontext.parse(scopes_header), ScopeLists)
+        except (ValueError, msgspec.ValidationError):
+            raise invalid("X-Syncular-Scopes must be the subscription's scopes as JSON") from None
+        effective = effective_scopes(requested, (await parts.resolver.resolve(request.identity)).allowed or {})
+        if effective is None:
+            raise SyncError("sync.forbidden", "the actor does not hold these scopes")
+        return await parts.segments.locate(segment_id, scope_digest(effective))
+
+
+@_serves(rpc.SIGNED_SEGMENT)
+async def _signed_segment(parts: Parts, request: Request, arguments: tuple[str, str]) -> str:
+    with _serving(parts, "segment", request):
+        return await parts.segments.locate(*arguments)
+
+
+@_serves(rpc.BLOB)
+async def _blob(parts: Parts, request: Request, arguments: tuple[str]) -> None:
+    with _serving(parts, "blob", request, capped=True):
+        await parts.blobs.authorize(*arguments, (await parts.resolver.resolve(request.identity)).allowed)
+
+
+@_serves(rpc.EXPECT_BLOB)
+async def _expect_blob(parts: Parts, request: Request, arguments: tuple[str]) -> str:
+    with _serving(parts, "upload", request, capped=request.identity.actor != SIGNED_ACTOR):
+        return await parts.blobs.expect(*arguments)
+
+
+@_serves(rpc.CONFIRM_BLOB)
+async def _confirm_blob(parts: Parts, request: Request, arguments: tuple[str, str]) -> None:
+    with _serving(parts, "uploaded", request):
+        await parts.blobs.confirm(*arguments, lambda: parts.admin.reader.exists())
+
+
+@_serves(rpc.COMMIT)
+async def _commit(parts: Parts, request: Request, _: tuple[()]) -> tuple[Verdict, bool]:
+    with _serving(parts, "commit", request), MemoryReservation(parts.isolate, parts.host.now) as reservation:
+        asked = msgspec.msgpack.decode(await read_body(request.body, parts.app.limits, reservation), type=ServerCommit)
+        verdict, replayed = await parts.writer.commit(request.identity, asked)
+        return msgspec.structs.replace(verdict, row=None), replayed
+
+
+@_serves(rpc.ACCESS_CHANGED)
+async def _access_changed(parts: Parts, request: Request, _: tuple[()]) -> None:
+    parts.access_changed(request.identity.actor)
+
+
+@_serves(rpc.REVOKE_LEASE)
+async def _revoke_lease(parts: Parts, _: Request, arguments: tuple[str]) -> bool:
+    parts.resolver.note_changes(everyone=True)  # So that no round in flight renews it from older scopes.
+    actor = await parts.resolver.leases.revoke(*arguments) if parts.resolver.leases else None
+    if actor is not None:
+        parts.access_changed(actor)
+    return actor is not None
+
+
+@_serves(rpc.RETRY_REACTION)
+async def _retry_reaction(parts: Parts, _: Request, arguments: tuple[str, int]) -> bool:
+    key, seq = arguments
+    return await parts.reactions.retry(seq, key)
+
+
+@_serves(rpc.ROTATE_EPOCH)
+async def _rotate_epoch(parts: Parts, *_: object) -> str:
+    return await parts.rotate_epoch()
+
+
+@_serves(rpc.ADMIN)
+async def _admin(parts: Parts, request: Request, arguments: tuple[str, str]) -> Encoded:
+    """An operator is told the cause of a fault."""
+    action, media_type = arguments
+    with (
+        Span("request", parts.reporter, route=f"admin/{action}"),
+        MemoryReservation(parts.isolate, parts.host.now) as reservation,
+    ):
+        try:
+            body = await read_body(request.body, Limits(), reservation)
+            return Encoded(await parts.admin.serve(action, body, binary=bool(media_type)), media_type or rpc.JSON)
+        except Unavailable as error:
+            raise (conflict(str(error)) if is_locked(error) else SyncError(RETRY_LATER, str(error))) from None
+
+
+@contextmanager
+def _serving(parts: Parts, name: str, request: Request, *, capped: bool = False) -> Iterator[None]:
+    """For a client's request, which is logged under `name`."""
+    with Span("request", parts.reporter, route=name, actor=request.identity.actor):
+        try:
+            if capped:
+                parts.resolver.admit(request.identity.actor)
+            yield
+            parts.pruning.note_activity()
+        except SyncError:
+            raise
+        except Exception as error:
+            log_error("request.failed", error)
+            raise retry_later() from None
