@@ -10,12 +10,11 @@ import msgspec
 from durable.app.mutations import Mutation, Receipt
 from durable.client.endpoint import Endpoint, Token
 from durable.client.errors import ClientError, Rejection, bad_reply, decoding, refusal
-from durable.client.replies import WIRE, Reply
+from durable.client.raw import exchange
 from durable.client.retry import retrying
 from durable.client.writes import blob_named, blob_reference, check_key, commit_of
 from durable.limits import Limits
 from durable.protocol import operations
-from durable.protocol.envelope import encode_message
 from durable.protocol.requests import PullHeader, PushCommit, ReqHeader
 from durable.schema.columns import convert_row
 from durable.schema.schema import Schema
@@ -153,9 +152,8 @@ class RemoteClient:
     def _push(self, commit: PushCommit, schema: Schema, *, is_repeat: bool) -> Receipt:
         for attempt in range(_EPOCH_ATTEMPTS):
             header = ReqHeader(self._client_id, schema.version, self._epoch)
-            frames = [header, commit if header.log_epoch else PullHeader()]
             try:
-                reply = Reply(self._endpoint.sync(encode_message(WIRE, "request", frames)), schema.version)
+                reply = exchange(self._endpoint.sync, header, [commit if header.log_epoch else PullHeader()])
             except ClientError as error:
                 if error.code != "sync.forbidden" or header.log_epoch is None or attempt or is_repeat:
                     raise

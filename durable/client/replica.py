@@ -13,12 +13,12 @@ from durable.client.errors import Rejection, decoding, incompatible, orphaned
 from durable.client.missing_columns import fill, gaps_in, with_gaps
 from durable.client.outbox import Entry, Outbox
 from durable.client.predictions import Predicted
-from durable.client.replies import Section
 from durable.client.rows import Rows
 from durable.client.snapshots import rows_in
 from durable.client.subscriptions import Feed, Subscriptions
 from durable.client.writes import Write, by_position, misfit
 from durable.protocol.responses import SegmentRef
+from durable.protocol.sections import Section
 from durable.schema.schema import Schema
 
 

@@ -4,7 +4,7 @@ The replica is never locked while the network is waited for, so the app reads an
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ from durable.client.bounds import BATCH_BYTES, MAX_PULL_ROUNDS, MAX_SEGMENT_BYTE
 from durable.client.endpoint import Endpoint
 from durable.client.errors import STORAGE_FAILED, TRANSPORT_FAILED, ClientError, Rejection, bad_reply
 from durable.client.outbox import Entry
+from durable.client.raw import WIRE, Reply, Send, exchange
 from durable.client.replica import Replica
-from durable.client.replies import WIRE, Reply, Section
 from durable.client.snapshots import ACCEPT, check_reference
 from durable.client.subscriptions import Feed
 from durable.client.writes import by_position, encode, stand_in
@@ -22,8 +22,8 @@ from durable.protocol.envelope import END, FRAME_HEADER, encode_message
 from durable.protocol.frame import Frame
 from durable.protocol.requests import PullHeader, PushCommit, ReqHeader
 from durable.protocol.responses import SegmentRef
+from durable.protocol.sections import Section
 
-Exchange = Callable[[bytes], bytes]
 Batch = list[tuple[Entry, PushCommit]]
 
 _MAX_RESETS_IN_A_ROW = 3
@@ -58,7 +58,7 @@ class Rounds:
         self._most_commits: int | None = None
         """Set when the server has refused a request for its size, until the outbox is empty."""
 
-    def run(self, socket: Exchange | None = None) -> Progress:
+    def run(self, socket: Send | None = None) -> Progress:
         """One round. Only one that pushes nothing takes the socket, since only HTTP can say that a push is too big."""
         try:
             return self._run(socket, pushes=True)
@@ -90,12 +90,12 @@ class Rounds:
         with self._file.reading():
             return min((feed.cursor for feed in self._replica.subscriptions.active() if feed.is_loaded), default=None)
 
-    def _only_pull(self, socket: Exchange | None) -> None:
+    def _only_pull(self, socket: Send | None) -> None:
         for _ in range(MAX_PULL_ROUNDS):
             if not self._run(socket, pushes=False).more:
                 return
 
-    def _run(self, socket: Exchange | None, *, pushes: bool) -> Progress:
+    def _run(self, socket: Send | None, *, pushes: bool) -> Progress:
         replica = self._replica
         with self._file.writing():
             header = ReqHeader(replica.client_id, replica.schema.version, self._file.load("epoch"))
@@ -117,15 +117,15 @@ class Rounds:
             return progress._replace(more=progress.more or (pushes and not replica.outbox.is_empty()))
 
     def _exchange(
-        self, header: ReqHeader, batch: Batch, pull: list[Frame], feeds: Sequence[Feed], socket: Exchange | None
+        self, header: ReqHeader, batch: Batch, pull: list[Frame], feeds: Sequence[Feed], socket: Send | None
     ) -> Progress:
         if not self._upload_blobs(batch):
             return Progress(True)
         if batch and self._most_commits is not None:
             pull = []
-        body = encode_message(WIRE, "request", [header, *(commit for _, commit in batch), *pull])
+        send = self._endpoint.sync if batch or socket is None else socket
         try:
-            reply = Reply(self._endpoint.sync(body) if batch or socket is None else socket(body), header.schema_version)
+            reply = exchange(send, header, [*(commit for _, commit in batch), *pull])
             if reply.error and reply.error.code == "sync.too_many_operations":
                 raise reply.error
         except ClientError as error:

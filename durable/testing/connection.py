@@ -86,7 +86,7 @@ class Connection:
             device.apply(reply)
             if reply.is_idle:
                 break
-        if cursors := [section.end.next_cursor for section in reply.sections.values() if section.end]:
+        if cursors := [section.end.next_cursor for section in reply.sections.values()]:
             self.ack(min(cursors))
 
     def ack(self, cursor: int) -> None:

@@ -5,7 +5,6 @@ import sqlite3
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import httpx
@@ -19,6 +18,7 @@ from durable.protocol.jsontext import content_id
 from durable.protocol.requests import PullHeader, PushCommit, PushOperation, ReqHeader, Subscription
 from durable.protocol.rows import Values
 from durable.protocol.scopes import as_sets, matches
+from durable.protocol.sections import Section, sort_frames
 from durable.protocol.segments import decode_segment
 from durable.schema.columns import render_key
 from durable.schema.schema import Schema
@@ -41,17 +41,6 @@ def delete(table: Table[Any], row_id: str) -> PushOperation:
     return PushOperation(table.name, row_id, "delete")
 
 
-@dataclass
-class Section:
-    start: r.SubStart
-    body: list[Frame] = field(default_factory=list)
-    end: r.SubEnd | None = None
-
-    @property
-    def commits(self) -> list[r.CommitFrame]:
-        return [frame for frame in self.body if isinstance(frame, r.CommitFrame)]
-
-
 class Reply:
     """A decoded response. Raises SyncError if it holds an ERROR frame."""
 
@@ -60,18 +49,11 @@ class Reply:
         header, *self.frames = decode_message(body).frames
         assert isinstance(header, r.RespHeader)
         self.header = header
-        self.results = [frame for frame in self.frames if isinstance(frame, r.PushResult)]
-        self.sections: dict[str, Section] = {}
-        section = None
-        for frame in self.frames:
-            if isinstance(frame, r.ErrorFrame):
-                raise SyncError(frame.code, frame.message)
-            if isinstance(frame, r.SubStart):
-                section = self.sections[frame.id] = Section(frame)
-            elif section and isinstance(frame, r.SubEnd):
-                section.end = frame
-            elif section:
-                section.body.append(frame)
+        parts = sort_frames(self.frames)
+        if parts.error:
+            raise SyncError(parts.error.code, parts.error.message)
+        self.results = parts.results
+        self.sections = {section.start.id: section for section in parts.sections}
 
     @property
     def is_idle(self) -> bool:
@@ -184,10 +166,10 @@ class Device:
             for subscription in self.subscriptions.values():
                 subscription.cursor, subscription.bootstrap_state = -1, None
         for name, section in reply.sections.items():
-            if name in self.subscriptions and section.end is not None:
-                self._apply_section(self.subscriptions[name], section, section.end)
+            if name in self.subscriptions:
+                self._apply_section(self.subscriptions[name], section)
 
-    def _apply_section(self, subscription: Subscription, section: Section, end: r.SubEnd) -> None:
+    def _apply_section(self, subscription: Subscription, section: Section) -> None:
         table, status = self.schema.tables[subscription.table], section.start.status
         rows = self._rows[table.name]
         if status == "reset":
@@ -209,7 +191,7 @@ class Device:
             else:
                 for version, values in self._segment_rows(subscription, frame):
                     rows[render_key(values[table.key_position])] = version, values
-        subscription.cursor, subscription.bootstrap_state = end.next_cursor, end.bootstrap_state
+        subscription.cursor, subscription.bootstrap_state = section.end.next_cursor, section.end.bootstrap_state
 
     def download(self, subscription: Subscription, reference: r.SegmentRef) -> bytes:
         """A segment's bytes, checked against its id."""

@@ -25,6 +25,7 @@ from durable.protocol.requests import (
     Subscription,
 )
 from durable.protocol.rows import Values
+from durable.protocol.sections import sort_frames
 
 WIRE = 2
 CLOSE_SECONDS = 0.2
@@ -119,15 +120,14 @@ class Client:
 
     async def _apply(self, body: bytes) -> list[Frame]:
         frames = replies.frames_of(body)
-        for frame in frames:
-            if isinstance(frame, r.RespHeader) and frame.reset_required:
-                raise BenchError("the server reset the partition's log")
-            if isinstance(frame, r.SubStart):
-                if frame.status != "active":
-                    raise BenchError(f"a subscription was {frame.status}: {frame.reason_code}")
-                subscription = self.subscriptions[frame.id]
-            elif isinstance(frame, r.SubEnd):
-                subscription.cursor, subscription.bootstrap_state = frame.next_cursor, frame.bootstrap_state
+        if frames[0].reset_required:
+            raise BenchError("the server reset the partition's log")
+        for section in sort_frames(frames).sections:
+            start, end = section.start, section.end
+            if start.status != "active":
+                raise BenchError(f"a subscription was {start.status}: {start.reason_code}")
+            subscription = self.subscriptions[start.id]
+            subscription.cursor, subscription.bootstrap_state = end.next_cursor, end.bootstrap_state
         if self._socket and self.subscriptions:
             await self._socket.send(encode_control(Ack(min(each.cursor for each in self.subscriptions.values()))))
         return frames
