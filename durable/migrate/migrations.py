@@ -12,25 +12,24 @@ import apsw
 
 from durable.migrate.plan import Plan
 from durable.project.config import DatabaseBinding, ProjectError, read_text
-from durable.schema.sqltext import literal
+from durable.schema.sqltext import literal, tokens
 
 INDEX_SECTION = "-- Indexes on existing tables. The kit builds what follows this line apart from the rest."
 MAX_STATEMENT_BYTES = 100_000
 _SEAL = re.compile(r"^INSERT OR REPLACE INTO _sync_migrations VALUES \('(.*)', '([0-9a-f]*)'\);[ \t]*\n?", re.MULTILINE)
-_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|(--[^\n]*|/\*.*?(?:\*/|\Z))|;|[^'"`\[;/-]+|.""", re.DOTALL)
 _TRANSACTION = re.compile(r"(BEGIN|COMMIT|END|ROLLBACK|SAVEPOINT|RELEASE)\b", re.IGNORECASE)
 
 
 def split(text: str) -> Iterator[str]:
     """The statements, without comments or closing semicolons."""
     pending = ""
-    for token in _TOKEN.finditer(text):
-        if token[0] == ";" and apsw.complete(pending + ";"):
+    for token in tokens(text):
+        if token == ";" and apsw.complete(pending + ";"):
             if pending.strip():
                 yield pending.strip()
             pending = ""
         else:
-            pending += " " if token[1] else token[0]
+            pending += token
     if pending.strip():
         yield pending.strip()
 
