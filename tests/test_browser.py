@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pyodide_http
+import tenacity
 
 from client_support import EVERY_PROJECT
 from durable.project.toolchain import node_modules
@@ -60,8 +61,12 @@ seen = [client.sync(), client.pending(), client.version(tasks, "offline")]
 
 
 def packages():
-    """The kit, the example's schema, pyodide-http, and the WebAssembly msgspec that the server was built with."""
-    folders = [ROOT / "durable", ROOT / "python_modules/msgspec", Path(pyodide_http.__file__).parent]
+    """The kit, the example's schema, two libraries, and the WebAssembly msgspec that the server was built with."""
+    folders = [
+        ROOT / "durable",
+        ROOT / "python_modules/msgspec",
+        *(Path(each.__file__).parent for each in (pyodide_http, tenacity)),
+    ]
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as files:
         files.write(ROOT / "worker/schema.py", "schema.py")

@@ -1,20 +1,21 @@
 """The admin API, from the operator's machine."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import httpx
 import msgspec
 
-from durable.partition.admin.direct_reader import no_such_partition
+from durable.client.errors import ClientError, unreachable
+from durable.client.retry import retrying
 from durable.project.config import ProjectError
 from durable.rpc import MSGPACK
 from durable.schema.shape import TableShape
 from durable.settings import ADMIN_VARIABLE
 
 ATTEMPTS = 6
-FIRST_PAUSE_SECONDS = 0.1
+FIRST_PAUSE_SECONDS = 0.2
+NOT_FOUND = "sync.not_found"
 
 
 class AdminError(ProjectError):
@@ -59,7 +60,7 @@ class AdminApi:
         try:
             return str(self.get("status", partition=partition)["database"])
         except AdminError as error:
-            if str(error) != no_such_partition().message:
+            if error.code != NOT_FOUND:
                 raise
             return None
 
@@ -86,8 +87,8 @@ class AdminApi:
     ) -> httpx.Response:
         headers = httpx.Headers(self._headers)
         headers.update({"content-type": MSGPACK, **(more or {})})
-        for attempt in range(ATTEMPTS):
-            time.sleep(FIRST_PAUSE_SECONDS * (2**attempt - 1))
+
+        def attempt() -> httpx.Response:
             content = body() if body else None
             try:
                 with self._http.stream(
@@ -101,16 +102,24 @@ class AdminApi:
                         into.writelines(response.iter_bytes())
             except httpx.HTTPError as error:
                 cause = f"no sync server answers at {self._http.base_url}: {error}"
-                if isinstance(error, httpx.UnsupportedProtocol | httpx.LocalProtocolError):
-                    break
-                continue
+                is_ours = isinstance(error, httpx.UnsupportedProtocol | httpx.LocalProtocolError)
+                raise (ProjectError(cause) if is_ours else unreachable(cause)) from None
             if response.is_success:
                 return response
             failure = _failure(response)
-            if response.status_code < 500 and response.status_code != 429:
-                raise failure
-            cause = str(failure)
-        raise ProjectError(cause)
+            raise unreachable(failure) if response.status_code >= 500 or response.status_code == 429 else failure
+
+        try:
+            return retrying(ATTEMPTS - 1, attempt, FIRST_PAUSE_SECONDS)
+        except ClientError as error:
+            raise ProjectError(error.message) from None
+        except AdminError as error:
+            if error.code == NOT_FOUND and action == "schema":
+                absent = f"there is no admin API at this URL; the server needs {ADMIN_VARIABLE} to have one"
+                raise ProjectError(absent) from None
+            if error.code == NOT_FOUND:
+                self.get("schema")  # A server with no admin API gives the same code, and only it lacks this route.
+            raise
 
 
 def _failure(response: httpx.Response) -> AdminError:
@@ -120,6 +129,4 @@ def _failure(response: httpx.Response) -> AdminError:
         return AdminError("", f"the server answered {response.status_code}")
     if response.status_code == 401:
         message = f"the server has another {ADMIN_VARIABLE}"
-    elif message == "there is no such route":
-        message = f"there is no admin API at this URL; the server needs {ADMIN_VARIABLE} to have one"
     return AdminError(code, message)

@@ -16,8 +16,9 @@ from rich.progress import MofNCompleteColumn, Progress
 from durable.app import App
 from durable.auth import tokens
 from durable.cli.common import current_project, http_client, printable, signing_secret, target_options
+from durable.client.endpoint import Endpoint
 from durable.migrate.adopt import source_table
-from durable.migrate.adopt.copying import Adoption
+from durable.migrate.adopt.copying import Adoption, PartitionWriter
 from durable.migrate.adopt.proposal import propose
 from durable.migrate.inventory import DatabaseObject
 from durable.migrate.python_source import python_source
@@ -26,7 +27,6 @@ from durable.migrate.targets import Target, open_target
 from durable.project.config import Project, ProjectError, read_text
 from durable.protocol.rows import Value
 from durable.schema.table import Table
-from durable.testing.device import Device
 
 
 @dataclass(frozen=True)
@@ -105,16 +105,22 @@ def _constants(table: Table[Any], pairs: tuple[str, ...]) -> dict[str, Value]:
     return constants
 
 
-def _devices(project: Project, app: App, http: httpx.Client, table: str, to: Destination) -> Callable[[str], Device]:
-    secret = "" if to.token else signing_secret(project, to.secret)
+def _writers(
+    project: Project, app: App, http: httpx.Client, table: str, to: Destination
+) -> Callable[[str], PartitionWriter]:
+    url, secret = to.url or "", "" if to.token else signing_secret(project, to.secret)
     scopes = {variable: ["*"] for variable in app.schema.variables}
 
-    def device_for(partition: str) -> Device:
+    def writer_for(partition: str) -> PartitionWriter:
         claims = {"sub": to.actor, "partition": partition, "scopes": scopes, "exp": time.time() + 3600}
-        headers = {"authorization": f"Bearer {to.token or tokens.sign(claims, secret)}"}
-        return Device(http, app.schema, headers, client_id=f"adopt:{to.actor}:{table}")
+        try:
+            endpoint = Endpoint(url, to.token or tokens.sign(claims, secret), http, None)
+            endpoint.credentials()
+        except ValueError as error:
+            raise ProjectError(str(error)) from None
+        return PartitionWriter(url, endpoint.sync, f"adopt:{to.actor}:{table}", app.schema.version)
 
-    return device_for
+    return writer_for
 
 
 def _copy(project: Project, target: Target, binding: str, source: DatabaseObject, name: str, to: Destination) -> int:
@@ -152,7 +158,7 @@ def _copy(project: Project, target: Target, binding: str, source: DatabaseObject
         adoption = Adoption(
             table,
             app.limits,
-            _devices(project, app, http, name, to),
+            _writers(project, app, http, name, to),
             lambda line: console.print(printable(f"Refused {line}")),
             partition=to.partition,
             partition_column=to.partition_column,

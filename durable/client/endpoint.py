@@ -49,7 +49,7 @@ def error_of(answer: Answer) -> ClientError:
     else:
         error = unreachable(f"HTTP {answer.status}, and not from a sync server", answer.status)
     if answer.retry_after and answer.retry_after.isdecimal():
-        error._retry_after = float(answer.retry_after)
+        error.retry_after = float(answer.retry_after)
     return error
 
 

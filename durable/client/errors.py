@@ -24,7 +24,8 @@ class ClientError(DurableError):
         self.retryable = retryable
         self.status = status
         """The HTTP status, if the error came with one."""
-        self._retry_after = 0.0
+        self.retry_after = 0.0
+        """The seconds that the server asked the caller to wait."""
 
 
 class Rejection(CommitRejected):

@@ -21,6 +21,8 @@ DEPLOYED = (
     *("app", "auth", "partition", "protocol", "runtime", "schema", "storage"),
 )
 """The parts of the kit that go into the Worker."""
+LIBRARIES = ("cachetools", "msgspec", "pyjwt", "workers-runtime-sdk")
+"""Those of the kit's dependencies that they need."""
 YJS_BUNDLE = "workers/durable_yjs.mjs"
 UPLOADED_SUFFIXES = (".py", ".txt", ".html", ".sql", ".bin", ".wasm")
 """What wrangler takes from the Worker's folder."""
@@ -38,12 +40,10 @@ _MARKERS = {
 
 def _requirements(project: Project) -> list[str]:
     """The kit's and the app's dependencies inside the Worker. The kit itself is copied from where it is installed."""
-    lines = [
-        *(importlib.metadata.requires(DISTRIBUTION) or ()),
-        *project.pyproject().get("project", {}).get("dependencies", ()),
-    ]
+    own = map(Requirement, importlib.metadata.requires(DISTRIBUTION) or ())
+    wanted = [requirement for requirement in own if canonicalize_name(requirement.name) in LIBRARIES]
     try:
-        wanted = [Requirement(line) for line in lines]
+        wanted += map(Requirement, project.pyproject().get("project", {}).get("dependencies", ()))
     except InvalidRequirement as error:
         raise ProjectError(f"pyproject.toml has a malformed dependency: {error}") from None
     return sorted(

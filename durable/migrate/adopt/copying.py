@@ -1,28 +1,58 @@
 """Copying a plain table's rows into partitions, through the commit path of a running server."""
 
 import hashlib
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import httpx
-
 from durable.app.writes import commit_size
+from durable.client.errors import TRANSPORT_FAILED, ClientError
+from durable.client.raw import Reply, Send, exchange
+from durable.client.retry import retrying
 from durable.limits import MAX_PARTITION_BYTES, Limits
 from durable.migrate.adopt.source_table import Unfit, identifying, natural, value_of
 from durable.migrate.inventory import DatabaseObject
 from durable.project.config import ProjectError
-from durable.protocol.errors import RETRY_LATER, SyncError
-from durable.protocol.requests import PushCommit, PushOperation
+from durable.protocol.errors import RETRY_LATER
+from durable.protocol.requests import PullHeader, PushCommit, PushOperation, ReqHeader
 from durable.protocol.responses import Conflict, Failed, PushResult
 from durable.protocol.rows import Value
 from durable.schema.columns import render_key
 from durable.schema.table import Table
-from durable.testing.device import Device
 
 REQUEST_BYTES = 4_000_000
 ATTEMPTS = 6
+FIRST_PAUSE_SECONDS = 0.2
+
+
+class PartitionWriter:
+    """Pushes commits to one partition, all in the epoch that its first request learns."""
+
+    def __init__(self, url: str, send: Send, client_id: str, schema_version: int) -> None:
+        self._url = url
+        self._send = send
+        self._header = ReqHeader(client_id, schema_version)
+
+    def send(self, commits: list[PushCommit]) -> list[PushResult]:
+        try:
+            reply = retrying(ATTEMPTS - 1, lambda: self._attempt(commits), FIRST_PAUSE_SECONDS)
+        except ClientError as error:
+            if error.code == "sync.client_schema_unsupported":
+                raise ProjectError("the server does not serve this schema version; migrate and deploy first") from None
+            is_silent = error.code == TRANSPORT_FAILED
+            cause = f"no sync server answers at {self._url}" if is_silent else f"the server answered {error.code}"
+            raise ProjectError(f"{cause}: {error.message}. Run the same command again to resume.") from None
+        if reply.reset:
+            raise ProjectError("the partition was restored meanwhile; run this again with --restart")
+        return [reply.results[commit.client_commit_id] for commit in commits]
+
+    def _attempt(self, commits: list[PushCommit]) -> Reply:
+        if self._header.log_epoch is None:
+            self._header.log_epoch = exchange(self._send, self._header, [PullHeader()]).epoch
+        reply = exchange(self._send, self._header, commits)
+        if reply.error:
+            raise reply.error
+        return reply
 
 
 class Adoption:
@@ -37,7 +67,7 @@ class Adoption:
         self,
         table: Table[Any],
         limits: Limits,
-        device_for: Callable[[str], Device],
+        writer_for: Callable[[str], PartitionWriter],
         refuse: Callable[[str], None],
         *,
         partition: str | None,
@@ -50,7 +80,7 @@ class Adoption:
         """Of rows copied, present already, and refused."""
         self._table = table
         self._limits = limits
-        self._device_for = device_for
+        self._writer_for = writer_for
         self._report = refuse
         self._partition = partition
         self._partition_column = partition_column
@@ -68,12 +98,12 @@ class Adoption:
             except Unfit as error:
                 self._refuse(self._describe(row), str(error))
         for partition, commits in by_partition.items():
-            device = self._device_for(partition)
+            writer = self._writer_for(partition)
             for batch in self._batches(commits):
-                rejected = self._push(device, batch)
+                rejected = self._push(writer, batch)
                 for _ in range(self._run):
                     rejected = self._push(
-                        device, [PushCommit(f"{c.client_commit_id}+", c.operations) for c, _ in rejected]
+                        writer, [PushCommit(f"{c.client_commit_id}+", c.operations) for c, _ in rejected]
                     )
                 for commit, record in rejected:
                     cause = f"the server rejected it: {record.code}: {record.message}"
@@ -125,11 +155,11 @@ class Adoption:
         if batch:
             yield batch
 
-    def _push(self, device: Device, commits: list[PushCommit]) -> list[tuple[PushCommit, Failed]]:
+    def _push(self, writer: PartitionWriter, commits: list[PushCommit]) -> list[tuple[PushCommit, Failed]]:
         """Counts what is settled, and returns the rejected commits."""
         rejected = []
         while commits:
-            answered, commits = zip(commits, _send(device, commits), strict=True), []
+            answered, commits = zip(commits, writer.send(commits), strict=True), []
             for commit, result in answered:
                 operation, record = commit.operations[0], result.results[0]
                 if isinstance(record, Failed) and record.code == RETRY_LATER:
@@ -143,24 +173,3 @@ class Adoption:
                 else:
                     self.counts["copied" if result.status == "applied" else "present"] += 1
         return rejected
-
-
-def _send(device: Device, commits: list[PushCommit]) -> list[PushResult]:
-    cause = ""
-    for attempt in range(ATTEMPTS):
-        time.sleep(0.1 * (2**attempt - 1))
-        try:
-            reply = device.send(commits)
-        except httpx.HTTPError as error:
-            cause = f"no sync server answers at {device.http.base_url}: {error}"
-        except SyncError as error:
-            cause = f"the server answered {error.code}: {error.message}"
-            if error.status not in (429, 503):
-                break
-        else:
-            if reply.header.required_schema_version is not None:
-                raise ProjectError("the server does not serve this schema version; migrate and deploy first")
-            if reply.header.reset_required:
-                raise ProjectError("the partition was restored meanwhile; run this again with --restart")
-            return reply.results
-    raise ProjectError(f"{cause}. Run the same command again to resume.")
