@@ -1,6 +1,7 @@
 """The D1 binding, as the kit's database interface."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import js
@@ -33,7 +34,7 @@ _decode = msgspec.json.Decoder(list[_Result]).decode
 class D1:
     def __init__(self, binding: Any) -> None:
         self._binding = binding
-        self._prepared: dict[str, Any] = {}
+        self._prepare = lru_cache(PREPARED_STATEMENTS)(lambda sql: binding.prepare(sql))
         self._text = js.TextDecoder.new()
 
     async def batch(self, statements: Sequence[Statement]) -> list[list[Record]]:
@@ -45,13 +46,6 @@ class D1:
         results = _decode(text.to_bytes())
         charge(0, sum([each.meta.rows_read for each in results]), sum([each.meta.rows_written for each in results]))
         return [[tuple(row.values()) for row in result.results or ()] for result in results]
-
-    def _prepare(self, sql: str) -> Any:
-        if sql not in self._prepared:
-            if len(self._prepared) >= PREPARED_STATEMENTS:
-                self._prepared.clear()
-            self._prepared[sql] = self._binding.prepare(sql)
-        return self._prepared[sql]
 
     def _param(self, value: Param) -> Any:
         if isinstance(value, bytes):

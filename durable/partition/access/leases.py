@@ -1,10 +1,10 @@
 """Auth leases: an actor's last resolved scopes, which stand in while the resolver is down (§7.3)."""
 
 import hashlib
-from collections import OrderedDict
 from typing import NamedTuple
 
 import msgspec
+from cachetools import LRUCache
 
 from durable.events import log_error
 from durable.partition.base.host import Host
@@ -32,7 +32,7 @@ class Leases:
         self._lease_ms = lease_ms
         self._host = host
         self._ledger = ledger
-        self._issued: OrderedDict[str, _Issued] = OrderedDict()
+        self._issued: LRUCache[str, _Issued] = LRUCache(CACHED_LEASES)
 
     async def issue(self, reader: PinnedReader, client_id: str, actor: str, allowed: ScopeSets | None) -> Lease:
         """For an actor that the resolver has refused, the lease ends now."""
@@ -53,8 +53,6 @@ class Leases:
             [leases_sql.refresh(client_id, actor, epoch, self._host.token(), scopes, expires_at)]
         )
         self._issued[client_id] = _Issued(Lease(lease_id, expires_at), digest, now)
-        if len(self._issued) > CACHED_LEASES:
-            self._issued.popitem(last=False)
         return Lease(lease_id, expires_at)
 
     async def redeem(self, client_id: str, actor: str) -> tuple[ScopeSets, int]:

@@ -1,10 +1,10 @@
 """Client records: who owns each client id, what it subscribes to, and how far it has got."""
 
 import hashlib
-from collections import OrderedDict
 from collections.abc import Iterable
 
 import msgspec
+from cachetools import LRUCache
 
 from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.host import Host
@@ -42,7 +42,7 @@ class Clients:
         self._alarm = alarm
         self._host = host
         self._ledger = ledger
-        self._records: OrderedDict[str, ClientRecord] = OrderedDict()
+        self._records: LRUCache[str, ClientRecord] = LRUCache(CACHED_CLIENTS)
         self._unsaved: dict[str, ClientRecord] = {}
         self._epoch = ""
 
@@ -74,7 +74,7 @@ class Clients:
             return False
         record = self._cached(epoch, client_id) or ClientRecord(actor, cursor, 0)
         record.cursor = cursor
-        self._cache(client_id, record)
+        self._records[client_id] = record
         if save:
             self._save_soon(client_id, record)
         return True
@@ -116,16 +116,8 @@ class Clients:
             self._unsaved.clear()
         return epoch == self._epoch
 
-    def _cache(self, client_id: str, record: ClientRecord) -> None:
-        self._records[client_id] = record
-        if len(self._records) > CACHED_CLIENTS:
-            self._records.popitem(last=False)
-
     def _cached(self, epoch: str, client_id: str) -> ClientRecord | None:
-        if not self._enter(epoch) or client_id not in self._records:
-            return None
-        self._records.move_to_end(client_id)
-        return self._records[client_id]
+        return self._records.get(client_id) if self._enter(epoch) else None
 
     async def _fetch(
         self, reader: PinnedReader, client_id: str, actor: str, registration: bytes | None
@@ -141,7 +133,7 @@ class Clients:
         if registration is not None and cursor is None and owner == actor:
             record.cursor = None
         if self._enter(epoch):
-            self._cache(client_id, record)
+            self._records[client_id] = record
         if owner != actor:
             raise taken_client_id()
         return record, stored

@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Awaitable, Callable
 
 import msgspec
+from cachetools import LRUCache
 
 from durable.partition.base.host import Host
 from durable.partition.base.rate_cap import TokenBuckets
@@ -40,7 +41,7 @@ class Epochs:
         self._partition = partition
         self._find_owner = find_owner
         self._searches = TokenBuckets(SEARCHES)
-        self._owners: dict[str, str | None] = {}
+        self._owners: LRUCache[str, str | None] = LRUCache(REMEMBERED_SEARCHES)
 
     async def refuse_foreign(self, epoch: str) -> None:
         """Takes a client's epoch that is not the current one. Returns if the client may be reset."""
@@ -67,8 +68,5 @@ class Epochs:
             return None
         if epoch not in self._owners:
             self._searches.spend("", 1, self._host.now())
-            owner = await self._find_owner(epoch)
-            if len(self._owners) >= REMEMBERED_SEARCHES:
-                self._owners.clear()
-            self._owners[epoch] = owner
+            self._owners[epoch] = await self._find_owner(epoch)
         return self._owners[epoch]

@@ -1,6 +1,6 @@
 """The optional cap on what one actor may ask of a partition."""
 
-from collections import OrderedDict
+from cachetools import LRUCache
 
 from durable.protocol.errors import SyncError
 from durable.settings import RateCap
@@ -13,14 +13,12 @@ class TokenBuckets:
 
     def __init__(self, cap: RateCap) -> None:
         self._cap = cap
-        self._left: OrderedDict[str, tuple[float, int]] = OrderedDict()
+        self._left: LRUCache[str, tuple[float, int]] = LRUCache(REMEMBERED_ACTORS)
 
     def spend(self, actor: str, units: int, now: int) -> None:
         cap = self._cap
-        left, since = self._left.pop(actor, (cap.burst, now))
+        left, since = self._left.get(actor, (cap.burst, now))
         left = min(cap.burst, left + max(now - since, 0) * cap.per_second / 1000)
         self._left[actor] = left - units if left >= 1 else left, now
-        if len(self._left) > REMEMBERED_ACTORS:
-            self._left.popitem(last=False)
         if left < 1:
             raise SyncError("sync.rate_limited", "this actor is past its rate cap")

@@ -2,10 +2,11 @@
 
 import asyncio
 import hashlib
-from collections import OrderedDict
 from contextlib import closing
 from operator import attrgetter
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from durable.app import App
 from durable.partition.base.host import Host
@@ -49,7 +50,7 @@ class Images:
         self._single_flight: SingleFlight[Image | None] = SingleFlight(host)
         self._building = asyncio.Lock()
         self._builds = 0
-        self._latest: OrderedDict[str, Image | int] = OrderedDict()
+        self._latest: LRUCache[str, Image | int] = LRUCache(REMEMBERED_VIEWS)
         """Each view's last image, or the time at which it proved too large."""
 
     async def obtain(self, feed: Feed, head: Head, pin: int | None, page_rows: int) -> Image | None:
@@ -95,8 +96,6 @@ class Images:
             self._builds -= 1
         image = segment and Image(segment, pin)
         self._latest[view] = image or self._host.now()
-        if len(self._latest) > REMEMBERED_VIEWS:
-            self._latest.popitem(last=False)
         return image
 
     async def _build(self, feed: Feed, reader: PinnedReader, pin: int, key: str, in_partition: int) -> Segment | None:
