@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from durable.project.config import ProjectError
 
@@ -33,7 +34,7 @@ def tools_folder() -> Path:
         return Path(chosen).resolve()
     if sys.prefix != sys.base_prefix and os.access(sys.prefix, os.W_OK):
         return Path(sys.prefix) / "durable-tools"
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "durable-edge-sync"
+    return user_cache_path("durable-edge-sync", appauthor=False)
 
 
 def run(what: str, command: Sequence[str | Path], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
