@@ -1,5 +1,6 @@
 """Segments by reference, and SQLite images."""
 
+import asyncio
 import base64
 import json
 import sqlite3
@@ -7,6 +8,7 @@ from contextlib import closing
 from typing import Annotated
 
 import pytest
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 import brief
 import lab
@@ -16,6 +18,7 @@ from durable.partition.pull import images
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SIGNED_URLS, ACCEPT_SQLITE, PullHeader
 from durable.settings import DAY_MS
 from durable.testing import upsert
+from durable.testing.credentials import SECRET
 from support import commit, d1_cost, doc, eventually, fill, item, references, refused, stored_ids, task, tasks, together
 
 IMAGES = ACCEPT_INLINE | ACCEPT_EXTERNAL | ACCEPT_SQLITE
@@ -77,13 +80,39 @@ def test_a_signed_url_opens_its_own_segment_only(server, partition):
     assert server.http.get(f"/blobs/{one.segment_id}?st={token}").json()["code"] == "blob.forbidden"
 
 
-def test_a_signed_url_expires():
-    signer = Signer("secret")
-    token = signer.link("", "tenant é", {"seg": "s"}, 5000).url.removeprefix("?st=")
-    assert signer.verify(token, "seg", "s", 4999, "sync.forbidden")[0] == "tenant é"
-    for verifier, now in ((signer, 5000), (Signer("another"), 0)):
-        with refused("sync.forbidden"):
-            verifier.verify(token, "seg", "s", now, "sync.forbidden")
+class OpenSsl:
+    async def encrypt(self, key, nonce, data):
+        return AESGCM(key).encrypt(nonce, data, None)
+
+    async def decrypt(self, key, nonce, data):
+        return AESGCM(key).decrypt(nonce, data, None)
+
+
+def verified(token, now=0, secret="secret", subject="s"):
+    return asyncio.run(Signer(secret, OpenSsl()).verify(token, "seg", subject, now, "sync.forbidden"))
+
+
+FIRST_RELEASES_TOKEN = (
+    "eyJ2IjoxLCJzZWciOiJzIiwiYXVkIjoibHRSMjNJTE5ZbFFTNUZteTQ3a0RKaUpvRFk3V1NKM3hfaGZkemVtS3pqX1N2Y0pkc2pu"
+    "RjNwNGdmUDFCV2YzbiIsImV4cCI6NX0.KrLJV2staakhgfhTqPSmYS7KaPp96y85iVwnt0wBp0U"
+)
+
+
+def test_a_signed_url_of_this_release_or_the_first_works_until_it_expires():
+    link = asyncio.run(Signer("secret", OpenSsl()).link("", "tenant é", {"seg": "s"}, 5000))
+    for token in (link.url.removeprefix("?st="), FIRST_RELEASES_TOKEN):
+        assert verified(token, 4999)[0] == "tenant é"
+        for wrong in ({"now": 5000}, {"secret": "another"}, {"subject": "t"}):
+            with refused("sync.forbidden"):
+                verified(token, **wrong)
+
+
+def test_the_audience_is_the_partition_under_aes_gcm_and_the_same_in_all_its_urls(server, partition):
+    fill(server.device(partition), [task("1"), task("2", "q")])
+    devices = [reader(server.device(partition), ACCEPT_EXTERNAL | ACCEPT_SIGNED_URLS, projects=[p]) for p in "pq"]
+    found = [each for device in devices for each in references(device.sync_once())]
+    (one, claims), (other, others) = (verified(r.url.split("?st=")[1], 0, SECRET, r.segment_id) for r in found)
+    assert (one, other, claims["aud"]) == (partition, partition, others["aud"])
 
 
 def test_a_segment_expires_and_is_swept(in_process):

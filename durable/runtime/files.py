@@ -12,7 +12,7 @@ from durable.auth.signed_urls import Link
 from durable.identity import SIGNED_ACTOR, Identity
 from durable.protocol import jsontext
 from durable.protocol.errors import SyncError, invalid
-from durable.runtime import interop, upload, web
+from durable.runtime import interop, signing, upload, web
 from durable.runtime.object_client import ObjectClient
 from durable.runtime.r2 import R2
 from durable.storage.bucket import blob_key
@@ -34,7 +34,7 @@ class Files:
         self._bucket = bucket
 
     async def get_segment(self, identify: Identify, request: Any, env: Any, segment_id: str) -> Any:
-        if signed := self._signed(request, env, "seg", segment_id, "sync.forbidden"):
+        if signed := await self._signed(request, env, "seg", segment_id, "sync.forbidden"):
             key = await self._objects.ask(env, rpc.SIGNED_SEGMENT, signed[0], (segment_id, signed[1]["sd"]))
         else:
             scopes = interop.header(request.headers, "x-syncular-scopes")
@@ -43,20 +43,20 @@ class Files:
         return await self.serve(request, env, key, segment_id, "Authorization, X-Syncular-Scopes", missing)
 
     async def get_blob(self, identify: Identify, request: Any, env: Any, blob_id: str) -> Any:
-        if signed := self._signed(request, env, "blob", blob_id, "blob.forbidden"):
+        if signed := await self._signed(request, env, "blob", blob_id, "blob.forbidden"):
             identity = signed[0]
         else:
             identity = await identify()
             await self._objects.ask(env, rpc.BLOB, identity, (blob_id,))
             if self._app.signed_urls.downloads and (
-                link := self._link(request, env, identity, blob_id, {"blob": blob_id})
+                link := await self._link(request, env, identity, blob_id, {"blob": blob_id})
             ):
                 return _respond_link(link)
         missing = SyncError("blob.not_found", "there is no such blob")
         return await self.serve(request, env, blob_key(identity.partition, blob_id), blob_id, "Authorization", missing)
 
     async def put_blob(self, identify: Identify, request: Any, env: Any, blob_id: str) -> Any:
-        signed = self._signed(request, env, "put", blob_id, "blob.forbidden")
+        signed = await self._signed(request, env, "put", blob_id, "blob.forbidden")
         identity = signed[0] if signed else await identify()
         most = min(self._app.limits.blob_bytes, signed[1]["len"]) if signed else self._app.limits.blob_bytes
         _check_id(blob_id)
@@ -85,26 +85,28 @@ class Files:
             raise invalid("the body must be a JSON object with a byteLength of 0 or more") from None
         if size > self._app.limits.blob_bytes:
             raise upload.too_large(self._app.limits.blob_bytes)
-        link = self._app.signed_urls.uploads and self._link(
+        link = self._app.signed_urls.uploads and await self._link(
             request, env, identity, blob_id, {"put": blob_id, "len": size}
         )
         return _respond_link(link) if link else interop.respond_json({})
 
-    def _link(self, request: Any, env: Any, identity: Identity, blob_id: str, claims: dict[str, object]) -> Link | None:
-        signer, url = interop.signer(env), f"{web.origin_of(request.url)}{self._prefix}/blobs/{blob_id}"
+    async def _link(
+        self, request: Any, env: Any, identity: Identity, blob_id: str, claims: dict[str, object]
+    ) -> Link | None:
+        signer, url = signing.signer(env), f"{web.origin_of(request.url)}{self._prefix}/blobs/{blob_id}"
         expires_at = interop.now() + self._app.signed_urls.seconds * 1000
-        return signer.link(url, identity.partition, claims, expires_at) if signer else None
+        return await signer.link(url, identity.partition, claims, expires_at) if signer else None
 
-    def _signed(
+    async def _signed(
         self, request: Any, env: Any, claim: str, subject: str, refusal: str
     ) -> tuple[Identity, dict[str, Any]] | None:
         token = web.query(request, "st")
         if token is None:
             return None
-        signer = interop.signer(env)
+        signer = signing.signer(env)
         if signer is None:
             raise SyncError(refusal, "this server issues no signed URLs")
-        partition, claims = signer.verify(token, claim, subject, interop.now(), refusal)
+        partition, claims = await signer.verify(token, claim, subject, interop.now(), refusal)
         return Identity(SIGNED_ACTOR, partition), claims
 
     async def serve(self, request: Any, env: Any, key: str, content_id: str, vary: str, missing: SyncError) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 from durable.partition.base.host import Bindings
 from durable.partition.base.memory import Isolate
 from durable.partition.partition import Partition
-from durable.runtime import interop, yjs
+from durable.runtime import interop, signing, yjs
 from durable.runtime.d1 import databases_of
 from durable.runtime.host import ObjectHost
 from durable.runtime.r2 import R2
@@ -34,7 +34,7 @@ class LiveInstance:
             raise RuntimeError("a partition's object must be addressed by name")
         env = instance.env
         bindings = Bindings(
-            databases_of(env), R2(interop.binding(env, instance.bucket)), interop.signer(env), yjs.merge, env
+            databases_of(env), R2(interop.binding(env, instance.bucket)), signing.signer(env), yjs.merge, env
         )
         self.partition = Partition(instance.app, self.host.name, bindings, self.host, ISOLATE)
         self.events = 0

@@ -14,8 +14,6 @@ import msgspec
 import workers
 from pyodide.ffi import JsProxy, to_js
 
-from durable.auth import signed_urls, tokens
-from durable.auth.signed_urls import Signer
 from durable.events import Output
 from durable.protocol.errors import SyncError
 
@@ -65,11 +63,6 @@ def binding(env: Any, name: str) -> Any:
     if found is None:
         raise RuntimeError(f"the Worker has no binding called {name}; add it to wrangler.toml")
     return found
-
-
-def signer(env: Any) -> Signer | None:
-    secret = setting(env, signed_urls.SECRET_VARIABLE) or setting(env, tokens.SECRET_VARIABLE)
-    return Signer(secret) if secret else None
 
 
 def header(headers: Any, name: str) -> str:

@@ -52,11 +52,11 @@ class Pager:
         head, obtain = self._reader.head, self._stores.images.obtain
         pins = {each: head.seq if pushed and each.pin is None else each.pin for each in asked}
         found = await asyncio.gather(*(obtain(each.feed, head, pins[each], self.page_rows) for each in asked))
-        return {snapshot: self._image(snapshot, image) for snapshot, image in zip(asked, found, strict=True) if image}
+        return {each: await self._image(each, image) for each, image in zip(asked, found, strict=True) if image}
 
-    def _image(self, snapshot: Snapshot, image: Image) -> bytes:
+    async def _image(self, snapshot: Snapshot, image: Image) -> bytes:
         snapshot.pin, snapshot.finished = image.pin, True
-        return self._reference(snapshot, image.segment, "sqlite", None, None)
+        return await self._reference(snapshot, image.segment, "sqlite", None, None)
 
     async def page(
         self, snapshot: Snapshot, records: list[bytes], start: Position | None, end: Position | None
@@ -66,11 +66,11 @@ class Pager:
         if small and self._accept & ACCEPT_INLINE:
             return encode_frame(SegmentInline(data), 2)
         segment = await self._stores.segments.rows(self._reader, data, snapshot.digest, len(records))
-        return self._reference(snapshot, segment, "rows", snapshot.cursor(start), snapshot.cursor(end))
+        return await self._reference(snapshot, segment, "rows", snapshot.cursor(start), snapshot.cursor(end))
 
-    def _reference(
+    async def _reference(
         self, snapshot: Snapshot, segment: Segment, kind: MediaType, start: str | None, end: str | None
     ) -> bytes:
-        url, expires_at = self._stores.segments.link(segment, self._origin) or (None, None)
+        url, expires_at = await self._stores.segments.link(segment, self._origin) or (None, None)
         about = (snapshot.feed.table.name, segment.size, segment.rows, snapshot.as_of, segment.scope_digest)
         return encode_frame(SegmentRef(segment.id, kind, *about, start, end, url, expires_at), 2)

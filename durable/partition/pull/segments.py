@@ -71,13 +71,13 @@ class Segments:
             raise
         return segment
 
-    def link(self, segment: Segment, origin: str) -> Link | None:
+    async def link(self, segment: Segment, origin: str) -> Link | None:
         settings = self._app.signed_urls
         if self._signer is None or not settings.segments or not origin:
             return None
         claims: dict[str, object] = {"seg": segment.id, "sd": segment.scope_digest}
         expires_at = min(self._host.now() + settings.seconds * 1000, segment.expires_at)
-        return self._signer.link(f"{origin}/segments/{segment.id}", self._partition, claims, expires_at)
+        return await self._signer.link(f"{origin}/segments/{segment.id}", self._partition, claims, expires_at)
 
     async def locate(self, segment_id: str, digest: str) -> str:
         """The R2 key of a segment that was built for these scopes, in the current epoch."""
