@@ -79,7 +79,7 @@ def test_dev_serves_and_its_demo_plays(checkout):
         httpx.get(url, trust_env=False)
 
 
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-8", "\r")])
 def test_settings_files_may_come_from_any_editor(checkout, encoding, newline):
     (checkout / ".dev.vars").write_text('SYNC_JWT_SECRET="a$b${c}"\nOTHER=é\n', encoding, newline=newline)
     (checkout / "wrangler.toml").write_text((ROOT / "wrangler.toml").read_text(), encoding, newline=newline)
@@ -88,6 +88,13 @@ def test_settings_files_may_come_from_any_editor(checkout, encoding, newline):
         "SYNC_JWT_SECRET": "a$b${c}",
         "OTHER": "é",
     }
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_a_settings_file_in_another_encoding_is_named(checkout, encoding):
+    (checkout / ".dev.vars").write_text("OTHER=é\n", encoding)
+    with pytest.raises(ProjectError, match=r"\.dev\.vars .*; save it as UTF-8"):
+        Project(checkout).variables()
 
 
 def test_a_mistake_in_the_app_names_its_line(checkout):

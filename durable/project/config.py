@@ -56,17 +56,16 @@ def _database_binding(root: Path, entry: dict[str, Any]) -> DatabaseBinding:
 
 
 def read_text(path: Path) -> str:
-    """A text file as any editor may have saved it: with a byte order mark or without, with any line ending."""
+    """UTF-8, as wrangler wants of the same files, with or without a byte order mark and with any line ending."""
     try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = path.read_text("utf-8-sig")
     except OSError as error:
         raise ProjectError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise ProjectError(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8") from None
     if "\0" in text:
         raise ProjectError(f"{path} has a NUL character in it; save it as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def read_toml(path: Path) -> dict[str, Any]:
