@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,15 +16,13 @@ from durable.app import App
 from durable.auth.tokens import SECRET_VARIABLE
 from durable.cli.common import command_name, current_project, state_option
 from durable.cli.demo import DEMO_TABLES
+from durable.devserver.saves import Saves
 from durable.devserver.workerd import Workerd
 from durable.migrate import applying
 from durable.migrate.targets import Local
 from durable.project import toolchain
-from durable.project.bundle import UPLOADED_SUFFIXES
 from durable.project.config import Project, ProjectError
 from durable.schema.columns import SchemaError
-
-POLL_SECONDS = 0.3
 
 
 def _parse_variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -78,19 +75,20 @@ def _start(
 
 def _serve(project: Project, app: App, state: Path, overrides: dict[str, str], port: int, latency_ms: float) -> None:
     """Starts the server again on each save. After a mistake, it waits for the next."""
-    root, seen = project.root, _sources(project)
-    workerd: Workerd | None = _start(project, app, state, overrides, port, latency_ms)
-    assert workerd is not None
-    url = workerd.url
+    root, saves = project.root, Saves(project)
+    workerd: Workerd | None = None
     try:
+        workerd = _start(project, app, state, overrides, port, latency_ms)
+        url = workerd.url
         _greet(project, app, url, overrides)
         while (code := workerd.exit_code() if workerd else None) is None:
-            time.sleep(POLL_SECONDS)
-            if seen == (seen := _sources(project)):
+            if not saves.happened():
                 continue
             click.echo("Reloading ...", err=True)
             try:
                 project = Project(root)
+                saves.close()
+                saves = Saves(project)  # Its folders may be others now.
                 app = project.load_app()  # The old code serves on if the new does not even load.
                 if workerd is not None:
                     workerd.stop()
@@ -101,18 +99,9 @@ def _serve(project: Project, app: App, state: Path, overrides: dict[str, str], p
                 click.echo(f"Error: {error}\nWaiting for the next save.", err=True)
         sys.exit(code)
     finally:
+        saves.close()
         if workerd is not None:
             workerd.stop()
-
-
-def _sources(project: Project) -> dict[Path, tuple[int, int]]:
-    own = (path for path in project.main.parent.rglob("*") if path.suffix in UPLOADED_SUFFIXES)
-    settings = (project.root / name for name in ("wrangler.toml", "pyproject.toml", ".dev.vars"))
-    found = {}
-    for path in (*own, *project.migrations.glob("*.sql"), *settings):
-        with suppress(OSError):
-            found[path] = (status := path.stat()).st_mtime_ns, status.st_size
-    return found
 
 
 def _greet(project: Project, app: App, url: str, overrides: dict[str, str]) -> None:
