@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import httptools
+
 from bench.errors import BenchError
 
 IDLE_SECONDS = 2
@@ -26,6 +28,19 @@ def _lines(headers: Mapping[str, str]) -> str:
     return "".join(f"{name}: {value}\r\n" for name, value in headers.items())
 
 
+class _Answer:
+    """Collects what httptools parses."""
+
+    def __init__(self) -> None:
+        self.chunks: list[bytes] = []
+        self.on_body = self.chunks.append
+        self.is_whole = self.keeps_alive = False
+        self.parser = httptools.HttpResponseParser(self)
+
+    def on_message_complete(self) -> None:
+        self.is_whole, self.keeps_alive = True, self.parser.should_keep_alive()
+
+
 class Link:
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
         self._url = urlsplit(url)
@@ -44,7 +59,7 @@ class Link:
                 reader, writer = self._streams
                 writer.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
                 response = await self._read(reader)
-        except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
+        except (OSError, EOFError, httptools.HttpParserError) as error:
             raise BenchError(f"no HTTP answer from {self._url.geturl()}: {str(error) or 'timed out'}") from None
         self._used_at = clock()
         return response
@@ -60,19 +75,12 @@ class Link:
         return await asyncio.open_connection(self._url.hostname, port, ssl=secure, limit=2**20)
 
     async def _read(self, reader: asyncio.StreamReader) -> Response:
-        head = (await reader.readuntil(b"\r\n\r\n")).lower()
-        status = int(head[9:12])
-        if length := head.partition(b"\r\ncontent-length:")[2].partition(b"\r\n")[0]:
-            body = await reader.readexactly(int(length))
-        elif b"\r\ntransfer-encoding: chunked" in head:
-            chunks = []
-            while size := int(await reader.readline(), 16):
-                chunks.append(await reader.readexactly(size))
-                await reader.readexactly(2)
-            await reader.readline()
-            body = b"".join(chunks)
-        else:
-            body = b"" if status == 204 else await reader.read()
-        if b"\r\nconnection: close" in head:
+        answer = _Answer()
+        while not answer.is_whole:
+            data = await reader.read(2**20)
+            if not data:
+                raise EOFError("the connection closed before the answer's end")
+            answer.parser.feed_data(data)
+        if not answer.keeps_alive:
             self.close()
-        return Response(status, body)
+        return Response(answer.parser.get_status_code(), b"".join(answer.chunks))
