@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
+import jwt
+
 from durable.auth import tokens
 from durable.errors import Unavailable
 from durable.events import log_error
@@ -105,25 +107,28 @@ class KeySet:
 class Signed(NamedTuple):
     """A token whose signature has yet to be checked."""
 
+    token: str
     header: dict[str, Any]
-    message: bytes
     signature: bytes
 
     @classmethod
     def of(cls, token: str, algorithms: Collection[str]) -> "Signed":
-        if len(token) > tokens.MAX_TOKEN_LENGTH or not token.isascii() or token.count(".") != 2:
-            raise ValueError("the token is no JWT")
-        message, _, signature = token.rpartition(".")
-        header = tokens.decode_part(message.partition(".")[0])
-        if not any(header.get("alg") == name for name in algorithms) or "crit" in header:
+        with tokens.reading(token):
+            parts = jwt.api_jws.decode_complete(token, options={"verify_signature": False})
+        if not any(parts["header"].get("alg") == name for name in algorithms) or "crit" in parts["header"]:
             raise ValueError(f"the token's algorithm is not {' or '.join(algorithms)}")
-        return cls(header, message.encode(), tokens.from_base64url(signature))
+        return cls(token, parts["header"], parts["signature"])
+
+    @property
+    def message(self) -> bytes:
+        return self.token.rpartition(".")[0].encode()
 
     def claims(self, issuer: str, audience: str) -> dict[str, Any]:
-        claims = tokens.decode_part(self.message.decode().partition(".")[2])
-        audiences = claims.get("aud")
-        if claims.get("iss") != issuer:
-            raise ValueError("the token is from another issuer")
-        if audience not in (audiences if isinstance(audiences, list) else [audiences]):
-            raise ValueError("the token is for another audience")
-        return claims
+        """Only once the signature holds."""
+        with tokens.reading(self.token):
+            return jwt.decode(
+                self.token,
+                options={"verify_signature": False, "verify_iss": True, "verify_aud": True},
+                issuer=issuer,
+                audience=audience,
+            )

@@ -1,11 +1,12 @@
 """HS256 JSON Web Tokens, and the claims that make an identity."""
 
 import base64
-import hmac
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+import jwt
 import msgspec
 
 from durable.identity import Identity
@@ -13,7 +14,7 @@ from durable.protocol import jsontext
 
 SECRET_VARIABLE = "SYNC_JWT_SECRET"
 MAX_TOKEN_LENGTH = 100_000
-_HEADER = b'{"alg":"HS256","typ":"JWT"}'
+_HS256 = jwt.PyJWS(["HS256"])
 
 
 def to_base64url(data: bytes) -> str:
@@ -24,32 +25,33 @@ def from_base64url(text: str) -> bytes:
     return base64.urlsafe_b64decode(text + "==")
 
 
-def decode_part(part: str) -> dict[str, Any]:
-    value = jsontext.parse(from_base64url(part).decode())
-    if not isinstance(value, dict):
-        raise ValueError("a part of the token is not a JSON object")
-    return value
-
-
-def _signature(signed: str, secret: str) -> str:
-    return to_base64url(hmac.digest(secret.encode(), signed.encode(), "sha256"))
+@contextmanager
+def reading(token: str) -> Iterator[None]:
+    """Around PyJWT's work on a token. Raises ValueError for whatever is wrong with it."""
+    if len(token) > MAX_TOKEN_LENGTH or not token.isascii():
+        raise ValueError("the token is too long or not ASCII")
+    try:
+        yield
+    except jwt.InvalidSignatureError:
+        raise ValueError("the token's signature is wrong") from None
+    except jwt.PyJWTError as error:
+        raise ValueError(f"the token is not valid: {error}") from None
 
 
 def sign(claims: Mapping[str, object], secret: str) -> str:
-    signed = f"{to_base64url(_HEADER)}.{to_base64url(msgspec.json.encode(claims))}"
-    return f"{signed}.{_signature(signed, secret)}"
+    return _HS256.encode(msgspec.json.encode(claims), secret, "HS256")
 
 
 def verify(token: str, secret: str) -> dict[str, Any]:
-    """The claims of a token that `secret` signed. Raises ValueError. Nothing is parsed before the signature holds."""
-    if len(token) > MAX_TOKEN_LENGTH or not token.isascii():
-        raise ValueError("the token is too long or not ASCII")
-    signed, _, signature = token.rpartition(".")
-    if not secret or not hmac.compare_digest(signature, _signature(signed, secret)):
-        raise ValueError("the token's signature is wrong")
-    header, claims = map(decode_part, signed.split("."))
-    if header.get("alg") != "HS256" or "crit" in header:
-        raise ValueError("the token is not plain HS256")
+    """The claims of a token that `secret` signed. Raises ValueError.
+
+    `identity_of` checks the times, since PyJWT would read Python's clock, which is wrong in a Worker.
+    """
+    with reading(token):
+        parts = _HS256.decode_complete(token, secret, ["HS256"])
+    claims = jsontext.parse(parts["payload"].decode())
+    if not isinstance(claims, dict) or "crit" in parts["header"]:
+        raise ValueError("the token is not a plain JWT")
     return claims
 
 
