@@ -11,10 +11,11 @@ from durable.errors import Outage, Unavailable
 from durable.identity import Identity
 from durable.limits import Limits
 from durable.schema.checks import Check
-from durable.schema.columns import BlobRef, Crdt, Encrypted, Json, Named, Row, SchemaError, Since
+from durable.schema.columns import Crdt, Encrypted, Named, Row, SchemaError, Since
 from durable.schema.schema import Schema
 from durable.schema.syncular import load_ir
 from durable.schema.table import Index, Table
+from durable.schema.types import BlobRef, Json
 from durable.settings import RateCap, Retention, SignedUrls
 
 __all__ = [

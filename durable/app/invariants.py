@@ -10,7 +10,7 @@ from durable.app.rejection import Reject
 from durable.app.views import Commit, details_of
 from durable.protocol.details import MAX_FIELD_PATHS, is_field_path
 from durable.schema.checks import StoredCheck
-from durable.schema.columns import KEY_TYPES, SchemaError, render_key
+from durable.schema.columns import SchemaError, render_key
 from durable.schema.table import Table
 from durable.storage.lookups import Lookup
 from durable.storage.visibility import permits
@@ -90,7 +90,7 @@ def reference(
     """
     orphan, in_use = _rejection(name, child, [column]), _rejection(name, parent, [parent.primary_key])
     at, key = child.positions[column], parent.columns[parent.key_position]
-    if child.columns[at].type != key.type or key.type not in KEY_TYPES:
+    if child.columns[at].type != key.type or not key.kind.is_key:
         raise SchemaError(f"the reference {name!r} needs {column!r} to have the type of the key of {parent.name!r}")
     index = next((index.name for index in child.indexes.values() if index.columns == (column,)), None)
     if index is None:

@@ -190,7 +190,7 @@ class Reads:
             if table.payload_only:
                 raise QueryError("index_not_materialized")
             summed = table.positions.get(column)
-            if summed is None or table.columns[summed].type not in ("integer", "float"):
+            if summed is None or not table.columns[summed].kind.is_number:
                 raise QueryError("column_not_numeric")
         return await self._read(lambda: self._source.total(self._admit(lookup), summed))
 

@@ -99,7 +99,7 @@ def _constants(table: Table[Any], pairs: tuple[str, ...]) -> dict[str, Value]:
     constants = {}
     for name, _, text in (pair.partition("=") for pair in pairs):
         column = table.columns[table.positions[name]] if name in table.positions else None
-        constants[name] = column.parse_key(text) if column and column.type in ("string", "integer", "boolean") else None
+        constants[name] = column.parse_key(text) if column and column.kind.is_key else None
         if constants[name] is None:
             raise ProjectError(f"--set {name}={text} names no string, integer or boolean column that takes this value")
     return constants

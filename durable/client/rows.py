@@ -13,8 +13,8 @@ from durable.client.database import File
 from durable.client.writes import by_name, by_position
 from durable.protocol.responses import Change
 from durable.protocol.rows import Value, Values
-from durable.schema.columns import render_key
-from durable.schema.sqltext import SQL_TYPES, quote, upsert_target
+from durable.schema.columns import render_key, sqlite_reader
+from durable.schema.sqltext import quote, upsert_target
 from durable.schema.table import Table
 
 Scopes = Mapping[str, str]
@@ -34,12 +34,13 @@ class Rows:
         self._shown, self._base = quote(table.name), quote(f"_sync_base_{table.name}")
         self._key = quote(table.primary_key)
         self._parse_key = table.columns[table.key_position].parse_key
-        self._flags = [at for at, column in enumerate(table.columns) if column.type == "boolean"]
+        self._typed = sqlite_reader(table.columns)
+        self._typed_key = sqlite_reader([table.columns[table.key_position]])
         self._marks = ", ".join("?" * (len(table.columns) + 2))
 
     def table_sql(self) -> dict[str, str]:
         """By quoted name."""
-        columns = ", ".join(f"{quote(column.name)} {SQL_TYPES[column.type]}" for column in self.table.columns)
+        columns = ", ".join(f"{quote(column.name)} {column.kind.sql}" for column in self.table.columns)
         body = f"({columns}, _sync_version INTEGER NOT NULL, _sync_seq INTEGER, PRIMARY KEY ({self._key}))"
         return {name: f"CREATE TABLE {name} {body}" for name in (self._shown, self._base)}
 
@@ -181,8 +182,8 @@ class Rows:
             where, params = f"{where} AND NOT ({more})", params + values
         if self._file.run(f"DELETE FROM {self._shown} WHERE {where} AND _sync_seq IS NOT NULL", *params):
             self._changed.add(self.table.name)
-        for (key,) in self._file.all(f"SELECT {self._key} FROM {self._base} WHERE {where}", *params):
-            row_id = render_key(bool(key) if self.table.key_position in self._flags else key)
+        for key in self._file.all(f"SELECT {self._key} FROM {self._base} WHERE {where}", *params):
+            row_id = render_key(*self._typed_key(key))
             self._store(self._base, row_id, None)
             self.draw(row_id)
 
@@ -236,10 +237,3 @@ class Rows:
         else:
             self._file.run(f"INSERT OR REPLACE INTO {place} VALUES ({self._marks})", *row.values, row.version, row.seq)
         self._changed.add(self.table.name)
-
-    def _typed(self, stored: Values) -> Values:
-        values = list(stored)
-        for at in self._flags:
-            if values[at] is not None:
-                values[at] = bool(values[at])
-        return tuple(values)

@@ -6,13 +6,11 @@ because D1's remote parser splits those wrongly.
 """
 
 from durable.schema import ddl
-from durable.schema.columns import BYTES_TYPES, TEXT_TYPES, Column
-from durable.schema.sqltext import SQL_TYPES, literal, quote
+from durable.schema.columns import Column
+from durable.schema.sqltext import literal, quote
 
 ASSERTION = "assertion failed: "
 LEAVING = "_sync_leaving"
-_ZERO = {"TEXT": "''", "INTEGER": "0", "REAL": "0", "BLOB": "x''"}
-_SAFE = 2**53 - 1
 
 
 def assertion(what: str, query: str, expected: str) -> str:
@@ -27,26 +25,14 @@ def assertion(what: str, query: str, expected: str) -> str:
 def values_fit(table: str, column: Column, name: str) -> str:
     """Asserts that every value in the D1 column `name` is one that `column` can send to a client."""
     value = quote(name)
-    if column.type in TEXT_TYPES:
-        fits = f"typeof({value}) = 'text'" + ("" if column.type == "string" else f" AND json_valid({value})")
-        if column.type == "blob_ref":
-            fits += f" AND length(json_extract({value}, '$.blobId')) IS 71"
-            fits += f" AND json_type({value}, '$.byteLength') IS 'integer'"
-    elif column.type in BYTES_TYPES:
-        fits = f"typeof({value}) = 'blob'"
-    elif column.type == "float":
-        fits = f"typeof({value}) = 'real'"
-    else:
-        low, high = (0, 1) if column.type == "boolean" else (-_SAFE, _SAFE)
-        fits = f"typeof({value}) = 'integer' AND {value} BETWEEN {low} AND {high}"
-    query = f"SELECT count(*) FROM {quote(table)} WHERE {value} IS NOT NULL AND NOT ({fits})"
+    query = f"SELECT count(*) FROM {quote(table)} WHERE {value} IS NOT NULL AND NOT ({column.kind.fits_sql(value)})"
     return assertion(f"values of {table}.{column.name} that are no {column.type}", query, "0")
 
 
 def add_column(table: str, column: Column, name: str | None = None) -> str:
-    kind = SQL_TYPES[column.type]
-    required = "" if column.nullable else f" NOT NULL DEFAULT {_ZERO[kind]}"  # SQLite adds no such column without one.
-    return f"ALTER TABLE {quote(table)} ADD COLUMN {quote(name or column.name)} {kind}{required}"
+    kind = column.kind
+    required = "" if column.nullable else f" NOT NULL DEFAULT {kind.zero}"
+    return f"ALTER TABLE {quote(table)} ADD COLUMN {quote(name or column.name)} {kind.sql}{required}"
 
 
 def fill_column(table: str, column: Column, name: str, expression: str) -> list[str]:

@@ -7,7 +7,6 @@ import msgspec
 
 from durable.schema import ddl, search
 from durable.schema.shape import TableShape
-from durable.schema.sqltext import SQL_TYPES
 from durable.schema.system import IMPORT_PREFIX, SYSTEM_OBJECTS
 from durable.schema.table import Table
 from durable.settings import DEFAULT_MIGRATIONS_TABLE
@@ -111,7 +110,7 @@ class Inventory(msgspec.Struct):
 
 
 def _table_drift(table: Table[Any], found: DatabaseObject) -> Iterator[str]:
-    wanted = {column.name: (SQL_TYPES[column.type], not column.nullable) for column in ddl.stored_columns(table)}
+    wanted = {column.name: (column.kind.sql, not column.nullable) for column in ddl.stored_columns(table)}
     wanted |= {ddl.PARTITION: ("TEXT", True), ddl.VERSION: ("INTEGER", True)}
     if found.key != [ddl.PARTITION, ddl.key_column(table).name]:
         yield f"its primary key is {found.key}"

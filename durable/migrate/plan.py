@@ -187,11 +187,7 @@ class Plan:
             if retyped and values[name] == sources[name] and not self._choices.value("replace", f"{new.name}.{name}"):
                 self.problems.append(f"column {new.name}.{name} changes type: pass --replace {new.name}.{name}=SQL")
         if ddl.key_column(new) is ddl.ROW_ID:
-            key = values[new.primary_key]
-            is_boolean = new.columns[new.key_position].type == "boolean"
-            values[ddl.ROW_ID.name] = (
-                f"iif({key}, 'true', 'false')" if is_boolean else f"CAST(CAST({key} AS INTEGER) AS TEXT)"
-            )
+            values[ddl.ROW_ID.name] = new.columns[new.key_position].kind.key_sql(values[new.primary_key])
         values |= {name: quote(name) for name in (ddl.PARTITION, ddl.VERSION)}
         self.statements += [
             ddl.create_table(new, _SPARE),

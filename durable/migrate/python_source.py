@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from durable.schema.shape import TableShape, class_name, identifiers, marks, type_name
+from durable.schema.shape import TableShape, class_name, identifiers, marks
 
 _NAMES = ("BlobRef", "Crdt", "Encrypted", "Index", "Json", "Named", "Row", "Schema", "Since", "Table")
 
@@ -32,7 +32,7 @@ def _row_class(shape: TableShape, name: str) -> str:
     lines = [f"class {name}(Row):"]
     for field, column in shape.fields():
         notes = [f"{type(mark).__name__}({_text(*dataclasses.astuple(mark))})" for mark in marks(column, field)]
-        annotation = f"Annotated[{type_name(column)}, {', '.join(notes)}]" if notes else type_name(column)
+        annotation = f"Annotated[{column.kind.spelling}, {', '.join(notes)}]" if notes else column.kind.spelling
         lines.append(f"    {field}: {annotation}{' | None' if column.nullable else ''}")
     return "\n".join(lines)
 

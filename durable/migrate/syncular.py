@@ -2,23 +2,13 @@
 
 from typing import Any
 
-from durable.protocol.rows import ColumnType
 from durable.schema.columns import SchemaError
 from durable.schema.schema import Schema
 from durable.schema.table import Table
+from durable.schema.types import KINDS
 
 MIGRATION = "0001_schema"
 MAX_NAME_BYTES = 63
-_SQL_TYPES: dict[ColumnType, str] = {
-    "string": "TEXT",
-    "integer": "INTEGER",
-    "float": "REAL",
-    "boolean": "BOOLEAN",
-    "json": "JSON",
-    "bytes": "BLOB",
-    "blob_ref": "BLOB_REF",
-    "crdt": "CRDT",
-}
 
 
 def manifest(schema: Schema) -> dict[str, object]:
@@ -48,7 +38,7 @@ def generator_sql(schema: Schema) -> str:
         if any(column.merger not in (None, "yjs-doc") for column in table.columns):
             raise SchemaError(f"table {table.name!r}: Syncular's generator knows no CRDT type but yjs-doc")
         columns = ",\n".join(
-            f"  {column.name} {_SQL_TYPES[column.encrypted or column.type]}"
+            f"  {column.name} {KINDS[column.encrypted or column.type].syncular}"
             + (" PRIMARY KEY" if column.name == table.primary_key else "" if column.nullable else " NOT NULL")
             for column in table.columns
         )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from durable.protocol.rows import Values
 from durable.schema.columns import Column, SchemaError
-from durable.schema.sqltext import SQL_TYPES, quote, tokens
+from durable.schema.sqltext import quote, tokens
 
 _CLOCK_FUNCTIONS = frozenset({"date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"})
 _CLOCK_WORDS = frozenset({"'now'", "'localtime'", "'utc'"})
@@ -42,7 +42,7 @@ class StoredCheck:
         except (sqlite3.Error, SchemaError) as error:
             raise SchemaError(f"D1 cannot enforce the check {check.name!r}: {error}. Use app.rule instead") from None
         used = {at: column for at, column in enumerate(columns) if column.name in self.fields}
-        typed = ", ".join(f"{quote(column.name)} {SQL_TYPES[column.type]}" for column in used.values())
+        typed = ", ".join(f"{quote(column.name)} {column.kind.sql}" for column in used.values())
         name = f"_sync_{hashlib.sha256(f'{typed} {self.sql}'.encode()).hexdigest()}"
         self._create = f"CREATE TABLE IF NOT EXISTS {name} ({typed}, CHECK ({self.sql}))"
         self._positions, self._insert = list(used), f"INSERT INTO {name} VALUES ({', '.join('?' * len(used))})"

@@ -2,15 +2,15 @@
 
 import math
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
-from durable.protocol.binary import MAX_SAFE_INTEGER
-from durable.protocol.rows import ColumnType, Value, WireColumn
+from durable.protocol.rows import ColumnType, Value, Values, WireColumn
+from durable.schema.types import KINDS, Kind, TextOf
 
 T = TypeVar("T")
 
@@ -27,11 +27,6 @@ else:
 
     class Row(msgspec.Struct, frozen=True):
         """The base of a table's row type. Each field is a column, in wire order."""
-
-
-@dataclass(frozen=True)
-class _Text:
-    type: ColumnType
 
 
 @dataclass(frozen=True)
@@ -62,39 +57,23 @@ class Named:
     name: str
 
 
-Json = Annotated[str, _Text("json")]
-"""The text of a JSON document, kept byte for byte."""
-BlobRef = Annotated[str, _Text("blob_ref")]
-"""The JSON text that names an uploaded blob."""
-
-_BY_PYTHON_TYPE: dict[Any, ColumnType] = {
-    str: "string",
-    int: "integer",
-    float: "float",
-    bool: "boolean",
-    bytes: "bytes",
-}
-TEXT_TYPES = frozenset({"string", "json", "blob_ref"})
-BYTES_TYPES = frozenset({"bytes", "crdt"})
-KEY_TYPES = frozenset({"string", "integer", "boolean"})
+_BY_ANNOTATION = {kind.annotation: kind.name for kind in reversed(KINDS.values())}
 
 
 class Column(WireColumn, frozen=True, omit_defaults=True):
+    """A column, with what its marks say."""
+
     since: int = 1
     merger: str | None = None
     encrypted: ColumnType | None = None
 
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.type]
+
     def holds(self, value: object) -> bool:
         """Whether a non-null Python value has this column's type."""
-        if self.type in TEXT_TYPES:
-            return isinstance(value, str)
-        if self.type in BYTES_TYPES:
-            return isinstance(value, bytes)
-        if isinstance(value, bool) or self.type == "boolean":
-            return isinstance(value, bool) and self.type == "boolean"
-        if isinstance(value, int):
-            return abs(value) <= MAX_SAFE_INTEGER
-        return self.type == "float" and isinstance(value, float) and value == value
+        return KINDS[self.type].holds(value)
 
     def takes(self, value: object) -> bool:
         """As `holds`, for a value that may be null."""
@@ -102,15 +81,21 @@ class Column(WireColumn, frozen=True, omit_defaults=True):
 
     def parse_key(self, text: str) -> Value:
         """The value that `render_key` turns into `text`, or None when this column has no such value."""
-        if self.type == "boolean":
-            return {"true": True, "false": False}.get(text)
-        if self.type != "integer":
-            return text
-        try:
-            number = int(text[:20])
-        except ValueError:
-            return None
-        return number if str(number) == text and self.holds(number) else None
+        return KINDS[self.type].parse_key(text)
+
+
+def sqlite_reader(columns: Iterable[Column]) -> Callable[[Iterable[Value]], Values]:
+    """What turns a record from a replica or an image into a row's values."""
+    readers = [(at, read) for at, column in enumerate(columns) if (read := column.kind.reader())]
+
+    def read_row(record: Iterable[Value]) -> Values:
+        values = list(record)
+        for at, read in readers:
+            if values[at] is not None:
+                values[at] = read(values[at])
+        return tuple(values)
+
+    return read_row
 
 
 def render_key(value: Value) -> str:
@@ -170,16 +155,16 @@ def column_of(name: str, annotation: Any) -> Column:
     """Raises SchemaError with a cause that reads on from the table's name."""
     column_name = _column_name(name, annotation)
     annotation, nullable, marks = _unwrap(annotation)
-    if get_origin(annotation) is not None or annotation not in _BY_PYTHON_TYPE:
+    if get_origin(annotation) is not None or annotation not in _BY_ANNOTATION:
         raise SchemaError(
             f"column {name!r} has the type {annotation!r}; use str, int, float, bool, bytes, Json, BlobRef or "
             "Annotated[bytes, Crdt()], with '| None' if it is nullable"
         )
-    fields: dict[str, Any] = {"name": column_name, "type": _BY_PYTHON_TYPE[annotation]}
+    fields: dict[str, Any] = {"name": column_name, "type": _BY_ANNOTATION[annotation]}
     for mark in marks:
         if isinstance(mark, Crdt | Encrypted) and (fields["type"] != "bytes" or "encrypted" in fields):
             raise SchemaError(f"column {name!r} must be plain bytes to be marked {type(mark).__name__}")
-        if isinstance(mark, _Text):
+        if isinstance(mark, TextOf):
             fields["type"] = mark.type
         elif isinstance(mark, Crdt):
             fields.update(type="crdt", merger=mark.merger)

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from durable.schema.columns import Column
-from durable.schema.sqltext import SQL_TYPES, quote
+from durable.schema.sqltext import quote
 from durable.schema.table import Scope, Table
 
 PARTITION = "_sync_partition"
@@ -81,7 +81,7 @@ def blob_indexes(table: Table[Any]) -> list[StoredIndex]:
 
 
 def column_definition(column: Column) -> str:
-    return f"{quote(column.name)} {SQL_TYPES[column.type]}{'' if column.nullable else ' NOT NULL'}"
+    return f"{quote(column.name)} {column.kind.sql}{'' if column.nullable else ' NOT NULL'}"
 
 
 def create_table(table: Table[Any], name: str | None = None) -> str:

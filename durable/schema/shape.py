@@ -8,19 +8,8 @@ from typing import Annotated, Any
 import msgspec
 
 from durable.schema.checks import Check
-from durable.schema.columns import BlobRef, Column, Crdt, Encrypted, Json, Named, Row, Since
+from durable.schema.columns import Column, Crdt, Encrypted, Named, Row, Since
 from durable.schema.table import Index, Table
-
-_ANNOTATIONS: dict[str, tuple[str, Any]] = {
-    "string": ("str", str),
-    "integer": ("int", int),
-    "float": ("float", float),
-    "boolean": ("bool", bool),
-    "json": ("Json", Json),
-    "bytes": ("bytes", bytes),
-    "blob_ref": ("BlobRef", BlobRef),
-    "crdt": ("bytes", bytes),
-}
 
 
 class IndexShape(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -95,12 +84,8 @@ def marks(column: Column, field: str) -> list[Crdt | Encrypted | Since | Named]:
     return [mark for mark in possible if mark]
 
 
-def type_name(column: Column) -> str:
-    return _ANNOTATIONS[column.type][0]
-
-
 def _annotation(column: Column, field: str) -> Any:
-    annotation = _ANNOTATIONS[column.type][1]
+    annotation = column.kind.annotation
     for mark in marks(column, field):
         annotation = Annotated[annotation, mark]
     return annotation | None if column.nullable else annotation

@@ -3,18 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from durable.protocol.rows import ColumnType
-
-SQL_TYPES: dict[ColumnType, str] = {
-    "string": "TEXT",
-    "integer": "INTEGER",
-    "float": "REAL",
-    "boolean": "INTEGER",
-    "json": "TEXT",
-    "bytes": "BLOB",
-    "blob_ref": "TEXT",
-    "crdt": "BLOB",
-}
 _TOKEN = re.compile(
     r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?(?:\*/|\Z)|[:@$#]?\w[\w$]*|.""", re.DOTALL
 )

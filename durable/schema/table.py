@@ -9,7 +9,7 @@ import msgspec
 from durable.protocol.jsontext import blob_id
 from durable.protocol.rows import RowCodec, Values
 from durable.schema.checks import Check, StoredCheck
-from durable.schema.columns import KEY_TYPES, Column, Row, SchemaError, columns_of, render_key
+from durable.schema.columns import Column, Row, SchemaError, columns_of, render_key
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
@@ -196,7 +196,7 @@ class Table(Generic[R]):
 
     def _key_column(self, name: str, role: str) -> int:
         at = self._position(name, role)
-        if self.columns[at].type not in KEY_TYPES:
+        if not self.columns[at].kind.is_key:
             raise SchemaError(f"{role} needs a str, int or bool column, and {name!r} is {self.columns[at].type}")
         if self.columns[at].since != 1:
             raise SchemaError(f"{role} needs a column that every client knows, and {name!r} is marked Since")

@@ -9,17 +9,16 @@ from typing import Any
 
 import msgspec
 
-from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.errors import SyncError
 from durable.protocol.operations import bad_request
 from durable.protocol.scopes import ANY, ScopeSets
 from durable.schema import search
-from durable.schema.columns import BYTES_TYPES, Column, SchemaError, columns_of, render_key
+from durable.schema.columns import Column, SchemaError, columns_of, render_key
 from durable.schema.ddl import PARTITION, key_column
 from durable.schema.schema import Schema
 from durable.schema.sqltext import quote, sum_of, tokens
 from durable.schema.table import Table
-from durable.storage import cells, query_planner, visibility
+from durable.storage import query_planner, visibility
 from durable.storage.database import Param, Record, Statement
 from durable.storage.lookups import indexed_by
 from durable.storage.query_params import Binding, Parameter, placeholder
@@ -136,39 +135,21 @@ class Query:
         sizes = f"count(*) * {CELL_BYTES * len(names)} + {sum_of(lengths)}"
         size = f"_sync_size AS MATERIALIZED (SELECT {sizes} <= ?2 FROM _sync_result)"
         fits = "(SELECT * FROM _sync_size)"
-        shown = (f"iif({fits}, {_cell(column, f'c{at}')}, NULL) AS v{at}" for at, column in enumerate(self._columns))
+        shown = (
+            f"iif({fits}, {column.kind.result_sql(f'c{at}')}, NULL) AS v{at}" for at, column in enumerate(self._columns)
+        )
         select = f"SELECT {fits} AS fits, {', '.join(shown)} FROM _sync_result WHERE ?1 IS NOT NULL"
         return f"WITH {', '.join([*views, result, size])} {select}"
 
 
-def _cell(column: Column, name: str) -> str:
-    """What JSON would spoil comes back as text. So text itself must not pass for bytes or a number."""
-    if column.type in BYTES_TYPES:
-        return f"iif(typeof({name}) = 'blob', hex({name}), length({name}))"
-    if column.type == "float":
-        exact = f"iif({name} IN (9e999, -9e999), CAST({name} AS TEXT), {name})"
-    elif column.type == "integer":
-        safe = f"{name} BETWEEN -{MAX_SAFE_INTEGER} AND {MAX_SAFE_INTEGER}"
-        exact = f"iif({safe}, {name}, CAST(CAST({name} AS INTEGER) AS TEXT))"
-    else:
-        return name
-    return f"iif(typeof({name}) IN ('text', 'blob'), '', {exact})"
-
-
-def _parse(column: Column, given: Any) -> object:
-    value = given
-    if column.type == "float" and given != "":
-        # SQLite turns NaN, such as the sum of both infinities, into null.
-        return None if given is None else cells.finite(float(given))
-    if column.type == "integer" and given and isinstance(given, str):
-        return int(given)
-    if column.type in BYTES_TYPES and isinstance(given, str):
-        value = bytes.fromhex(given)
-    elif column.type == "boolean" and given in (0, 1):
-        value = bool(given)
-    if not column.takes(value):
-        raise ValueError(f"the column {column.name!r} has a value that is no {column.type}")
-    return value
+def _parse(column: Column, cell: Any) -> object:
+    # SQLite turns NaN, such as the sum of both infinities, into null.
+    if cell is None and (column.nullable or column.type == "float"):
+        return None
+    try:
+        return column.kind.parse_result(cell)
+    except ValueError:
+        raise ValueError(f"the column {column.name!r} has a value that is no {column.type}") from None
 
 
 class Search(Query):

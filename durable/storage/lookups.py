@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from durable.protocol.rows import Value, Values
 from durable.schema import ddl
+from durable.schema.columns import Column
 from durable.schema.ddl import PARTITION
 from durable.schema.sqltext import quote
 from durable.schema.table import Index, Scope, Table
-from durable.storage import cells
 from durable.storage.database import Param, Record, Statement, for_each, to_json
 from durable.storage.rows import RowSql
 
@@ -50,8 +50,8 @@ def _where(lookup: Lookup, first: int) -> tuple[str, list[Param]]:
         column = lookup.table.columns[at]
         name = f"t.{quote(column.name)}"
         if len(choice) == 1:
-            terms.append(f"{name} IS {cells.unpack_sql(column, f'?{number}', 0)}")
-            params.append(to_json([cells.pack(column, value) for value in choice]))
+            terms.append(f"{name} IS {column.kind.unpack_sql(f'?{number}', 0)}")
+            params.append(to_json([_pack(column, value) for value in choice]))
         else:
             terms.append(f"{name} IN (SELECT value FROM json_each(?{number}))")
             params.append(to_json(sorted(choice, key=str)))
@@ -96,11 +96,11 @@ def parse_aggregate(record: Record) -> tuple[int, int | float]:
 def holders(sql: RowSql, index: Index, keys: Iterable[Values]) -> list[Statement]:
     """One record for each key, in order, holding a JSON list of the ids of the rows that have it."""
     columns = [sql.table.columns[sql.table.positions[name]] for name in index.columns]
-    match = " AND ".join(f"t.{quote(c.name)} = {cells.unpack_sql(c, 'j.value', at)}" for at, c in enumerate(columns))
+    match = " AND ".join(f"t.{quote(c.name)} = {c.kind.unpack_sql('j.value', at)}" for at, c in enumerate(columns))
     return for_each(
         f"SELECT (SELECT json_group_array(id) FROM (SELECT {sql.key} AS id FROM {_source(sql, index.name)} "
         f"WHERE t.{PARTITION} = ?1 AND {match} LIMIT {MAX_HOLDERS})) AS ids FROM json_each(?2) j",
-        ([cells.pack(*pair) for pair in zip(columns, key, strict=True)] for key in keys),
+        ([_pack(*pair) for pair in zip(columns, key, strict=True)] for key in keys),
     )
 
 
@@ -122,3 +122,9 @@ def snapshot(sql: RowSql, scope: Scope, values: Sequence[Value], after: str | No
         f"ORDER BY {column}, {sql.key} LIMIT ?4"
     )
     return Statement(f"SELECT * FROM ({rest}) UNION ALL SELECT * FROM ({later}) LIMIT ?4", params)
+
+
+def _pack(column: Column, value: object) -> object:
+    """A value to look up. Text is always hex here, which bounds its growth."""
+    convert = column.kind.packer(hex_text=True)
+    return value if value is None or convert is None else convert(value)

@@ -12,7 +12,7 @@ from msgspec import inspect
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.operations import bad_request
 from durable.schema.columns import SchemaError, column_of
-from durable.storage import cells
+from durable.schema.types import finite
 from durable.storage.database import Param, to_json
 
 Binding = Literal["text", "float", "integer", "bytes", "mixed", "json"]
@@ -109,7 +109,7 @@ class Parameter:
             return value.hex()
         if isinstance(value, bytes) or (isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER):
             raise bad_request(f"the parameter {self.name!r} is out of range")
-        return cells.finite(value) if isinstance(value, float) else int(value) if isinstance(value, bool) else value
+        return finite(value) if isinstance(value, float) else int(value) if isinstance(value, bool) else value
 
 
 def placeholder(binding: Binding, number: int) -> str:

@@ -9,11 +9,10 @@ import msgspec
 from durable.errors import Unavailable
 from durable.protocol.rows import Values
 from durable.schema import ddl, search
-from durable.schema.columns import BYTES_TYPES, TEXT_TYPES
+from durable.schema.columns import Column
 from durable.schema.ddl import PARTITION, VERSION
 from durable.schema.sqltext import quote, upsert_target
 from durable.schema.table import Table
-from durable.storage import cells
 from durable.storage.database import Record, Statement, for_each, json_lists, to_json
 
 READ_BYTES = 4 * 1024 * 1024
@@ -38,6 +37,13 @@ def weight(row: StoredRow) -> int:
     return sum([len(value) if isinstance(value, str | bytes) else 4 for value in row.values])
 
 
+def _select(column: Column, may_be_long: bool) -> str:
+    """A value that is longer than ?3 comes back as its length."""
+    name = f"t.{quote(column.name)}"
+    value = column.kind.select_sql(name)
+    return f"iif(octet_length({name}) > ?3, octet_length({name}), {value})" if may_be_long else value
+
+
 class RowSql:
     """One table's statements. Those that select rows take the longest value to return as ?3."""
 
@@ -49,16 +55,9 @@ class RowSql:
         self._columns = columns = ddl.stored_columns(table)
         self._key_at = columns.index(ddl.key_column(table))
         fixed = {table.primary_key, ddl.ROW_ID.name, *(scope.column for scope in table.scopes)}
-        self._long = [
-            at
-            for at, column in enumerate(columns)
-            if column.type in TEXT_TYPES | BYTES_TYPES and column.name not in fixed
-        ]
-        self._parsers = [(at, parse) for at, column in enumerate(columns) if (parse := cells.parser(column))]
-        selected = [
-            cells.select_sql(column, f"t.{quote(column.name)}", "?3" if at in self._long else None)
-            for at, column in enumerate(columns)
-        ]
+        self._long = [at for at, column in enumerate(columns) if column.kind.is_long and column.name not in fixed]
+        self._parsers = [(at, parse) for at, column in enumerate(columns) if (parse := column.kind.parser())]
+        selected = [_select(column, at in self._long) for at, column in enumerate(columns)]
         # The last term mentions ?3 because D1 refuses a parameter that the statement does not use.
         self.select = ", ".join(f"{sql} AS c{at}" for at, sql in enumerate([*selected, f"t.{VERSION} + 0 * ?3"]))
         source = f"FROM json_each(?2) j CROSS JOIN {self.name} t ON t.{PARTITION} = ?1"
@@ -73,13 +72,13 @@ class RowSql:
             for moving in (False, True)
         }
         self._packers = {
-            hex_text: [(at, pack) for at, column in enumerate(columns) if (pack := cells.packer(column, hex_text))]
+            hex_text: [(at, pack) for at, column in enumerate(columns) if (pack := column.kind.packer(hex_text))]
             for hex_text in (False, True)
         }
 
     def _upsert_sql(self, fixed: set[str], hex_text: bool) -> str:
         names = [*(quote(column.name) for column in self._columns), VERSION]
-        values = [cells.unpack_sql(column, "j.value", at, hex_text) for at, column in enumerate(self._columns)]
+        values = [column.kind.unpack_sql("j.value", at, hex_text) for at, column in enumerate(self._columns)]
         # Leaving the scope columns out of the update spares a write to their indexes.
         changed = [*(quote(column.name) for column in self._columns if column.name not in fixed), VERSION]
         return (

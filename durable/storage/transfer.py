@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from durable.schema import ddl
-from durable.schema.columns import BYTES_TYPES, TEXT_TYPES
 from durable.schema.sqltext import quote, sum_of
 from durable.storage.database import Record, Statement, fields, for_each, to_json
 from durable.storage.head import INSERT
@@ -74,7 +73,7 @@ def _page(select: str, source: str, order: str, sized: Sequence[str]) -> str:
 
 def rows_page(sql: RowSql, after: str | None) -> Statement:
     source = f"{sql.name} t WHERE t.{ddl.PARTITION} = ?1 AND {sql.key} {'>=' if after is None else '>'} ?2"
-    sized = [f"t.{quote(c.name)}" for c in ddl.stored_columns(sql.table) if c.type in TEXT_TYPES | BYTES_TYPES]
+    sized = [f"t.{quote(c.name)}" for c in ddl.stored_columns(sql.table) if c.kind.is_long]
     return Statement(_page(sql.select, source, sql.key, sized), (after or "", READ_BYTES))
 
 

@@ -20,7 +20,7 @@ from durable.protocol.rows import Values
 from durable.protocol.scopes import as_sets, matches
 from durable.protocol.sections import Section, sort_frames
 from durable.protocol.segments import decode_segment
-from durable.schema.columns import render_key
+from durable.schema.columns import render_key, sqlite_reader
 from durable.schema.schema import Schema
 from durable.schema.sqltext import quote
 from durable.schema.table import R, Table
@@ -215,16 +215,11 @@ class Device:
         data = frame.payload if isinstance(frame, r.SegmentInline) else self.download(subscription, frame)
         if isinstance(frame, r.SegmentInline) or frame.media_type == "rows":
             return [row for block in decode_segment(data).blocks for row in block]
-        flags = [column.type == "boolean" for column in self.schema.tables[frame.table].columns]
+        typed = sqlite_reader(self.schema.tables[frame.table].columns)
         with closing(sqlite3.connect(":memory:")) as image:
             image.deserialize(data)
-            return [
-                (
-                    version,
-                    tuple(bool(v) if flag and v is not None else v for flag, v in zip(flags, values, strict=True)),
-                )
-                for *values, version in image.execute(f"SELECT * FROM {quote(frame.table)}")
-            ]
+            records = image.execute(f"SELECT * FROM {quote(frame.table)}")
+            return [(version, typed(values)) for *values, version in records]
 
     def _encode(self, frames: Sequence[Frame]) -> bytes:
         return encode_message(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from durable.migrate.inventory import ColumnInfo, DatabaseObject, Inventory
 from durable.protocol.rows import ColumnType
-from durable.schema.columns import KEY_TYPES, Column, SchemaError
+from durable.schema.columns import Column, SchemaError
 from durable.schema.shape import IndexShape, TableShape
 
 # The first match decides, as in SQLite's own affinity rules.
@@ -46,7 +46,7 @@ def propose(
                 covered = tuple(column for column in found.key if column)
                 indexes.append(IndexShape(f"{name}_by_{'_'.join(covered)}", covered, found.unique))
     distinct = {index.name: index for index in sorted(indexes, key=lambda index: index.unique)}
-    if any(column.name == key and column.type not in KEY_TYPES for column in columns):
+    if any(column.name == key and not column.kind.is_key for column in columns):
         raise SchemaError(
             f"the key {key!r} of table {source.name!r} is not text or an integer; name another with --key"
         )

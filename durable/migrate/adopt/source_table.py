@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from durable.limits import MAX_ROW_BYTES
 from durable.migrate.inventory import DatabaseObject
 from durable.migrate.targets import Target
-from durable.protocol.jsontext import blob_id, is_json
 from durable.protocol.rows import Value
 from durable.schema.columns import Column
 from durable.schema.sqltext import quote, sum_of
@@ -67,20 +66,12 @@ def value_of(column: Column, cell: Any) -> Value:
         if not column.nullable:
             raise Unfit("it is null, and the column is not nullable")
         return None
-    if isinstance(value, int):
-        if abs(value) >= 2**53:
-            raise Unfit(f"the integer {value} is outside ±(2^53-1)")
-        if column.type == "boolean" and value in (0, 1):
-            return bool(value)
-    if isinstance(value, int | float) and column.type == "json":
-        value = repr(value)  # A column declared JSON has numeric affinity, so SQLite made a number of the text.
-    if not column.holds(value):
-        raise Unfit(f"{ascii(value)[:40]} is no {column.type}")
-    if column.type == "json" and not is_json(str(value)):
-        raise Unfit("it is not valid JSON")
-    if column.type == "blob_ref" and blob_id(str(value)) is None:
-        raise Unfit("it is not a canonical BlobRef")
-    return value
+    if isinstance(value, int) and abs(value) >= 2**53:
+        raise Unfit(f"the integer {value} is outside ±(2^53-1)")
+    try:
+        return column.kind.from_sqlite(value)
+    except ValueError as error:
+        raise Unfit(str(error)) from None
 
 
 def count(target: Target, binding: str, source: DatabaseObject, after: str | None = None) -> int:
