@@ -184,8 +184,6 @@ def scanning_queries(server):
     """Those that walk a stored table, or a whole partition of one. The shared servers check this when they stop."""
 
     def scans(sql, step):
-        if "AS owner FROM _sync_partitions" in sql:
-            return False  # Only for an epoch of the first release, and at a capped rate.
         if "_sync_result AS" in sql:
             return bool(query_planner.scans([step])) and "unindexed" not in sql
         named_here = re.findall(r"(\w+)(?:\(.*?\))? AS (?:MATERIALIZED )?\(", sql)

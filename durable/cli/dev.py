@@ -124,6 +124,8 @@ def _migrate(project: Project, app: App, workerd: Workerd) -> None:
         ) from None
     if problems := applying.check_files(project.migrations, app.schema):
         warn("\n  ".join([f"Warning: see `{command_name(project, 'migrate')} plan`, because:", *problems]))
+    elif note := applying.upgrade_note(project.migrations):
+        warn(f"Note: {note}.")
 
 
 def _check_port(port: int) -> None:

@@ -136,7 +136,9 @@ def _app(patient: Patient) -> str:
         raise ProjectError(f"{problems[0]}; run `durable migrate new`")
     if problems := scanning_queries(app):
         raise ProjectError(problems[0])
-    return f"schema version {app.schema.version}, {len(app.schema.tables)} tables"
+    found = f"schema version {app.schema.version}, {len(app.schema.tables)} tables"
+    note = applying.upgrade_note(project.migrations)
+    return f"{found}; {note}" if note else found
 
 
 def _worker(patient: Patient) -> str:

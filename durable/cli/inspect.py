@@ -29,6 +29,7 @@ def inspect(remote: bool, state: Path | None, as_json: bool) -> None:
                 "applied": list(held.applied),
                 "objects": list(held.objects.values()),
                 "drift": _drift(held, schema),
+                "upgrades": held.upgrades(),
             }
             for binding, held in found.items()
         }
@@ -38,6 +39,7 @@ def inspect(remote: bool, state: Path | None, as_json: bool) -> None:
         lines = [f"{binding}: schema version {held.version}, {len(held.applied)} migration(s) applied", *_listing(held)]
         drift = _drift(held, schema)
         lines += ["", "Drift from the schema:", *(f"  {cause}" for cause in drift)] if drift else ["", "No drift."]
+        lines += (f"It serves without {upgrade}." for upgrade in held.upgrades())
         click.echo("\n".join(map(printable, lines)))
 
 

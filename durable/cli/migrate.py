@@ -68,11 +68,11 @@ def plan(remote: bool, state: Path | None, sql: bool, **given: tuple[str, ...]) 
     """Show what `new` would write and what `apply` would run. Writes nothing."""
     project = current_project()
     found = _plan(project, given)
-    _show("`migrate new` would:", found.changes)
+    _show("`migrate new` would:", found.changes + [f"write {upgrade}" for upgrade in found.upgrades])
     _show("It needs to know more first:", found.problems)
     if sql and found.statements and not found.problems:
         click.echo("\n" + migrations.compose(project.migrations, "", found).text)
-    if not found.changes and not found.problems:
+    if not (found.changes or found.upgrades or found.problems):
         click.echo("The migration files match the schema.")
     with open_target(project, remote=remote, state=state) as target:
         for database in project.databases:
@@ -120,7 +120,7 @@ def new(title: str, assertions: tuple[tuple[str, str], ...], **given: tuple[str,
     replay(migrations.read_folder(project.migrations), migrations.Migration(file.path, trial))
     project.migrations.mkdir(parents=True, exist_ok=True)
     file.path.write_text(file.text, encoding="utf-8", newline="\n")
-    return _show(f"Wrote {os.path.relpath(file.path)}:", found.changes or ["assert only"])
+    return _show(f"Wrote {os.path.relpath(file.path)}:", found.changes + found.upgrades or ["assert only"])
 
 
 @migrate.command()
@@ -151,6 +151,8 @@ def check(remote: bool, state: Path | None) -> None:
     if problems:
         raise ProjectError("\n  ".join(["the migrations are not in order:", *problems]))
     click.echo("The migration files match the schema.")
+    if note := applying.upgrade_note(project.migrations):
+        click.echo(f"Note: {note}.", err=True)
 
 
 @migrate.command()

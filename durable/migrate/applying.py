@@ -54,6 +54,12 @@ def check_files(folder: Path, schema: Schema) -> list[str]:
     return problems or [f"the files give a database in which {cause}" for cause in found.drift(schema.tables.values())]
 
 
+def upgrade_note(folder: Path) -> str | None:
+    """Says what the kit could add to its own tables. That is never a fault."""
+    upgrades = replay(migrations.read_folder(folder)).upgrades()
+    return f"`migrate new` would write {'; '.join(upgrades)}. The app runs without it" if upgrades else None
+
+
 def edited(files: Sequence[Migration], database: Inventory) -> list[str]:
     return [
         f"{file.name} was edited after it was applied; undo that, and put the change in a new migration"

@@ -7,7 +7,7 @@ import msgspec
 
 from durable.schema import ddl, search
 from durable.schema.shape import TableShape
-from durable.schema.system import IMPORT_PREFIX, SYSTEM_OBJECTS
+from durable.schema.system import IMPORT_PREFIX, KIT_OBJECTS, UPGRADES, KitObject
 from durable.schema.table import Table
 from durable.settings import DEFAULT_MIGRATIONS_TABLE
 
@@ -71,7 +71,11 @@ class Inventory(msgspec.Struct):
         for table in tables:
             columns[table.name].update(check.column for check in table.checks)
         indexes = (index for table in tables for index in ddl.stored_indexes(table))
-        ours = {*SYSTEM_OBJECTS, *columns, *(index.name for index in indexes if self.has_index(index))}
+        ours = {
+            *(each.name for each in KIT_OBJECTS),
+            *columns,
+            *(each.name for each in indexes if self.has_index(each)),
+        }
         for found in self.objects.values():
             if found.table.startswith(("_cf_", "sqlite_", DEFAULT_MIGRATIONS_TABLE)) or (
                 found.table.lower() == migrations_table.lower()
@@ -92,9 +96,17 @@ class Inventory(msgspec.Struct):
         wanted = ("index", index.table, key, index.unique, index.of_blobs)
         return found is not None and (found.kind, found.table, found.key, found.unique, found.partial) == wanted
 
+    def missing_kit_objects(self) -> list[KitObject]:
+        return [each for each in KIT_OBJECTS if not self.find(each.name)]
+
+    def upgrades(self) -> list[str]:
+        """What the upgrades that this database lacks would do. An empty one gets them with its first migration."""
+        numbers = sorted({each.upgrade for each in self.missing_kit_objects() if each.upgrade and self.version})
+        return [f"upgrade {number} of the kit's tables: {UPGRADES[number]}" for number in numbers]
+
     def drift(self, tables: Iterable[Table[Any]]) -> Iterator[str]:
         """Each way in which the database cannot serve these tables as declared."""
-        yield from (f"the kit's {name} is missing" for name in SYSTEM_OBJECTS if not self.find(name))
+        yield from (f"the kit's {each.name} is missing" for each in self.missing_kit_objects() if not each.upgrade)
         for table in tables:
             found = self.find(table.name)
             if found is None or found.kind != "table":

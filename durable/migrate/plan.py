@@ -15,7 +15,7 @@ from durable.schema.columns import Column
 from durable.schema.schema import Schema
 from durable.schema.shape import TableShape
 from durable.schema.sqltext import literal, quote
-from durable.schema.system import STORAGE_FORMAT, SYSTEM_OBJECTS
+from durable.schema.system import STORAGE_FORMAT
 from durable.schema.table import Table
 
 _SPARE = "_sync_spare"
@@ -25,6 +25,8 @@ class Plan:
     def __init__(self, before: Inventory, schema: Schema, choices: Choices | None = None) -> None:
         self.changes: list[str] = []
         """For people."""
+        self.upgrades = before.upgrades()
+        """For people too. Unlike the changes, the app runs without them."""
         self.statements: list[str] = []
         self.indexes: list[ddl.StoredIndex] = []
         """New on tables that already hold rows. They are built apart from the statements."""
@@ -74,13 +76,14 @@ class Plan:
                 self._derived.change(None, table)
         for index in self.indexes:
             self._claim(index.name)
-        missing = [sql for name, sql in SYSTEM_OBJECTS.items() if not before.find(name)]
-        if missing:
-            self.changes.insert(0, "create the kit's own tables")
-        self.statements[:0] = [*missing, *self._dropping_indexes, *self._derived.removals]
+        self.statements[:0] = [*self._dropping_indexes, *self._derived.removals]
         self.statements += self._derived.additions
         self.changes += self._derived.changes
         self._record(old_tables)
+        missing = before.missing_kit_objects()
+        if not all(each.upgrade for each in missing):
+            self.changes.insert(0, "create the kit's own tables")
+        self.statements[:0] = [each.sql for each in missing]
         self.problems += self._choices.unused()
 
     def _claim(self, name: str) -> None:

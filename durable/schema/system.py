@@ -1,8 +1,19 @@
-"""The kit's own tables. docs/storage.md describes them."""
+"""The kit's own tables. docs/storage.md describes them.
+
+To add a table or an index, give it the next number in `UPGRADES` and an entry in `KIT_OBJECTS`. `migrate new` then
+writes it, and a backup takes it if the entry says so. An import or a delete erases every table that has the column
+`_sync_partition`. Never change an entry: released code must go on serving an upgraded database.
+"""
 
 import re
+from collections.abc import Mapping
+from typing import NamedTuple
 
 STORAGE_FORMAT = 1
+"""Released code refuses any other. An upgrade is known by its objects instead."""
+UPGRADES = {1: "index the log epochs of the first release"}
+"""What each one does. The code serves without them, and says so where a feature needs one."""
+
 FENCE = "_sync_fence"
 """The name of the constraints that stop a batch staged on a state that no longer holds."""
 
@@ -11,24 +22,50 @@ IMPORT_PREFIX = "_sync_import:"
 OLD_ROWS = ":old:"
 """In the name of one in which it has set a partition's old rows aside."""
 
+UNTAGGED = "instr(epoch, '.') = 0"
+"""True of an epoch of the first release."""
+
+
+class Backup(NamedTuple):
+    """How a backup holds one of the kit's tables."""
+
+    kind: str
+    """The records' name in the file."""
+    key: tuple[str, ...]
+    columns: Mapping[str, type]
+    """The key's too. A bytes column comes last."""
+
+
+class KitObject(NamedTuple):
+    """One of the kit's tables or indexes. `upgrade` is 0 for those that every database has."""
+
+    sql: str
+    upgrade: int = 0
+    backup: Backup | None = None
+
+    @property
+    def name(self) -> str:
+        return str(re.findall(r"_sync_\w+", self.sql)[0])
+
+
 MIGRATIONS_DDL = """CREATE TABLE IF NOT EXISTS _sync_migrations (
   name TEXT NOT NULL PRIMARY KEY,
   checksum TEXT NOT NULL
 ) WITHOUT ROWID"""
 
-SYSTEM_DDL = (
-    MIGRATIONS_DDL,
-    """CREATE TABLE _sync_tables (
+KIT_OBJECTS = (
+    KitObject(MIGRATIONS_DDL),
+    KitObject("""CREATE TABLE _sync_tables (
   name TEXT NOT NULL PRIMARY KEY,
   declaration TEXT NOT NULL
-) WITHOUT ROWID""",
-    """CREATE TABLE _sync_schema (
+) WITHOUT ROWID"""),
+    KitObject("""CREATE TABLE _sync_schema (
   id INTEGER PRIMARY KEY CHECK (id = 1),
   format INTEGER NOT NULL,
   version INTEGER NOT NULL,
   oldest_code INTEGER NOT NULL
-)""",
-    f"""CREATE TABLE _sync_partitions (
+)"""),
+    KitObject(f"""CREATE TABLE _sync_partitions (
   _sync_partition TEXT NOT NULL PRIMARY KEY,
   epoch TEXT NOT NULL,
   rotated INTEGER NOT NULL,
@@ -41,8 +78,9 @@ SYSTEM_DDL = (
   row_bytes INTEGER NOT NULL DEFAULT 0,
   lock TEXT,
   lock_step INTEGER
-) WITHOUT ROWID""",
-    f"""CREATE TABLE _sync_clients (
+) WITHOUT ROWID"""),
+    KitObject(
+        f"""CREATE TABLE _sync_clients (
   _sync_partition TEXT NOT NULL,
   client_id TEXT NOT NULL,
   actor TEXT CONSTRAINT {FENCE} CHECK (actor IS NOT NULL),
@@ -52,7 +90,10 @@ SYSTEM_DDL = (
   registration TEXT,
   PRIMARY KEY (_sync_partition, client_id)
 ) WITHOUT ROWID""",
-    """CREATE TABLE _sync_results (
+        backup=Backup("client", ("client_id",), {"client_id": str, "actor": str, "seen_at": int}),
+    ),
+    KitObject(
+        """CREATE TABLE _sync_results (
   _sync_partition TEXT NOT NULL,
   client_id TEXT NOT NULL,
   commit_id TEXT NOT NULL,
@@ -70,8 +111,18 @@ SYSTEM_DDL = (
   server_row BLOB,
   PRIMARY KEY (_sync_partition, client_id, commit_id)
 ) WITHOUT ROWID""",
-    "CREATE INDEX _sync_rejections ON _sync_results (_sync_partition, created_at) WHERE seq IS NULL",
-    """CREATE TABLE _sync_commits (
+        backup=Backup(
+            "result",
+            ("client_id", "commit_id"),
+            {
+                **dict.fromkeys(("client_id", "commit_id", "code", "message", "details", "table_name", "row_id"), str),
+                **dict.fromkeys(("created_at", "seq", "operations", "op_index", "schema_version", "row_version"), int),
+                "server_row": bytes,
+            },
+        ),
+    ),
+    KitObject("CREATE INDEX _sync_rejections ON _sync_results (_sync_partition, created_at) WHERE seq IS NULL"),
+    KitObject("""CREATE TABLE _sync_commits (
   _sync_partition TEXT NOT NULL,
   seq INTEGER NOT NULL,
   part INTEGER NOT NULL,
@@ -83,16 +134,16 @@ SYSTEM_DDL = (
   database_version INTEGER NOT NULL,
   body BLOB NOT NULL,
   PRIMARY KEY (_sync_partition, seq, part)
-) WITHOUT ROWID""",
-    """CREATE TABLE _sync_commit_scopes (
+) WITHOUT ROWID"""),
+    KitObject("""CREATE TABLE _sync_commit_scopes (
   _sync_partition TEXT NOT NULL,
   table_name TEXT NOT NULL,
   variable TEXT NOT NULL,
   scope_value TEXT NOT NULL,
   seq INTEGER NOT NULL,
   PRIMARY KEY (_sync_partition, table_name, variable, scope_value, seq)
-) WITHOUT ROWID""",
-    """CREATE TABLE _sync_segments (
+) WITHOUT ROWID"""),
+    KitObject("""CREATE TABLE _sync_segments (
   _sync_partition TEXT NOT NULL,
   segment_id TEXT NOT NULL,
   scope_digest TEXT NOT NULL,
@@ -102,17 +153,17 @@ SYSTEM_DDL = (
   row_count INTEGER NOT NULL,
   image_key TEXT,
   PRIMARY KEY (_sync_partition, segment_id, scope_digest)
-) WITHOUT ROWID""",
-    "CREATE INDEX _sync_images ON _sync_segments (_sync_partition, image_key) WHERE image_key IS NOT NULL",
-    """CREATE TABLE _sync_blobs (
+) WITHOUT ROWID"""),
+    KitObject("CREATE INDEX _sync_images ON _sync_segments (_sync_partition, image_key) WHERE image_key IS NOT NULL"),
+    KitObject("""CREATE TABLE _sync_blobs (
   _sync_partition TEXT NOT NULL,
   blob_id TEXT NOT NULL,
   idle_since INTEGER NOT NULL,
   doomed INTEGER NOT NULL,
   PRIMARY KEY (_sync_partition, blob_id)
-) WITHOUT ROWID""",
-    "CREATE INDEX _sync_idle_blobs ON _sync_blobs (_sync_partition, idle_since)",
-    """CREATE TABLE _sync_leases (
+) WITHOUT ROWID"""),
+    KitObject("CREATE INDEX _sync_idle_blobs ON _sync_blobs (_sync_partition, idle_since)"),
+    KitObject("""CREATE TABLE _sync_leases (
   _sync_partition TEXT NOT NULL,
   client_id TEXT NOT NULL,
   actor TEXT NOT NULL,
@@ -122,9 +173,10 @@ SYSTEM_DDL = (
   expires_at INTEGER NOT NULL,
   revoked INTEGER NOT NULL,
   PRIMARY KEY (_sync_partition, client_id)
-) WITHOUT ROWID""",
-    "CREATE INDEX _sync_leases_by_id ON _sync_leases (_sync_partition, lease_id)",
-    """CREATE TABLE _sync_reactions (
+) WITHOUT ROWID"""),
+    KitObject("CREATE INDEX _sync_leases_by_id ON _sync_leases (_sync_partition, lease_id)"),
+    KitObject(
+        """CREATE TABLE _sync_reactions (
   _sync_partition TEXT NOT NULL,
   seq INTEGER NOT NULL,
   key TEXT NOT NULL,
@@ -142,7 +194,17 @@ SYSTEM_DDL = (
   payload TEXT NOT NULL,
   PRIMARY KEY (_sync_partition, seq, key)
 ) WITHOUT ROWID""",
-    "CREATE INDEX _sync_due_reactions ON _sync_reactions (_sync_partition, due_at)",
+        backup=Backup(
+            "reaction",
+            ("seq", "key"),
+            {
+                **dict.fromkeys(("key", "status", "failure", "client_id", "commit_id", "type", "payload"), str),
+                **dict.fromkeys(("seq", "due_at", "changed_at", "attempts", "max_attempts", "version"), int),
+            },
+        ),
+    ),
+    KitObject("CREATE INDEX _sync_due_reactions ON _sync_reactions (_sync_partition, due_at)"),
+    KitObject(
+        f"CREATE INDEX IF NOT EXISTS _sync_untagged_epochs ON _sync_partitions (epoch) WHERE {UNTAGGED}", upgrade=1
+    ),
 )
-SYSTEM_OBJECTS = {re.findall(r"_sync_\w+", sql)[0]: sql for sql in SYSTEM_DDL}
-"""By name. A migration creates whichever of them the earlier files did not."""

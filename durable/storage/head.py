@@ -2,6 +2,7 @@
 
 import msgspec
 
+from durable.schema.system import UNTAGGED
 from durable.storage.database import Record, Statement
 
 
@@ -47,9 +48,10 @@ def parse(record: Record) -> Head | None:
 
 
 def owner_of(epoch: str) -> Statement:
-    """The other partition that is in this epoch. It reads one row for each partition of the database."""
+    """The other partition that is in this untagged epoch. Before upgrade 1, it reads a row for each partition."""
     return Statement(
-        "SELECT _sync_partition AS owner FROM _sync_partitions WHERE epoch = ?2 AND _sync_partition != ?1 LIMIT 1",
+        "SELECT _sync_partition AS owner FROM _sync_partitions "
+        f"WHERE epoch = ?2 AND {UNTAGGED} AND _sync_partition != ?1 LIMIT 1",
         (epoch,),
     )
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from durable.schema import ddl
 from durable.schema.sqltext import quote, sum_of
+from durable.schema.system import KIT_OBJECTS
 from durable.storage.database import Record, Statement, fields, for_each, to_json
 from durable.storage.head import INSERT
 from durable.storage.rows import READ_BYTES, RowSql
@@ -34,28 +35,13 @@ class Kept(NamedTuple):
     table: str
     key: tuple[str, ...]
     columns: Mapping[str, type]
-    """The key's too. A bytes column comes last."""
 
 
 KEPT = {
-    "result": Kept(
-        "_sync_results",
-        ("client_id", "commit_id"),
-        {
-            **dict.fromkeys(("client_id", "commit_id", "code", "message", "details", "table_name", "row_id"), str),
-            **dict.fromkeys(("created_at", "seq", "operations", "op_index", "schema_version", "row_version"), int),
-            "server_row": bytes,
-        },
-    ),
-    "reaction": Kept(
-        "_sync_reactions",
-        ("seq", "key"),
-        {
-            **dict.fromkeys(("key", "status", "failure", "client_id", "commit_id", "type", "payload"), str),
-            **dict.fromkeys(("seq", "due_at", "changed_at", "attempts", "max_attempts", "version"), int),
-        },
-    ),
-    "client": Kept("_sync_clients", ("client_id",), {"client_id": str, "actor": str, "seen_at": int}),
+    each.backup.kind: Kept(each.name, each.backup.key, each.backup.columns)
+    # Clients go last. Any that has a result in the backup is then there too, to say whose result it is.
+    for each in sorted(KIT_OBJECTS, key=lambda each: each.name == "_sync_clients")
+    if each.backup
 }
 
 STATE = Statement("SELECT epoch, lock, lock_step FROM _sync_partitions WHERE _sync_partition = ?1")

@@ -14,7 +14,7 @@ from durable import App, Identity, Limits, Outage, Reject, Retention, SignedUrls
 from durable.partition.sync_round import Rounds
 from durable.runtime import d1, host, instances, interop
 from durable.schema import ddl
-from durable.schema.system import SYSTEM_OBJECTS
+from durable.schema.system import KIT_OBJECTS
 from durable.storage.database import Statement
 from durable.storage.rows import READ_BYTES, RowSql
 
@@ -98,7 +98,7 @@ async def sql(env, *statements):
 
 def definitions(schema):
     """The planner of migrations is not in a Worker."""
-    yield from SYSTEM_OBJECTS.values()
+    yield from (each.sql for each in KIT_OBJECTS)
     yield f"INSERT INTO _sync_schema VALUES (1, 1, {schema.version}, 1)"
     for table in schema.tables.values():
         yield ddl.create_table(table)

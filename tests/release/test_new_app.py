@@ -24,7 +24,7 @@ def test_it_builds_passes_its_checks_and_syncs(record, tmp_path, migrated):
         device = server.device("acme")
         assert device.commit(task("a"), note("n", attachment=device.upload(b"file"))) == "applied"
         if migrated:
-            durable(app, "migrate", "new", "upgrade")
+            assert "0002_upgrade.sql" in durable(app, "migrate", "new", "upgrade")
             assert server.migrate() == []
         assert device.command("complete_task", id="a")["status"] == "applied"
         device.subscribe(tasks, project_id="p")

@@ -131,8 +131,9 @@ def test_the_release_serves_what_todays_kit_has_stored(deployment, stations, rec
     """As after a rollback. The release's code comes out of this repository's history."""
     if not history.has(record.name):
         pytest.skip(f"this checkout's history lacks {record.name}")
-    durable(stations, "migrate", "new", "upgrade")
+    assert "0002_upgrade.sql" in durable(stations, "migrate", "new", "upgrade")
     scenario.in_use(deployment).save(tmp_path / "sample")
+    assert "_sync_untagged_epochs" in (tmp_path / "sample/database.sql").read_text()
     today = plain(answers.collect(deployment, Sample.load(tmp_path / "sample")))
     old = history.environment(record.name, tmp_path / "kit")
     subprocess.run([sys.executable, "-m", "durable", "--folder", stations, "migrate", "check"], check=True, **old)
