@@ -5,11 +5,13 @@ from durable.app.mutations import CommitRejected, Copy, Delete, Mutation, Put, R
 from durable.app.operation import Operation, Upsert
 from durable.app.reactions import Delivery, Reaction
 from durable.app.reads import QueryError
+from durable.app.registry import Merger
 from durable.app.rejection import Reject
 from durable.app.views import Caller, Command, Commit, View
-from durable.errors import Outage, Unavailable
+from durable.errors import DurableError, Outage, Unavailable
 from durable.identity import Identity
 from durable.limits import Limits
+from durable.protocol.errors import SyncError
 from durable.schema.checks import Check
 from durable.schema.columns import Crdt, Encrypted, Named, Row, SchemaError, Since
 from durable.schema.schema import Schema
@@ -30,11 +32,13 @@ __all__ = [
     "Crdt",
     "Delete",
     "Delivery",
+    "DurableError",
     "Encrypted",
     "Identity",
     "Index",
     "Json",
     "Limits",
+    "Merger",
     "Mutation",
     "Named",
     "Operation",
@@ -51,6 +55,7 @@ __all__ = [
     "SchemaError",
     "SignedUrls",
     "Since",
+    "SyncError",
     "Table",
     "Unavailable",
     "Upsert",

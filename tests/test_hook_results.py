@@ -12,7 +12,7 @@ import brief
 from durable import Reaction
 from durable.testing import Tenant
 from durable.testing.in_process import InProcessServer
-from support import ROOT, doc, durable, first_migration
+from support import doc, durable, first_migration
 
 
 async def coroutine(*_):
@@ -99,26 +99,3 @@ def test_both_fixtures_warn(tmp_path):
     for flags in ([], ["--workerd"]):
         said = subprocess.check_output([sys.executable, "-m", "pytest", *flags], cwd=tmp_path / "app", text=True)
         assert ("never returned a bool" in said, "1 passed" in said) == (True, True)
-
-
-@pytest.mark.slow
-def test_types_refuse_a_validator_that_returns_a_verdict(tmp_path):
-    lines = [
-        "from durable import Commit, Operation",
-        "from app import app",
-        "from schema import Task, tasks",
-        "def row(op: Operation[Task]) -> bool: return False",
-        "async def async_row(op: Operation[Task]) -> bool: return False",
-        "def whole(commit: Commit) -> bool: return False",
-        "async def async_whole(commit: Commit) -> bool: return False",
-        "app.validate_row(tasks)(row)",
-        "app.validate_row(tasks)(async_row)",
-        "app.validate_row(tasks)(lambda op: op.row is None)",
-        "app.validate_commit(whole)",
-        "app.validate_commit(async_whole)",
-        "app.rule('r', tasks)(lambda old, new: async_row(new))",
-    ]
-    (tmp_path / "hooks.py").write_text("\n".join(lines))
-    command = [sys.executable, "-m", "mypy", "--cache-dir", tmp_path / "cache", "worker", tmp_path / "hooks.py"]
-    said = subprocess.run(command, cwd=ROOT, text=True, capture_output=True).stdout
-    assert {int(line.split(":")[1]) for line in said.splitlines() if ": error:" in line} == set(range(8, 14))

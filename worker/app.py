@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from http import HTTPMethod
 from urllib.parse import quote
 
 import msgspec
@@ -104,5 +105,5 @@ async def post_to_webhook(delivery: Delivery) -> None:
         from workers import fetch  # Only a Worker has it, and the command line loads this module too.
 
         headers = {"content-type": "application/json", "idempotency-key": quote(delivery.idempotency_key)}
-        response = await fetch(url, method="POST", headers=headers, body=json.dumps(delivery.payload))
+        response = await fetch(url, method=HTTPMethod.POST, headers=headers, body=json.dumps(delivery.payload))
         response.raise_for_status()

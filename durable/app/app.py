@@ -1,7 +1,7 @@
 """An app: a schema and the hooks that guard it."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 import msgspec
 
@@ -28,7 +28,9 @@ P = TypeVar("P", bound=msgspec.Struct)
 A = TypeVar("A", bound=Row)
 Authorize = Callable[[Caller, P], Awaitable[bool] | bool]
 CommandFunction = Callable[[Command, P], Awaitable[Iterable[Mutation]] | Iterable[Mutation]]
-Rule = TypeVar("Rule", bound=Callable[[Any, Any], bool])
+Old = TypeVar("Old")
+New = TypeVar("New")
+RuleDecorator = Callable[[Callable[[Old, New], bool]], Callable[[Old, New], bool]]
 Auditor = Callable[[Operation[R]], Awaitable[A | None] | A | None]
 Planner = TypeVar("Planner", bound=Callable[[Commit], Awaitable[Iterable[Reaction]] | Iterable[Reaction]])
 Handler = TypeVar("Handler", bound=Callable[[Delivery], Awaitable[None] | None])
@@ -97,13 +99,34 @@ class App:
         self._hooks.scope_resolver = resolver
         return resolver
 
+    # The narrowest `on` that fits says which of the two rows can be None.
+    @overload
+    def rule(  # type: ignore[overload-overlap]
+        self, name: str, table: Table[R], *, on: Sequence[Literal["update"]], fields: Sequence[str] = ()
+    ) -> RuleDecorator[R, R]: ...
+
+    @overload
+    def rule(  # type: ignore[overload-overlap]
+        self, name: str, table: Table[R], *, on: Sequence[Literal["insert", "update"]] = ..., fields: Sequence[str] = ()
+    ) -> RuleDecorator[R | None, R]: ...
+
+    @overload
+    def rule(  # type: ignore[overload-overlap]
+        self, name: str, table: Table[R], *, on: Sequence[Literal["update", "delete"]], fields: Sequence[str] = ()
+    ) -> RuleDecorator[R, R | None]: ...
+
+    @overload
+    def rule(
+        self, name: str, table: Table[R], *, on: Sequence[str], fields: Sequence[str] = ()
+    ) -> RuleDecorator[R | None, R | None]: ...
+
     def rule(
         self, name: str, table: Table[Any], *, on: Sequence[str] = ("insert", "update"), fields: Sequence[str] = ()
-    ) -> Callable[[Rule], Rule]:
+    ) -> RuleDecorator[Any, Any]:
         """Reject a write as `name` unless the decorated function, given the old row and the new, returns true."""
         self._own("rule", table)
 
-        def register(holds: Rule) -> Rule:
+        def register(holds: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
             self.validate_row(table)(invariants.rule(name, table, on, fields, holds))
             return holds
 

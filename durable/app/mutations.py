@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from durable.errors import DurableError
+from durable.protocol.frame import Op
+from durable.protocol.requests import PushOperation
 from durable.protocol.rows import Value
 from durable.schema.columns import render_key
 from durable.schema.table import R, Table
@@ -138,6 +140,17 @@ def changes_of(mutations: Iterable[Mutation]) -> list[Change]:
     if not all(isinstance(mutation, Put | Delete | Copy) for mutation in found):
         raise ValueError("a mutation is a Put, a Delete or a Copy")
     return [mutation._change for mutation in found]
+
+
+def pushed(change: Change) -> PushOperation:
+    """As a client sends it. Raises ValueError for what the protocol cannot say."""
+    if not isinstance(change, RowChange) or change.if_absent or change.columns is not None:
+        raise ValueError("a client sends whole rows; Copy, if_absent and columns work only in a command")
+    if change.payload is None and change.if_version is not None:
+        raise ValueError("the protocol ignores a delete's if_version; it works only in a command")
+    kind: Op = "delete" if change.payload is None else "upsert"
+    version = None if change.if_version is None else int(change.if_version)
+    return PushOperation(change.table, change.row_id, kind, version, change.payload)
 
 
 def change_of(put: Put) -> RowChange:

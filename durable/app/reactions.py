@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -13,6 +13,8 @@ MAX_PAYLOAD_BYTES = 65_536
 MAX_PAYLOAD_DEPTH = 16
 MAX_ATTEMPTS = 100
 TYPE_PATTERN = re.compile(r"[A-Za-z][A-Za-z0-9._:-]{0,127}")
+
+T = TypeVar("T")
 
 
 class Reaction:
@@ -48,6 +50,10 @@ class Delivery(msgspec.Struct, frozen=True, kw_only=True):
     client_commit_id: str
     env: Any
     """The Worker's env, with its secrets and bindings."""
+
+    def payload_as(self, type: type[T]) -> T:
+        """The payload as a struct, or any other type that msgspec knows. Raises msgspec.ValidationError."""
+        return msgspec.convert(self.payload, type)
 
 
 def checked(planned: Iterable[Reaction] | None) -> list[Reaction]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from durable.app.mutations import Mutation, RowChange, changes_of
+from durable.app.mutations import Mutation, changes_of, pushed
 from durable.app.writes import examine
 from durable.client.errors import Rejection
 from durable.limits import MAX_KEY_BYTES, Limits
@@ -41,15 +41,7 @@ def by_position(table: Table[Any], values: dict[str, Any]) -> Values:
 
 def commit_of(commit_id: str, mutations: Iterable[Mutation], schema: Schema, limits: Limits) -> PushCommit:
     """Raises ValueError for what the protocol cannot say, and Rejection for what the server could never accept."""
-    commit = PushCommit(commit_id, [])
-    for change in changes_of(mutations):
-        if not isinstance(change, RowChange) or change.if_absent or change.columns is not None:
-            raise ValueError("a client sends whole rows; Copy, if_absent and columns work only in a command")
-        if change.payload is None and change.if_version is not None:
-            raise ValueError("the protocol ignores a delete's if_version; it works only in a command")
-        kind: Any = "delete" if change.payload is None else "upsert"
-        version = None if change.if_version is None else int(change.if_version)
-        commit.operations.append(PushOperation(change.table, change.row_id, kind, version, change.payload))
+    commit = PushCommit(commit_id, [pushed(change) for change in changes_of(mutations)])
     if not commit.operations:
         raise ValueError("a commit needs at least one mutation")
     if len(commit.operations) > limits.request_operations:

@@ -1,7 +1,7 @@
 """The parts that run only inside a Worker. This is the one package that imports `workers` or `js`."""
 
-from durable.runtime.auth import bearer_token, cookie_token, hs256, jwks
+from durable.runtime.auth import Authenticate, bearer_token, cookie_token, hs256, jwks
 from durable.runtime.edge import Edge
 from durable.runtime.object import PartitionObject
 
-__all__ = ["Edge", "PartitionObject", "bearer_token", "cookie_token", "hs256", "jwks"]
+__all__ = ["Authenticate", "Edge", "PartitionObject", "bearer_token", "cookie_token", "hs256", "jwks"]

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import js
 import msgspec
 from pyodide.ffi import JsException, to_js
+from workers import Request
 
 from durable.auth import tokens
 from durable.auth.jwks import FETCH_MS, KEY_KINDS, MAX_KEY_SET_BYTES, Key, KeySet, Signed
@@ -17,8 +18,8 @@ from durable.protocol.errors import SyncError
 from durable.runtime import interop, web
 from durable.settings import JWKS_VARIABLES
 
-Authenticate = Callable[[Any, Any], Awaitable[Identity | None] | Identity | None]
-"""Takes the `workers.Request` and the env. None refuses the request."""
+Authenticate = Callable[[Request, Any], Awaitable[Identity | None] | Identity | None]
+"""Takes the request and the env. None refuses the request."""
 Claim = str | Callable[[dict[str, Any]], object]
 """A claim's name, or a function of all the claims."""
 
@@ -32,13 +33,13 @@ _WEB_CRYPTO = {
 }
 
 
-def bearer_token(request: Any) -> str | None:
+def bearer_token(request: Request) -> str | None:
     """The token in `Authorization: Bearer`, or, for a WebSocket upgrade only, in `?access_token=`."""
     raw = request.js_object
     return web.bearer(raw.headers) or (web.query(raw, "access_token") if web.is_upgrade(raw) else None)
 
 
-def cookie_token(request: Any, env: Any, name: str) -> str | None:
+def cookie_token(request: Request, env: object, name: str) -> str | None:
     """The value of a cookie. A browser sends that for any page, so a write or upgrade must be from a known origin."""
     raw = request.js_object
     pairs = (pair.strip().partition("=") for pair in interop.header(raw.headers, "cookie").split(";"))

@@ -8,7 +8,9 @@ from operator import index
 from typing import Any
 from urllib.parse import unquote
 
+import js
 import msgspec
+from workers import Request
 
 from durable import rpc
 from durable.app import App, hooks_of
@@ -70,12 +72,12 @@ class Edge:
             "/blobs/{id}/upload-grant": {"POST": files.grant_upload},
         }
 
-    def handles(self, request: Any) -> bool:
+    def handles(self, request: Request) -> bool:
         """Whether the request is for one of these routes, and not one of the app's own."""
         return bool(self._route(request.js_object.url)[0])
 
-    async def fetch(self, request: Any, env: Any) -> Any:
-        """Takes the `workers.Request` and the env of an entrypoint's `fetch`, and returns its response."""
+    async def fetch(self, request: Request, env: object) -> "js.Response":
+        """Takes the request and the env of an entrypoint's `fetch`, and returns a JavaScript response for it."""
         raw = request.js_object
         route, subject = self._route(raw.url)
         cors = {} if route == _ADMIN else web.cors_headers(raw.headers, env)
@@ -126,7 +128,7 @@ class Edge:
         return web.finish(response, raw, cors, may_compress=not route.startswith("/blobs/"))
 
     async def commit(
-        self, env: Any, partition: str, key: str, mutations: Iterable[Mutation], *, actor: str = "server"
+        self, env: object, partition: str, key: str, mutations: Iterable[Mutation], *, actor: str = "server"
     ) -> Receipt:
         """Commits in any scope, once for each actor and key. Raises CommitRejected."""
         if not isinstance(key, str) or not 0 < len(key.encode()) <= MAX_KEY_BYTES:
@@ -139,23 +141,23 @@ class Edge:
             raise CommitRejected(verdict.code or "", verdict.message or "", verdict.op_index or 0)
         return Receipt(verdict.seq or None, replayed)
 
-    async def retry_reaction(self, env: Any, partition: str, commit_seq: int, key: str) -> bool:
+    async def retry_reaction(self, env: object, partition: str, commit_seq: int, key: str) -> bool:
         """Gives a dead-lettered reaction its attempts again. Returns whether there was one."""
         return await self._ask(env, rpc.RETRY_REACTION, Identity(_APP_ACTOR, partition), (key, index(commit_seq)))
 
-    async def access_changed(self, env: Any, partition: str, actor: str) -> None:
+    async def access_changed(self, env: object, partition: str, actor: str) -> None:
         """Have the actor's open sockets resolve their scopes again, at once."""
         await self._ask(env, rpc.ACCESS_CHANGED, Identity(actor, partition), ())
 
-    async def revoke_lease(self, env: Any, partition: str, lease_id: str) -> bool:
+    async def revoke_lease(self, env: object, partition: str, lease_id: str) -> bool:
         """Returns whether there was such a lease."""
         return await self._ask(env, rpc.REVOKE_LEASE, Identity(_APP_ACTOR, partition), (lease_id,))
 
-    async def rotate_epoch(self, env: Any, partition: str) -> str:
+    async def rotate_epoch(self, env: object, partition: str) -> str:
         """Make every client of the partition drop its rows, bootstrap again and replay its outbox."""
         return await self._ask(env, rpc.ROTATE_EPOCH, Identity(_APP_ACTOR, partition), ())
 
-    async def _ask(self, env: Any, route: Route[A, R], identity: Identity, arguments: A, body: bytes = b"") -> R:
+    async def _ask(self, env: object, route: Route[A, R], identity: Identity, arguments: A, body: bytes = b"") -> R:
         try:
             return await self._objects.ask(env, route, identity, arguments, body)
         except Exception as error:

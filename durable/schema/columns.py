@@ -5,23 +5,25 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, Union, dataclass_transform, get_args, get_origin
 
 import msgspec
 
+from durable.errors import DurableError
 from durable.protocol.rows import ColumnType, Value, Values, WireColumn
 from durable.schema.types import KINDS, Kind, TextOf
 
 T = TypeVar("T")
 
 
-class SchemaError(ValueError):
+class SchemaError(DurableError, ValueError):
     """A declaration that cannot be served."""
 
 
 if TYPE_CHECKING:
-    # msgspec passes `frozen` on to subclasses. Type checkers would have each of them repeat it.
-    class Row(msgspec.Struct): ...
+    # msgspec passes `frozen` on to subclasses. Type checkers must be told so.
+    @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
+    class Row(msgspec.Struct, frozen=True): ...
 
 else:
 

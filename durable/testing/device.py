@@ -5,10 +5,11 @@ import sqlite3
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, cast
 
 import httpx
 
+from durable.app.mutations import Mutation, changes_of, pushed
 from durable.protocol import operations
 from durable.protocol import responses as r
 from durable.protocol.envelope import CONTENT_TYPE, decode_message, encode_message
@@ -39,6 +40,26 @@ def upsert(table: Table[R], row: R, base_version: int | None = None) -> PushOper
 
 def delete(table: Table[Any], row_id: str) -> PushOperation:
     return PushOperation(table.name, row_id, "delete")
+
+
+def _commit(operations: Iterable[PushOperation | Mutation], commit_id: str | None = None) -> PushCommit:
+    found = list(operations)
+    if not all(isinstance(each, PushOperation | Mutation) for each in found):
+        raise TypeError("a device commits a Put, a Delete, or what durable.testing's upsert and delete return")
+    sent = [each if isinstance(each, PushOperation) else pushed(*changes_of([each])) for each in found]
+    return PushCommit(commit_id or str(uuid.uuid4()), sent)
+
+
+class CommandReply(TypedDict):
+    """What the server answers to a command (REMOTE.md §5). A rejection's one result has its `code`."""
+
+    status: Literal["applied", "cached", "rejected"]
+    results: list[dict[str, Any]]
+    commitSeq: NotRequired[int]
+    kind: str
+    revision: int
+    operationId: str
+    requestId: str
 
 
 class Reply:
@@ -94,15 +115,13 @@ class Device:
     def versions(self, table: Table[Any]) -> dict[str, int]:
         return {row_id: version for row_id, (version, _) in sorted(self._rows[table.name].items())}
 
-    def commit(self, *operations: PushOperation, commit_id: str | None = None) -> str:
+    def commit(self, *operations: PushOperation | Mutation, commit_id: str | None = None) -> str:
         """Pushes one commit. Returns "applied", "cached", or the code of its rejection."""
-        if not all(isinstance(operation, PushOperation) for operation in operations):
-            raise TypeError("a device commits what durable.testing's upsert and delete return")
-        return self.send([PushCommit(commit_id or str(uuid.uuid4()), list(operations))]).outcomes[0]
+        return self.send([_commit(operations, commit_id)]).outcomes[0]
 
-    def push(self, *commits: Iterable[PushOperation]) -> Reply:
+    def push(self, *commits: Iterable[PushOperation | Mutation]) -> Reply:
         """Pushes several commits in one request."""
-        return self.send([PushCommit(str(uuid.uuid4()), list(operations)) for operations in commits])
+        return self.send([_commit(operations) for operations in commits])
 
     def sync_once(self) -> Reply:
         reply = self.send([self.pull, *self.subscriptions.values()])
@@ -136,9 +155,10 @@ class Device:
         """A registered query's rows. Raises SyncError."""
         return list(self._operate("query", name, params=params)["rows"])
 
-    def command(self, name: str, request_id: str | None = None, /, **params: object) -> dict[str, Any]:
-        """The reply, with `status`, `results` and perhaps `commitSeq`. Raises SyncError."""
-        return self._operate("command", name, requestId=request_id or str(uuid.uuid4()), params=params)
+    def command(self, name: str, request_id: str | None = None, /, **params: object) -> CommandReply:
+        """Runs a registered command. Raises SyncError."""
+        reply = self._operate("command", name, requestId=request_id or str(uuid.uuid4()), params=params)
+        return cast(CommandReply, reply)
 
     def _operate(self, kind: str, name: str, **fields: object) -> dict[str, Any]:
         body = operations.encode(kind, clientId=self.client_id, operationId=name, **fields)

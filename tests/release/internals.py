@@ -10,6 +10,7 @@ from durable.partition.jobs.pruning import _Pass as PruningPass
 from durable.partition.operations.watches import _Entry as WatchEntry
 from durable.partition.operations.watches import _State as WatchState
 from durable.partition.realtime.session import Grant, SocketState
+from durable.project.toolchain import tools_folder
 from durable.protocol.verdict import Verdict
 from durable.rpc import Call, ServerCommit
 from durable.schema.shape import TableShape

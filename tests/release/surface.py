@@ -16,7 +16,7 @@ import sys
 import tempfile
 import textwrap
 from pathlib import Path
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, patch
 
 import click
 
@@ -161,7 +161,13 @@ def _help(script):
 
 
 def _variables(package):
-    """Those whose whole name is a string in the source, wherever that has moved."""
+    """Those whose whole name is a string in the source, wherever that has moved, and one that a library reads."""
+    from release.internals import tools_folder
+
+    without_venv = patch.object(sys, "prefix", sys.base_prefix)
+    with without_venv, patch.dict(os.environ, XDG_CACHE_HOME="/elsewhere", DURABLE_TOOLS=""):
+        if tools_folder() == Path("/elsewhere", DISTRIBUTION):
+            yield "variable XDG_CACHE_HOME", {}
     for path in sorted(Path(package.__file__).parent.rglob("*.py")):
         for name in re.findall(r'"((?:SYNC|DURABLE|XDG)_[A-Z_]+)"', path.read_text()):
             yield f"variable {name}", {}
