@@ -15,6 +15,8 @@ MAX_PRESENCE_BYTES = 48 * KIB
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    """The bounds, each with its default."""
+
     row_bytes: int = MAX_ROW_BYTES
     commit_bytes: int = 4_500_000
     request_bytes: int = 17_000_000

@@ -27,6 +27,8 @@ class RowChange(msgspec.Struct, tag="RowChange"):
 
 
 class RowCopy(msgspec.Struct, tag="RowCopy"):
+    """A Copy on its way to the object."""
+
     table: str
     scopes: dict[str, list[str]]
     index: str | None
@@ -76,6 +78,8 @@ class Put(Mutation):
 
 
 class Delete(Mutation):
+    """Deletes the row. `if_version` rejects the commit unless the row has that version."""
+
     def __init__(self, table: Table[Any], row_id: str | int, *, if_version: int | None = None) -> None:
         if not isinstance(row_id, str | int):
             raise ValueError("a row id is text or an integer")
@@ -118,6 +122,8 @@ class Copy(Mutation):
 
 
 class Receipt(NamedTuple):
+    """Says that a commit is stored."""
+
     commit_seq: int | None
     """None when nothing changed."""
     replayed: bool

@@ -12,6 +12,8 @@ MAX_MESSAGE_LENGTH = 1000
 
 
 class _HasIndex(Protocol):
+    """An operation, as far as blaming it goes."""
+
     @property
     def index(self) -> int: ...
 

@@ -19,6 +19,8 @@ _WIDEST = Limits()
 
 
 class Write(msgspec.Struct):
+    """One operation of a commit, decoded. `values` is None for a delete."""
+
     table: Table[Any]
     row_id: str
     base_version: int | None

@@ -26,6 +26,8 @@ _PUBLIC_MEMBERS = ("kty", "crv", "n", "e", "x", "y")
 
 
 class Key(NamedTuple):
+    """One public key of the provider's set."""
+
     id: object
     algorithm: str
     jwk: dict[str, str]

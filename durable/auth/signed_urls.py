@@ -16,6 +16,8 @@ _PADDED_TO = 32
 
 
 class Link(NamedTuple):
+    """A signed URL, and when it expires."""
+
     url: str
     expires_at_ms: int
 

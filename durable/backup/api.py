@@ -19,12 +19,16 @@ NOT_FOUND = "sync.not_found"
 
 
 class AdminError(ProjectError):
+    """The admin API refused a call, or could not be reached."""
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
 class Described(msgspec.Struct):
+    """The schema that the server runs."""
+
     version: int
     tables: list[TableShape]
     floor: int

@@ -20,10 +20,12 @@ MAX_LINE_BYTES = 16_000_000
 
 
 class Line(msgspec.Struct, tag_field="kind", tag=str.lower):
-    pass
+    """The base of the file's lines."""
 
 
 class Header(Line):
+    """The first line: whose backup this is, and of which schema."""
+
     format: str
     version: int
     partition: str
@@ -34,6 +36,8 @@ class Header(Line):
 
 
 class Row(Line):
+    """One row of a synced table."""
+
     table: str
     version: int
     values: dict[str, Any]
@@ -54,10 +58,14 @@ class Blob(Line):
 
 
 class Chunk(Line):
+    """A piece of a blob's bytes."""
+
     data: bytes
 
 
 class End(Line):
+    """The last line, with the checksum."""
+
     sha256: str
 
 
@@ -90,6 +98,8 @@ def from_json(values: Mapping[str, Any]) -> dict[str, Value]:
 
 
 class Writer:
+    """Writes the lines, and keeps their checksum."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._hash = hashlib.sha256()

@@ -22,6 +22,8 @@ from durable.storage.transfer import KEPT
 
 
 class Verified(NamedTuple):
+    """What a file that has passed holds."""
+
     header: archive.Header
     sha256: str
     counts: Counter[str]
@@ -67,6 +69,8 @@ def _differences(old: TableShape, new: TableShape | None) -> Iterator[str]:
 
 
 class _Judge:
+    """Checks each line against the server's schema and the lines before it."""
+
     def __init__(self, header: archive.Header, server: Described, built: set[str], keys: sqlite3.Connection) -> None:
         self._built = built
         self.counts: Counter[str] = Counter()

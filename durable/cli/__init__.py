@@ -22,6 +22,8 @@ from durable.schema.columns import SchemaError
 
 
 class _Commands(click.Group):
+    """Shows the kit's errors as one message, with no traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -31,6 +31,8 @@ from durable.schema.table import Table
 
 @dataclass(frozen=True)
 class Destination:
+    """Where the adopted rows go, as the flags say."""
+
     url: str | None
     partition: str | None
     partition_column: str | None

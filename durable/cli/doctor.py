@@ -27,6 +27,8 @@ SHORTEST_SECRET = 32
 
 
 class Patient(NamedTuple):
+    """The app's folder and the database that the checks look at."""
+
     folder: Path
     remote: bool
     state: Path | None

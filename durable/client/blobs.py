@@ -10,6 +10,8 @@ from durable.protocol import jsontext
 
 
 class Blobs:
+    """Stores and evicts the replica's blobs."""
+
     def __init__(self, file: File, rows: Mapping[str, Rows], most_bytes: int) -> None:
         self._file = file
         self._rows = rows

@@ -27,6 +27,8 @@ Token = str | Callable[[], str] | None
 
 
 class _Error(msgspec.Struct, rename="camel"):
+    """The JSON body of a refusal."""
+
     code: str
     message: str = ""
     retryable: bool = False
@@ -35,6 +37,8 @@ class _Error(msgspec.Struct, rename="camel"):
 
 
 class _Link(msgspec.Struct, rename="camel"):
+    """A signed URL, as the server sends it."""
+
     url: str
     url_expires_at_ms: int
 
@@ -54,6 +58,8 @@ def error_of(answer: Answer) -> ClientError:
 
 
 class Endpoint:
+    """Makes each kind of request, and turns a refusal into a ClientError."""
+
     def __init__(
         self, url: str, token: Token, http: "httpx.Client | None", on_unauthorized: Callable[[str], object] | None
     ) -> None:

@@ -22,14 +22,16 @@ log = logging.getLogger("durable.client")
 
 
 class _Stopped(Exception):
-    pass
+    """The app has ended live sync."""
 
 
 class _NewToken(Exception):
-    pass
+    """The socket is to be opened again with a newer token."""
 
 
 class Live:
+    """Connects, syncs and reconnects until it is stopped."""
+
     def __init__(
         self,
         replica: Replica,

@@ -26,6 +26,8 @@ class Outcome(msgspec.Struct, frozen=True):
 
 
 class Entry(NamedTuple):
+    """One commit that waits."""
+
     position: int
     commit_id: str
     writes: list[Write]
@@ -36,6 +38,8 @@ class Entry(NamedTuple):
 
 
 class Outbox:
+    """Keeps commits in order until each has its outcome."""
+
     def __init__(self, file: File, rows: Mapping[str, Rows]) -> None:
         self._file = file
         self._rows = rows

@@ -29,16 +29,22 @@ _EPOCH_ATTEMPTS = 3
 
 
 class _Error(msgspec.Struct, tag_field="kind", tag="error"):
+    """The reply to an operation that was refused."""
+
     code: str
     message: str
     retryable: bool = False
 
 
 class _Rows(msgspec.Struct, tag_field="kind", tag="query"):
+    """The reply to a query."""
+
     rows: list[dict[str, Any]]
 
 
 class _Record(msgspec.Struct, rename="camel"):
+    """The result of one of a command's writes."""
+
     op_index: int = 0
     code: str | None = None
     message: str = ""
@@ -48,6 +54,8 @@ class _Record(msgspec.Struct, rename="camel"):
 
 
 class _Commanded(msgspec.Struct, tag_field="kind", tag="command", rename="camel"):
+    """The reply to a command."""
+
     status: Literal["applied", "cached", "rejected"]
     results: list[_Record]
     commit_seq: int | None = None

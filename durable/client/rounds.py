@@ -30,6 +30,8 @@ _MAX_RESETS_IN_A_ROW = 3
 
 
 class Progress(NamedTuple):
+    """What one round says about the need for another."""
+
     more: bool
     """Whether there is a reason for another round."""
     only_followed: bool = False

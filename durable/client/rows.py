@@ -21,12 +21,16 @@ Scopes = Mapping[str, str]
 
 
 class Held(NamedTuple):
+    """A row as the server last sent it."""
+
     values: Values
     version: int
     seq: int | None
 
 
 class Rows:
+    """Reads and writes one table of the replica."""
+
     def __init__(self, file: File, table: Table[Any], changed: set[str]) -> None:
         self.table = table
         self._file = file

@@ -27,6 +27,8 @@ def _broken(error: Exception) -> ClientError:
 
 
 class Channel:
+    """Sends rounds on the socket, and hands over what else arrives."""
+
     def __init__(self, url: str, headers: dict[str, str]) -> None:
         self.credentials = headers
         self._stack = ExitStack()

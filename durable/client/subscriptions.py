@@ -26,6 +26,8 @@ _SET_ASIDE = "subscriptions_set_aside"
 
 
 class Subscription(msgspec.Struct, frozen=True):
+    """A subscription as the app sees it."""
+
     table: str
     scopes: dict[str, str]
     status: Literal["loading", "loaded", "revoked"]
@@ -33,6 +35,8 @@ class Subscription(msgspec.Struct, frozen=True):
 
 
 class Feed(NamedTuple):
+    """A subscription as it is stored, with its cursor."""
+
     id: str
     table: str
     scopes: dict[str, str]
@@ -89,6 +93,8 @@ def _too_many(limits: Limits) -> ValueError:
 
 
 class Subscriptions:
+    """Reads and writes the stored subscriptions."""
+
     def __init__(self, file: File) -> None:
         self._file = file
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class Answer(NamedTuple):
+    """An HTTP response, read whole."""
+
     status: int
     body: bytes
     retry_after: str | None = None
@@ -22,6 +24,8 @@ def _too_long(most: int) -> ClientError:
 
 
 class HttpxTransport:
+    """Sends requests under CPython."""
+
     def __init__(self, http: "httpx.Client | None") -> None:
         self._owned = http is None
         self._http = http
@@ -72,6 +76,8 @@ class HttpxTransport:
 
 
 class BrowserTransport:
+    """Sends requests under Pyodide."""
+
     def __init__(self) -> None:
         try:
             import pyodide_http

@@ -15,6 +15,8 @@ Owner = Literal["kit", "app", "platform"]
 
 
 class ColumnInfo(msgspec.Struct):
+    """A column as SQLite describes it."""
+
     name: str
     type: str
     not_null: bool
@@ -25,6 +27,8 @@ class ColumnInfo(msgspec.Struct):
 
 
 class ForeignKey(msgspec.Struct):
+    """A foreign key as SQLite describes it."""
+
     columns: list[str]
     parent: str
     parent_columns: list[str | None]
@@ -32,6 +36,8 @@ class ForeignKey(msgspec.Struct):
 
 
 class DatabaseObject(msgspec.Struct, omit_defaults=True):
+    """A table, index, view or trigger."""
+
     kind: str
     """table, index, view or trigger."""
     name: str
@@ -48,6 +54,8 @@ class DatabaseObject(msgspec.Struct, omit_defaults=True):
 
 
 class Inventory(msgspec.Struct):
+    """One database's objects, recorded declarations and applied migrations."""
+
     objects: dict[str, DatabaseObject] = {}
     """By name in lower case, as SQLite compares them."""
     shapes: dict[str, TableShape] = {}

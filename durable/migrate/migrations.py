@@ -40,6 +40,8 @@ def checksum_statement(name: str, checksum: str) -> str:
 
 @dataclass(frozen=True)
 class Migration:
+    """One file, and its checksum."""
+
     path: Path
     text: str
 

@@ -22,6 +22,8 @@ _SPARE = "_sync_spare"
 
 
 class Plan:
+    """The statements of one migration, or the problems that keep it from being written."""
+
     def __init__(self, before: Inventory, schema: Schema, choices: Choices | None = None) -> None:
         self.changes: list[str] = []
         """For people."""

@@ -18,11 +18,15 @@ Rows = list[dict[str, Any]]
 
 
 class Target(Protocol):
+    """Runs statements on a D1 binding's database, as one transaction."""
+
     def batch(self, binding: str, statements: Sequence[str]) -> list[Rows]:
         """Run the statements as one transaction, in one round trip. Raises SqlError if the database refuses."""
 
 
 class Local:
+    """The databases in a local state folder."""
+
     def __init__(self, workerd: Workerd) -> None:
         self._workerd = workerd
 

@@ -32,6 +32,8 @@ PULL_ATTEMPTS = 3
 
 
 class Outcome(NamedTuple):
+    """A round's reply, and what a socket needs to know of it."""
+
     parts: list[bytes]
     """The reply, in pieces."""
     sections: Sequence[Section] | None = None
@@ -40,6 +42,8 @@ class Outcome(NamedTuple):
 
 
 class Rounds:
+    """Runs a request's pushes, and then its pull."""
+
     def __init__(
         self,
         app: App,

@@ -30,6 +30,8 @@ class SqlError(ProjectError):
 
 @dataclass(frozen=True)
 class DatabaseBinding:
+    """One D1 database of the configuration, and where its migrations are."""
+
     binding: str
     local_id: str
     """The name under which wrangler's own local commands find the same database."""
@@ -76,6 +78,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 class Project:
+    """Gives an app's configuration, variables and App."""
+
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
         self.wrangler = read_toml(self.root / "wrangler.toml")

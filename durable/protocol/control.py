@@ -17,10 +17,12 @@ WakeReason = Literal["delta-too-large", "catchup-required", "reset-required"]
 
 
 class Control(msgspec.Struct, rename="camel"):
-    pass
+    """The base of the control messages."""
 
 
 class Hello(Control):
+    """The server's first message."""
+
     protocol_version: Integer
     session_id: str
     actor_id: str
@@ -32,6 +34,8 @@ class Hello(Control):
 
 
 class Wake(Control):
+    """Tells a client to pull."""
+
     cursor: Integer
     requires_pull: bool
     reason: WakeReason
@@ -43,19 +47,27 @@ class Wake(Control):
 
 
 class Heartbeat(Control):
+    """Tells a client that the socket is alive."""
+
     timestamp: Integer
 
 
 class Ack(Control):
+    """Says how far a client has applied."""
+
     cursor: Integer
 
 
 class Publish(Control):
+    """Sets or clears a client's presence document."""
+
     scope_key: ScopeKey
     doc: dict[str, Any] | None
 
 
 class Presence(Control):
+    """Tells of a peer's presence document."""
+
     scope_key: ScopeKey
     kind: Literal["join", "update", "leave"]
     actor_id: str
@@ -69,6 +81,8 @@ class Presence(Control):
 
 
 class PresenceRefused(Control):
+    """The answer to a publish that was not allowed."""
+
     scope_key: ScopeKey
     error: Literal["presence.too_large", "presence.forbidden"]
     timestamp: Integer

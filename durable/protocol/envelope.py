@@ -47,6 +47,8 @@ _BY_TYPE = {frame.TYPE: frame for frame in _LETTERS}
 
 
 class Message(msgspec.Struct):
+    """A decoded request or response."""
+
     wire: int
     kind: Kind
     frames: list[Frame]

@@ -6,6 +6,8 @@ from durable.errors import DurableError
 
 
 class Entry(NamedTuple):
+    """What the catalog says of one code."""
+
     category: str
     retryable: bool
     action: str

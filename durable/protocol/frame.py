@@ -11,6 +11,8 @@ OPS: tuple[Op, ...] = ("upsert", "delete")
 
 
 class Frame(msgspec.Struct):
+    """The base of the frames. Each reads and writes its own payload."""
+
     TYPE: ClassVar[int]
 
     @classmethod

@@ -18,16 +18,22 @@ Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 
 
 class _Message(msgspec.Struct, tag_field="kind", rename="camel"):
+    """The base of what a client sends."""
+
     revision: Literal[1]
 
 
 class QueryRequest(_Message, tag="query"):
+    """Asks for a query's rows."""
+
     client_id: str
     operation_id: Id
     params: Any = None
 
 
 class CommandRequest(_Message, tag="command"):
+    """Asks that a command be run."""
+
     client_id: str
     operation_id: Id
     request_id: Annotated[str, msgspec.Meta(min_length=1)]
@@ -35,6 +41,8 @@ class CommandRequest(_Message, tag="command"):
 
 
 class Watch(_Message, tag="watch"):
+    """Starts a live query."""
+
     watch_id: Id
     client_id: str
     operation_id: Id
@@ -42,6 +50,8 @@ class Watch(_Message, tag="watch"):
 
 
 class Unwatch(_Message, tag="unwatch"):
+    """Ends a live query."""
+
     watch_id: Id
 
 

@@ -13,6 +13,8 @@ ACCEPT_INLINE, ACCEPT_EXTERNAL, ACCEPT_SQLITE, ACCEPT_SIGNED_URLS = 1, 2, 4, 8
 
 
 class ReqHeader(Frame):
+    """REQ_HEADER: which client asks, at which schema version and epoch."""
+
     TYPE = 0x01
     client_id: str
     schema_version: int
@@ -31,6 +33,8 @@ class ReqHeader(Frame):
 
 
 class PushOperation(msgspec.Struct):
+    """One upsert or delete of a commit."""
+
     table: str
     row_id: str
     op: Op
@@ -50,6 +54,8 @@ class PushOperation(msgspec.Struct):
 
 
 class PushCommit(Frame):
+    """PUSH_COMMIT: operations to apply all or none."""
+
     TYPE = 0x02
     client_commit_id: str
     operations: list[PushOperation]
@@ -73,6 +79,8 @@ class PushCommit(Frame):
 
 
 class PullHeader(Frame):
+    """PULL_HEADER: how much the client wants, and in which forms."""
+
     TYPE = 0x03
     limit_commits: int = 0
     limit_snapshot_rows: int = 0
@@ -92,6 +100,8 @@ class PullHeader(Frame):
 
 
 class Subscription(Frame):
+    """SUBSCRIPTION: a table, scopes, and how far the client has got."""
+
     TYPE = 0x04
     id: str
     table: str

@@ -21,6 +21,8 @@ _MEDIA_TYPES: tuple[MediaType, ...] = ("rows", "sqlite")
 
 
 class RespHeader(Frame):
+    """RESP_HEADER: the server's schema versions and epoch."""
+
     TYPE = 0x10
     required_schema_version: int | None = None
     latest_schema_version: int | None = None
@@ -42,6 +44,8 @@ class RespHeader(Frame):
 
 
 class Lease(Frame):
+    """LEASE: the client's auth lease."""
+
     TYPE = 0x19
     lease_id: str
     expires_at_ms: int
@@ -55,6 +59,8 @@ class Lease(Frame):
 
 
 class Applied(msgspec.Struct):
+    """The result of an operation that was applied."""
+
     op_index: int
 
     def write(self) -> bytes:
@@ -62,6 +68,8 @@ class Applied(msgspec.Struct):
 
 
 class Conflict(msgspec.Struct):
+    """The result of an operation whose base version was wrong, with the server's row."""
+
     op_index: int
     code: str
     message: str
@@ -74,6 +82,8 @@ class Conflict(msgspec.Struct):
 
 
 class Failed(msgspec.Struct):
+    """The result of an operation that failed for another reason."""
+
     op_index: int
     code: str
     message: str
@@ -96,6 +106,8 @@ def _read_record(r: Reader) -> Record:
 
 
 class PushResult(Frame):
+    """PUSH_RESULT: the answer to one commit."""
+
     TYPE = 0x11
     client_commit_id: str
     status: PushStatus
@@ -116,11 +128,15 @@ class PushResult(Frame):
 
 
 class Detail(msgspec.Struct):
+    """The recovery hints for one operation."""
+
     op_index: int
     details: str
 
 
 class PushResultDetails(Frame):
+    """PUSH_RESULT_DETAILS: the recovery hints of a rejection."""
+
     TYPE = 0x1B
     client_commit_id: str
     entries: list[Detail]
@@ -145,6 +161,8 @@ class PushResultDetails(Frame):
 
 
 class SubStart(Frame):
+    """SUB_START: opens a subscription's section."""
+
     TYPE = 0x12
     id: str
     status: SubStatus
@@ -163,6 +181,8 @@ class SubStart(Frame):
 
 
 class Change(msgspec.Struct):
+    """One row's change in a commit."""
+
     table_index: int
     row_id: str
     op: Op
@@ -184,6 +204,8 @@ class Change(msgspec.Struct):
 
 
 class CommitFrame(Frame):
+    """COMMIT: the changes of one commit that a subscription sees."""
+
     TYPE = 0x13
     commit_seq: int
     created_at_ms: int
@@ -206,6 +228,8 @@ class CommitFrame(Frame):
 
 
 class SegmentRef(Frame):
+    """SEGMENT_REF: rows to download."""
+
     TYPE = 0x14
     segment_id: str
     media_type: MediaType
@@ -242,6 +266,8 @@ class SegmentRef(Frame):
 
 
 class SegmentInline(Frame):
+    """SEGMENT_INLINE: rows within the reply."""
+
     TYPE = 0x15
     payload: Buffer
 
@@ -256,6 +282,8 @@ class SegmentInline(Frame):
 
 
 class SubEnd(Frame):
+    """SUB_END: closes a section, with its next cursor."""
+
     TYPE = 0x16
     next_cursor: int
     bootstrap_state: str | None = None
@@ -269,6 +297,8 @@ class SubEnd(Frame):
 
 
 class ErrorFrame(Frame):
+    """ERROR: a failure after the reply has begun."""
+
     TYPE = 0x1F
     code: str
     message: str

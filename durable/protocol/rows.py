@@ -19,6 +19,8 @@ Values = tuple[Value, ...]
 
 
 class WireColumn(msgspec.Struct, frozen=True):
+    """What the codec needs to know of a column."""
+
     name: str
     type: ColumnType
     nullable: bool

@@ -15,6 +15,8 @@ BLOCK_BYTES = 256 * 1024
 
 
 class RowsSegment(msgspec.Struct):
+    """A decoded segment."""
+
     table: str
     schema_version: int
     columns: list[WireColumn]

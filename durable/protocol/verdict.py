@@ -7,6 +7,8 @@ CommitKey = tuple[str, str]
 
 
 class Verdict(msgspec.Struct, frozen=True, array_like=True):
+    """Applied if it has a `seq`, and else rejected. The order of its fields is a format."""
+
     seq: int | None
     """None for a rejection, and 0 for a commit of the server's that changed nothing."""
     operations: int

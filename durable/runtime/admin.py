@@ -38,6 +38,8 @@ _POLICY = (
 
 
 class Admin:
+    """Checks the operator's secret, and serves or forwards the request."""
+
     def __init__(self, app: App, objects: ObjectClient, files: Files, bucket: str) -> None:
         self._app = app
         self._objects = objects

@@ -19,11 +19,15 @@ _SHORT_TEXT_BYTES = 512
 
 
 class _Meta(msgspec.Struct):
+    """What D1 says that a statement cost."""
+
     rows_read: int = 0
     rows_written: int = 0
 
 
 class _Result(msgspec.Struct):
+    """D1's answer to one statement."""
+
     meta: _Meta = msgspec.field(default_factory=_Meta)
     results: list[dict[str, Any]] | None = None
 
@@ -32,6 +36,8 @@ _decode = msgspec.json.Decoder(list[_Result]).decode
 
 
 class D1:
+    """Sends a batch to the binding, and counts its cost."""
+
     def __init__(self, binding: Any) -> None:
         self._binding = binding
         self._prepare = lru_cache(PREPARED_STATEMENTS)(lambda sql: binding.prepare(sql))

@@ -23,10 +23,14 @@ Identify = Callable[[], Awaitable[Identity]]
 
 
 class _GrantRequest(msgspec.Struct, rename="camel"):
+    """The body that asks for an upload URL."""
+
     byte_length: Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Files:
+    """Serves downloads and uploads."""
+
     def __init__(self, app: App, objects: ObjectClient, bucket: str, prefix: str) -> None:
         self._prefix = prefix
         self._app = app

@@ -15,6 +15,8 @@ _OPEN = 1
 
 
 class HibernatingSocket:
+    """A WebSocket that stays open while its object sleeps."""
+
     def __init__(self, socket: Any) -> None:
         self.send = socket.send
         self.close = socket.close
@@ -31,6 +33,8 @@ class HibernatingSocket:
 
 
 class ObjectHost:
+    """The `Host` of a real Durable Object."""
+
     def __init__(self, state: Any) -> None:
         self.name: str | None = state.id.name or None
         self.tasks: set[asyncio.Future[None]] = set()

@@ -28,6 +28,8 @@ _numbers = count()
 
 
 class LiveInstance:
+    """One instance of an object, and whether the runtime has dropped it."""
+
     def __init__(self, instance: Any) -> None:
         self.host = ObjectHost(instance.ctx._ctx)
         if self.host.name is None:

@@ -10,6 +10,8 @@ from durable.runtime import interop
 
 
 class R2:
+    """The `Bucket` of a real binding."""
+
     def __init__(self, binding: Any) -> None:
         self._binding = binding
 

@@ -23,7 +23,8 @@ class SchemaError(DurableError, ValueError):
 if TYPE_CHECKING:
     # msgspec passes `frozen` on to subclasses. Type checkers must be told so.
     @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
-    class Row(msgspec.Struct, frozen=True): ...
+    class Row(msgspec.Struct, frozen=True):
+        """The base of a table's row type."""
 
 else:
 

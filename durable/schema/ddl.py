@@ -15,6 +15,8 @@ PAYLOAD_SCHEMA = Column("_sync_schema", "integer", False)
 
 
 class StoredIndex(NamedTuple):
+    """An index in D1, declared or made by the kit."""
+
     name: str
     table: str
     columns: tuple[str, ...]

@@ -13,12 +13,16 @@ from durable.schema.table import Index, Table
 
 
 class IndexShape(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A declared index."""
+
     name: str
     columns: tuple[str, ...]
     unique: bool = False
 
 
 class TableShape(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A declared table. Its fields are a format."""
+
     name: str
     primary_key: str
     columns: tuple[Column, ...]

@@ -9,6 +9,8 @@ from durable.schema.shape import IndexShape, TableShape
 
 
 class _Column(msgspec.Struct, rename="camel"):
+    """A column in the IR."""
+
     name: str
     type: ColumnType
     nullable: bool
@@ -22,11 +24,15 @@ class _Column(msgspec.Struct, rename="camel"):
 
 
 class _Scope(msgspec.Struct):
+    """A scope in the IR."""
+
     pattern: str
     column: str | None = None
 
 
 class _Table(msgspec.Struct, rename="camel"):
+    """A table in the IR."""
+
     name: str
     primary_key: str
     columns: list[_Column]
@@ -41,6 +47,8 @@ class _Table(msgspec.Struct, rename="camel"):
 
 
 class _Document(msgspec.Struct, rename="camel"):
+    """The whole IR."""
+
     ir_version: int
     schema_version: int
     tables: list[_Table]

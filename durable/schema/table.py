@@ -33,6 +33,8 @@ class Index:
 
 
 class Scope(NamedTuple):
+    """One scope pattern of a table, and the column that fills it."""
+
     prefix: str
     variable: str
     column: str

@@ -6,6 +6,8 @@ from urllib.parse import quote
 
 
 class Bucket(Protocol):
+    """Stores bytes by key."""
+
     async def has(self, key: str) -> bool: ...
 
     async def put(self, key: str, data: bytes) -> None: ...

@@ -18,12 +18,16 @@ to_json = msgspec.json.encode
 
 
 class Statement(NamedTuple):
+    """SQL and its parameters. `Store` puts the partition before them, as ?1."""
+
     sql: str
     params: tuple[Param, ...] = ()
     """From ?2 on when given to a store, which supplies ?1."""
 
 
 class Database(Protocol):
+    """Runs a batch of statements as one transaction."""
+
     async def batch(self, statements: Sequence[Statement]) -> list[list[Record]]:
         """Run the statements as one transaction, and return the rows of each. Raises on any failure."""
 

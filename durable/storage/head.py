@@ -7,6 +7,8 @@ from durable.storage.database import Record, Statement
 
 
 class Head(msgspec.Struct, frozen=True):
+    """The partition's row, as last read or written."""
+
     epoch: str
     rotated: bool
     """Whether the epoch has ever changed, which ends wire version 1 for the partition."""

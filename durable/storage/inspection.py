@@ -11,6 +11,8 @@ HISTORY_COMMITS = 5000
 
 
 class Listing(NamedTuple):
+    """A query whose records are given as dicts."""
+
     columns: dict[str, str]
     """Each name with its SQL, or with nothing if that is the name."""
     source: str

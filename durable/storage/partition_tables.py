@@ -40,6 +40,8 @@ CHANGES = Statement("SELECT changes() AS n WHERE ?1 IS NOT NULL")
 
 
 class PartitionTable(NamedTuple):
+    """One such table, and the statements that count and erase a partition's rows in it."""
+
     name: str
     kind: Kind
     columns: list[str]

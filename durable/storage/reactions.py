@@ -13,6 +13,8 @@ _ONE = "_sync_partition = ?1 AND seq = ?2 AND key = ?3"
 
 
 class Stored(NamedTuple):
+    """A reaction as D1 holds it."""
+
     seq: int
     key: str
     client_id: str

@@ -21,6 +21,8 @@ ROW_OVERHEAD_BYTES = 100
 
 
 class StoredRow(msgspec.Struct, frozen=True):
+    """A row with its version, stored or staged."""
+
     row_id: str
     version: int
     values: Values

@@ -8,6 +8,8 @@ from durable.storage.head import IN_EPOCH
 
 
 class Segment(NamedTuple):
+    """One segment's record."""
+
     id: str
     scope_digest: str
     expires_at: int

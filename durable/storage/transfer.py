@@ -24,6 +24,8 @@ PAGE_BYTES = 1_000_000
 
 
 class State(NamedTuple):
+    """A partition's epoch and lock."""
+
     epoch: str
     lock: str | None
     step: int | None

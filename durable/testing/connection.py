@@ -19,6 +19,8 @@ _NOBODYS_KEY = "\0"
 
 
 class Connection:
+    """What `Device.connect` opens. Use it in a `with` block."""
+
     def __init__(self, device: Device) -> None:
         self.device = device
         url = device.http.base_url

@@ -89,6 +89,8 @@ class Reply:
 
 
 class Device:
+    """One client of one actor, for tests."""
+
     def __init__(
         self, http: httpx.Client, schema: Schema, headers: Mapping[str, str], *, client_id: str | None = None
     ) -> None:

@@ -116,6 +116,8 @@ def _returned(value: object) -> object:
 
 
 class MemoryBucket:
+    """R2, as a dict."""
+
     def __init__(self) -> None:
         self.objects: dict[str, bytes] = {}
         self.puts = 0
@@ -141,6 +143,8 @@ class MemoryBucket:
 
 
 class MemorySocket:
+    """A socket that keeps what is sent to it."""
+
     def __init__(self) -> None:
         self.sent: list[object] = []
         self.closed: tuple[int, str] | None = None

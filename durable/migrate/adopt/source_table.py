@@ -20,6 +20,8 @@ class Unfit(ValueError):
 
 
 class Page(NamedTuple):
+    """Some rows, and where the next page starts."""
+
     rows: list[dict[str, Any]]
     """Cells by column name, for `value_of`."""
     end: str

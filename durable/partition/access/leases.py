@@ -22,12 +22,16 @@ SLIDE_MS = 30_000
 
 
 class _Issued(NamedTuple):
+    """A lease that was lately written, so that it need not be written again."""
+
     lease: Lease
     digest: bytes
     at: int
 
 
 class Leases:
+    """Issues, redeems and revokes the partition's leases."""
+
     def __init__(self, lease_ms: int, host: Host, ledger: Ledger) -> None:
         self._lease_ms = lease_ms
         self._host = host

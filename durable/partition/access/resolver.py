@@ -25,6 +25,8 @@ REMEMBERED_ACTORS = 1000
 
 
 class Access(NamedTuple):
+    """An actor's allowed scopes, and what they depend on."""
+
     actor: str
     allowed: ScopeSets | None
     """None when the resolver has a bug or refused the actor. Then nothing is allowed."""

@@ -17,15 +17,19 @@ PRUNE_STEPS = 10
 
 
 class Nothing(msgspec.Struct, forbid_unknown_fields=True):
-    pass
+    """The parameters of an action that takes none."""
 
 
 class Retry(msgspec.Struct, forbid_unknown_fields=True):
+    """Names a reaction to try again."""
+
     seq: int
     key: str
 
 
 class Revoke(msgspec.Struct, forbid_unknown_fields=True):
+    """Names an actor whose leases end."""
+
     actor: str
 
 
@@ -39,6 +43,8 @@ class Controls(NamedTuple):
 
 
 class AdminActions(NamedTuple):
+    """Checks an action's method and parameters, and runs it."""
+
     reader: DirectReader
     listings: Listings
     exporter: Exporter
@@ -58,6 +64,8 @@ class AdminActions(NamedTuple):
 
 
 class Action(NamedTuple):
+    """One action: its HTTP method, its parameters' type, and its function."""
+
     method: str
     params: type[msgspec.Struct]
     run: Callable[[AdminActions, Any], Awaitable[object]]

@@ -15,6 +15,8 @@ _ERASED: tuple[Kind, ...] = ("live", "undeclared", "set aside")
 
 
 class Deleter:
+    """Locks the partition, and erases its rows and files a step at a time."""
+
     def __init__(self, host: Host, name: str, importer: Importer, bucket: Bucket, on_lock: Callable[[], None]) -> None:
         self._host = host
         self._name = name

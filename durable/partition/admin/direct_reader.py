@@ -20,6 +20,8 @@ def conflict(message: str) -> SyncError:
 
 
 class DirectReader:
+    """Reads D1 without creating the partition or moving its counter."""
+
     def __init__(self, store: Store, placement: Placement) -> None:
         self.store = store
         self.placement = placement

@@ -28,12 +28,16 @@ class Mark(msgspec.Struct):
 
 
 class Wanted(msgspec.Struct):
+    """Names one page of an export."""
+
     mark: Mark
     name: str = ""
     after: Any = None
 
 
 class Exporter:
+    """Serves the pages of an export."""
+
     def __init__(self, app: App, host: Host, reader: DirectReader) -> None:
         self._schema = app.schema
         self._host = host

@@ -11,6 +11,8 @@ from durable.storage.imports import ImportJob, ImportTables
 
 
 class ImportJobs:
+    """Reads an import's record, and builds the statements that change it."""
+
     def __init__(self, databases: PartitionDatabases, partition: str) -> None:
         self.sql = ImportTables(partition)
         self._stores = databases.stores

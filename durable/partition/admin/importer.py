@@ -41,12 +41,16 @@ _TAKEN_OVER = "another import or a delete has taken over the partition"
 
 
 class Begin(msgspec.Struct):
+    """The request that starts or resumes an import."""
+
     id: str
     """Names the file, so that only the same one resumes."""
     database: str | None = None
 
 
 class Chunk(msgspec.Struct):
+    """The request that stages some of the file."""
+
     lock: str
     step: int
     rows: list[tuple[str, int, dict[str, Any]]] = []
@@ -55,6 +59,8 @@ class Chunk(msgspec.Struct):
 
 
 class Finish(msgspec.Struct):
+    """The request that puts the staged rows in place of the old."""
+
     lock: str
     step: int
     seq: int
@@ -74,6 +80,8 @@ class _Progress(msgspec.Struct):
 
 
 class Importer:
+    """Serves the steps of an import."""
+
     def __init__(
         self, app: App, host: Host, placement: Placement, alarm: Alarm, blobs: Blobs, bucket: Bucket, events: Events
     ) -> None:

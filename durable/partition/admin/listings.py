@@ -23,6 +23,8 @@ SHOWN_CHARACTERS = 500
 
 
 class Page(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """Names one page of a listing."""
+
     after: str = ""
     limit: Annotated[int, msgspec.Meta(ge=1, le=500)] = 50
 
@@ -34,11 +36,15 @@ class Page(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class OfRow(Page):
+    """Names one page of a row's history."""
+
     table: str
     row: str
 
 
 class OfCommit(msgspec.Struct, forbid_unknown_fields=True):
+    """Names a pushed commit."""
+
     client: str
     commit: str
 
@@ -47,6 +53,8 @@ _Seq = Annotated[int, msgspec.Meta(ge=0, le=MAX_SAFE_INTEGER)]
 
 
 class Listings:
+    """Answers an operator's questions about the partition."""
+
     def __init__(
         self, app: App, reader: DirectReader, failures: Failures, cursors: Callable[[], Mapping[str, int | None]]
     ) -> None:

@@ -17,6 +17,8 @@ _Counts = dict[int, list[int]]
 
 
 class Activity:
+    """Counts commits and rows by period, and saves the counts in the object's storage."""
+
     def __init__(self, host: Host, alarm: Alarm) -> None:
         self._host = host
         self._alarm = alarm

@@ -20,6 +20,8 @@ SAVE_CURSORS_MS = 5000
 
 
 class ClientRecord(msgspec.Struct):
+    """What the object remembers of one client id."""
+
     actor: str
     cursor: int | None
     saved_at: int

@@ -12,6 +12,8 @@ WATCH_PREFIX = "watch:"
 
 
 class Databases(NamedTuple):
+    """The D1 bindings that may hold a partition."""
+
     bound: Mapping[str, Database]
     """By the name of the binding."""
     open: Sequence[str]
@@ -19,6 +21,8 @@ class Databases(NamedTuple):
 
 
 class Bindings(NamedTuple):
+    """The services outside the object that a partition uses."""
+
     database: Database | Databases
     bucket: Bucket
     signer: Signer | None = None
@@ -45,6 +49,8 @@ class Socket(Protocol):
 
 
 class Host(Protocol):
+    """The object's clock, timers, storage and sockets."""
+
     name: str | None
     """The name that the object was addressed by, which must be the partition's."""
 

@@ -25,6 +25,8 @@ def too_large(limits: Limits) -> SyncError:
 
 
 class Body(NamedTuple):
+    """A request's bytes, not yet read."""
+
     chunks: AsyncIterator[bytes]
     gzip: bool = False
     length: int | None = None
@@ -81,6 +83,8 @@ class Registration(msgspec.Struct, frozen=True):
 
 
 class Request(NamedTuple):
+    """A sync request, decoded and within the limits."""
+
     wire: int
     header: ReqHeader
     commits: list[PushCommit]

@@ -19,6 +19,8 @@ _KEY = "failures"
 
 
 class Failure(msgspec.Struct):
+    """One commit that keeps being put off, and why."""
+
     client_id: str
     commit_id: str
     actor: str

@@ -27,6 +27,8 @@ _PAUSED = "blob-sweep-paused"
 
 
 class Blobs:
+    """Authorizes downloads, and sweeps the blobs that no row refers to."""
+
     def __init__(self, app: App, host: Host, ledger: Ledger, alarm: Alarm, bucket: Bucket, queue: CommitQueue) -> None:
         self._app = app
         self._host = host

@@ -34,6 +34,8 @@ class _Pass(msgspec.Struct):
 
 
 class Pruning:
+    """Schedules a pass, and runs it a step at a time."""
+
     def __init__(
         self, app: App, host: Host, ledger: Ledger, alarm: Alarm, clients: Clients, queue: CommitQueue
     ) -> None:

@@ -42,6 +42,8 @@ QUERY_ATTEMPTS = 3
 
 
 class Calls:
+    """Authorizes and runs commands and queries."""
+
     def __init__(self, app: App, host: Host, ledger: Ledger, resolver: ScopeResolver, writer: Writer) -> None:
         self._app = app
         self._host = host

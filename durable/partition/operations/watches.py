@@ -26,6 +26,8 @@ _LASTING = ("operation.unknown", "operation.forbidden", "operation.invalid_reque
 
 
 class _Entry(msgspec.Struct, array_like=True, eq=False):
+    """One watched query."""
+
     request: Watch
     is_new: bool = True
     """Until its client id has been checked."""
@@ -33,6 +35,8 @@ class _Entry(msgspec.Struct, array_like=True, eq=False):
 
 
 class _State(msgspec.Struct, array_like=True):
+    """What a socket's attachment holds."""
+
     identity: Identity
     entries: dict[str, _Entry] = {}
 
@@ -45,6 +49,8 @@ def _size(state: _State) -> int:
 
 
 class _Watcher:
+    """One open socket, with its watches."""
+
     def __init__(self, socket_id: str, socket: Socket, state: _State) -> None:
         self.id = socket_id
         self.socket = socket
@@ -58,6 +64,8 @@ class _Watcher:
 
 
 class Watches:
+    """Runs watched queries again when their tables change, and sends the results."""
+
     def __init__(self, app: App, host: Host, alarm: Alarm, calls: Calls) -> None:
         self._app = app
         self._host = host

@@ -16,6 +16,8 @@ from durable.storage.lookups import Lookup
 
 
 class Feed:
+    """Picks and encodes the changes that one subscription may see."""
+
     def __init__(self, table: Table[Any], effective: ScopeLists, schema_version: int) -> None:
         self.table = table
         self.effective = effective

@@ -11,6 +11,8 @@ from durable.storage.rows import StoredRow
 
 
 class ImageFile:
+    """One image in memory, filled a page of rows at a time."""
+
     def __init__(self, feed: Feed) -> None:
         self.rows = 0
         self._feed = feed

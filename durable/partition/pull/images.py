@@ -36,11 +36,15 @@ TOO_LARGE_MS = 600_000
 
 
 class Image(NamedTuple):
+    """A stored image, and the point of the log that it shows."""
+
     segment: Segment
     pin: int
 
 
 class Images:
+    """Finds or builds the image for a subscription."""
+
     def __init__(self, app: App, host: Host, isolate: Isolate, ledger: Ledger, segments: Segments) -> None:
         self._limits = app.limits
         self._host = host

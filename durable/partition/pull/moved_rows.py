@@ -51,6 +51,8 @@ class MovedRows:
 
 
 class Deletion(NamedTuple):
+    """A row that a commit takes out of one subscription."""
+
     feed: Feed
     row_id: str
     seq: int

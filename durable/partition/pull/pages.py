@@ -24,6 +24,8 @@ def clamp(value: int, most: int, default: int) -> int:
 
 
 class Stores(NamedTuple):
+    """Where a bootstrap's segments and images are kept."""
+
     segments: Segments
     images: Images
 

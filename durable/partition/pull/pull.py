@@ -41,6 +41,8 @@ class _Stretch(NamedTuple):
 
 
 class Pull:
+    """Builds the sections of one reply."""
+
     def __init__(
         self, app: App, ledger: Ledger, reader: PinnedReader, pager: Pager, turns: asyncio.Semaphore, room: int
     ) -> None:

@@ -8,6 +8,8 @@ from durable.storage.commits import Logged
 
 
 class Section:
+    """The frames and the next cursor of one subscription."""
+
     def __init__(self, subscription: Subscription, feed: Feed | None) -> None:
         self.subscription = subscription
         self.feed = feed

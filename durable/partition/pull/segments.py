@@ -20,6 +20,8 @@ SWEEP_STEP = 500
 
 
 class Segments:
+    """Stores, links, authorizes and sweeps the partition's segments."""
+
     def __init__(
         self, app: App, host: Host, ledger: Ledger, alarm: Alarm, bucket: Bucket, signer: Signer | None
     ) -> None:

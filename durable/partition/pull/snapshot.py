@@ -31,6 +31,8 @@ Position = tuple[str, str | None]
 
 
 class Token(msgspec.Struct, rename="camel"):
+    """Where a bootstrap has got to. The client keeps it between requests."""
+
     as_of_commit_seq: int
     tables: list[str]
     table_index: int

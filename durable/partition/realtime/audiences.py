@@ -19,6 +19,8 @@ _BYTES_PER_FEED = 1000
 
 
 class Audience:
+    """The sockets that have the same subscriptions and scopes."""
+
     def __init__(self, digest: bytes, wire: int, feeds: list[tuple[str, Feed]]) -> None:
         self.digest = digest
         self.wire = wire

@@ -16,6 +16,8 @@ BRIDGE_COMMITS = 500
 
 
 class Deltas:
+    """Tells sockets of commits, and takes their acknowledgements."""
+
     def __init__(self, app: App, host: Host, ledger: Ledger, sessions: Sessions) -> None:
         self._app = app
         self._host = host

@@ -31,6 +31,8 @@ def dependencies_of(lookups: Sequence[Lookup]) -> list[Dependency]:
 
 
 class Dependents:
+    """Finds the sockets whose resolver read a row that has changed."""
+
     def __init__(self) -> None:
         self._tables: dict[str, dict[tuple[str, ...], dict[bytes, dict[Session, None]]]] = {}
 

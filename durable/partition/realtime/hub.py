@@ -32,6 +32,8 @@ SAVE_ACKS_MS = 60_000
 
 
 class Hub:
+    """Hands each event of the channel to the part that deals with it."""
+
     def __init__(
         self,
         app: App,

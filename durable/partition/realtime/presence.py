@@ -22,6 +22,8 @@ Kind = Literal["join", "update", "leave"]
 
 
 class Presences:
+    """Keeps the published documents, and tells peers of changes."""
+
     def __init__(self, audiences: Audiences, sender: Sender, limits: Limits) -> None:
         self._audiences = audiences
         self._sender = sender

@@ -28,6 +28,8 @@ def grant_for(identity: Identity, origin: str, registration: Registration | None
 
 
 class Reauthorizer:
+    """Resolves a socket's scopes again when they may have changed."""
+
     def __init__(
         self, app: App, host: Host, ledger: Ledger, resolver: ScopeResolver, sessions: Sessions, deltas: Deltas
     ) -> None:

@@ -27,6 +27,8 @@ POLICY, TOO_BIG, TRY_AGAIN, MALFORMED, RESTART = 1008, 1009, 1013, 1007, 1012
 
 
 class Sender:
+    """Sends messages, and counts what each socket has not yet read."""
+
     def __init__(self, host: Host, ledger: Ledger, close: Callable[[Session, int, str], None]) -> None:
         self.unheard_bytes = 0
         self.unacked_bytes = 0

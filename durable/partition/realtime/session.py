@@ -93,6 +93,8 @@ class AttachmentOverflow:
 
 
 class Session:
+    """One open socket, with what its attachment holds."""
+
     def __init__(self, session_id: str, socket: Socket, state: SocketState, overflow: AttachmentOverflow) -> None:
         self.id = session_id
         self.socket = socket

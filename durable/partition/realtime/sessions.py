@@ -21,6 +21,8 @@ REPLACEABLE_MS = 60_000
 
 
 class Sessions:
+    """Admits, registers and closes sockets, within the partition's limits."""
+
     def __init__(self, app: App, host: Host, ledger: Ledger, on_departure: Callable[[SocketState], object]) -> None:
         self.by_id: dict[str, Session] = {}
         self.audiences = Audiences(app.schema)

@@ -29,6 +29,8 @@ def _chunks(parts: Sequence[bytes]) -> Iterator[bytes]:
 
 
 class SocketRounds:
+    """Assembles a socket's request, runs it and sends the reply."""
+
     def __init__(
         self,
         app: App,

@@ -19,6 +19,8 @@ Rows = list[tuple[Table[Any], Values]]
 
 
 class ReadAhead:
+    """Gives the reads that the group's other commits are likely to make."""
+
     def __init__(self) -> None:
         self.current: Rows = []
         """What the commit that is being staged has written."""
