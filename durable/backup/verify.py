@@ -48,13 +48,13 @@ def verify(
         )
     built = {name for each, names in server.unique_indexes.items() if database in (None, each) for name in names}
     with closing(sqlite3.connect("")) as keys:
-        judge = _Judge(header, server, built, keys)
+        checker = _LineChecker(header, server, built, keys)
         for number, line in enumerate(archive.read(path, file), 1):
             try:
-                judge.check(line)
+                checker.check(line)
             except (ValueError, SyncError) as error:
                 raise ProjectError(f"the server could not take line {number} of {path}: {error}") from None
-    return Verified(header, last.sha256, judge.counts)
+    return Verified(header, last.sha256, checker.counts)
 
 
 def _differences(old: TableShape, new: TableShape | None) -> Iterator[str]:
@@ -68,7 +68,7 @@ def _differences(old: TableShape, new: TableShape | None) -> Iterator[str]:
             yield f"the server has no column {old.name}.{column.name} of this type"
 
 
-class _Judge:
+class _LineChecker:
     """Checks each line against the server's schema and the lines before it."""
 
     def __init__(self, header: archive.Header, server: Described, built: set[str], keys: sqlite3.Connection) -> None:

@@ -26,7 +26,7 @@ OLDEST_DATE = date(2026, 9, 8)
 SHORTEST_SECRET = 32
 
 
-class Patient(NamedTuple):
+class Setup(NamedTuple):
     """The app's folder and the database that the checks look at."""
 
     folder: Path
@@ -38,12 +38,12 @@ class Patient(NamedTuple):
         return Project.find(self.folder)
 
 
-def _node(_: Patient) -> str:
+def _node(_: Setup) -> str:
     return toolchain.run("run Node", [toolchain.node(), "--version"]).strip()
 
 
-def _bindings(patient: Patient) -> str:
-    project = patient.project
+def _bindings(setup: Setup) -> str:
+    project = setup.project
     if not project.buckets:
         raise ProjectError('there is no R2 bucket; add [[r2_buckets]] with binding = "BUCKET" to wrangler.toml')
     if not project.objects:
@@ -70,8 +70,8 @@ def _bindings(patient: Patient) -> str:
     return ", ".join([*(database.binding for database in project.databases), *project.buckets, *project.objects])
 
 
-def _compatibility(patient: Patient) -> str:
-    project = patient.project
+def _compatibility(setup: Setup) -> str:
+    project = setup.project
     if "python_workers" not in project.wrangler.get("compatibility_flags", ()):
         raise ProjectError('add compatibility_flags = ["python_workers"] to wrangler.toml')
     try:
@@ -97,8 +97,8 @@ def _calls(project: Project) -> dict[str, ast.Call]:
     return found
 
 
-def _secret(patient: Patient) -> str:
-    project = patient.project
+def _secret(setup: Setup) -> str:
+    project = setup.project
     calls, wanted = _calls(project), []
     if (call := calls.get("hs256")) is not None:
         arguments = [*call.args, *(keyword.value for keyword in call.keywords if keyword.arg == "secret_variable")]
@@ -114,7 +114,7 @@ def _secret(patient: Patient) -> str:
     if SECRET_VARIABLE in project.wrangler.get("vars", {}):
         raise ProjectError(f"{SECRET_VARIABLE} is in wrangler.toml; move it to .dev.vars and `wrangler secret put`")
     values = project.variables()
-    if patient.remote:
+    if setup.remote:
         listed = toolchain.run(
             "list the secrets", [*toolchain.wrangler(), "secret", "list"], project.root, toolchain.environment()
         )
@@ -122,17 +122,17 @@ def _secret(patient: Patient) -> str:
     for name in (name for name in wanted if not values.get(name)):
         local = "run `durable dev` or `durable token` to make one" if name == SECRET_VARIABLE else "add it to .dev.vars"
         raise ProjectError(
-            f"{name} is not set; {f'run `durable wrangler secret put {name}`' if patient.remote else local}"
+            f"{name} is not set; {f'run `durable wrangler secret put {name}`' if setup.remote else local}"
         )
-    if not patient.remote and SECRET_VARIABLE in wanted and len(values[SECRET_VARIABLE]) < SHORTEST_SECRET:
+    if not setup.remote and SECRET_VARIABLE in wanted and len(values[SECRET_VARIABLE]) < SHORTEST_SECRET:
         raise ProjectError(
             f"{SECRET_VARIABLE} is short enough to be guessed; give it {SHORTEST_SECRET} characters or more"
         )
     return ", ".join(wanted) or "the app's sign-in needs none of the kit's"
 
 
-def _app(patient: Patient) -> str:
-    project = patient.project
+def _app(setup: Setup) -> str:
+    project = setup.project
     app = project.load_app()
     if problems := applying.check_files(project.migrations, app.schema):
         raise ProjectError(f"{problems[0]}; run `durable migrate new`")
@@ -143,16 +143,16 @@ def _app(patient: Patient) -> str:
     return f"{found}; {note}" if note else found
 
 
-def _worker(patient: Patient) -> str:
-    project = patient.project
+def _worker(setup: Setup) -> str:
+    project = setup.project
     with tempfile.TemporaryDirectory() as state:
         Workerd(project, Path(state), variables=project.variables()).stop()
     return "starts"
 
 
-def _migrations(patient: Patient) -> str:
-    project, fix = patient.project, f"run `durable migrate apply{' --remote' if patient.remote else ''}`"
-    with open_target(project, remote=patient.remote, state=patient.state) as target:
+def _migrations(setup: Setup) -> str:
+    project, fix = setup.project, f"run `durable migrate apply{' --remote' if setup.remote else ''}`"
+    with open_target(project, remote=setup.remote, state=setup.state) as target:
         for database in project.databases:
             files, held = applying.status(target, database)
             if problems := applying.edited(files, held) + applying.vanished(files, held):
@@ -165,7 +165,7 @@ def _migrations(patient: Patient) -> str:
     return "none pending"
 
 
-_CHECKS: dict[str, Callable[[Patient], str]] = {
+_CHECKS: dict[str, Callable[[Setup], str]] = {
     "Node": _node,
     "bindings": _bindings,
     "compatibility date": _compatibility,
@@ -188,7 +188,7 @@ def doctor(folder: Path, remote: bool, state: Path | None, as_json: bool) -> Non
         if check is _worker and not all(finding["ok"] for finding in findings):
             continue
         try:
-            ok, detail = True, check(Patient(folder, remote, state))
+            ok, detail = True, check(Setup(folder, remote, state))
         except ProjectError as error:
             ok, detail = False, " ".join(str(error).split())
         findings.append({"check": name, "ok": ok, "detail": detail})
