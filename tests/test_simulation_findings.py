@@ -10,8 +10,7 @@ import pytest
 from durable import App, Retention, rpc
 from durable.protocol.control import TAG_DELTA, TAG_ROUND, Ack, encode_control
 from durable.protocol.requests import PullHeader
-from durable.testing import delete
-from durable.testing.device import Reply
+from durable.testing import Reply, delete
 from durable.testing.fakes import MemorySocket
 from support import example_app, labels, retryable, task, tasks
 

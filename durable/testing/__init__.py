@@ -2,7 +2,8 @@
 
 from durable.protocol.errors import SyncError
 from durable.testing.connection import Connection
-from durable.testing.device import Device, Reply, delete, upsert
+from durable.testing.device import Device, delete, upsert
+from durable.testing.reply import Reply
 from durable.testing.server import Server
 from durable.testing.tenant import Tenant
 

@@ -3,7 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
@@ -12,7 +12,10 @@ from durable.protocol.control import TAG_DELTA, TAG_ROUND, Ack, Control, Hello, 
 from durable.protocol.envelope import END, skip_frames
 from durable.protocol.errors import SyncError
 from durable.protocol.frame import Frame
-from durable.testing.device import MAX_ROUNDS, Device, Reply
+from durable.testing.reply import MAX_ROUNDS, Reply
+
+if TYPE_CHECKING:
+    from durable.testing.device import Device
 
 WAIT_SECONDS = 30
 _NOBODYS_KEY = "\0"
@@ -21,7 +24,7 @@ _NOBODYS_KEY = "\0"
 class Connection:
     """What `Device.connect` opens. Use it in a `with` block."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: "Device") -> None:
         self.device = device
         url = device.http.base_url
         url = url.join("realtime").copy_with(

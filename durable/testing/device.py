@@ -5,31 +5,28 @@ import sqlite3
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, cast
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 import httpx
 
 from durable.app.mutations import Mutation, changes_of, pushed
 from durable.protocol import operations
 from durable.protocol import responses as r
-from durable.protocol.envelope import CONTENT_TYPE, decode_message, encode_message
+from durable.protocol.envelope import CONTENT_TYPE, encode_message
 from durable.protocol.errors import CATALOG, SyncError
 from durable.protocol.frame import Frame
 from durable.protocol.jsontext import content_id
 from durable.protocol.requests import PullHeader, PushCommit, PushOperation, ReqHeader, Subscription
 from durable.protocol.rows import Values
 from durable.protocol.scopes import as_sets, matches
-from durable.protocol.sections import Section, sort_frames
+from durable.protocol.sections import Section
 from durable.protocol.segments import decode_segment
 from durable.schema.columns import render_key, sqlite_reader
 from durable.schema.schema import Schema
 from durable.schema.sqltext import quote
 from durable.schema.table import R, Table
-
-if TYPE_CHECKING:
-    from durable.testing.connection import Connection
-
-MAX_ROUNDS = 1000
+from durable.testing.connection import Connection
+from durable.testing.reply import MAX_ROUNDS, Reply
 
 
 def upsert(table: Table[R], row: R, base_version: int | None = None) -> PushOperation:
@@ -60,32 +57,6 @@ class CommandReply(TypedDict):
     revision: int
     operationId: str
     requestId: str
-
-
-class Reply:
-    """A decoded response. Raises SyncError if it holds an ERROR frame."""
-
-    def __init__(self, body: bytes) -> None:
-        self.body = body
-        header, *self.frames = decode_message(body).frames
-        assert isinstance(header, r.RespHeader)
-        self.header = header
-        parts = sort_frames(self.frames)
-        if parts.error:
-            raise SyncError(parts.error.code, parts.error.message)
-        self.results = parts.results
-        self.sections = {section.start.id: section for section in parts.sections}
-
-    @property
-    def is_idle(self) -> bool:
-        """Whether a client has no reason to pull again."""
-        busy = any(section.body or section.start.status == "reset" for section in self.sections.values())
-        return not busy and not self.header.reset_required
-
-    @property
-    def outcomes(self) -> list[str]:
-        """For each commit, "applied", "cached", or the code of its rejection."""
-        return [getattr(result.results[0], "code", result.status) for result in self.results]
 
 
 class Device:
@@ -171,10 +142,8 @@ class Device:
             raise SyncError(reply["code"], reply["message"])
         return reply
 
-    def connect(self) -> "Connection":
+    def connect(self) -> Connection:
         """Opens the realtime channel, and reads its hello. Raises SyncError when the server refuses."""
-        from durable.testing.connection import Connection
-
         if self.http.base_url.scheme not in ("http", "https"):
             raise RuntimeError("a socket needs workerd; use the workerd_partition fixture")
         return Connection(self)

@@ -12,7 +12,7 @@ from durable.protocol.jsontext import content_id
 from durable.protocol.requests import PushCommit, PushOperation, ReqHeader
 from durable.protocol.responses import SegmentInline
 from durable.protocol.segments import decode_segment
-from durable.testing.device import Reply
+from durable.testing import Reply
 from durable.testing.in_process import ask
 from simulation.app import SCHEMA
 from simulation.audit import is_verdict

@@ -7,7 +7,7 @@ from durable.protocol.control import TAG_DELTA, TAG_ROUND, decode_control
 from durable.protocol.envelope import decode_message
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import ErrorFrame
-from durable.testing.device import Reply
+from durable.testing import Reply
 from durable.testing.fakes import MemorySocket
 from durable.testing.in_process import ask
 from simulation.loop import settle
