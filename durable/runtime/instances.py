@@ -25,6 +25,8 @@ ABANDONED_MS = 20 * 60_000
 _instances: dict[int, "LiveInstance"] = {}
 ISOLATE = Isolate()
 _numbers = count()
+_NUMBER = "_durable_number"
+"""The one attribute that is set on an instance: its key in `_instances`."""
 
 
 class LiveInstance:
@@ -48,13 +50,13 @@ class LiveInstance:
 
 @contextmanager
 def visit(instance: Any) -> Iterator[LiveInstance]:
-    live = _instances.get(instance.__dict__.get("_number", -1))
+    live = _instances.get(vars(instance).get(_NUMBER, -1))
     if live is None or live.host.erased:
         now = interop.now()
         for number in [number for number, other in _instances.items() if other.is_gone(now)]:
             del _instances[number]
-        instance._number = next(_numbers)
-        live = _instances[instance._number] = LiveInstance(instance)
+        number = vars(instance)[_NUMBER] = next(_numbers)
+        live = _instances[number] = LiveInstance(instance)
     live.events += 1
     live.used_at = interop.now()
     try:
