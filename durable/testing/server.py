@@ -109,7 +109,8 @@ class Server:
         **claims: object,
     ) -> str:
         given = {"sub": actor, "partition": partition, "scopes": scopes, "exp": self.now() + seconds}
-        return tokens.sign({**given, **claims}, self._variables[tokens.SECRET_VARIABLE])
+        # A Worker with no secret refuses every token, and a test of that still needs one to send.
+        return tokens.sign({**given, **claims}, self._variables[tokens.SECRET_VARIABLE] or SECRET)
 
     def device(
         self,
