@@ -110,7 +110,8 @@ def transfers(deployment, sample):
         ("segment", http.get(urls["segment"].partition("?")[0], headers=headers)),
     ):
         yield name, [response.status_code, hashlib.sha256(response.content).hexdigest() in urls["segment"]]
-    yield "signed download", to_base64(http.get(urls["download"]).raise_for_status().content)
+    download = http.get(urls["download"])
+    yield "signed download", to_base64(download.content) if download.is_success else download.status_code
     yield "signed upload", http.put(urls["upload"], content=LATE_PHOTO).status_code
 
 

@@ -142,4 +142,7 @@ def test_the_release_serves_what_todays_kit_has_stored(deployment, stations, rec
     released = read_json(tmp_path / "answers")
     # The first release does not find a conflict's shared row, so it replays the rejection alone.
     assert released.pop("replays: conflict")[0]["results"][0]["code"] == "sync.version_conflict"
+    # Nor can it read today's signed URLs. They last minutes, and a client that is refused asks for another.
+    signed = [released.pop(f"transfers: signed {kind}") for kind in ("segment", "download", "upload")]
+    assert signed == [[403, False], 403, 403]
     assert compare.differences(released, today) == []
