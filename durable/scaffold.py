@@ -1,6 +1,5 @@
-"""A new app's files: the example, less its search, and what makes it a project of its own."""
+"""A new app's files: those in `template/`, its first migration and a local secret."""
 
-import ast
 import importlib.metadata
 import json
 import re
@@ -14,14 +13,7 @@ from durable.migrate.plan import Plan
 from durable.project.bundle import DISTRIBUTION, KIT
 from durable.project.config import Project, ProjectError, read_text
 
-_OWN_FILES = {
-    "build.py": "build.py",
-    "pyproject.toml": "pyproject.toml",
-    "README.md": "README.md",
-    "gitignore": ".gitignore",
-    "test_rules.py": "tests/test_rules.py",
-}
-_SEARCH = ("class Words(", "class Titled(", "app.search(")
+TEMPLATE = KIT / "template"
 
 
 def create(folder: Path) -> Project:
@@ -64,26 +56,9 @@ def kit_requirement() -> str:
     return f"{DISTRIBUTION} @ {url} ; sys_platform != 'emscripten'"
 
 
-def _files(name: str) -> dict[str, str]:
-    templates = KIT / "template"
-    example = templates if (templates / "worker").is_dir() else KIT.parent  # A wheel, or else a checkout.
-    files = {f"worker/{path.name}": read_text(path) for path in (example / "worker").glob("*.py")}
-    # D1's export refuses a database with a search index.
-    files["worker/schema.py"] = re.sub(r", search=\[.*?\]", "", files["worker/schema.py"])
-    files["worker/app.py"] = _without(files["worker/app.py"], _SEARCH)
-    entry = re.sub(r"\n    async def onboard.*?\n\n\n", "\n\n", files["worker/entry.py"], flags=re.DOTALL)
-    files["worker/entry.py"] = _without(entry, ("from schema import",)).replace("import Put, runtime", "import runtime")
-    config = read_text(example / "wrangler.toml").replace(f'"{DISTRIBUTION}"', f'"{name}"')
-    files["wrangler.toml"] = config.replace("scripts/build", "python3 build.py").replace('", "durable"]', '"]')
-    for source, target in _OWN_FILES.items():
-        text = Template(read_text(templates / f"{source}.txt"))
-        files[target] = text.substitute(name=name, kit=json.dumps(kit_requirement(), ensure_ascii=False))
-    return files
-
-
-def _without(source: str, starts: tuple[str, ...]) -> str:
-    lines = source.splitlines(keepends=True)
-    for node in reversed(ast.parse(source).body):
-        if lines[node.lineno - 1].startswith(starts):
-            del lines[node.lineno - 1 : node.end_lineno]
-    return re.sub(r"\n{4,}", "\n\n\n", "".join(lines))
+def _files(name: str) -> dict[Path, str]:
+    values = {"name": name, "kit": json.dumps(kit_requirement(), ensure_ascii=False)}
+    return {
+        path.relative_to(TEMPLATE).with_suffix(""): Template(read_text(path)).substitute(values)
+        for path in TEMPLATE.rglob("*.txt")
+    }

@@ -34,9 +34,8 @@ def run(folder, *command):
 def source(tmp_path_factory):
     """A repository with the working tree's files."""
     folder = tmp_path_factory.mktemp("kit")
-    for name in ("durable", "worker"):
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "wrangler.toml", ".gitignore"):
+    shutil.copytree(ROOT / "durable", folder / "durable", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     for arguments in (
         ["init"],
@@ -172,6 +171,35 @@ def test_init_overwrites_nothing(app):
     done = durable(app.parent, "init", "app")
     assert (done.exit_code, done.output) == (1, f"Error: {app} exists, and is no empty folder\n")
     assert durable(app, "init", "wrangler.toml/inside").output.count("\n") == 1
+
+
+def test_a_new_app_has_the_settings_of_the_example(app):
+    ours, new = (Project(folder).wrangler for folder in (ROOT, app))
+    assert {key for key in ours | new if ours.get(key) != new.get(key)} == {
+        "name",
+        "build",
+        "d1_databases",
+        "r2_buckets",
+    }
+    assert ".dev.vars" in (app / ".gitignore").read_text().split()
+
+
+@pytest.mark.slow
+def test_a_new_app_is_tidy_and_well_typed(app, tmp_path):
+    ruff = ["ruff", "check", "--no-cache", "--config", ROOT / "pyproject.toml", "--ignore", "I", "worker", "tests"]
+    mypy = [
+        "mypy",
+        "--strict",
+        "--cache-dir",
+        tmp_path,
+        "--follow-imports",
+        "silent",
+        "worker/app.py",
+        "worker/auth.py",
+    ]
+    for command in (ruff, mypy):
+        done = subprocess.run([sys.executable, "-m", *command], cwd=app, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.workerd
