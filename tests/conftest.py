@@ -9,7 +9,12 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from durable.testing import Server
-from support import ADMIN_SECRET, ROOT, InProcess, make_project, reset, scanning_queries
+from support import ROOT
+from support.admin import ADMIN_SECRET
+from support.in_process import InProcess
+from support.projects import make_project
+from support.scans import scanning_queries
+from support.servers import reset
 
 hypothesis.settings.register_profile("kit", deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("kit")
@@ -31,7 +36,7 @@ def example_server():
 
 
 def serve(name, tmp_path_factory):
-    folder = make_project(tmp_path_factory.mktemp(name), (ROOT / f"tests/{name}.py").read_text())
+    folder = make_project(tmp_path_factory.mktemp(name), (ROOT / f"tests/apps/{name}.py").read_text())
     with Server(folder) as server:
         yield server
         assert scanning_queries(server) == []
@@ -56,8 +61,8 @@ def office_server(tmp_path_factory):
 def operated_server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("operated")
     (folder / "worker").mkdir()
-    shutil.copy(ROOT / "tests/lab.py", folder / "worker")
-    make_project(folder, (ROOT / "tests/operated.py").read_text())
+    shutil.copy(ROOT / "tests/apps/lab.py", folder / "worker")
+    make_project(folder, (ROOT / "tests/apps/operated.py").read_text())
     config = (folder / "wrangler.toml").read_text().replace('SYNC_DATABASES = "DB"', 'SYNC_DATABASES = "DB, MORE"')
     (folder / "wrangler.toml").write_text(f'{config}\n[[d1_databases]]\nbinding = "MORE"\ndatabase_name = "more"\n')
     variables = {"SYNC_ADMIN_SECRET": ADMIN_SECRET, "SYNC_JURISDICTION": "eu", "SYNC_LOCATION_HINT": "weur"}

@@ -11,7 +11,8 @@ import pytest
 
 import durable
 from durable import Copy, Delete, Delivery, DurableError, Put, SchemaError, Unavailable, client, testing
-from support import ROOT, example_app, task, tasks
+from support import ROOT
+from support.rows import example_app, task, tasks
 
 PROGRAM = """
 from typing import assert_type

@@ -23,7 +23,8 @@ from durable.schema.columns import render_key
 from durable.testing import delete, upsert
 from generated.builder import is_queried, quoted
 from generated.strategies import BLOBS, FORBIDDEN_LENGTH, KEYS, WORD
-from support import ADMIN_SECRET, references
+from support.admin import ADMIN_SECRET
+from support.servers import references
 
 
 def migrations(case):

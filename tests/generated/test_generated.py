@@ -18,7 +18,8 @@ from durable.testing.in_process import InProcessServer
 from generated import builder
 from generated.journey import Journey, migrations
 from generated.strategies import KEYS, REFERENCES, VALUES, Case, cases
-from support import ADMIN_SECRET, events, make_project
+from support.admin import ADMIN_SECRET, events
+from support.projects import make_project
 
 APPS = int(os.environ.get("GENERATED_APPS", 60))
 

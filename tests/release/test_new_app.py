@@ -9,7 +9,7 @@ import pytest
 from durable.project.config import Project
 from durable.testing import Server
 from release.deployment import durable
-from support import note, task, tasks
+from support.rows import note, task, tasks
 
 
 def run(app, *arguments):

@@ -15,7 +15,7 @@ from release import answers, compare, history, routes, scenario, watching
 from release.app.worker.app import Member, Reading, members, readings
 from release.deployment import PARTITION, WAIT_SECONDS, durable, wait_for
 from release.sample import Sample, read_json
-from support import refused
+from support.servers import refused
 
 CALL_HEADER = "x-durable-call"
 

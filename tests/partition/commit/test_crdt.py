@@ -1,0 +1,113 @@
+"""CRDT columns: the built-in Yjs merger, and an app's own."""
+
+import json
+from typing import Annotated
+
+import pytest
+
+import brief
+from durable import App, Crdt, Row, Schema, SchemaError, Table
+from durable.project import bundle, toolchain
+from support import ROOT
+from support.rows import doc, note, notes
+from support.servers import past_the_deadline, retryable
+
+
+def yjs(body):
+    """Runs a function's body under Node, with the npm package as Y."""
+    package = json.dumps(str(toolchain.node_modules() / "yjs"))
+    script = f"const Y = require({package}); console.log(JSON.stringify((() => {{ {body} }})()))"
+    return json.loads(toolchain.run("run Yjs", [toolchain.node(), "-e", script]))
+
+
+def pulled(device, table):
+    device.subscribe(table, project_id="p")
+    device.sync()
+    return device.rows(table)
+
+
+def test_concurrent_yjs_edits_merge(server, partition):
+    base, left, right = map(
+        bytes.fromhex,
+        yjs("""
+        const edit = (id, from, change) => {
+          const doc = new Y.Doc();
+          doc.clientID = id;
+          if (from) Y.applyUpdate(doc, from);
+          const before = Y.encodeStateVector(doc);
+          change(doc.getText());
+          return Y.encodeStateAsUpdate(doc, before);
+        };
+        const base = edit(1, null, (text) => text.insert(0, "b-c"));
+        const left = edit(2, base, (text) => text.insert(0, "a😀"));
+        const right = edit(3, base, (text) => (text.delete(1, 1), text.insert(2, "d")));
+        return [base, left, right].map((update) => Buffer.from(update).toString("hex"));
+        """),
+    )
+    device = server.device(partition)
+    for row_id, updates in {"1": [base, left, right], "2": [right, left, left, base]}.items():
+        assert device.push(*([note(row_id, body=update)] for update in updates)).outcomes == ["applied"] * len(updates)
+    assert device.commit(note("1", body=b"\xff" * 9)) == "sync.crdt_merge_failed"
+    assert device.commit(note("1", body=None)) == "applied"
+    states = [row.body.hex() for row in pulled(device, notes).values()]
+    read = """.map((hex) => {
+      const doc = new Y.Doc();
+      Y.applyUpdate(doc, Buffer.from(hex, "hex"));
+      return doc.getText().toString();
+    })"""
+    assert yjs(f"return {json.dumps(states)}{read}") == ["a😀bcd"] * 2
+
+
+STORED, MALFORMED, VALID = map(
+    bytes.fromhex,
+    ["01020100040101740b68656c6c6f20776f726c642701016d016b0000", "01010200c403000205017800", "0101030084010a012100"],
+)
+
+
+def test_a_malformed_update_cannot_make_a_later_one_fail(server, partition):
+    device = server.device(partition)
+    outcomes = device.push(*([note("1", body=update)] for update in (STORED, MALFORMED, VALID))).outcomes
+    assert outcomes == ["applied", "sync.crdt_merge_failed", "applied"]
+    state = pulled(device, notes)["1"].body.hex()
+    read = f'const doc = new Y.Doc(); Y.applyUpdate(doc, Buffer.from("{state}", "hex"));'
+    assert yjs(f'{read} return doc.getText("t").toString()') == "hello world!"
+
+
+@pytest.mark.workerd
+def test_every_valid_update_merges_whatever_came_before():
+    """Also over states that the first release let in. Without damaged updates, the result must be Yjs's own."""
+    command = [
+        toolchain.node(),
+        ROOT / "tests/partition/commit/yjs_fuzz.cjs",
+        toolchain.node_modules(),
+        bundle._bundle_yjs(),
+        "0",
+        "200",
+    ]
+    tally = json.loads(toolchain.run("fuzz the merger", command).splitlines()[-1])
+    assert (tally["failures"], min(tally["accepted"], tally["refused"]) > 1000) == ([], True)
+
+
+def test_an_apps_own_merger(briefs, partition):
+    device = briefs.device(partition)
+    device.push([doc("1", tags=b"c"), doc("1", tags=b"a")], [doc("1", tags=b"ba")])
+    assert device.commit(doc("2"), doc("1", tags=b"junk")) == "sync.crdt_merge_failed"
+    with retryable():
+        device.commit(doc("1", tags=b"offline"))
+    with retryable():
+        past_the_deadline(briefs, lambda: device.commit(doc("1", tags=b"slow")))
+    assert pulled(device, brief.docs) == {"1": brief.Doc("1", tags=b"abc")}
+
+
+def test_only_an_app_that_needs_yjs_ships_it(server, briefs):
+    uploads = [bundle.upload(each._project) for each in (server, briefs)]
+    assert [f"python_modules/{bundle.YJS_BUNDLE}" in upload for upload in uploads] == [True, False]
+
+
+def test_a_column_without_a_merger_is_refused_at_start():
+    class Page(Row):
+        id: str
+        body: Annotated[bytes, Crdt("automerge")] | None
+
+    with pytest.raises(SchemaError, match="needs a merger for 'automerge'"):
+        App(Schema(version=1, tables=[Table("pages", Page, scopes=["page:{id}"])]))

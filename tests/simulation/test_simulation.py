@@ -1,0 +1,187 @@
+"""A quick set of seeds, and proof that the simulator replays and that its checks can fail."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from durable.partition.access.resolver import ScopeResolver
+from durable.partition.base.hook_runner import HookRunner
+from durable.partition.base.ledger import Ledger
+from durable.partition.commit import group, queue
+from durable.partition.commit.queued import Answer
+from durable.partition.pull import pull
+from durable.partition.realtime.reauthorize import Reauthorizer
+from durable.partition.realtime.sender import Sender
+from durable.partition.rows.overlay import Overlay
+from durable.partition.rows.staged_state import StagedState
+from durable.storage import head, results
+from durable.storage.database import Statement
+from simulation.chance import RATES, Violation
+from simulation.flows import run_flow
+from simulation.workload import workload
+from simulation.world import World
+
+QUICK_SEEDS = range(60)
+MUST_OCCUR = [
+    *RATES,
+    *("object.overlapped", "object.hibernated", "d1.restored", "d1.fenced", "d1.refused", "log.pruned"),
+    *("bootstrap.inline", "bootstrap.rows", "bootstrap.sqlite", "bootstrap.continued", "client.reset"),
+    *("subscription.reset", "subscription.revoked", "socket.delta_applied", "socket.woken", "reaction.ran"),
+    *("commits.command", "commits.server", "groups.of_several", "reply.replayed", "reply.postponed", "reply.mended"),
+    *("verdict.applied", "verdict.sync.version_conflict", "verdict.sync.forbidden", "verdict.note.orphan"),
+]
+
+
+def simulate(seed):
+    world = World(seed)
+    try:
+        world.run(workload)
+    except Exception as error:
+        error.add_note(f"For the trace, run: scripts/simulate {seed}")
+        raise
+    return world.chance
+
+
+def test_the_quick_seeds_keep_every_promise_and_meet_every_fault():
+    tally = sum((simulate(seed).tally for seed in QUICK_SEEDS), Counter())
+    assert [event for event in MUST_OCCUR if not tally[event]] == []
+
+
+def test_a_seed_replays_in_any_order_and_in_any_process():
+    here = {seed: simulate(seed).trace() for seed in (3, 2, 1)}
+    assert here[1] != here[2]
+    for seed in (1, 2):
+        variables = {"PYTHONHASHSEED": str(seed), "PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONUTF8": "1"}
+        there = subprocess.check_output([sys.executable, "-m", "simulation", str(seed)], env=os.environ | variables)
+        assert there.decode().splitlines() == here[seed]
+
+
+def no_fence(patch):
+    moves = "UPDATE _sync_partitions SET counter = counter + 1, seq = ?2 WHERE _sync_partition = ?1"
+    fence = head.fence
+    # The fence that cannot hold is not one: it only rolls a trial back.
+    patch.setattr(
+        head, "fence", lambda base, *rest: Statement(moves, rest[:1]) if base.counter >= 0 else fence(base, *rest)
+    )
+
+
+def acknowledgement_before_the_batch(patch):
+    write_group = queue.write_group
+
+    async def answer_first(ledger, group, now):
+        waiting = sys._getframe(1).f_locals["self"]
+        for queued, outcome in group.outcomes:
+            if isinstance(outcome, Answer) and (waiter := waiting._waiters.get(queued.push)):
+                waiter.outcomes.append(outcome)
+                if len(waiter.outcomes) == waiter.commits:
+                    waiting._release(queued.push)
+        return await write_group(ledger, group, now)
+
+    patch.setattr(queue, "write_group", answer_first)
+
+
+def rejected_rows_left_staged(patch):
+    patch.setattr(Overlay, "discard", Overlay.accept)
+
+
+def stored_results_ignored(patch):
+    write = results.write
+    patch.setattr(results, "read", lambda keys, longest: [])
+    patch.setattr(results, "write", lambda *args: [(sql.replace("INSERT", "REPLACE"), p) for sql, p in write(*args)])
+
+
+def stale_totals(patch):
+    total = StagedState.total
+
+    async def once_a_group(candidate, *asked):
+        known = vars(candidate).setdefault("planted", {})
+        return known.get(asked) or known.setdefault(asked, await total(candidate, *asked))
+
+    patch.setattr(StagedState, "total", once_a_group)
+
+
+def a_caught_fault_becomes_a_verdict(patch):
+    async def unguarded(guard, read, misuse):
+        return await read
+
+    patch.setattr(HookRunner, "wait_for_storage", unguarded)
+
+
+def sockets_keep_lost_scopes(patch):
+    patch.setattr(Reauthorizer, "recheck", lambda *_: None)
+    patch.setattr(ScopeResolver, "is_outdated", lambda *_: False)
+
+
+def no_wake_ups(patch):
+    patch.setattr(Sender, "wake", lambda sender, session, reason="": setattr(session.state, "live", False))
+
+
+def no_mend(patch):
+    patch.setattr(pull, "rows_to_mend", lambda *_: {})
+
+
+def a_replayed_conflict_shows_a_lost_row(patch):
+    async def always(*_):
+        return True
+
+    patch.setattr(group._Group, "_may_see_row", always)
+
+
+def restores_go_unnoticed(patch):
+    advance = head.advance
+    patch.setattr(head, "advance", lambda witness, *rest: advance(None, *rest))
+
+
+def no_recovery(patch):
+    async def never(ledger, done):
+        ledger._recovery = done if ledger.generation else None
+        if not ledger.generation:
+            await recover(ledger, done)
+
+    recover = Ledger._recover
+    patch.setattr(Ledger, "_recover", never)
+
+
+def seeds():
+    return (partial(simulate, seed) for seed in range(1000))
+
+
+def calls_of(flow):
+    return (partial(run_flow, flow, number, "d1.before") for number in range(1, 50))
+
+
+@pytest.mark.parametrize(
+    ("plant", "runs", "promises"),
+    [
+        (no_fence, seeds, {"serial order"}),
+        (acknowledgement_before_the_batch, seeds, {"durability"}),
+        (rejected_rows_left_staged, seeds, {"serial order", "invariants"}),
+        (stored_results_ignored, seeds, {"exactly once"}),
+        (stale_totals, seeds, {"serial order"}),
+        (no_wake_ups, seeds, {"convergence"}),
+        (no_mend, seeds, {"convergence"}),
+        (a_replayed_conflict_shows_a_lost_row, seeds, {"scopes"}),
+        (no_recovery, seeds, {"progress"}),
+        (a_caught_fault_becomes_a_verdict, partial(calls_of, "push"), {"serial order"}),
+        (sockets_keep_lost_scopes, partial(calls_of, "revocation"), {"scopes"}),
+        (restores_go_unnoticed, partial(calls_of, "restore"), {"restores"}),
+    ],
+)
+@pytest.mark.slow
+def test_a_planted_fault_is_caught(plant, runs, promises, monkeypatch):
+    plant(monkeypatch)
+    for run in runs():
+        try:
+            run()
+        except Violation as violation:
+            if violation.promise in promises:
+                break
+    else:
+        pytest.fail("no run caught it")
+    monkeypatch.undo()
+    run()  # Without the fault, the same run passes.

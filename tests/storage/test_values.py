@@ -1,0 +1,183 @@
+"""Every value survives D1, in the log and in the tables, and large ones fit the isolate."""
+
+import json
+import math
+import random
+
+import pytest
+
+import lab
+from durable import Limits
+from durable.protocol.requests import ACCEPT_INLINE, PullHeader
+from durable.testing import Server, delete, upsert
+from support import ROOT
+from support.rows import commit, fill, report, task, tasks
+from support.servers import stored, stored_ids, together
+from support.values import EDGES
+
+LIMITS = Limits()
+
+
+def both_ways(server, partition, table, **scopes):
+    """The rows as a bootstrap gives them and as the log does, from a cold object."""
+    server.evict(partition)
+    for cursor in (-1, 0):
+        device = server.device(partition)
+        device.subscribe(table, **scopes)
+        device.subscriptions[table.name].cursor = cursor
+        device.sync()
+        yield device.rows(table)
+
+
+@pytest.mark.parametrize("table", [lab.samples, lab.opaque], ids=["typed", "payload only"])
+def test_edge_values_round_trip(labs, partition, table):
+    rows = [
+        lab.Sample(f"{name}{at}", "p", **{name: v}) for name, values in EDGES.items() for at, v in enumerate(values)
+    ]
+    rows += [lab.Sample(text, "p") for text in EDGES["text"]]
+    assert labs.device(partition).commit(*(upsert(table, row) for row in rows)) == "applied"
+    for found in both_ways(labs, partition, table, project_id="p"):
+        assert found == {row.id: row for row in rows}
+
+
+def test_odd_text_works_as_a_scope_a_client_id_and_a_partition(labs, partition):
+    values = EDGES["text"][1:]
+    for text in values:
+        device = labs.device(partition + text, text, client_id=text)
+        operations = [upsert(lab.samples, lab.Sample(value, value)) for value in values]
+        assert [device.commit(*operations, commit_id=text) for _ in range(2)] == ["applied", "cached"]
+        device.subscribe(lab.samples, project_id=values)
+        device.pull = PullHeader(limit_snapshot_rows=1, max_snapshot_pages=3)
+        device.sync()
+        assert list(device.rows(lab.samples)) == sorted(values)
+
+
+@pytest.mark.parametrize("column", ["text", "real", "data"])
+def test_edge_values_are_found_by_index(labs, partition, column):
+    device = labs.device(partition)
+    values = EDGES[column][:12]
+    device.commit(*(upsert(lab.samples, lab.Sample(str(at), "p", **{column: v})) for at, v in enumerate(values)))
+    for at, value in enumerate(values):
+        staged = upsert(lab.samples, lab.Sample("staged", "p", **{column: value}))
+        step = ["find_again", "samples", f"samples_by_{column}", column]
+        assert report(device, step, beside=[staged]) == [[str(at), "staged"]]
+
+
+def test_nan_is_rejected_since_sqlite_would_turn_it_into_null(labs, partition):
+    assert (
+        labs.device(partition).commit(upsert(lab.samples, lab.Sample("a", "p", real=math.nan)))
+        == "sync.invalid_request"
+    )
+
+
+def test_integer_keys_and_awkward_names(labs, partition):
+    rows = [lab.Numbered(number, number % 2 * 10 + 2, "x") for number in (10, 9, -3, 2**53 - 1)]
+    device = labs.device(partition)
+    assert device.commit(*(upsert(lab.numbered, row) for row in rows), delete(lab.numbered, "010")) == "applied"
+    for found in both_ways(labs, partition, lab.numbered, shelf=["2", "12", "012", "junk"]):
+        assert found == {str(row.id): row for row in rows}
+    assert report(device, ["page", "scan_by_index", "select", ["by 'order'", "x"], 1]) == [[-3, 10, 9, 2**53 - 1]]
+
+
+def test_a_table_of_97_columns(labs, partition):
+    row = lab.Wide("a", "p", *map(str, range(95)))
+    device = labs.device(partition)
+    assert [device.commit(upsert(lab.wide, row, base)) for base in (0, 1, 1)] == ["applied"] * 2 + [
+        "sync.version_conflict"
+    ]
+    assert list(both_ways(labs, partition, lab.wide, project_id=["p", "q"])) == [{"a": row}] * 2
+
+
+def sized(table, row_id, column, unit, size):
+    """A row whose payload has exactly `size` bytes."""
+    room = size - len(upsert(table, lab.Sample(row_id, "p", **{column: unit[:0]})).payload)
+    width = len(unit if isinstance(unit, bytes) else unit.encode())
+    filler = b"x" if isinstance(unit, bytes) else "x"
+    return lab.Sample(row_id, "p", **{column: unit * (room // width) + filler * (room % width)})
+
+
+@pytest.mark.parametrize("table", [lab.samples, lab.opaque], ids=["typed", "payload only"])
+def test_rows_exactly_at_the_limit_fit_d1s_own_limits(in_process, table):
+    """Local D1 is looser than the real one. The stand-in is not."""
+    world = in_process(lab.app)
+    device = world.device()
+    fillings = [("text", "\x01"), ("text", '"'), ("text", "€"), ("data", b"\xff")]
+    rows = [sized(table, str(at), *filling, LIMITS.row_bytes) for at, filling in enumerate(fillings)]
+    assert device.commit(*(upsert(table, row) for row in rows)) == "applied"
+    for _ in range(2):
+        assert device.commit(upsert(table, rows[0], 7), commit_id="conflict") == "sync.version_conflict"
+    assert (
+        device.commit(upsert(table, sized(table, "over", "text", "€", LIMITS.row_bytes + 1))) == "sync.invalid_request"
+    )
+    for cursor in (-1, 0):
+        world.restart()
+        device = world.device()
+        device.subscribe(table, project_id="p")
+        device.subscriptions[table.name].cursor = cursor
+        device.sync()
+        assert list(device.rows(table).values()) == rows
+
+
+def big(row_id, size=900 * 1024, **fields):
+    return task(row_id, meta=json.dumps(random.Random(row_id).randbytes(size // 2).hex()), **fields)
+
+
+def test_an_oversized_row_or_commit_is_rejected_alone(server, partition):
+    commits = [[task("a")], [big("row", 4_200_000)], [task("b")], [big(str(n)) for n in range(6)], [task("c")]]
+    reply = server.device(partition).push(*commits)
+    assert reply.outcomes == ["applied", "sync.invalid_request", "applied", "sync.invalid_request", "applied"]
+    assert stored_ids(server, partition, "tasks") == ["a", "b", "c"]
+
+
+def test_the_largest_requests_fit_the_isolate(partition):
+    with Server(ROOT) as server:
+        device = server.device(partition)
+        commits = [commit(*(big(f"{at}-{n}", 4 * 2**20 // 5) for n in range(5))) for at in range(4)]
+        assert len(device.encode(commits)) > 16 * 2**20
+        assert device.send(commits).outcomes == ["applied"] * 4
+        assert device.commit(big("900 KB")) == "applied"
+        assert stored(server, partition, "_sync_partitions", "counter")[0]["counter"] >= 5  # Several groups.
+        server.evict(partition)
+        for cursor in (-1, 0):
+            reader = server.device(partition)
+            reader.subscribe(tasks, project_id="p")
+            reader.subscriptions["tasks"].cursor, reader.pull = cursor, PullHeader(accept=ACCEPT_INLINE)
+            sizes = [len(reader.sync_once().body) for _ in range(7)]
+            assert max(sizes) < LIMITS.reply_bytes + 1_000_000
+            assert len(reader.rows(tasks)) == 21
+            assert reader.rows(tasks)["3-4"].meta == tasks.codec.decode(commits[3].operations[4].payload)[5]
+
+        # Small requests that touch much stored data are bounded too.
+        conflicts = [commit(task(row_id, base=9)) for row_id in reader.rows(tasks)]
+        outcomes = []
+        while conflicts:
+            reply = device.send(conflicts)
+            assert len(reply.body) < LIMITS.reply_bytes + 1_000_000
+            final = [code for code in reply.outcomes if code != "sync.idempotency_cache_miss"]
+            outcomes, conflicts = outcomes + final, conflicts[len(final) :]
+        assert outcomes == ["sync.version_conflict"] * 21
+        deletes = [delete(tasks, row_id) for row_id in reader.rows(tasks)]
+        device.commit(big("one more"))
+        deletes.append(delete(tasks, "one more"))
+        assert device.push(deletes, deletes[:15], deletes[15:]).outcomes == [
+            "sync.invalid_request",
+            "applied",
+            "applied",
+        ]
+
+        # In Python, one emoji makes every character of a string take four bytes.
+        wide = [task(str(n), meta=f'"😀{"x" * 900_000}"') for n in range(8)]
+        assert [device.commit(*wide[:4]), device.commit(*wide[4:])] == ["applied"] * 2
+        deletes = [delete(tasks, str(n)) for n in range(8)]
+        assert device.push(deletes, deletes[:4]).outcomes == ["sync.invalid_request", "applied"]
+
+        # Many clients and many partitions share the one heap.
+        fill(device, (big(f"crowd{n}", 8000, project="crowd") for n in range(500)))
+        crowd = [server.device(partition) for _ in range(16)]
+        for each in crowd:
+            each.subscribe(tasks, "first", project_id="crowd")
+            each.subscribe(tasks, "second", project_id="crowd")
+        together(*(each.sync_once for each in crowd))
+        for n in range(30):
+            assert server.device(f"{partition}-{n}").commit(big("a")) == "applied"
+        assert server.heap_bytes() < 96 * 2**20

@@ -1,0 +1,38 @@
+"""App folders, the command line, and the manual's examples."""
+
+import re
+import shutil
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from durable.cli import main
+from durable.migrate.inventory import Inventory
+from durable.migrate.migrations import compose
+from durable.migrate.plan import Plan
+from durable.project.config import Project
+from support import ROOT
+
+
+def first_migration(schema):
+    return compose(Path("no such folder"), "", Plan(Inventory(), schema)).text
+
+
+def make_project(folder, app_source):
+    """An app's folder with the lab's Worker around another app."""
+    (folder / "worker").mkdir(parents=True, exist_ok=True)
+    (folder / "migrations").mkdir()
+    shutil.copyfile(ROOT / "wrangler.toml", folder / "wrangler.toml")
+    shutil.copyfile(ROOT / "tests/apps/lab_entry.py", folder / "worker/entry.py")
+    (folder / "worker/app.py").write_text(app_source)
+    (folder / "migrations/0001_schema.sql").write_text(first_migration(Project(folder).load_app().schema))
+    return folder
+
+
+def durable(folder, *arguments):
+    """Runs the command line in this process."""
+    return CliRunner().invoke(main, ["--folder", str(folder), *map(str, arguments)], catch_exceptions=False)
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
