@@ -49,7 +49,7 @@ def test_that_is_every_exported_error():
         getattr(module, name) for module in (durable, durable.client, durable.testing) for name in module.__all__
     ]
     kinds = {each for each in exported if isinstance(each, type) and issubclass(each, Exception)}
-    assert kinds == set(map(type, ERRORS))
+    assert kinds == {durable.DurableError, *map(type, ERRORS)}
 
 
 def test_a_full_disk_is_a_passing_fault_that_loses_nothing(link, tmp_path):
