@@ -1,13 +1,23 @@
-"""What requests cost in D1, counted on workerd. docs/performance.md quotes these."""
+"""What requests cost in D1, counted on workerd. The counts must be those that docs/performance.md publishes."""
+
+import re
+from pathlib import Path
 
 import pytest
 
 from durable.partition.pull.snapshot import VALUES_PER_READ
 from durable.protocol.requests import PullHeader
+from support import ROOT
 from support.rows import commit, fill, task, tasks
 from support.servers import d1_cost
 
 LARGE = 10_000
+_TABLE = (ROOT / "docs/performance.md").read_text().partition("## Cost in D1")[2]
+PUBLISHED = {
+    request: tuple(map(int, counts))
+    for request, *counts in re.findall(r"^\| (.+) \| (\d+) \| (\d+) \| (\d+) \|$", _TABLE, re.MULTILINE)
+}
+ONE_INSERT = "Commit of 1 insert, with or without a pull"
 
 
 @pytest.fixture(scope="module")
@@ -29,26 +39,26 @@ def cost_of(server, partitions, prepare):
         costs.append((cost["calls"], cost["rows_written"], cost["rows_read"]))
     assert costs[0][:2] == costs[1][:2]
     assert abs(costs[0][2] - costs[1][2]) <= 3  # A range that ends at the table's end reads one row fewer.
-    print(costs[1])
     return costs[1]
 
 
-def within(cost, budget):
-    return all(spent <= most for spent, most in zip(cost, budget, strict=True))
+def test_each_published_count_is_pinned_here():
+    source = Path(__file__).read_text()
+    assert (len(PUBLISHED), [request for request in PUBLISHED if f'"{request}"' not in source]) == (9, [])
 
 
 @pytest.mark.parametrize(
-    ("name", "commits", "operations", "projects", "budget"),
+    ("name", "commits", "operations", "projects", "row"),
     [
-        ("one", 1, 1, 1, (2, 9, 40)),
-        ("hundred", 1, 100, 1, (2, 450, 1500)),
-        ("scattered", 1, 100, 100, (2, 450, 1500)),
-        ("fifty", 50, 1, 1, (2, 400, 1500)),
+        ("one", 1, 1, 1, ONE_INSERT),
+        ("hundred", 1, 100, 1, "Commit of 100 inserts"),
+        ("scattered", 1, 100, 100, "The same over 100 scope values"),
+        ("fifty", 50, 1, 1, "50 commits in one request"),
     ],
 )
-def test_pushes(server, partitions, name, commits, operations, projects, budget):
+def test_pushes(server, partitions, name, commits, operations, projects, row):
     pushed = [[task(f"{name}{c}-{n}", f"{name}{n % projects}") for n in range(operations)] for c in range(commits)]
-    assert within(cost_of(server, partitions, lambda device: lambda: device.push(*pushed)), budget)
+    assert cost_of(server, partitions, lambda device: lambda: device.push(*pushed)) == PUBLISHED[row]
 
 
 def test_a_new_clients_first_commit(server, partitions):
@@ -56,7 +66,7 @@ def test_a_new_clients_first_commit(server, partitions):
         device.client_id += "-new"
         return lambda: device.commit(task("first"))
 
-    assert within(cost_of(server, partitions, prepare), (2, 9, 40))
+    assert cost_of(server, partitions, prepare) == PUBLISHED["The same as a new client's first request"]
 
 
 def test_a_push_with_its_pull(server, partitions):
@@ -65,7 +75,7 @@ def test_a_push_with_its_pull(server, partitions):
         device.sync()
         return lambda: device.send([commit(task("both", "both")), PullHeader(), *device.subscriptions.values()])
 
-    assert within(cost_of(server, partitions, prepare), (2, 9, 40))
+    assert cost_of(server, partitions, prepare) == PUBLISHED[ONE_INSERT]
 
 
 def test_an_idle_pull(server, partitions):
@@ -76,7 +86,7 @@ def test_an_idle_pull(server, partitions):
         device.commit(task("elsewhere", "elsewhere"))
         return lambda: [device.sync_once() for _ in range(3)]
 
-    assert cost_of(server, partitions, prepare) == (0, 0, 0)
+    assert cost_of(server, partitions, prepare) == PUBLISHED["Repeated idle pull, 10 subscriptions"]
 
 
 def test_a_bootstrap(server, partitions):
@@ -86,21 +96,20 @@ def test_a_bootstrap(server, partitions):
         device.subscribe(tasks, project_id=["boot0", "boot1", "boot2"])
         return device.sync
 
-    assert within(cost_of(server, partitions, prepare), (6, 3, 2500))
+    assert cost_of(server, partitions, prepare) == PUBLISHED["A new client's bootstrap of 600 rows over 3 scope values"]
 
 
 def test_a_validators_index_lookup(server, partitions):
-    calls, _, read = cost_of(
-        server, partitions, lambda device: lambda: device.commit(task("urgent", "old1", priority=1))
-    )
-    assert (calls, read <= 40) == (3, True)
+    cost = cost_of(server, partitions, lambda device: lambda: device.commit(task("urgent", "old1", priority=1)))
+    assert cost == PUBLISHED["The same with a validator's index lookup"]
 
 
 def test_validators_lookups_share_one_call(server, partitions):
     pushed = [[task(f"shared{n}", f"shared{n // 4}", priority=1)] for n in range(48)]
     replies = []
-    calls, _, _ = cost_of(server, partitions, lambda device: lambda: replies.append(device.push(*pushed)))
-    assert (calls, replies[1].outcomes) == (3, ["applied", "applied", "applied", "task.too_many_urgent"] * 12)
+    cost = cost_of(server, partitions, lambda device: lambda: replies.append(device.push(*pushed)))
+    assert cost == PUBLISHED["48 commits that each look up an index, 12 of them rejected"]
+    assert replies[1].outcomes == ["applied", "applied", "applied", "task.too_many_urgent"] * 12
 
 
 @pytest.mark.parametrize("more_values", [0, 5000])
