@@ -20,11 +20,16 @@ hypothesis.settings.register_profile("kit", deadline=None, derandomize=True, dat
 hypothesis.settings.load_profile("kit")
 
 
+def lacking(what):
+    """Skips the test, except in CI, where a skip would go unseen."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
 @pytest.fixture(scope="session")
 def fixtures():
     folder = os.environ.get("SSP2_FIXTURES")
     if not folder:
-        pytest.skip("SSP2_FIXTURES is not set; it names a folder with Syncular's vectors/ and schemas/")
+        lacking("SSP2_FIXTURES is not set; it names a folder with Syncular's vectors/ and schemas/")
     return Path(folder)
 
 
@@ -112,7 +117,7 @@ def page():
     """A tab of headless Chromium."""
     chromium = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on PATH, and CHROMIUM names none")
+        lacking("no chromium on PATH, and CHROMIUM names none")
     quiet = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=quiet) as browser:
         yield browser.new_page()

@@ -1,11 +1,13 @@
-"""What `scripts/test -m quick` promises."""
+"""Which tests run: what `scripts/test -m quick` promises, and what CI may not skip."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 
 from durable.project import toolchain
+from support import ROOT
 
 
 def markers_of(request):
@@ -22,3 +24,12 @@ def test_a_quick_test_cannot_reach_node(request):
 
 def test_a_fixture_that_starts_a_server_marks_its_tests(request, labs):
     assert markers_of(request) == {"workerd"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ci", "status", "summary"), [("", 0, "1 skipped"), ("true", 1, "1 error")])
+def test_ci_fails_without_the_golden_vectors(ci, status, summary):
+    command = [sys.executable, "-m", "pytest", "tests/protocol/test_vectors.py::test_segments_round_trip"]
+    variables = {**os.environ, "CI": ci, "SSP2_FIXTURES": ""}
+    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+    assert (done.returncode, summary in done.stdout) == (status, True)
