@@ -18,6 +18,8 @@ from support.servers import reset
 
 hypothesis.settings.register_profile("kit", deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("kit")
+_checked = {}
+"""For each shared server, the statements whose plans have been looked at."""
 
 
 def lacking(what):
@@ -37,14 +39,19 @@ def fixtures():
 def example_server():
     with Server(ROOT, variables={"SYNC_CORS_ORIGINS": "https://app.example, https://other.example/"}) as server:
         yield server
-        assert scanning_queries(server) == []
+
+
+def shared(server):
+    """Lends the server to one test, which fails if it makes the kit send a statement that scans."""
+    yield server
+    reset(server)
+    assert scanning_queries(server, _checked.setdefault(server, set())) == []
 
 
 def serve(name, tmp_path_factory):
     folder = make_project(tmp_path_factory.mktemp(name), (ROOT / f"tests/apps/{name}.py").read_text())
     with Server(folder) as server:
         yield server
-        assert scanning_queries(server) == []
 
 
 @pytest.fixture(scope="session")
@@ -87,29 +94,25 @@ def operated(operated_server, monkeypatch):
 @pytest.fixture
 def briefs(brief_server):
     """The app in brief.py on workerd."""
-    yield brief_server
-    reset(brief_server)
+    yield from shared(brief_server)
 
 
 @pytest.fixture
 def offices(office_server):
     """The app in office.py on workerd."""
-    yield office_server
-    reset(office_server)
+    yield from shared(office_server)
 
 
 @pytest.fixture
 def server(example_server):
     """The example app on workerd."""
-    yield example_server
-    reset(example_server)
+    yield from shared(example_server)
 
 
 @pytest.fixture
 def labs(lab_server):
     """The app in lab.py on workerd."""
-    yield lab_server
-    reset(lab_server)
+    yield from shared(lab_server)
 
 
 @pytest.fixture

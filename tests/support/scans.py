@@ -5,16 +5,18 @@ import re
 from durable.storage import query_planner
 
 
-def query_plans(server):
-    """The plan, on workerd's D1, of each statement that the kit has sent."""
+def query_plans(server, checked=None):
+    """The plan, on workerd's D1, of each statement that the kit has sent. `checked` is left out, and added to."""
+    checked = set() if checked is None else checked
+    new = [(sql, count) for sql, count in server._workerd.control("statements") if sql not in checked]
+    checked.update(sql for sql, _ in new)
     return {
-        sql: [step["detail"] for step in server.sql(f"EXPLAIN QUERY PLAN {sql}", *[1] * count)]
-        for sql, count in server._workerd.control("statements")
+        sql: [step["detail"] for step in server.sql(f"EXPLAIN QUERY PLAN {sql}", *[1] * count)] for sql, count in new
     }
 
 
-def scanning_queries(server):
-    """Those that walk a stored table, or a whole partition of one. The shared servers check this when they stop."""
+def scanning_queries(server, checked=None):
+    """Those that walk a stored table, or a whole partition of one."""
 
     def scans(sql, step):
         if "_sync_result AS" in sql:
@@ -30,4 +32,4 @@ def scanning_queries(server):
             r"\(rowid=\?|\(_sync_partition=\? AND ((seq|client_id|\w+_since|\w+_at)[<>]|[^<>]+=\?|<expr>=\?)", step
         )
 
-    return [(sql, step) for sql, steps in query_plans(server).items() for step in steps if scans(sql, step)]
+    return [(sql, step) for sql, steps in query_plans(server, checked).items() for step in steps if scans(sql, step)]
