@@ -12,6 +12,7 @@ from durable.testing import Server
 from support import ROOT
 from support.admin import ADMIN_SECRET
 from support.in_process import InProcess
+from support.installing import copy_kit
 from support.projects import make_project
 from support.scans import scanning_queries
 from support.servers import reset
@@ -39,6 +40,11 @@ def fixtures():
 def example_server():
     with Server(ROOT, variables={"SYNC_CORS_ORIGINS": "https://app.example, https://other.example/"}) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def kit_source(tmp_path_factory):
+    return copy_kit(tmp_path_factory.mktemp("kit"))
 
 
 def shared(server):

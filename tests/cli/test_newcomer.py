@@ -1,7 +1,6 @@
 """The kit outside its checkout: installed, a new app, its dev server, its test and its deploy."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -16,37 +15,10 @@ from durable.project import toolchain
 from durable.project.config import Project
 from durable.testing import Device
 from support import ROOT
+from support.installing import environment, run
 from support.projects import durable, examples
 from support.rows import example_app, task
 from support.servers import eventually
-
-
-def environment():
-    """Shares only the downloaded tools with the checkout."""
-    path = os.pathsep.join(
-        part for part in toolchain.environment()["PATH"].split(os.pathsep) if not shutil.which("durable", path=part)
-    )
-    return {**toolchain.environment(), "DURABLE_TOOLS": str(toolchain.tools_folder()), "PATH": path, "PYTHONPATH": ""}
-
-
-def run(folder, *command):
-    return toolchain.run(f"run {command}", command, folder, environment())
-
-
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    """A repository with the working tree's files."""
-    folder = tmp_path_factory.mktemp("kit")
-    shutil.copytree(ROOT / "durable", folder / "durable", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
-        shutil.copy(ROOT / name, folder)
-    for arguments in (
-        ["init"],
-        ["add", "."],
-        ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "kit"],
-    ):
-        run(folder, "git", *arguments)
-    return folder
 
 
 def install(folder, requirement):
@@ -103,8 +75,8 @@ def deploy(app):
 
 
 @pytest.mark.install
-def test_from_a_wheel(source, tmp_path):
-    run(source, find_uv_bin(), "build", "--wheel", "--out-dir", tmp_path)
+def test_from_a_wheel(kit_source, tmp_path):
+    run(kit_source, find_uv_bin(), "build", "--wheel", "--out-dir", tmp_path)
     (wheel,) = tmp_path.glob("*.whl")
     programs, app = install(tmp_path, wheel)
     assert wheel.as_uri() in (app / "pyproject.toml").read_text()
@@ -129,10 +101,10 @@ def test_from_a_wheel(source, tmp_path):
 
 
 @pytest.mark.install
-def test_from_a_git_url(source, tmp_path):
-    programs, app = install(tmp_path, f"git+{source.as_uri()}")
+def test_from_a_git_url(kit_source, tmp_path):
+    programs, app = install(tmp_path, f"git+{kit_source.as_uri()}")
     assert (
-        f"git+file://localhost{source}@{run(source, 'git', 'rev-parse', 'HEAD').strip()} ;"
+        f"git+file://localhost{kit_source}@{run(kit_source, 'git', 'rev-parse', 'HEAD').strip()} ;"
         in (app / "pyproject.toml").read_text()
     )
     with dev(programs, app) as (device, _):
