@@ -11,6 +11,7 @@ import pytest
 import durable
 from durable import App
 from durable.cli import main
+from durable.partition.admin.actions import ACTIONS
 from durable.project.config import Project
 from durable.testing import Tenant, delete, upsert
 from durable.testing.in_process import InProcessServer
@@ -54,29 +55,73 @@ def test_the_readmes_rule():
         assert Tenant(local).device().push(*([row] for row in rows)).outcomes[2:] == ["applied", "task.too_many_urgent"]
 
 
+def section(page, title):
+    return (ROOT / page).read_text().partition(f"\n## {title}\n")[2].partition("\n## ")[0]
+
+
+def quoted(text):
+    """What stands between backticks, outside the examples."""
+    return re.findall(r"`([^`]+)`", re.sub(r"^```.*?^```", "", text, flags=re.DOTALL | re.MULTILINE))
+
+
 def test_the_reference_names_all_that_is_public():
-    text = (ROOT / "docs/reference.md").read_text()
+    listed = {re.match(r"@?(?:durable\.)?(\w*)", each)[1] for each in quoted((ROOT / "docs/reference.md").read_text())}
     sources = [
         (ROOT / "durable" / package / "__init__.py").read_text() for package in (".", "runtime", "client", "testing")
     ]
     names = [name for source in sources for name in ast.literal_eval(source.partition("__all__ = ")[2])]
     names += (name for name in vars(App) if not name.startswith("_"))
-    assert [name for name in names if not re.search(rf"[`@.]{name}\b", text)] == []
+    assert [name for name in names if name not in listed] == []
 
 
-def test_every_command_has_help_and_is_in_the_manual():
-    text = "".join(page.read_text() for page in PAGES)
+def commands(group, *path):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from commands(command, *path, name)
+        else:
+            yield " ".join([*path, name]), command
 
-    def commands(group):
-        for name, command in group.commands.items():
-            yield name, command
-            yield from commands(command) if isinstance(command, click.Group) else ()
 
-    assert [
-        name
+def test_the_reference_lists_each_command_with_its_flags():
+    rows = [line.split("|")[1:3] for line in section("docs/reference.md", "Commands").splitlines() if line[:3] == "| `"]
+    listed = {re.match(r"[a-z -]+", name)[0].strip(): quoted(flags) for names, flags in rows for name in quoted(names)}
+    assert listed == {
+        name: [each.opts[0] for each in command.params if isinstance(each, click.Option)]
         for name, command in commands(main)
-        if not command.help or not re.search(rf"`(durable migrate )?{name}\b", text)
-    ] == []
+    }
+    assert [name for name, command in commands(main) if not command.help] == []
+
+
+def test_the_reference_lists_each_route():
+    listed = {each for each in quoted(section("docs/reference.md", "Routes")) if re.match("[A-Z]+ /", each)}
+    edge = re.findall(r'^ +"(/\S+)": \{(.*)\},$', (ROOT / "durable/runtime/edge.py").read_text(), re.MULTILINE)
+    assert listed == {
+        *(f"{method} {path.format(id='ID')}" for path, methods in edge for method in re.findall('"(\\w+)":', methods)),
+        *(f"{action.method} /admin/{name}" for name, action in ACTIONS.items()),
+        *("GET /admin/", "GET /admin/partitions", "GET /admin/schema", "GET /admin/blob", "PUT /admin/blob"),
+        "GET /__dev/d1",
+    }
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_files_that_a_page_names_exist(page):
+    homes = [".", "durable", "durable/partition", "durable/partition/commit", "tests", "tests/release", "worker"]
+    named = [
+        each
+        for each in quoted(page.read_text())
+        if re.fullmatch(r"[a-z_/]+\.py|(durable|tests|scripts)/[a-z_/]*", each)
+    ]
+    of_an_app = {"build.py"}
+    assert {name for name in named if not any((ROOT / home / name).exists() for home in homes)} <= of_an_app
+
+
+def test_the_architecture_names_each_step_beside_its_file():
+    text = (ROOT / "docs/architecture.md").read_text()
+    steps = re.findall(r"`([\w/]+\.py)`(?:,| \|) `([\w.]+(?<!\.py))`", text)
+    assert len(steps) == 13
+    for file, name in steps:
+        source = (ROOT / ("durable" if "/" in file else "durable/partition/commit") / file).read_text()
+        assert all(re.search(rf"(class|def) {part}\b", source) for part in name.split(".")), (file, name)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
