@@ -8,13 +8,27 @@ from typing import Any
 
 import jwt
 import msgspec
+from jwt.algorithms import HMACAlgorithm
 
 from durable.identity import Identity
 from durable.protocol import jsontext
 
 SECRET_VARIABLE = "SYNC_JWT_SECRET"
 MAX_TOKEN_LENGTH = 100_000
-_HS256 = jwt.PyJWS(["HS256"])
+
+
+class _AnySecret(HMACAlgorithm):
+    """Takes any text but none as the secret.
+
+    PyJWT refuses one that looks like a PEM key or a JWK, lest a token choose between HS256 and RS256. Here it cannot.
+    """
+
+    def prepare_key(self, key: str | bytes) -> bytes:
+        return key.encode() if key and isinstance(key, str) else super().prepare_key(key)
+
+
+_HS256 = jwt.PyJWS([])
+_HS256.register_algorithm("HS256", _AnySecret(HMACAlgorithm.SHA256))
 
 
 def to_base64url(data: bytes) -> str:

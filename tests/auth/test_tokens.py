@@ -1,0 +1,30 @@
+"""Which secrets sign a token."""
+
+import hmac
+
+import pytest
+
+from durable.auth import tokens
+
+SECRETS = [
+    "-----BEGIN PRIVATE KEY-----\nMC4CAQAwBQYDK2VwBCIEIA\n-----END PRIVATE KEY-----",
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGhlbGxv",
+    '{"kty": "oct", "k": "c29tZSByYW5kb20gYnl0ZXM"}',
+    "é" * 32,
+]
+
+
+def signed_by_hand(secret):
+    signed = ".".join(map(tokens.to_base64url, [b'{"alg":"HS256","typ":"JWT"}', b'{"sub":"ann"}']))
+    return f"{signed}.{tokens.to_base64url(hmac.digest(secret.encode(), signed.encode(), 'sha256'))}"
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_any_text_is_a_secret(secret):
+    assert tokens.verify(signed_by_hand(secret), secret) == {"sub": "ann"}
+    assert tokens.sign({"sub": "ann"}, secret) == signed_by_hand(secret)
+
+
+def test_an_empty_secret_verifies_nothing():
+    with pytest.raises(ValueError, match="empty"):
+        tokens.verify(signed_by_hand(""), "")
