@@ -19,6 +19,7 @@ class View:
     """Reads rows of this partition, in any scope. Scans go in row id order, and continue `after` an id."""
 
     def __init__(self, identity: Identity, candidate: RowSource, guard: Deadline, limits: Limits) -> None:
+        # These parameters' names are released, here and in the subclasses.
         self.actor = identity.actor
         self.partition = identity.partition
         self.claims = identity.claims

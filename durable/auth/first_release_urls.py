@@ -1,6 +1,6 @@
 """Reading the first release's signed URLs, so that those which clients hold during a deploy work until they expire.
 
-Nothing makes such a URL any more.
+Nothing makes such a URL any more. This stays for as long as an app may upgrade straight from that release.
 """
 
 import hashlib

@@ -11,7 +11,7 @@ from durable.partition.base.memory import Isolate
 from durable.partition.base.requests import Body
 from durable.partition.listeners import Listeners
 from durable.partition.parts import Parts
-from durable.partition.routes import HANDLERS, Request
+from durable.partition.routes import HANDLERS, RouteCall
 from durable.protocol.errors import SyncError, retry_later
 from durable.rpc import JSON, Call, Encoded
 
@@ -30,7 +30,7 @@ class Partition:
             if call.route not in HANDLERS:
                 raise ValueError(f"this object does not know the route {call.route!r}")
             route, handler = HANDLERS[call.route]
-            request = Request(call.identity, Body(chunks, call.gzip, call.length), call.origin, accept)
+            request = RouteCall(call.identity, Body(chunks, call.gzip, call.length), call.origin, accept)
             result = await handler(self.parts, request, route.arguments_of(call))
             return result if isinstance(result, Encoded) else Encoded(msgspec.json.encode(result), JSON)
         except SyncError:

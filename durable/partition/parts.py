@@ -12,7 +12,7 @@ from durable.partition.admin.direct_reader import DirectReader
 from durable.partition.admin.exporter import Exporter
 from durable.partition.admin.importer import Importer
 from durable.partition.admin.listings import Listings
-from durable.partition.admin.swap import Events
+from durable.partition.admin.swap import SwapListener
 from durable.partition.base.activity import Activity
 from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.client_records import Clients
@@ -46,7 +46,7 @@ class Listener(GroupListener, Protocol):
 
 
 class Parts:
-    """Each is made once, with the others that it needs."""
+    """Makes each part once, and connects those that may not import each other."""
 
     def __init__(
         self, app: App, name: str, bindings: Bindings, host: Host, isolate: Isolate, listener: Listener
@@ -92,7 +92,7 @@ class Parts:
     @cached_property
     def admin(self) -> AdminActions:
         app, host, reader = self.app, self.host, DirectReader(self.ledger.store, self._placement)
-        events = Events(self._locked, self._replaced, self._tidy)
+        events = SwapListener(self._locked, self._replaced, self._tidy)
         importer = Importer(app, host, self._placement, self.alarm, self.blobs, self._bucket, events)
         deleter = Deleter(host, self.name, importer, self._bucket, self._deleting)
         controls = Controls(self.reactions.retry, self._revoke, self.pruning.step, self.rotate_epoch)

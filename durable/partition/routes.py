@@ -24,7 +24,7 @@ from durable.rpc import A, Encoded, R, Route, ServerCommit
 from durable.storage.database import is_locked
 
 
-class Request(NamedTuple):
+class RouteCall(NamedTuple):
     """A call, apart from its route's arguments."""
 
     identity: Identity
@@ -34,7 +34,7 @@ class Request(NamedTuple):
     """Opens the call's socket under the given id. It is called only if the connection is allowed."""
 
 
-Handler = Callable[[Parts, Request, A], Awaitable[R]]
+Handler = Callable[[Parts, RouteCall, A], Awaitable[R]]
 
 HANDLERS: dict[str, tuple[Route[Any, Any], Handler[Any, Any]]] = {}
 
@@ -44,7 +44,7 @@ def _serves(route: Route[A, R]) -> Callable[[Handler[A, R]], None]:
 
 
 @_serves(rpc.SYNC)
-async def _sync(parts: Parts, request: Request, _: tuple[()]) -> Encoded:
+async def _sync(parts: Parts, request: RouteCall, _: tuple[()]) -> Encoded:
     limits = parts.app.limits
     with _serving(parts, "sync", request), MemoryReservation(parts.isolate, parts.host.now) as reservation:
         asked = decode_request(await read_body(request.body, limits, reservation), limits)
@@ -53,7 +53,7 @@ async def _sync(parts: Parts, request: Request, _: tuple[()]) -> Encoded:
 
 
 @_serves(rpc.OPERATIONS)
-async def _operations(parts: Parts, request: Request, _: tuple[()]) -> Encoded:
+async def _operations(parts: Parts, request: RouteCall, _: tuple[()]) -> Encoded:
     """Even a failure is an encoded reply."""
     limits = msgspec.structs.replace(parts.app.limits, request_bytes=parts.app.limits.operation_bytes)
     try:
@@ -66,19 +66,19 @@ async def _operations(parts: Parts, request: Request, _: tuple[()]) -> Encoded:
 
 
 @_serves(rpc.REALTIME)
-async def _realtime(parts: Parts, request: Request, arguments: tuple[str]) -> None:
+async def _realtime(parts: Parts, request: RouteCall, arguments: tuple[str]) -> None:
     with _serving(parts, "realtime", request, capped=True):
         await parts.hub.connect(request.identity, *arguments, request.origin, request.accept)
 
 
 @_serves(rpc.WATCH)
-async def _watch(parts: Parts, request: Request, _: tuple[()]) -> None:
+async def _watch(parts: Parts, request: RouteCall, _: tuple[()]) -> None:
     with _serving(parts, "watch", request, capped=True):
         parts.watches.connect(request.identity, request.accept)
 
 
 @_serves(rpc.SEGMENT)
-async def _segment(parts: Parts, request: Request, arguments: tuple[str, str]) -> str:
+async def _segment(parts: Parts, request: RouteCall, arguments: tuple[str, str]) -> str:
     """The actor must still hold the scopes that it was built for."""
     segment_id, scopes_header = arguments
     with _serving(parts, "segment", request, capped=True):
@@ -93,31 +93,31 @@ async def _segment(parts: Parts, request: Request, arguments: tuple[str, str]) -
 
 
 @_serves(rpc.SIGNED_SEGMENT)
-async def _signed_segment(parts: Parts, request: Request, arguments: tuple[str, str]) -> str:
+async def _signed_segment(parts: Parts, request: RouteCall, arguments: tuple[str, str]) -> str:
     with _serving(parts, "segment", request):
         return await parts.segments.locate(*arguments)
 
 
 @_serves(rpc.BLOB)
-async def _blob(parts: Parts, request: Request, arguments: tuple[str]) -> None:
+async def _blob(parts: Parts, request: RouteCall, arguments: tuple[str]) -> None:
     with _serving(parts, "blob", request, capped=True):
         await parts.blobs.authorize(*arguments, (await parts.resolver.resolve(request.identity)).allowed)
 
 
 @_serves(rpc.EXPECT_BLOB)
-async def _expect_blob(parts: Parts, request: Request, arguments: tuple[str]) -> str:
+async def _expect_blob(parts: Parts, request: RouteCall, arguments: tuple[str]) -> str:
     with _serving(parts, "upload", request, capped=request.identity.actor != SIGNED_ACTOR):
         return await parts.blobs.expect(*arguments)
 
 
 @_serves(rpc.CONFIRM_BLOB)
-async def _confirm_blob(parts: Parts, request: Request, arguments: tuple[str, str]) -> None:
+async def _confirm_blob(parts: Parts, request: RouteCall, arguments: tuple[str, str]) -> None:
     with _serving(parts, "uploaded", request):
         await parts.blobs.confirm(*arguments, lambda: parts.admin.reader.exists())
 
 
 @_serves(rpc.COMMIT)
-async def _commit(parts: Parts, request: Request, _: tuple[()]) -> tuple[Verdict, bool]:
+async def _commit(parts: Parts, request: RouteCall, _: tuple[()]) -> tuple[Verdict, bool]:
     with _serving(parts, "commit", request), MemoryReservation(parts.isolate, parts.host.now) as reservation:
         asked = msgspec.msgpack.decode(await read_body(request.body, parts.app.limits, reservation), type=ServerCommit)
         verdict, replayed = await parts.writer.commit(request.identity, asked)
@@ -125,12 +125,12 @@ async def _commit(parts: Parts, request: Request, _: tuple[()]) -> tuple[Verdict
 
 
 @_serves(rpc.ACCESS_CHANGED)
-async def _access_changed(parts: Parts, request: Request, _: tuple[()]) -> None:
+async def _access_changed(parts: Parts, request: RouteCall, _: tuple[()]) -> None:
     parts.access_changed(request.identity.actor)
 
 
 @_serves(rpc.REVOKE_LEASE)
-async def _revoke_lease(parts: Parts, _: Request, arguments: tuple[str]) -> bool:
+async def _revoke_lease(parts: Parts, _: RouteCall, arguments: tuple[str]) -> bool:
     parts.resolver.note_changes(everyone=True)  # So that no round in flight renews it from older scopes.
     actor = await parts.resolver.leases.revoke(*arguments) if parts.resolver.leases else None
     if actor is not None:
@@ -139,7 +139,7 @@ async def _revoke_lease(parts: Parts, _: Request, arguments: tuple[str]) -> bool
 
 
 @_serves(rpc.RETRY_REACTION)
-async def _retry_reaction(parts: Parts, _: Request, arguments: tuple[str, int]) -> bool:
+async def _retry_reaction(parts: Parts, _: RouteCall, arguments: tuple[str, int]) -> bool:
     key, seq = arguments
     return await parts.reactions.retry(seq, key)
 
@@ -150,7 +150,7 @@ async def _rotate_epoch(parts: Parts, *_: object) -> str:
 
 
 @_serves(rpc.ADMIN)
-async def _admin(parts: Parts, request: Request, arguments: tuple[str, str]) -> Encoded:
+async def _admin(parts: Parts, request: RouteCall, arguments: tuple[str, str]) -> Encoded:
     """An operator is told the cause of a fault."""
     action, media_type = arguments
     with (
@@ -165,7 +165,7 @@ async def _admin(parts: Parts, request: Request, arguments: tuple[str, str]) -> 
 
 
 @contextmanager
-def _serving(parts: Parts, name: str, request: Request, *, capped: bool = False) -> Iterator[None]:
+def _serving(parts: Parts, name: str, request: RouteCall, *, capped: bool = False) -> Iterator[None]:
     """For a client's request, which is logged under `name`."""
     with Span("request", parts.reporter, route=name, actor=request.identity.actor):
         try:

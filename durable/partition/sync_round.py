@@ -21,7 +21,7 @@ from durable.partition.commit.reply import push_result
 from durable.partition.pull.mend import Refusals
 from durable.partition.pull.pages import Pager, Stores
 from durable.partition.pull.pull import CONCURRENT_READS, Pull
-from durable.partition.pull.section import Section
+from durable.partition.pull.section import DraftSection
 from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit
@@ -31,12 +31,12 @@ from durable.storage.head import Head
 PULL_ATTEMPTS = 3
 
 
-class Outcome(NamedTuple):
+class RoundResult(NamedTuple):
     """A round's reply, and what a socket needs to know of it."""
 
     parts: list[bytes]
     """The reply, in pieces."""
-    sections: Sequence[Section] | None = None
+    sections: Sequence[DraftSection] | None = None
     """None unless a pull was served."""
     access: Access | None = None
 
@@ -64,7 +64,9 @@ class Rounds:
         self._turns = asyncio.Semaphore(CONCURRENT_READS)
         self._open = 0
 
-    async def run(self, identity: Identity, request: Request, origin: str, *, acknowledges: bool = False) -> Outcome:
+    async def run(
+        self, identity: Identity, request: Request, origin: str, *, acknowledges: bool = False
+    ) -> RoundResult:
         """A client that `acknowledges` has its cursor moved forward by its acks alone."""
         note(client=request.header.client_id[:MAX_KEY_BYTES], commits=len(request.commits))
         self._resolver.admit(identity.actor, sum([len(commit.operations) for commit in request.commits]) or 1)
@@ -76,7 +78,7 @@ class Rounds:
         finally:
             self._open -= 1
 
-    async def _run(self, identity: Identity, request: Request, origin: str, acknowledges: bool) -> Outcome:
+    async def _run(self, identity: Identity, request: Request, origin: str, acknowledges: bool) -> RoundResult:
         ledger, header = self._ledger, request.header
         check_client_id(header.client_id)
         if request.wire > 1 and header.log_epoch is None and request.commits:
@@ -98,18 +100,18 @@ class Rounds:
         header = RespHeader(floor, self._app.schema.version, epoch, reset)
         return opening(wire, "response") + encode_frame(header, wire)
 
-    def _turn_away(self, request: Request, head: Head, *, reset: bool) -> Outcome:
+    def _turn_away(self, request: Request, head: Head, *, reset: bool) -> RoundResult:
         if request.wire == 1 and head.rotated:
             raise SyncError("sync.client_wire_unsupported", "this partition's log was reset; upgrade to wire version 2")
         schema, version = self._app.schema, request.header.schema_version
         # A client ahead of the server is told the server's version, and one behind it the oldest served.
         floor = None if schema.serves(version) else min(max(version, schema.floor), schema.version)
         note(outcome="reset" if floor is None else "schema_floor")
-        return Outcome([self.opening(request.wire, head.epoch, reset=reset, floor=floor), END])
+        return RoundResult([self.opening(request.wire, head.epoch, reset=reset, floor=floor), END])
 
     async def _serve(
         self, identity: Identity, request: Request, reader: PinnedReader, origin: str, acknowledges: bool
-    ) -> Outcome:
+    ) -> RoundResult:
         app, header, epoch = self._app, request.header, reader.head.epoch
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
         access = await self._resolver.resolve(identity, header.client_id)
@@ -134,7 +136,9 @@ class Rounds:
         # By now the client id is known to be this actor's.
         lease = await self._resolver.renew_lease(reader, identity, header.client_id, access)
         parts = [self.opening(request.wire, epoch), *([encode_frame(lease, request.wire)] if lease else []), *results]
-        return Outcome([*parts, *(part for section in sections or () for part in section.parts), END], sections, access)
+        return RoundResult(
+            [*parts, *(part for section in sections or () for part in section.parts), END], sections, access
+        )
 
     async def _pull(
         self,
@@ -145,7 +149,7 @@ class Rounds:
         reader: PinnedReader,
         origin: str,
         room: int,
-    ) -> tuple[list[Section], Access]:
+    ) -> tuple[list[DraftSection], Access]:
         assert request.pull is not None
         app, header = self._app, request.header
         pager = Pager(app.limits, self._stores, reader, request.pull, origin)
@@ -173,7 +177,7 @@ def _refusals(pushed: Sequence[tuple[PushCommit, Answer | PutOff]], record: Clie
     return Refusals([commit for commit, _, _ in refused], after, own)
 
 
-def _cursor(sections: list[Section], record: ClientRecord, acknowledges: bool) -> int | None:
+def _cursor(sections: list[DraftSection], record: ClientRecord, acknowledges: bool) -> int | None:
     if any(section.was_reset for section in sections):
         return None
     cursor = min((section.cursor for section in sections if section.cursor is not None), default=None)

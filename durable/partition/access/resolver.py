@@ -31,7 +31,7 @@ class Access(NamedTuple):
     allowed: ScopeSets | None
     """None when the resolver has a bug or refused the actor. Then nothing is allowed."""
     tick: int | None
-    """When the resolving began, by the authority's count of changes."""
+    """When the resolving began, by the resolver's count of changes."""
     lookups: Sequence[Lookup] = ()
     """The rows that the resolver read."""
     until: int | None = None

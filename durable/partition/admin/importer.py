@@ -14,7 +14,7 @@ from durable.errors import Unavailable
 from durable.partition.admin.databases import PartitionDatabases
 from durable.partition.admin.direct_reader import conflict
 from durable.partition.admin.import_jobs import ImportJobs
-from durable.partition.admin.swap import Events, Swap
+from durable.partition.admin.swap import Swap, SwapListener
 from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.epochs import new_epoch
 from durable.partition.base.host import Host
@@ -83,7 +83,14 @@ class Importer:
     """Serves the steps of an import."""
 
     def __init__(
-        self, app: App, host: Host, placement: Placement, alarm: Alarm, blobs: Blobs, bucket: Bucket, events: Events
+        self,
+        app: App,
+        host: Host,
+        placement: Placement,
+        alarm: Alarm,
+        blobs: Blobs,
+        bucket: Bucket,
+        events: SwapListener,
     ) -> None:
         self.databases = PartitionDatabases(app, host, placement.partition, placement)
         self.turn = asyncio.Lock()

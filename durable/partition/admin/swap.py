@@ -35,8 +35,8 @@ PARTS_PER_STEP = 20
 OBJECTS_PER_STEP = 1000
 
 
-class Events(NamedTuple):
-    """What the partition does about it."""
+class SwapListener(NamedTuple):
+    """Tells the rest of the partition of each stage of a swap."""
 
     locked: Callable[[], None]
     replaced: Callable[[str | None], None]
@@ -46,7 +46,7 @@ class Events(NamedTuple):
 
 
 class Swap:
-    """Each step takes the job as D1 has it, and returns it as changed."""
+    """Replaces the rows with the staged ones. Each step takes the job as D1 has it, and returns it as changed."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Swap:
         databases: PartitionDatabases,
         jobs: ImportJobs,
         bucket: Bucket,
-        events: Events,
+        events: SwapListener,
     ) -> None:
         self._host = host
         self._placement = placement

@@ -13,7 +13,7 @@ from durable.partition.base.host import Bindings, Host
 from durable.partition.base.pinned_reader import EpochChanged
 from durable.partition.base.requests import taken_client_id
 from durable.partition.commit.blob_checks import BlobChecks
-from durable.partition.commit.queued import Answer, Failed, Outcome, Push, PutOff, QueuedCommit
+from durable.partition.commit.queued import Answer, Outcome, Push, PutOff, QueuedCommit, RequestFailed
 from durable.partition.commit.read import GroupRead, prefetch
 from durable.partition.commit.reply import reply_size
 from durable.partition.commit.stage import StagedCommit, Workspace, stage_commit
@@ -99,8 +99,8 @@ class _Group:
             raise
         except Exception as error:
             self._room = {other: room for other, room in self._room.items() if other.client != push.client}
-            return Failed(error, is_fault=True)
-        if isinstance(outcome, Failed):
+            return RequestFailed(error, is_fault=True)
+        if isinstance(outcome, RequestFailed):
             del self._room[push]
         else:
             size = reply_size(queued, outcome)
@@ -111,9 +111,9 @@ class _Group:
     async def _decide(self, queued: QueuedCommit) -> Outcome:
         push, key, stored = queued.push, queued.key, self._read.verdicts
         if push.epoch != self._read.head.epoch:
-            return Failed(EpochChanged("the log's epoch changed"))
+            return RequestFailed(EpochChanged("the log's epoch changed"))
         if not self._owns_client_ids(push):
-            return Failed(taken_client_id())
+            return RequestFailed(taken_client_id())
         if key in stored and stored[key] is None:
             log_error("result.unreadable", partition=push.identity.partition, client=key[0], commit=key[1])
             return PutOff(is_unreadable=True)
@@ -130,7 +130,7 @@ class _Group:
         try:
             proposal = await self._proposal(queued)
         except SyncError as error:
-            return Failed(error)
+            return RequestFailed(error)
         verdict = await self._stage(queued, proposal) if isinstance(proposal, list) else proposal
         self._verdicts[key] = verdict if verdict.seq is not None else _naming_its_row(verdict, queued, proposal)
         return Answer(self._verdicts[key], replayed=False)

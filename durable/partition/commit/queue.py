@@ -18,7 +18,7 @@ from durable.partition.base.host import Bindings, Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.failures import Failures
 from durable.partition.commit.group import StagedGroup, stage_group
-from durable.partition.commit.queued import Answer, Failed, Push, PutOff, QueuedCommit
+from durable.partition.commit.queued import Answer, Push, PutOff, QueuedCommit, RequestFailed
 from durable.partition.commit.read import read_group
 from durable.partition.commit.reply import reply_size
 from durable.partition.commit.write import CommittedGroup, find_refused_operation, write_group
@@ -195,9 +195,9 @@ class CommitQueue:
     def _fail_requests(self, group: StagedGroup) -> None:
         """A failure reveals nothing, so it need not wait for the write."""
         for queued, outcome in group.outcomes:
-            if isinstance(outcome, Failed) and outcome.is_fault:
+            if isinstance(outcome, RequestFailed) and outcome.is_fault:
                 self._abandon([queued], outcome.error)
-            elif isinstance(outcome, Failed):
+            elif isinstance(outcome, RequestFailed):
                 self._release(queued.push, outcome.error)
 
     def _abandon(self, commits: Sequence[QueuedCommit], error: Exception) -> None:

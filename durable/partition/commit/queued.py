@@ -67,7 +67,7 @@ class PutOff(NamedTuple):
     """Whether that is because its stored result makes no sense. Otherwise the reply is full."""
 
 
-class Failed(NamedTuple):
+class RequestFailed(NamedTuple):
     """The commit's whole request fails, and nothing is stored about the commit."""
 
     error: Exception
@@ -75,4 +75,4 @@ class Failed(NamedTuple):
     """Then the error is logged and not shown, and the client's later requests in the queue fail too."""
 
 
-Outcome = Answer | PutOff | Failed
+Outcome = Answer | PutOff | RequestFailed

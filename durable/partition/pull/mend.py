@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from durable.app.writes import is_too_long
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.pull.feed import Feed, end
-from durable.partition.pull.section import Section
+from durable.partition.pull.section import DraftSection
 from durable.protocol.envelope import encode_frame
 from durable.protocol.requests import PushCommit
 from durable.protocol.responses import Change, CommitFrame
@@ -37,7 +37,7 @@ class Refusals(NamedTuple):
     """Commits in the log that are known to be the client's."""
 
 
-def rows_to_mend(refused: Iterable[PushCommit], sections: Sequence[Section]) -> Named:
+def rows_to_mend(refused: Iterable[PushCommit], sections: Sequence[DraftSection]) -> Named:
     """The commits' rows in tables that the client holds, less those that the reply's own commits bring."""
     tables = {each.feed.table.name: each.feed.table for each in sections if each.feed and _keeps_rows(each)}
     named: Named = {}
@@ -51,7 +51,7 @@ def rows_to_mend(refused: Iterable[PushCommit], sections: Sequence[Section]) -> 
     return {table: row_ids for table, row_ids in named.items() if row_ids}
 
 
-def changed_rows(named: Named, entries: Iterable[Logged], sections: Sequence[Section]) -> tuple[Named, list[int]]:
+def changed_rows(named: Named, entries: Iterable[Logged], sections: Sequence[DraftSection]) -> tuple[Named, list[int]]:
     """Those of the rows that these commits change within the client's subscriptions, and the commits that do."""
     feeds = [each.feed for each in sections if each.feed and each.feed.table in named]
     changed, seqs = Named(), []
@@ -63,7 +63,7 @@ def changed_rows(named: Named, entries: Iterable[Logged], sections: Sequence[Sec
     return changed, seqs
 
 
-def rewind(named: Named, sections: Sequence[Section], cursor: int) -> None:
+def rewind(named: Named, sections: Sequence[DraftSection], cursor: int) -> None:
     """Has the client's next pull bring these tables' commits after `cursor` again."""
     for section in sections:
         if section.feed and section.feed.table in named and section.cursor is not None:
@@ -71,7 +71,7 @@ def rewind(named: Named, sections: Sequence[Section], cursor: int) -> None:
             section.parts[-1] = end(section.cursor)
 
 
-async def mend(reader: PinnedReader, named: Named, sections: Sequence[Section], most_bytes: int) -> None:
+async def mend(reader: PinnedReader, named: Named, sections: Sequence[DraftSection], most_bytes: int) -> None:
     """A section whose rows would pass `most_bytes` is reset, so that a bootstrap brings them."""
     count = sum(map(len, named.values()))
     asked = [(table, each) for table, ids in named.items() for each in reader.tables[table.name].by_id(ids, count)]
@@ -91,7 +91,7 @@ async def mend(reader: PinnedReader, named: Named, sections: Sequence[Section], 
             _append(section, [row for row in rows if row.whole], gone)
 
 
-def _keeps_rows(section: Section) -> bool:
+def _keeps_rows(section: DraftSection) -> bool:
     """False for one whose client is about to drop its rows, and fetch them afresh."""
     is_resuming = not section.parts and section.subscription.bootstrap_state is not None
     return is_resuming or section.cursor is not None
@@ -104,12 +104,12 @@ def _row_ids(feed: Feed, entry: Logged) -> Iterator[str]:
 
 
 def _share_out(
-    table: Table[Any], row_ids: Iterable[str], stored: dict[str, StoredRow], sections: Sequence[Section]
-) -> dict[Section, tuple[list[StoredRow], list[str]]]:
+    table: Table[Any], row_ids: Iterable[str], stored: dict[str, StoredRow], sections: Sequence[DraftSection]
+) -> dict[DraftSection, tuple[list[StoredRow], list[str]]]:
     """Each section's rows, and the ids to delete. A row outside every subscription counts as absent."""
     feeds = {each: each.feed for each in sections if each.feed and each.feed.table is table}
     keeping = [each for each in feeds if _keeps_rows(each)]
-    shares: dict[Section, tuple[list[StoredRow], list[str]]] = {}
+    shares: dict[DraftSection, tuple[list[StoredRow], list[str]]] = {}
     for row_id in row_ids:
         row = stored.get(row_id)
         holders = [each for each, feed in feeds.items() if row and matches(feed.sets, table.scopes_of(row.values))]
@@ -120,7 +120,7 @@ def _share_out(
     return shares
 
 
-def _append(section: Section, rows: Sequence[StoredRow], gone: Sequence[str]) -> None:
+def _append(section: DraftSection, rows: Sequence[StoredRow], gone: Sequence[str]) -> None:
     feed, subscription = section.feed, section.subscription
     assert feed is not None
     if section.cursor is None:

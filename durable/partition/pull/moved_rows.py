@@ -59,7 +59,7 @@ class Deletion(NamedTuple):
 
 
 def late_deletions(feed: Feed, entries: Iterable[Logged], positions: dict[Feed, int]) -> list[Deletion]:
-    """The feed's deletes that a sibling, going by its position in the log, is already past."""
+    """The feed's deletes that another feed of its table, going by its position in the log, is already past."""
     furthest = max(
         (at for other, at in positions.items() if other.table is feed.table and other is not feed), default=0
     )

@@ -12,7 +12,7 @@ from durable.partition.pull.feed import Feed, end
 from durable.partition.pull.mend import Named, Refusals, changed_rows, mend, rewind, rows_to_mend
 from durable.partition.pull.moved_rows import MovedRows, feeds_losing_rows, late_deletions
 from durable.partition.pull.pages import Pager, clamp
-from durable.partition.pull.section import Section
+from durable.partition.pull.section import DraftSection
 from durable.partition.pull.snapshot import Snapshot
 from durable.protocol.envelope import encode_frame
 from durable.protocol.requests import PullHeader
@@ -33,7 +33,7 @@ CONCURRENT_READS = 3
 class _Stretch(NamedTuple):
     """`entries` include all of the feed's commits from the section's cursor up to `scanned`."""
 
-    section: Section
+    section: DraftSection
     feed: Feed
     entries: Sequence[Logged]
     scanned: int
@@ -58,7 +58,7 @@ class Pull:
 
     async def run(
         self, request: Request, header: PullHeader, allowed: ScopeSets | None, refused: Refusals
-    ) -> list[Section]:
+    ) -> list[DraftSection]:
         try:
             return await self._run(request, header, allowed, refused)
         finally:
@@ -73,13 +73,13 @@ class Pull:
 
     async def _run(
         self, request: Request, header: PullHeader, allowed: ScopeSets | None, refused: Refusals
-    ) -> list[Section]:
+    ) -> list[DraftSection]:
         reader, version = self._reader, request.header.schema_version
         sections = []
         for subscription in request.subscriptions:
             effective = effective_scopes(subscription.scopes, allowed or {})
             feed = Feed(self._schema.tables[subscription.table], effective, version) if effective else None
-            sections.append(Section(subscription, feed))
+            sections.append(DraftSection(subscription, feed))
         head = await self._ledger.current()
         if head.epoch != reader.head.epoch or any(section.subscription.cursor > head.seq for section in sections):
             await reader.read([])  # Only D1 can say that a cursor is from the future.
@@ -124,7 +124,7 @@ class Pull:
             section.parts = [start, *frames, end(snapshot.as_of, snapshot.token())]
         return sections
 
-    def _stale_rows(self, refused: Refusals, sections: Sequence[Section]) -> Named:
+    def _stale_rows(self, refused: Refusals, sections: Sequence[DraftSection]) -> Named:
         """The rows that this reply must mend. Those that only the client itself has changed can wait a round."""
         named, head, recent = rows_to_mend(refused.commits, sections), self._reader.head, self._ledger.recent
         gap = -1 if refused.after is None or self._ledger.head != head else head.seq - refused.after
@@ -137,7 +137,7 @@ class Pull:
             return {}
         return named
 
-    async def _look_up(self, following: list[tuple[Section, Feed]], limit: int) -> list[_Stretch]:
+    async def _look_up(self, following: list[tuple[DraftSection, Feed]], limit: int) -> list[_Stretch]:
         head, recent = self._reader.head, self._ledger.recent
         following = self._drop_expired(following)
         gaps = [head.seq - section.subscription.cursor for section, _ in following]
@@ -164,7 +164,7 @@ class Pull:
         return stretches
 
     async def _reset_feeds_losing_rows(
-        self, stretches: list[_Stretch], bootstrapping: list[tuple[Section, Snapshot]]
+        self, stretches: list[_Stretch], bootstrapping: list[tuple[DraftSection, Snapshot]]
     ) -> None:
         positions = {stretch.feed: stretch.section.subscription.cursor for stretch in stretches}
         positions |= {each.feed: self._reader.head.seq if each.pin is None else each.pin for _, each in bootstrapping}
@@ -178,7 +178,7 @@ class Pull:
                 if section.feed in feeds:
                     section.close("reset", "sync.cursor_expired")
 
-    def _drop_expired(self, following: list[tuple[Section, Feed]]) -> list[tuple[Section, Feed]]:
+    def _drop_expired(self, following: list[tuple[DraftSection, Feed]]) -> list[tuple[DraftSection, Feed]]:
         horizon = self._reader.head.horizon
         for section, _ in following:
             if section.subscription.cursor < horizon:

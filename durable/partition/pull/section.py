@@ -7,7 +7,7 @@ from durable.protocol.responses import SubStart, SubStatus
 from durable.storage.commits import Logged
 
 
-class Section:
+class DraftSection:
     """The frames and the next cursor of one subscription."""
 
     def __init__(self, subscription: Subscription, feed: Feed | None) -> None:

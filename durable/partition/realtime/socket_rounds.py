@@ -13,7 +13,7 @@ from durable.partition.realtime.request_buffer import RequestBuffer
 from durable.partition.realtime.sender import POLICY, TOO_BIG, TRY_AGAIN
 from durable.partition.realtime.session import Grant, Session
 from durable.partition.realtime.sessions import Sessions
-from durable.partition.sync_round import Outcome, Rounds
+from durable.partition.sync_round import RoundResult, Rounds
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.control import TAG_ROUND
 from durable.protocol.envelope import END, encode_frame
@@ -131,7 +131,7 @@ class SocketRounds:
             if not self._sessions.sender.send(session, self._host.binary(chunk), 0):
                 break
 
-    def _register(self, session: Session, old: Grant, request: Request, outcome: Outcome) -> None:
+    def _register(self, session: Session, old: Grant, request: Request, outcome: RoundResult) -> None:
         assert outcome.sections is not None and outcome.access is not None
         state, sections = session.state, outcome.sections
         grant = grant_for(old.identity, old.origin, request.registration(), outcome.access)
