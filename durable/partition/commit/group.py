@@ -15,7 +15,7 @@ from durable.partition.base.requests import taken_client_id
 from durable.partition.commit.blob_checks import BlobChecks
 from durable.partition.commit.queued import Answer, Outcome, Push, PutOff, QueuedCommit, RequestFailed
 from durable.partition.commit.read import GroupRead, prefetch
-from durable.partition.commit.reply import reply_size
+from durable.partition.commit.reply import reply_size, room_after
 from durable.partition.commit.stage import StagedCommit, Workspace, stage_commit
 from durable.partition.rows.read_cache import CACHE_BYTES
 from durable.partition.rows.staged_state import StagedState
@@ -81,7 +81,7 @@ class _Group:
         for queued in self._read.proposals:
             if outcomes and (self._is_full() or host.now() > deadline):
                 break
-            del self._read.cache.read_ahead.upcoming[queued]
+            self._read.cache.read_ahead.reach(queued)
             outcomes.append((queued, await self._take(queued) if queued.push in self._room else None))
         return StagedGroup(self._read.head, outcomes, self._applied, self._verdicts, self._new_clients)
 
@@ -103,9 +103,8 @@ class _Group:
         if isinstance(outcome, RequestFailed):
             del self._room[push]
         else:
-            size = reply_size(queued, outcome)
-            self._room[push] = 0 if isinstance(outcome, PutOff) else self._room[push] - size
-            self._bytes += size
+            self._room[push] = room_after(self._room[push], queued, outcome)
+            self._bytes += reply_size(queued, outcome)
         return outcome
 
     async def _decide(self, queued: QueuedCommit) -> Outcome:

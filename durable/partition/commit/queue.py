@@ -20,7 +20,7 @@ from durable.partition.commit.failures import Failures
 from durable.partition.commit.group import StagedGroup, stage_group
 from durable.partition.commit.queued import Answer, Push, PutOff, QueuedCommit, RequestFailed
 from durable.partition.commit.read import read_group
-from durable.partition.commit.reply import reply_size
+from durable.partition.commit.reply import room_after
 from durable.partition.commit.write import CommittedGroup, find_refused_operation, write_group
 from durable.protocol.errors import SyncError, retry_later
 from durable.protocol.requests import PushCommit
@@ -163,8 +163,7 @@ class CommitQueue:
             if isinstance(outcome, Answer) or waiter:
                 _report(queued, outcome if isinstance(outcome, Answer) else None, span, len(group.outcomes))
             if waiter and isinstance(outcome, Answer | PutOff):
-                size = reply_size(queued, outcome)
-                waiter.room = 0 if isinstance(outcome, PutOff) else waiter.room - size
+                waiter.room = room_after(waiter.room, queued, outcome)
                 waiter.outcomes.append(outcome)
                 if len(waiter.outcomes) == waiter.commits:
                     self._release(queued.push)

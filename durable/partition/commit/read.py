@@ -9,7 +9,7 @@ from durable.app.writes import Write, examine, is_too_long, unique_keys
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.commit.queued import QueuedCommit
-from durable.partition.rows.read_ahead import Rows
+from durable.partition.rows.read_ahead import ReadAhead, Rows
 from durable.partition.rows.read_cache import ReadCache
 from durable.protocol.rows import Values
 from durable.protocol.verdict import CommitKey, Verdict
@@ -56,8 +56,7 @@ async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit]) 
     answers = _by_question(asked, found)
     actors = {record[0]: record[1] for record in next(answers)}
     verdicts = dict(map(results.parse, next(answers)))
-    cache = ReadCache(PinnedReader(ledger, head, exact=True), app.limits)
-    cache.read_ahead.upcoming = upcoming
+    cache = ReadCache(PinnedReader(ledger, head, exact=True), app.limits, ReadAhead(upcoming))
     plan.seed(cache, answers)
     return GroupRead(head, proposals, actors, verdicts, cache)
 
@@ -69,8 +68,7 @@ async def prefetch(cache: ReadCache, writes: Iterable[Write], version: int) -> N
         plan.add(write, version, cache)
     asked = plan.questions(cache.reader.tables)
     if statements := list(chain.from_iterable(asked)):
-        size = plan.seed(cache, _by_question(asked, await cache.reader.read(statements)))
-        cache.held_bytes += size
+        cache.count_held(plan.seed(cache, _by_question(asked, await cache.reader.read(statements))))
 
 
 class _ReadPlan:
@@ -105,7 +103,7 @@ class _ReadPlan:
 
     def seed(self, cache: ReadCache, answers: Iterator[Iterable[Record]]) -> int:
         """Returns the bytes of the rows that the cache now holds."""
-        cache.doomed |= dict.fromkeys(self._attached, False) | {record[0]: True for record in next(answers)}
+        cache.seed_doomed(self._attached, next(answers))
         size = sum(cache.seed_rows(table, row_ids, next(answers)) for table, row_ids in self._named.items())
         for (_, index), keys in self._claimed.items():
             cache.seed_holders(index, keys, next(answers))

@@ -46,6 +46,11 @@ def reply_size(queued: QueuedCommit, outcome: Answer | PutOff) -> int:
     return size + sum([len(part or "") for part in (verdict.code, verdict.message, verdict.details, verdict.row)])
 
 
+def room_after(room: int, queued: QueuedCommit, outcome: Answer | PutOff) -> int:
+    """The bytes that its request's reply may still take. Once a commit is put off, so are the later ones."""
+    return 0 if isinstance(outcome, PutOff) else room - reply_size(queued, outcome)
+
+
 def _rejection(verdict: Verdict, schema: Schema, version: int) -> Conflict | Failed:
     index, code, message = verdict.op_index or 0, verdict.code or "", verdict.message or ""
     table, written_at = schema.table(verdict.table or "", version), verdict.schema_version or 0

@@ -65,15 +65,13 @@ class Validation:
         """Runs the commit validators and then the reaction planners, on `state` with all of the commit staged."""
         if not self._hooks.commit_validators and not self._hooks.planners:
             return Findings([], set())
-        push, key, read_ahead = self._queued.push, self._queued.key, state.cache.read_ahead
+        push, key = self._queued.push, self._queued.key
         commit = Commit(push.identity, state, self._runner, self._app.limits, key, self._operations, push.allowed)
-        read_ahead.current = [(each.table, each.new.values) for each in map(write_of, self._operations) if each.new]
-        try:
+        written = [(each.table, each.new.values) for each in map(write_of, self._operations) if each.new]
+        with state.cache.read_ahead.validating(written):
             for validator in self._hooks.commit_validators:
                 await self._validate(validator, commit, 0)
             return Findings(await self._plan_reactions(commit), details_of(commit).changed_actors)
-        finally:
-            read_ahead.current = []
 
     async def _plan_reactions(self, commit: Commit) -> list[Reaction]:
         """A planner that fails gives no verdict, as the protocol asks."""

@@ -35,7 +35,7 @@ RowKey = tuple[str, str]
 class ReadCache:
     """Fetches stored rows, and keeps them. It knows nothing of staged ones."""
 
-    def __init__(self, reader: PinnedReader, limits: Limits) -> None:
+    def __init__(self, reader: PinnedReader, limits: Limits, read_ahead: ReadAhead | None = None) -> None:
         self.reader = reader
         self.limits = limits
         self.rows: dict[RowKey, StoredRow | None] = {}
@@ -45,7 +45,7 @@ class ReadCache:
         """The rows that hold each key of a unique index."""
         self.doomed: dict[str, bool] = {}
         """Whether the sweep is deleting each blob."""
-        self.read_ahead = ReadAhead()
+        self.read_ahead = read_ahead or ReadAhead({})
         self._pages: dict[tuple[Lookup, str | None, int], list[StoredRow]] = {}
         self._totals: dict[tuple[Lookup, int | None, tuple[str, ...]], Total] = {}
 
@@ -57,6 +57,13 @@ class ReadCache:
             self.rows[table.name, row.row_id] = row
             size += row.size if row.whole else 0
         return size
+
+    def seed_doomed(self, asked: Iterable[str], records: Iterable[Record]) -> None:
+        self.doomed |= dict.fromkeys(asked, False) | {record[0]: True for record in records}
+
+    def count_held(self, size: int) -> None:
+        """For rows that were seeded after the group's own read, which has a bound of its own."""
+        self.held_bytes += size
 
     def seed_holders(self, index: Index, keys: Iterable[Values], records: Iterable[Record]) -> None:
         for key, record in zip(keys, records, strict=True):
