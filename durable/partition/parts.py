@@ -21,6 +21,7 @@ from durable.partition.base.host import Bindings, Databases, Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.memory import Isolate
 from durable.partition.base.placement import Placement
+from durable.partition.base.rate_cap import RateLimiter
 from durable.partition.commit.failures import Failures
 from durable.partition.commit.queue import CommitQueue, GroupListener
 from durable.partition.commit.server_writes import Writer
@@ -61,18 +62,19 @@ class Parts:
         self.activity = Activity(host, alarm)
         self.reporter = Reporter(hooks_of(app).on_event, host.now, host.spawn, name, self.activity.count_rows)
         self.resolver = ScopeResolver(app, host, ledger)
+        self.limiter = RateLimiter(app.rate_cap, host.now)
         self._epochs = Epochs(host, name, self._placement.owner_of)
         self._clients = Clients(host, ledger, alarm)
         self._failures = Failures(host, app.retention.active_ms)
         queue = CommitQueue(app, host, ledger, bindings, self._failures, listener)
         self.segments = Segments(app, host, ledger, alarm, bindings.bucket, bindings.signer)
         stores = Stores(self.segments, Images(app, host, isolate, ledger, self.segments))
-        self.rounds = Rounds(app, ledger, self._epochs, self.resolver, queue, self._clients, stores)
+        self.rounds = Rounds(app, ledger, self._epochs, self.resolver, self.limiter, queue, self._clients, stores)
         self.blobs = Blobs(app, host, ledger, alarm, bindings.bucket, queue)
         self.pruning = Pruning(app, host, ledger, alarm, self._clients, queue)
         self.reactions = ReactionRunner(app, host, ledger, alarm, queue, bindings.env)
         self.writer = Writer(app, host, ledger, queue)
-        self.calls = Calls(app, host, ledger, self.resolver, self.writer)
+        self.calls = Calls(app, host, ledger, self.resolver, self.limiter, self.writer)
         self.watches = Watches(app, host, alarm, self.calls)
 
     @cached_property

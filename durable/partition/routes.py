@@ -170,7 +170,7 @@ def _serving(parts: Parts, name: str, request: RouteCall, *, capped: bool = Fals
     with Span("request", parts.reporter, route=name, actor=request.identity.actor):
         try:
             if capped:
-                parts.resolver.admit(request.identity.actor)
+                parts.limiter.admit(request.identity.actor)
             yield
             parts.pruning.note_activity()
         except SyncError:

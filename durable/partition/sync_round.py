@@ -14,6 +14,7 @@ from durable.partition.base.client_records import ClientRecord, Clients
 from durable.partition.base.epochs import Epochs
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import EpochChanged, PinnedReader
+from durable.partition.base.rate_cap import RateLimiter
 from durable.partition.base.requests import Request, check_client_id, check_pull
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Answer, Push, PutOff
@@ -50,12 +51,14 @@ class Rounds:
         ledger: Ledger,
         epochs: Epochs,
         resolver: ScopeResolver,
+        limiter: RateLimiter,
         queue: CommitQueue,
         clients: Clients,
         stores: Stores,
     ) -> None:
         self._app = app
         self._resolver = resolver
+        self._limiter = limiter
         self._ledger = ledger
         self._epochs = epochs
         self._queue = queue
@@ -69,7 +72,7 @@ class Rounds:
     ) -> RoundResult:
         """A client that `acknowledges` has its cursor moved forward by its acks alone."""
         note(client=request.header.client_id[:MAX_KEY_BYTES], commits=len(request.commits))
-        self._resolver.admit(identity.actor, sum([len(commit.operations) for commit in request.commits]) or 1)
+        self._limiter.admit(identity.actor, sum([len(commit.operations) for commit in request.commits]) or 1)
         if self._open >= self._app.limits.open_rounds:
             raise SyncError("sync.rate_limited", "the partition has too many requests in flight")
         self._open += 1

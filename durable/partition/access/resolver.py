@@ -14,7 +14,6 @@ from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunn
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
-from durable.partition.base.rate_cap import TokenBuckets
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
@@ -46,15 +45,10 @@ class ScopeResolver:
         self._host = host
         self._ledger = ledger
         self.leases = Leases(app.lease_ms, host, ledger) if app.lease_ms else None
-        self._buckets = TokenBuckets(app.rate_cap) if app.rate_cap else None
         self._tick = 0
         self._tables: dict[str, int] = {}
         self._actors: dict[str, int] = {}
         self._everyone = 0
-
-    def admit(self, actor: str, units: int = 1) -> None:
-        if self._buckets is not None:
-            self._buckets.spend(actor, units, self._host.now())
 
     def note_changes(self, tables: Iterable[str] = (), actors: Iterable[str] = (), *, everyone: bool = False) -> None:
         self._tick += 1

@@ -1,5 +1,7 @@
 """The optional cap on what one actor may ask of a partition."""
 
+from collections.abc import Callable
+
 from cachetools import LRUCache
 
 from durable.protocol.errors import SyncError
@@ -22,3 +24,15 @@ class TokenBuckets:
         self._left[actor] = left - units if left >= 1 else left, now
         if left < 1:
             raise SyncError("sync.rate_limited", "this actor is past its rate cap")
+
+
+class RateLimiter:
+    """Holds each actor to the app's cap, if it has one."""
+
+    def __init__(self, cap: RateCap | None, now: Callable[[], int]) -> None:
+        self._buckets = TokenBuckets(cap) if cap else None
+        self._now = now
+
+    def admit(self, actor: str, units: int = 1) -> None:
+        if self._buckets is not None:
+            self._buckets.spend(actor, units, self._now())

@@ -21,6 +21,7 @@ from durable.partition.access.resolver import Access, ScopeResolver
 from durable.partition.base.hook_runner import HookFailed, HookRunner
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger, Results
+from durable.partition.base.rate_cap import RateLimiter
 from durable.partition.base.requests import check_client_id, taken_client_id
 from durable.partition.base.single_flight import SingleFlight
 from durable.partition.commit.reply import command_result
@@ -44,11 +45,14 @@ QUERY_ATTEMPTS = 3
 class Calls:
     """Authorizes and runs commands and queries."""
 
-    def __init__(self, app: App, host: Host, ledger: Ledger, resolver: ScopeResolver, writer: Writer) -> None:
+    def __init__(
+        self, app: App, host: Host, ledger: Ledger, resolver: ScopeResolver, limiter: RateLimiter, writer: Writer
+    ) -> None:
         self._app = app
         self._host = host
         self._ledger = ledger
         self._resolver = resolver
+        self._limiter = limiter
         self._writer = writer
         self._turns = asyncio.Semaphore(CONCURRENT_QUERIES)
         self._single_flight: SingleFlight[tuple[Head, Results]] = SingleFlight(host)
@@ -62,7 +66,7 @@ class Calls:
             request = operations.decode(body, QueryRequest | CommandRequest)
             note(operation=request.operation_id)
             if isinstance(request, CommandRequest):
-                self._resolver.admit(identity.actor)
+                self._limiter.admit(identity.actor)
                 return await self._command(identity, request)
             return operations.encode("query", **await self.query(identity, request))
         finally:
@@ -80,7 +84,7 @@ class Calls:
         """The fields of a result or a snapshot."""
         check_client_id(request.client_id)
         if new_client:
-            self._resolver.admit(identity.actor)
+            self._limiter.admit(identity.actor)
         query, authorize, _ = self.find(request.operation_id, QueryHook)
         params, ledger = _params(request.params, query.params), self._ledger
         sent = request.params if isinstance(request.params, dict) else {}
