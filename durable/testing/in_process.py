@@ -166,8 +166,9 @@ class InProcessServer:
                 await ask(partition, rpc.BLOB, identity, (blob_id,))
                 return self.bucket.objects[blob_key(name, blob_id)]
             case "PUT", "blobs", blob_id if blob_id == content_id(data):
-                await ask(partition, rpc.EXPECT_BLOB, identity, (blob_id,))
+                epoch = await ask(partition, rpc.EXPECT_BLOB, identity, (blob_id,))
                 await self.bucket.put(blob_key(name, blob_id), data)
+                await ask(partition, rpc.CONFIRM_BLOB, identity, (blob_id, epoch or ""))
                 return b""
         raise SyncError("sync.not_found", "this route needs workerd")
 
