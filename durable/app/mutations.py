@@ -113,12 +113,16 @@ class Copy(Mutation):
         by_scope = scopes and index is None and scopes.keys() <= table.variables.keys()
         if not by_scope and (scopes or index not in table.indexes or len(key) != len(table.indexes[index].columns)):
             raise ValueError("a copy selects either by the table's scope variables, or by an index and its whole key")
-        _check_values(table, values or {})
+        _check_columns(table, values or ())
+        changed = {name: _to_wire(table, name, value) for name, value in (values or {}).items()}
+        _check_values(table, changed)
+        if index is not None:
+            key = [_to_wire(table, *pair) for pair in zip(table.indexes[index].columns, key, strict=True)]
         wanted = {
             variable: [render_key(each) for each in ([given] if isinstance(given, str | int) else given)]
             for variable, given in (scopes or {}).items()
         }
-        self._change = RowCopy(table.name, wanted, index, list(key), id_prefix, dict(values or {}), limit)
+        self._change = RowCopy(table.name, wanted, index, list(key), id_prefix, changed, limit)
 
 
 class Receipt(NamedTuple):
@@ -175,9 +179,12 @@ def _check_columns(table: Table[Any], names: Iterable[str]) -> None:
             raise ValueError(f"table {table.name!r} has no column {name!r}")
 
 
+def _to_wire(table: Table[Any], column: str, value: object) -> Value:
+    return table.columns[table.positions[column]].to_wire(value)
+
+
 def _check_values(table: Table[Any], values: Mapping[str, object]) -> None:
-    _check_columns(table, values)
     for name, value in values.items():
         column = table.columns[table.positions[name]]
         if not column.takes(value):
-            raise ValueError(f"the value of {table.name}.{name} is no {column.type}")
+            raise ValueError(f"the value of {table.name}.{name} is no {column.type_name}")

@@ -153,6 +153,7 @@ class Reads:
         positions = tuple(table.positions[column] for column in table.indexes[name].columns)
         if len(values) != len(positions):
             raise QueryError("index_value_count_mismatch")
+        values = tuple(table.columns[at].to_wire(value) for at, value in zip(positions, values, strict=True))
         for at, value in zip(positions, values, strict=True):
             if value is not None and not table.columns[at].holds(value):
                 raise QueryError("invalid_value")

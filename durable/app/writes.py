@@ -78,7 +78,7 @@ def examine_row(table: Table[Any], values: Values, schema: Schema) -> tuple[str,
     """The id and encoded size of a row from a backup. Raises SyncError if no client could have written it."""
     for column, value in zip(table.columns, values, strict=True):
         if not column.takes(value):
-            raise invalid(f"the value of {table.name}.{column.name} is no {column.type}")
+            raise invalid(f"the value of {table.name}.{column.name} is no {column.type_name}")
     row_id, payload = render_key(values[table.key_position]), table.codec.encode(values)
     _examine(PushOperation(table.name, row_id, "upsert", None, payload), schema, schema.version, _WIDEST)
     return row_id, len(payload)
@@ -103,6 +103,9 @@ def _examine(operation: PushOperation, schema: Schema, version: int, limits: Lim
         raise invalid(f"a scope value is longer than {MAX_KEY_BYTES} bytes")
     if any(value != value for value in values):
         raise invalid("a float is NaN, which SQLite cannot store, here or in any client")
+    for at in table.mapped_positions:  # The codec has checked only the type that they travel as.
+        if not (column := table.columns[at]).takes(full[at]):
+            raise invalid(f"the value of {table.name}.{column.name} is no {column.type_name}")
     return Write(table, operation.row_id, operation.base_version, values, operation.payload)
 
 

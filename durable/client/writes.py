@@ -100,7 +100,7 @@ def misfit(write: Write, schema: Schema) -> str | None:
     for column in table.columns:
         value = write.values.get(column.name)
         if not column.takes(value):
-            return f"{table.name}.{column.name} needs a {column.type}"
+            return f"{table.name}.{column.name} needs a {column.type_name}"
     if render_key(write.values[table.primary_key]) != write.row_id:
         return f"{table.name} has another primary key"
     return None

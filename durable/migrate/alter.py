@@ -26,7 +26,7 @@ def values_fit(table: str, column: Column, name: str) -> str:
     """Asserts that every value in the D1 column `name` is one that `column` can send to a client."""
     value = quote(name)
     query = f"SELECT count(*) FROM {quote(table)} WHERE {value} IS NOT NULL AND NOT ({column.kind.fits_sql(value)})"
-    return assertion(f"values of {table}.{column.name} that are no {column.type}", query, "0")
+    return assertion(f"values of {table}.{column.name} that are no {column.type_name}", query, "0")
 
 
 def add_column(table: str, column: Column, name: str | None = None) -> str:

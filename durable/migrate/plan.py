@@ -188,7 +188,7 @@ class Plan:
             for c in new.columns
         }
         for old_name, name in names.items():
-            retyped = old.columns[old.positions[old_name]].type != new.columns[new.positions[name]].type
+            retyped = old.columns[old.positions[old_name]].kind is not new.columns[new.positions[name]].kind
             if retyped and values[name] == sources[name] and not self._choices.value("replace", f"{new.name}.{name}"):
                 self.problems.append(f"column {new.name}.{name} changes type: pass --replace {new.name}.{name}=SQL")
         if ddl.key_column(new) is ddl.ROW_ID:
@@ -272,7 +272,7 @@ class Plan:
         target = f"{table}.{new.name}"
         only_loosened = stored_type(replace(old, nullable=True)) == stored_type(new) and not old.nullable
         disposed, self._rewrites = self._dispose(table, old, new.name), True
-        self.changes.append(f"rewrite column {target} as {new.type}{'' if new.nullable else ', not null'}")
+        self.changes.append(f"rewrite column {target} as {new.type_name}{'' if new.nullable else ', not null'}")
         self.statements.append(alter.add_column(table, new, spare))
         if self._choices.has("replace", target) or (only_loosened and not disposed):
             expression = self._choices.value("replace", target)

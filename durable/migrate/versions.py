@@ -10,7 +10,7 @@ from durable.schema.table import Table
 
 
 def stored_type(column: Column) -> object:
-    return column.type, column.nullable, column.merger, column.encrypted
+    return column.type_name, column.nullable, column.merger, column.encrypted
 
 
 def stored_layout(table: Table[Any], version: int) -> object:

@@ -60,23 +60,28 @@ class Named:
     name: str
 
 
-_BY_ANNOTATION = {kind.annotation: kind.name for kind in reversed(KINDS.values())}
-
-
 class Column(WireColumn, frozen=True, omit_defaults=True):
     """A column, with what its marks say."""
 
     since: int = 1
     merger: str | None = None
     encrypted: ColumnType | None = None
+    mapped: str | None = None
+
+    @property
+    def type_name(self) -> str:
+        return self.mapped or self.type
 
     @property
     def kind(self) -> Kind:
-        return KINDS[self.type]
+        return KINDS[self.mapped or self.type]
+
+    def to_wire(self, value: object) -> Value:
+        return None if value is None else self.kind.to_wire(value)
 
     def holds(self, value: object) -> bool:
-        """Whether a non-null Python value has this column's type."""
-        return KINDS[self.type].holds(value)
+        """Whether a non-null value, as the wire has it, has this column's type."""
+        return self.kind.holds(value)
 
     def takes(self, value: object) -> bool:
         """As `holds`, for a value that may be null."""
@@ -84,7 +89,7 @@ class Column(WireColumn, frozen=True, omit_defaults=True):
 
     def parse_key(self, text: str) -> Value:
         """The value that `render_key` turns into `text`, or None when this column has no such value."""
-        return KINDS[self.type].parse_key(text)
+        return self.kind.parse_key(text)
 
 
 def sqlite_reader(columns: Iterable[Column]) -> Callable[[Iterable[Value]], Values]:
@@ -158,12 +163,13 @@ def column_of(name: str, annotation: Any) -> Column:
     """Raises SchemaError with a cause that reads on from the table's name."""
     column_name = _column_name(name, annotation)
     annotation, nullable, marks = _unwrap(annotation)
-    if get_origin(annotation) is not None or annotation not in _BY_ANNOTATION:
+    kind = next((each for each in KINDS.values() if each.annotation is annotation), None)
+    if kind is None:
         raise SchemaError(
             f"column {name!r} has the type {annotation!r}; use str, int, float, bool, bytes, Json, BlobRef or "
             "Annotated[bytes, Crdt()], with '| None' if it is nullable"
         )
-    fields: dict[str, Any] = {"name": column_name, "type": _BY_ANNOTATION[annotation]}
+    fields: dict[str, Any] = {"name": column_name, "type": kind.name, "mapped": kind.mapped}
     for mark in marks:
         if isinstance(mark, Crdt | Encrypted) and (fields["type"] != "bytes" or "encrypted" in fields):
             raise SchemaError(f"column {name!r} must be plain bytes to be marked {type(mark).__name__}")

@@ -141,6 +141,7 @@ class Table(Generic[R]):
         self.variables = {scope.variable: scope for scope in self.scopes}
         self.blob_positions = [at for at, column in enumerate(self.columns) if column.type == "blob_ref"]
         self.crdt_positions = [at for at, column in enumerate(self.columns) if column.type == "crdt"]
+        self.mapped_positions = [at for at, column in enumerate(self.columns) if column.mapped]
         self._newest = max(column.since for column in self.columns)
         self._layouts = {column.since: Layout(self.columns, column.since) for column in self.columns}
         self.codec = self._layouts[self._newest].codec
@@ -163,10 +164,15 @@ class Table(Generic[R]):
         return payload if old is new else new.codec.encode(new.narrow(old.widen(old.codec.decode(payload))))
 
     def to_row(self, values: Values) -> R:
-        return self.row(**dict(zip(self._attributes, values, strict=True)))
+        fields: dict[str, object] = dict(zip(self._attributes, values, strict=True))
+        for at in self.mapped_positions:
+            if values[at] is not None:
+                fields[self._attributes[at]] = self.columns[at].kind.to_python(values[at])
+        return self.row(**fields)
 
     def to_values(self, row: R) -> Values:
-        return msgspec.structs.astuple(row)
+        fields = msgspec.structs.astuple(row)
+        return tuple(map(Column.to_wire, self.columns, fields)) if self.mapped_positions else fields
 
     def scopes_of(self, values: Values) -> dict[str, str]:
         return {scope.variable: render_key(values[scope.position]) for scope in self.scopes}
@@ -199,7 +205,7 @@ class Table(Generic[R]):
     def _key_column(self, name: str, role: str) -> int:
         at = self._position(name, role)
         if not self.columns[at].kind.is_key:
-            raise SchemaError(f"{role} needs a str, int or bool column, and {name!r} is {self.columns[at].type}")
+            raise SchemaError(f"{role} needs a str, int or bool column, and {name!r} is {self.columns[at].type_name}")
         if self.columns[at].since != 1:
             raise SchemaError(f"{role} needs a column that every client knows, and {name!r} is marked Since")
         return at

@@ -36,6 +36,8 @@ class Kind(ABC):
 
     name: ColumnType
     """On the wire."""
+    mapped: str | None = None
+    """The name of a type that SSP2 lacks, and that travels as `name`. Migrations record it. It cannot be a key."""
     annotation: Any
     spelling: str
     """Of the annotation, in source code."""
@@ -53,11 +55,19 @@ class Kind(ABC):
 
     @abstractmethod
     def holds(self, value: object) -> bool:
-        """Whether a Python value has this type."""
+        """Whether a value, as the wire has it, is of this type."""
 
     @abstractmethod
     def fits_sql(self, value: str) -> str:
         """The same question in SQL, of a value that a migration has computed."""
+
+    def to_python(self, value: Any) -> object:
+        """For a mapped type, what a row's field holds."""
+        return value
+
+    def to_wire(self, value: Any) -> Value:
+        """The reverse. What it does not know stays as it is, for `holds` to judge."""
+        return cast(Value, value)
 
     def parse_key(self, text: str) -> Value:
         """The value that `render_key` turns into `text`, or None when there is none."""
@@ -301,8 +311,9 @@ class _Crdt(_Bytes):
     name, syncular = "crdt", "CRDT"
 
 
-KINDS: dict[ColumnType, Kind] = {
-    kind.name: kind for kind in (_String(), _Integer(), _Float(), _Boolean(), _Json(), _Bytes(), _BlobRef(), _Crdt())
+KINDS: dict[str, Kind] = {
+    kind.mapped or kind.name: kind
+    for kind in (_String(), _Integer(), _Float(), _Boolean(), _Json(), _Bytes(), _BlobRef(), _Crdt())
 }
 
 
