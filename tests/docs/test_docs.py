@@ -117,8 +117,8 @@ def test_the_files_that_a_page_names_exist(page):
 
 def test_the_architecture_names_each_step_beside_its_file():
     text = (ROOT / "docs/architecture.md").read_text()
-    steps = re.findall(r"`([\w/]+\.py)`(?:,| \|) `([\w.]+(?<!\.py))`", text)
-    assert len(steps) == 13
+    steps = re.findall(r"`([\w/]+\.py)`(?:,| \|)\s`([\w.]+(?<!\.py))`", text)
+    assert len(steps) == 18
     for file, name in steps:
         source = (ROOT / ("durable" if "/" in file else "durable/partition/commit") / file).read_text()
         assert all(re.search(rf"(class|def) {part}\b", source) for part in name.split(".")), (file, name)
