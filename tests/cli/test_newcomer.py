@@ -110,7 +110,7 @@ def test_from_a_git_url(kit_source, tmp_path):
     with dev(programs, app) as (device, _):
         assert device.commit(task("a")) == "applied"
     (app / "worker/auth.py").write_text("authenticate = lambda request, env: None")
-    (app / "tests/partition/commit/test_faults.py").write_text(FAULT_TEST)
+    (app / "tests/test_faults.py").write_text(FAULT_TEST)
     for flags in ([], ["--workerd"]):
         assert "2 passed" in run(app, programs / "pytest", *flags)
     shutil.rmtree(tmp_path / "env")  # As on a colleague's machine, where the build must install the kit.

@@ -1,6 +1,7 @@
 """Schema changes on workerd's D1, through the command line, under a running app."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 
@@ -213,7 +214,8 @@ def test_d1_has_the_indexes_that_plain_sqlite_gets(server, labs):
                 plain.executescript(path.read_text())
             expected = plain.execute(indexes).fetchall()
         assert [tuple(row.values()) for row in running.sql(indexes)] == expected
-        assert all('("_sync_partition", ' in sql or "(_sync_partition, " in sql for _, _, sql in expected)
+        across = [name for name, _, sql in expected if not re.search(r'\("?_sync_partition"?, ', sql)]
+        assert across == ["_sync_untagged_epochs"]
 
 
 def test_every_query_searches(labs, partition):
