@@ -11,6 +11,7 @@ from typing import IO, Any
 
 import httpx
 
+from durable.devserver import bytecode
 from durable.project import bundle, toolchain
 from durable.project.config import Project, ProjectError, SqlError
 
@@ -49,6 +50,7 @@ class Workerd:
             config |= {
                 "entry": (entry or project.main).stem,
                 "files": files,
+                "bytecode": str(bytecode.prepared(files)),
                 "objects": project.objects,
                 "variables": variables,
             }

@@ -41,6 +41,7 @@ function appModules() {
   const isScript = ([name]) => /^python_modules\/workers\/.*\.m?js$/.test(name);
   const files = Object.entries(config.files);
   const contents = files.filter((file) => !isScript(file)).map(([name, path]) => [name, readFileSync(path, "base64")]);
+  contents.push(...Object.entries(JSON.parse(readFileSync(`${config.bytecode}/modules.json`, "utf8"))));
   const classes = [...new Set(Object.values(config.objects))];
   const main = `
     import { aroundObject, control, envFor, prepareObject } from "./_instruments.mjs";
@@ -56,7 +57,7 @@ function appModules() {
     module("Text", "_glue.py.txt", own("glue.py")),
     ...["pyodide.mjs", "pyodide.asm.mjs"].map((name) => module("ESModule", name, shimmed(name))),
     module("CompiledWasm", "pyodide.asm.wasm", pyodide("pyodide.asm.wasm")),
-    module("Data", "python_stdlib.zip", pyodide("python_stdlib.zip")),
+    module("Data", "python_stdlib.zip", readFileSync(`${config.bytecode}/python_stdlib.zip`)),
     module("Text", "pyodide-lock.json", String(pyodide("pyodide-lock.json"))),
     module("Text", "_files.json", JSON.stringify({ entry: config.entry, classes, contents: Object.fromEntries(contents) })),
     ...files.filter(isScript).map(([name, path]) => module("ESModule", name, readFileSync(path, "utf8"))),

@@ -1,0 +1,34 @@
+"""Bytecode for the local loader, which would otherwise compile all that the Worker imports at each start.
+
+None of it is deployed: Cloudflare starts a Worker from a snapshot.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from durable.project import toolchain
+
+_SCRIPTS = Path(__file__).with_name("node")
+
+
+def prepared(files: Mapping[str, str]) -> Path:
+    """A folder with python_stdlib.zip, and modules.json for the Worker's dependencies, the kit among them.
+
+    It is made once for each list of names. Python checks a module's bytecode against its source, so an edited one is
+    compiled as usual.
+    """
+    modules = {
+        name: path for name, path in files.items() if name.startswith("python_modules/") and name.endswith(".py")
+    }
+    node_modules = toolchain.node_modules()
+
+    def compile_into(folder: Path) -> None:
+        folder.mkdir()
+        (folder / "sources.json").write_text(json.dumps(modules), "utf-8")
+        command = [toolchain.node(), _SCRIPTS / "compile.mjs", node_modules, folder]
+        toolchain.run("compile Python's library", command, env=toolchain.environment())
+
+    scripts = [(_SCRIPTS / name).read_text("utf-8") for name in ("compile.mjs", "compile.py")]
+    recipe = json.dumps([node_modules.parent.name, scripts, sorted(modules)])
+    return toolchain.installed("bytecode", recipe.encode(), "bytecode for a quicker start", compile_into)
