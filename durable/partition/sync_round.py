@@ -131,7 +131,9 @@ class Rounds:
         )
         sections = None
         if request.pull and record:
-            record.note_round((each.cursor for each in request.subscriptions), pushed=bool(request.commits))
+            # A bootstrap's cursor is its pin, and the rows up to there are still on their way.
+            held = (each.cursor if each.bootstrap_state is None else 0 for each in request.subscriptions)
+            record.note_round(held, pushed=bool(request.commits))
             refused = _refusals(pushed, record, reader.head)
             room = app.limits.reply_bytes - sum(map(len, results))
             sections, access = await self._pull(identity, request, refused, access, reader, origin, room)

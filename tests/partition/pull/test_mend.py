@@ -138,6 +138,18 @@ def test_a_bootstrap_under_way_pauses_for_the_mend(in_process):
     assert len(device.rows(tasks)) == 5
 
 
+def test_a_row_that_a_bootstrap_brought_after_the_edit_is_mended(in_process):
+    world = in_process(example_app)
+    world.device().commit(*(task(str(n)) for n in range(3)))
+    device = world.device()
+    device.pull = PullHeader(limit_snapshot_rows=2, max_snapshot_pages=1)
+    device.subscribe(tasks, project_id="p")
+    device.sync_once()
+    # An edit made during this round is undone to no row at all, though the cursor is 1 before and after.
+    assert device.sync_once().sections["tasks"].end.bootstrap_state is None
+    assert mended(refuse(device, task("2"))) == {"2": 1}
+
+
 @pytest.mark.parametrize(("rows", "status"), [(2, "active"), (9, "reset")])
 def test_a_mend_past_the_reply_limit_becomes_a_bootstrap(in_process, rows, status):
     world = in_process(App(example_app.schema, limits=Limits(reply_bytes=3_000_000)))
