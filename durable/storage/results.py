@@ -82,14 +82,14 @@ def _record(key: CommitKey, verdict: Verdict) -> tuple[object, ...]:
 
 
 def before_the_log(after: tuple[int, str, str], limit: int) -> Statement:
-    """The next rejections by time, of those that are no newer than every commit in the log."""
+    """The next rejections by time, of those that are older than every commit in the log."""
     first = "SELECT created_at FROM _sync_commits WHERE _sync_partition = ?1 AND seq > 0 ORDER BY seq LIMIT 1"
     return Statement(
         f"SELECT created_at, client_id, commit_id, {_DIGEST} AS digest, "
         "schema_version IS NOT NULL AND server_row IS NOT NULL AS holds_row "
         "FROM _sync_results r INDEXED BY _sync_rejections WHERE _sync_partition = ?1 AND seq IS NULL "
         "AND created_at >= ?2->>0 AND (created_at, client_id, commit_id) > (?2->>0, ?2->>1, ?2->>2) "
-        f"AND created_at <= coalesce(({first}), {MAX_SAFE_INTEGER}) ORDER BY 1, 2, 3 LIMIT ?3",
+        f"AND created_at < coalesce(({first}), {MAX_SAFE_INTEGER}) ORDER BY 1, 2, 3 LIMIT ?3",
         (to_json(after), limit),
     )
 

@@ -76,6 +76,16 @@ def test_a_copy_stays_while_the_log_reaches_back_to_its_latest_conflict(in_proce
     assert (world.sql(COPIES), world.host.alarm_at) == ([(0,)], None)
 
 
+def test_a_copy_stays_with_a_commit_of_its_own_millisecond(in_process):
+    world = in_process(App(example_app.schema, retention=Retention(min_commits=1, active_ms=0)))
+    device, stale = world.device(), task("a", base=7)
+    device.commit(task("a"))
+    device.send([commit(task("b")), commit(stale, commit_id="beside")])
+    world.pass_time(10 * DAY_MS)
+    assert world.sql("SELECT seq FROM _sync_commits") == [(2,)]
+    assert isinstance(record(device, stale, "beside"), Conflict)
+
+
 def test_pruning_takes_any_number_of_copies_and_those_of_the_first_release(in_process, monkeypatch):
     monkeypatch.setattr(pruning, "REJECTIONS_PER_STEP", 4)
     world = in_process(App(example_app.schema, retention=Retention(min_commits=0, active_ms=0)))
