@@ -91,7 +91,9 @@ class Audit:
         """A conflict's row, once the log is pruned past it, or the actor may have lost the row."""
         history, intent = self._history, self._history.intents[label]
         write = intent.writes[entry.outcome.index]
-        is_lost = any(history.homes[write.table, write.id] - held for held in history.held_since(intent.actor, since))
+        # The row may be one that the commit itself had staged, and that was never stored.
+        homes = {*history.homes[write.table, write.id], entry.outcome.conflict[1][1]}
+        is_lost = any(homes - held for held in history.held_since(intent.actor, since))
         self._chance.count("reply.conflict_without_row", label)
         return is_lost or history.horizon >= entry.head
 
