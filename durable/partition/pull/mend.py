@@ -80,15 +80,20 @@ async def mend(reader: PinnedReader, named: Named, sections: Sequence[DraftSecti
         stored[table] |= {row.row_id: row for row in map(reader.tables[table.name].parse, records)}
 
     for table, row_ids in named.items():
-        for section, (rows, gone) in _share_out(table, row_ids, stored[table], sections).items():
-            size = sum(row.size for row in rows)
-            if size > most_bytes:
+        feeds = {each: each.feed for each in sections if each.feed and each.feed.table is table}
+        shares, gone = _share_out(table, row_ids, stored[table], feeds)
+        for section, rows in shares.items():
+            if (size := sum(row.size for row in rows)) > most_bytes:
                 section.close("reset", "sync.cursor_expired")
-                continue
-            most_bytes -= size
-            # A row that changes between the two reads is left out, since the log will bring it.
-            rows = await reader.complete(reader.tables[table.name], rows)
-            _append(section, [row for row in rows if row.whole], gone)
+            else:
+                most_bytes -= size
+        # Any section can carry the deletes, unless it is reset. If all are, the client drops those rows anyway.
+        for section in filter(_keeps_rows, feeds):
+            if section in shares or gone:
+                # A row that changes between the two reads is left out, since the log will bring it.
+                rows = await reader.complete(reader.tables[table.name], shares.get(section, []))
+                _append(section, [row for row in rows if row.whole], gone)
+                gone = []
 
 
 def _keeps_rows(section: DraftSection) -> bool:
@@ -104,20 +109,19 @@ def _row_ids(feed: Feed, entry: Logged) -> Iterator[str]:
 
 
 def _share_out(
-    table: Table[Any], row_ids: Iterable[str], stored: dict[str, StoredRow], sections: Sequence[DraftSection]
-) -> dict[DraftSection, tuple[list[StoredRow], list[str]]]:
+    table: Table[Any], row_ids: Iterable[str], stored: dict[str, StoredRow], feeds: dict[DraftSection, Feed]
+) -> tuple[dict[DraftSection, list[StoredRow]], list[str]]:
     """Each section's rows, and the ids to delete. A row outside every subscription counts as absent."""
-    feeds = {each: each.feed for each in sections if each.feed and each.feed.table is table}
-    keeping = [each for each in feeds if _keeps_rows(each)]
-    shares: dict[DraftSection, tuple[list[StoredRow], list[str]]] = {}
+    shares: dict[DraftSection, list[StoredRow]] = {}
+    gone = []
     for row_id in row_ids:
         row = stored.get(row_id)
         holders = [each for each, feed in feeds.items() if row and matches(feed.sets, table.scopes_of(row.values))]
         if not row or not holders:
-            shares.setdefault(keeping[0], ([], []))[1].append(row_id)
+            gone.append(row_id)
         elif holder := next(filter(_keeps_rows, holders), None):
-            shares.setdefault(holder, ([], []))[0].append(row)
-    return shares
+            shares.setdefault(holder, []).append(row)
+    return shares, gone
 
 
 def _append(section: DraftSection, rows: Sequence[StoredRow], gone: Sequence[str]) -> None:

@@ -163,3 +163,14 @@ def test_a_mend_past_the_reply_limit_becomes_a_bootstrap(in_process, rows, statu
     device.apply(reply)
     device.sync()
     assert {len(row.title) for row in device.rows(tasks).values()} == {900_000}
+
+
+def test_deletes_survive_the_reset_of_a_subscription_whose_mend_is_too_large(in_process):
+    world = in_process(App(example_app.schema, limits=Limits(reply_bytes=3_000_000)))
+    for n in range(9):
+        world.device().commit(task(str(n), title="x" * 900_000))
+    device = following(world.device(), p="p", q="q")
+    world.restart()
+    edits = commit(task("gone", "q", base=7), *(task(str(n), base=7) for n in range(9)))
+    reply = device.send([edits, device.pull, *device.subscriptions.values()])
+    assert (reply.sections["p"].start.status, mended(reply, "q")) == ("reset", {"gone": None})
