@@ -60,6 +60,11 @@ class Ledger:
     def announced(self) -> int:
         return self._witness.announced if self._witness else 0
 
+    @property
+    def seen(self) -> int:
+        """The last commit whose rows a read may have met. During a write, it can be past `announced`."""
+        return max(self.announced, self._seen_meanwhile.seq if self._seen_meanwhile else 0)
+
     async def known(self) -> Head:
         """The head in memory, however old."""
         while self.head is None:

@@ -75,7 +75,8 @@ class Hub:
         with self._burst():
             sessions.check_room(client_id)
             now, latest, session_id = self._sender.now, ledger.announced, self._host.token()
-            caught_up = registration is not None and record.cursor is not None and record.cursor >= latest
+            # A commit that is yet to be announced may have changed the scopes that were just resolved.
+            caught_up = registration is not None and record.cursor is not None and record.cursor >= ledger.seen
             if registration is not None and not self._app.schema.serves(registration.schema_version):
                 registration, caught_up = None, False
             state = SocketState(

@@ -338,6 +338,21 @@ def test_access_that_ends_during_a_handshake_is_noticed(labs, partition, pool):
         assert set(heard(socket)) == {"catchup-required", "presence.forbidden"}
 
 
+def test_a_handshake_that_reads_a_commit_before_it_is_announced_asks_for_a_pull(labs, partition, pool):
+    admin, device = labs.device(partition), labs.device(partition, "member:bob")
+    admin.commit(upsert(lab.members, lab.Member("1", "p", "member:bob")))
+    device.subscribe(lab.samples, project_id="p")
+    device.sync()
+    with device.connect() as socket:
+        assert not socket.hello.requires_sync
+    labs.inject("hold-reply", at="write")
+    removing = pool.submit(admin.commit, delete(lab.members, "1"))
+    labs.wait_until_held()
+    with device.connect() as socket:
+        labs.release()
+        assert (removing.result(), socket.hello.requires_sync) == ("applied", True)
+
+
 def test_a_round_holds_no_row_committed_after_its_access_ended(labs, partition, pool):
     admin, device = labs.device(partition), labs.device(partition, "member:bob")
     admin.commit(upsert(lab.members, lab.Member("1", "p", "member:bob")))
