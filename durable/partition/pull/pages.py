@@ -42,6 +42,11 @@ class Pager:
         self._accept = header.accept
         self._origin = origin if header.accept & ACCEPT_SIGNED_URLS else ""
 
+    def avoid_downloads(self) -> None:
+        """Puts every page in the reply itself, if the client takes that."""
+        if self._accept & ACCEPT_INLINE:
+            self._accept = ACCEPT_INLINE
+
     async def images(self, snapshots: Sequence[Snapshot], *, pushed: bool) -> dict[Snapshot, bytes]:
         """The frame for each snapshot that an image serves, which finishes it.
 

@@ -100,6 +100,9 @@ class Pull:
                 if subscription.bootstrap_state is not None:
                     snapshot.resume(subscription.bootstrap_state, reader.head)
                 bootstrapping.append((section, snapshot))
+        if refused.commits and any(section.subscription.cursor >= 0 for section in sections):
+            # A client that has undone its edit, and then fails a download, would never reach a later section's mend.
+            self._pager.avoid_downloads()
         # Waiting for an image takes no memory, so it needs no turn.
         snapshots = [snapshot for _, snapshot in bootstrapping]
         images = await self._pager.images(snapshots, pushed=bool(request.commits)) if snapshots else {}

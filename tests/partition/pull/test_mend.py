@@ -3,7 +3,8 @@
 import pytest
 
 from durable import App, Limits
-from durable.protocol.requests import PullHeader
+from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SQLITE, PullHeader
+from durable.protocol.responses import SegmentInline
 from durable.testing import delete
 from support.rows import commit, example_app, label, task, tasks
 from support.servers import d1_cost
@@ -174,3 +175,16 @@ def test_deletes_survive_the_reset_of_a_subscription_whose_mend_is_too_large(in_
     edits = commit(task("gone", "q", base=7), *(task(str(n), base=7) for n in range(9)))
     reply = device.send([edits, device.pull, *device.subscriptions.values()])
     assert (reply.sections["p"].start.status, mended(reply, "q")) == ("reset", {"gone": None})
+
+
+@pytest.mark.parametrize("images", [0, ACCEPT_SQLITE])
+def test_no_download_stands_between_a_rejection_and_its_mend(in_process, images):
+    world = in_process(App(example_app.schema, limits=Limits(inline_bytes=1)))
+    world.device().commit(task("in p"), *(task(str(n), "q") for n in range(3)))
+    device = just_pulled(world.device(), p="p")
+    device.pull = PullHeader(limit_snapshot_rows=2, accept=ACCEPT_INLINE | ACCEPT_EXTERNAL | images)
+    device.subscribe(tasks, "q", project_id="q")
+    device.subscriptions["p"] = device.subscriptions.pop("p")
+    reply = device.send([commit(task("in p", base=7)), device.pull, *device.subscriptions.values()])
+    assert (list(reply.sections), mended(reply, "p")) == (["q", "p"], {"in p": 1})
+    assert [type(segment) for segment in reply.sections["q"].segments] == [SegmentInline] * 2
