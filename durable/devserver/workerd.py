@@ -32,11 +32,13 @@ class Workerd:
         output: IO[bytes] | None = None,
         for_tests: bool = False,
         entry: Path | None = None,
+        inspector: bool = False,
     ) -> None:
         self.key = secrets.token_urlsafe(16)
         config: dict[str, Any] = {
             "nodeModules": str(toolchain.node_modules()),
             "port": port,
+            "inspector": inspector,
             "state": str(state.resolve() / "v3"),  # Where wrangler's --persist-to puts it.
             "compatibilityDate": project.compatibility_date,
             "databases": {database.binding: database.local_id for database in project.bound_databases},
@@ -64,10 +66,12 @@ class Workerd:
             start_new_session=for_tests,
         )
         try:
-            self.url: str = self.command(config)["url"]
+            started = self.command(config)
         except BaseException:
             self.stop()
             raise
+        self.url: str = started["url"]
+        self.inspector_url: str | None = started["inspector"]
         # workerd may drop a kept connection as a request arrives, and these requests cannot all be repeated.
         headers = {"x-dev-key": self.key, "connection": "close"}
         self._http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import httpx
 
 from durable.auth import tokens
+from durable.devserver.inspector import live_bytes
 from durable.devserver.workerd import Workerd
 from durable.migrate import applying
 from durable.migrate.targets import Local
@@ -55,6 +56,7 @@ class Server:
         d1_latency_ms: float = 0,
         migrate: bool = True,
         bare: bool = False,
+        inspector: bool = False,
     ) -> None:
         self._project = Project(Path(folder))
         self.app = self._project.load_app()
@@ -62,6 +64,7 @@ class Server:
         self._state = Path(state or self._scratch.name)
         self._log = Path(self._scratch.name) / "log"
         self._latency_ms = d1_latency_ms
+        self._inspector = inspector
         self._ahead_ms = 0
         self._entry = _bare_entry(self._project, Path(self._scratch.name)) if bare else None
         secret = {tokens.SECRET_VARIABLE: SECRET}
@@ -200,6 +203,12 @@ class Server:
         """The size of Python's WebAssembly memory, which only ever grows."""
         return int(self._workerd.control("heap"))
 
+    def javascript_bytes(self) -> int:
+        """What JavaScript holds in the isolate beside Python's heap, after a collection. It needs `inspector`."""
+        if self._workerd.inspector_url is None:
+            raise RuntimeError("start the Server with inspector=True")
+        return live_bytes(self._workerd.inspector_url)
+
     def log(self) -> str:
         return self._log.read_text(encoding="utf-8", errors="replace")
 
@@ -215,6 +224,7 @@ class Server:
                     output=output,
                     for_tests=True,
                     entry=self._entry,
+                    inspector=self._inspector,
                 )
             except Exception as error:
                 error.add_note(self.log())

@@ -15,10 +15,11 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
-from bench import growth, report
+from bench import growth, report, tenants
 from bench.compare import Result, compare
 from bench.errors import BenchError
 from bench.launch import example_command, launch, with_value
+from bench.loads import LOADS
 from bench.trial import Size, Target
 from bench.works import DISTANT_MS, WORKS, usual
 from durable.auth.tokens import SECRET_VARIABLE
@@ -202,6 +203,22 @@ def measure_growth(
     for title, samples in ("One writer", by_size), (f"{growth.WRITERS} writers that push and pull", by_requests):
         if samples:
             click.echo(report.series(f"{title}; {latency_ms:g} ms added to each D1 call", samples, growth.LABELS))
+
+
+@bench.command("tenants")
+@click.option("--only", type=click.Choice(list(LOADS)), multiple=True, help="A load to run, in place of them all.")
+@_json
+@click.pass_obj
+def measure_tenants(folder: Path, only: tuple[str, ...], as_json: bool) -> None:
+    """Measure the memory of one isolate under many tenants, and what one tenant's flood costs another."""
+    samples = {}
+    for name in only or LOADS:
+        _announce(f"tenants: {name}")
+        samples[name] = tenants.measure(folder, LOADS[name])
+    if as_json:
+        click.echo(msgspec.json.encode(samples))
+    else:
+        click.echo(report.cases("Each load on a new server", samples, tenants.LABELS))
 
 
 def main() -> None:

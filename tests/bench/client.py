@@ -45,6 +45,10 @@ class Client:
         self._socket: ClientConnection | None = None
         self._commits = 0
 
+    @property
+    def epoch(self) -> str | None:
+        return self._header.log_epoch
+
     def subscribe(self, *projects: str) -> None:
         name = f"tasks-{len(self.subscriptions)}"
         self.subscriptions[name] = Subscription(name, tasks.TABLE, {tasks.SCOPE: list(projects)})

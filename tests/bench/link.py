@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import httptools
 
-from bench.errors import BenchError
+from bench.errors import BenchError, Retryable
 
 IDLE_SECONDS = 2
 """A connection that has been idle for longer is replaced, so that no request races the server's own timeout."""
@@ -20,7 +20,8 @@ class Response(NamedTuple):
 
     def expect(self, status: int) -> bytes:
         if self.status != status:
-            raise BenchError(f"expected HTTP {status}, and got {self.status}: {self.body[:200]!r}")
+            kind = Retryable if self.status in (429, 503) else BenchError
+            raise kind(f"expected HTTP {status}, and got {self.status}: {self.body[:200]!r}")
         return self.body
 
 

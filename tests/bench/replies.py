@@ -1,6 +1,6 @@
 """Reading responses without decoding the rows of their segments, which is the client's cost and not the server's."""
 
-from bench.errors import BenchError
+from bench.errors import BenchError, Retryable
 from durable.protocol import responses as r
 from durable.protocol.binary import Reader
 from durable.protocol.envelope import END, HEADER, read_header, skip_frames
@@ -34,7 +34,7 @@ def frames_of(body: bytes) -> list[Frame]:
         elif known := _BY_TYPE.get(frame_type):
             frames.append(known.read(Reader(payload), wire))
     if frames and isinstance(error := frames[-1], r.ErrorFrame):
-        raise BenchError(f"the server answered {error.code}: {error.message}")
+        raise (Retryable if error.retryable else BenchError)(f"the server answered {error.code}: {error.message}")
     return frames
 
 

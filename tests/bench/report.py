@@ -30,6 +30,13 @@ def series(title: str, samples: Sequence[Sample], labels: Mapping[str, str]) -> 
     return table(title, [[labels[name], *(number(sample[name]) for sample in samples)] for name in samples[0]])
 
 
+def cases(title: str, samples: Mapping[str, Sample], labels: Mapping[str, str]) -> str:
+    rows = [
+        [case, *(number(sample[name]) if name in sample else "" for name in labels)] for case, sample in samples.items()
+    ]
+    return table(title, [["", *labels.values()], *rows])
+
+
 def _spread(spread: Spread | None) -> str:
     if spread is None:
         return ""

@@ -79,11 +79,15 @@ const helper = {
 py.registerJsModule("_pyodide_entrypoint_helper", helper);
 py.registerJsModule("_cloudflare_compat_flags", flags);
 
-const { entry, classes, contents } = JSON.parse(files);
-for (const [name, data] of Object.entries(contents)) {
-  py.FS.mkdirTree(`${ROOT}/${name}`.replace(/\/[^/]*$/, ""));
-  py.FS.writeFile(`${ROOT}/${name}`, Uint8Array.fromBase64(data));
+function unpack({ contents, ...rest }) {
+  for (const [name, data] of Object.entries(contents)) {
+    py.FS.mkdirTree(`${ROOT}/${name}`.replace(/\/[^/]*$/, ""));
+    py.FS.writeFile(`${ROOT}/${name}`, Uint8Array.fromBase64(data));
+  }
+  return rest;
 }
+
+const { entry, classes } = unpack(JSON.parse(files));
 const { prepare, load, start, construct, call } = py.runPython(
   `${glueSource}\ntypes.SimpleNamespace(**globals())`,
   { globals: py.toPy({}) },

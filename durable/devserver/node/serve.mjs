@@ -79,6 +79,7 @@ const miniflare = new Miniflare(
     telemetry: { enabled: false },
     host: "127.0.0.1",
     port: config.port,
+    inspectorPort: config.inspector ? 0 : undefined,
     resourcePersistencePath: config.state,
     compatibilityDate: config.compatibilityDate,
     compatibilityFlags: ["nodejs_als"],
@@ -101,7 +102,8 @@ const stop = (code) => miniflare.dispose().catch(() => {}).finally(() => process
 for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.on(signal, () => stop(0));
 
 try {
-  reply({ url: (await miniflare.ready).origin });
+  const { origin } = await miniflare.ready;
+  reply({ url: origin, inspector: config.inspector ? new URL(`/core:user:${NAME}`, await miniflare.getInspectorURL()) : null });
 } catch (error) {
   reply({ error: withRealPaths(error.message) });
   await stop(1);
