@@ -25,11 +25,16 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     subscriptions: int = 1000
     subscription_bytes: int = 1_000_000
     reply_bytes: int = 4 * MIB
+    crdt_bytes: int = 32 * MIB
 
     inline_bytes: int = 256 * KIB
     image_rows: int = 250_000
     image_bytes: int = 18 * MIB
     blob_bytes: int = 100_000_000
+
+    heap_bytes: int = 78 * MIB
+    memory_wait_ms: int = 10_000
+    stall_ms: int = 20_000
 
     queued_commits: int = 5000
     open_rounds: int = 2000

@@ -20,7 +20,7 @@ def _tell_sockets(parts: Parts, group: CommittedGroup) -> None:
 
 def _tell_watches(parts: Parts, group: CommittedGroup) -> None:
     with _closing_sockets_on_failure(parts):
-        parts.watches.changed(group.tables)
+        parts.watches.written(group.entries)
         for actor in group.changed_actors:
             parts.watches.access_changed(actor)
 
@@ -75,7 +75,7 @@ class Listeners:
         with _closing_sockets_on_failure(parts):
             parts.hub.moved()
         with _closing_sockets_on_failure(parts):
-            parts.watches.changed(parts.app.schema.tables)
+            parts.watches.moved()
         if hooks_of(parts.app).handlers and parts.ledger.announced:
             parts.reactions.wake()  # A restore may have brought back some that are due.
 

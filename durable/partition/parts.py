@@ -19,7 +19,6 @@ from durable.partition.base.client_records import Clients
 from durable.partition.base.epochs import Epochs
 from durable.partition.base.host import Bindings, Databases, Host
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.memory import Isolate
 from durable.partition.base.placement import Placement
 from durable.partition.base.rate_cap import RateLimiter
 from durable.partition.commit.failures import Failures
@@ -28,7 +27,11 @@ from durable.partition.commit.server_writes import Writer
 from durable.partition.jobs.blobs import Blobs
 from durable.partition.jobs.pruning import Pruning
 from durable.partition.jobs.reactions import ReactionRunner
+from durable.partition.memory.account import Account
+from durable.partition.memory.budget import Budget
 from durable.partition.operations.calls import Calls
+from durable.partition.operations.gate import Gate
+from durable.partition.operations.queries import Queries
 from durable.partition.operations.watches import Watches
 from durable.partition.pull.images import Images
 from durable.partition.pull.pages import Stores
@@ -37,6 +40,8 @@ from durable.partition.realtime.hub import Hub
 from durable.partition.realtime.sender import POLICY, RESTART
 from durable.partition.sync_round import Rounds
 from durable.storage.store import Store
+
+PARTS_BYTES = 24_000
 
 
 class Listener(GroupListener, Protocol):
@@ -49,33 +54,35 @@ class Listener(GroupListener, Protocol):
 class Parts:
     """Makes each part once, and connects those that may not import each other."""
 
-    def __init__(
-        self, app: App, name: str, bindings: Bindings, host: Host, isolate: Isolate, listener: Listener
-    ) -> None:
-        self.app, self.name, self.host, self.isolate = app, name, host, isolate
+    def __init__(self, app: App, name: str, bindings: Bindings, host: Host, budget: Budget, listener: Listener) -> None:
+        self.app, self.name, self.host = app, name, host
+        self.account = account = Account(budget, name, host, app.limits.memory_wait_ms)
         self._bucket, given = bindings.bucket, bindings.database
         databases = given if isinstance(given, Databases) else Databases({"DB": given}, ["DB"])
         self._placement = Placement(databases, app.schema, name, host)
         store = Store(self._placement, app.schema, name, owner=host.name)
-        self.ledger = ledger = Ledger(store, host, isolate, listener.moved)
+        self.ledger = ledger = Ledger(store, host, account, listener.moved)
         self.alarm = alarm = Alarm(host, self.run_job)
         self.activity = Activity(host, alarm)
         self.reporter = Reporter(hooks_of(app).on_event, host.now, host.spawn, name, self.activity.count_rows)
-        self.resolver = ScopeResolver(app, host, ledger)
+        self.resolver = ScopeResolver(app, host, account, ledger)
         self.limiter = RateLimiter(app.rate_cap, host.now)
         self._epochs = Epochs(host, name, self._placement.owner_of)
         self._clients = Clients(host, ledger, alarm)
         self._failures = Failures(host, app.retention.active_ms)
-        queue = CommitQueue(app, host, ledger, bindings, self._failures, listener)
+        queue = CommitQueue(app, host, account, ledger, bindings, self._failures, listener)
         self.segments = Segments(app, host, ledger, alarm, bindings.bucket, bindings.signer)
-        stores = Stores(self.segments, Images(app, host, isolate, ledger, self.segments))
+        self._images = Images(app, host, account, ledger, self.segments)
+        stores = Stores(self.segments, self._images)
         self.rounds = Rounds(app, ledger, self._epochs, self.resolver, self.limiter, queue, self._clients, stores)
         self.blobs = Blobs(app, host, ledger, alarm, bindings.bucket, queue)
-        self.pruning = Pruning(app, host, ledger, alarm, self._clients, queue)
-        self.reactions = ReactionRunner(app, host, ledger, alarm, queue, bindings.env)
+        self.pruning = Pruning(app, host, account, ledger, alarm, self._clients, queue)
+        self.reactions = ReactionRunner(app, host, account, ledger, alarm, queue, bindings.env)
         self.writer = Writer(app, host, ledger, queue)
-        self.calls = Calls(app, host, ledger, self.resolver, self.limiter, self.writer)
-        self.watches = Watches(app, host, alarm, self.calls)
+        gate = Gate(app, host, ledger, self.resolver)
+        queries = Queries(app, host, account, ledger, gate)
+        self.calls = Calls(app, host, gate, self.limiter, queries, self.writer)
+        self.watches = Watches(app, host, account, alarm, gate, self.limiter, queries)
 
     @cached_property
     def hub(self) -> Hub:
@@ -83,7 +90,7 @@ class Parts:
         return Hub(
             self.app,
             self.host,
-            self.isolate,
+            self.account,
             self.ledger,
             resolver=self.resolver,
             clients=self._clients,
@@ -100,6 +107,19 @@ class Parts:
         controls = Controls(self.reactions.retry, self._revoke, self.pruning.step, self.rotate_epoch)
         listings = Listings(app, reader, self._failures, lambda: self.hub.cursors())
         return AdminActions(reader, listings, Exporter(app, host, reader), importer, deleter, self.activity, controls)
+
+    @property
+    def cached_bytes(self) -> int:
+        """What the parts hold beside their reservations and the recent commits."""
+        leases = self.resolver.leases.cached_bytes if self.resolver.leases else 0
+        others = self.limiter.cached_bytes + self._images.cached_bytes + self._failures.cached_bytes
+        return PARTS_BYTES + self._clients.cached_bytes + leases + others
+
+    def drop_caches(self) -> None:
+        """Those that a partition can do without while it works."""
+        self._clients.drop_cache()
+        if self.resolver.leases:
+            self.resolver.leases.drop_cache()
 
     async def run_job(self, job: Job) -> None:
         match job:

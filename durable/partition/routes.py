@@ -12,9 +12,10 @@ from durable.events import Span, log_error
 from durable.identity import SIGNED_ACTOR, Identity
 from durable.limits import Limits
 from durable.partition.admin.direct_reader import conflict
+from durable.partition.base.bodies import REQUEST_BYTES, Body, read_body
 from durable.partition.base.host import Socket
-from durable.partition.base.memory import MemoryReservation
-from durable.partition.base.requests import Body, decode_request, read_body
+from durable.partition.base.requests import take_request
+from durable.partition.memory.reservation import BodyMemory, WorkMemory
 from durable.partition.parts import Parts
 from durable.protocol import envelope, jsontext, operations
 from durable.protocol.errors import RETRY_LATER, SyncError, invalid, retry_later
@@ -22,6 +23,9 @@ from durable.protocol.scopes import ScopeLists, effective_scopes, scope_digest
 from durable.protocol.verdict import Verdict
 from durable.rpc import A, Encoded, R, Route, ServerCommit
 from durable.storage.database import is_locked
+
+_OPERATION_COPIES = 16
+"""Tagged JSON grows so much as it is decoded."""
 
 
 class RouteCall(NamedTuple):
@@ -32,11 +36,16 @@ class RouteCall(NamedTuple):
     origin: str
     accept: Callable[[str], Socket]
     """Opens the call's socket under the given id. It is called only if the connection is allowed."""
+    held: BodyMemory
+    work: WorkMemory
+    """It is kept until the client has the reply."""
 
 
 Handler = Callable[[Parts, RouteCall, A], Awaitable[R]]
 
 HANDLERS: dict[str, tuple[Route[Any, Any], Handler[Any, Any]]] = {}
+WITH_BODY = {route.name for route in (rpc.SYNC, rpc.OPERATIONS, rpc.COMMIT, rpc.ADMIN)}
+"""Their handlers reserve the request's memory as they read it."""
 
 
 def _serves(route: Route[A, R]) -> Callable[[Handler[A, R]], None]:
@@ -46,9 +55,9 @@ def _serves(route: Route[A, R]) -> Callable[[Handler[A, R]], None]:
 @_serves(rpc.SYNC)
 async def _sync(parts: Parts, request: RouteCall, _: tuple[()]) -> Encoded:
     limits = parts.app.limits
-    with _serving(parts, "sync", request), MemoryReservation(parts.isolate, parts.host.now) as reservation:
-        asked = decode_request(await read_body(request.body, limits, reservation), limits)
-        outcome = await parts.rounds.run(request.identity, asked, request.origin)
+    with _serving(parts, "sync", request):
+        asked = await take_request(await read_body(request.body, limits, request.held), limits, request.held)
+        outcome = await parts.rounds.run(request.identity, asked, request.origin, request.work)
         return Encoded(b"".join(outcome.parts), envelope.CONTENT_TYPE)
 
 
@@ -57,8 +66,10 @@ async def _operations(parts: Parts, request: RouteCall, _: tuple[()]) -> Encoded
     """Even a failure is an encoded reply."""
     limits = msgspec.structs.replace(parts.app.limits, request_bytes=parts.app.limits.operation_bytes)
     try:
-        with _serving(parts, "operations", request), MemoryReservation(parts.isolate, parts.host.now) as reservation:
-            reply = await parts.calls.serve(request.identity, await read_body(request.body, limits, reservation))
+        with _serving(parts, "operations", request):
+            body = await read_body(request.body, limits, request.held)
+            await request.held.reserve(REQUEST_BYTES + _OPERATION_COPIES * len(body))
+            reply = await parts.calls.serve(request.identity, body, request.work)
     except SyncError as error:
         is_malformed = error.code == "sync.invalid_request"
         reply = operations.encode_error(operations.bad_request(error.message) if is_malformed else error)
@@ -68,7 +79,7 @@ async def _operations(parts: Parts, request: RouteCall, _: tuple[()]) -> Encoded
 @_serves(rpc.REALTIME)
 async def _realtime(parts: Parts, request: RouteCall, arguments: tuple[str]) -> None:
     with _serving(parts, "realtime", request, capped=True):
-        await parts.hub.connect(request.identity, *arguments, request.origin, request.accept)
+        await parts.hub.connect(request.identity, *arguments, request.origin, request.accept, request.held)
 
 
 @_serves(rpc.WATCH)
@@ -118,8 +129,11 @@ async def _confirm_blob(parts: Parts, request: RouteCall, arguments: tuple[str, 
 
 @_serves(rpc.COMMIT)
 async def _commit(parts: Parts, request: RouteCall, _: tuple[()]) -> tuple[Verdict, bool]:
-    with _serving(parts, "commit", request), MemoryReservation(parts.isolate, parts.host.now) as reservation:
-        asked = msgspec.msgpack.decode(await read_body(request.body, parts.app.limits, reservation), type=ServerCommit)
+    with _serving(parts, "commit", request):
+        body = await read_body(request.body, parts.app.limits, request.held)
+        await request.held.reserve(REQUEST_BYTES + 2 * len(body))
+        asked = msgspec.msgpack.decode(body, type=ServerCommit)
+        del body
         verdict, replayed = await parts.writer.commit(request.identity, asked)
         return msgspec.structs.replace(verdict, row=None), replayed
 
@@ -153,13 +167,11 @@ async def _rotate_epoch(parts: Parts, *_: object) -> str:
 async def _admin(parts: Parts, request: RouteCall, arguments: tuple[str, str]) -> Encoded:
     """An operator is told the cause of a fault."""
     action, media_type = arguments
-    with (
-        Span("request", parts.reporter, route=f"admin/{action}"),
-        MemoryReservation(parts.isolate, parts.host.now) as reservation,
-    ):
+    with Span("request", parts.reporter, route=f"admin/{action}"):
         try:
-            body = await read_body(request.body, Limits(), reservation)
-            return Encoded(await parts.admin.serve(action, body, binary=bool(media_type)), media_type or rpc.JSON)
+            body = await read_body(request.body, Limits(), request.held)
+            reply = await parts.admin.serve(action, body, request.work, binary=bool(media_type))
+            return Encoded(reply, media_type or rpc.JSON)
         except Unavailable as error:
             raise (conflict(str(error)) if is_locked(error) else SyncError(RETRY_LATER, str(error))) from None
 

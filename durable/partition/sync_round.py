@@ -1,14 +1,14 @@
 """One sync round, whichever transport carried it (§1.5, §1.6, §2.1)."""
 
-import asyncio
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from durable.app import App
 from durable.errors import Unavailable
 from durable.events import note
 from durable.identity import Identity
-from durable.limits import MAX_KEY_BYTES
+from durable.limits import KIB, MAX_KEY_BYTES
 from durable.partition.access.resolver import Access, ScopeResolver
 from durable.partition.base.client_records import ClientRecord, Clients
 from durable.partition.base.epochs import Epochs
@@ -16,20 +16,35 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import EpochChanged, PinnedReader
 from durable.partition.base.rate_cap import RateLimiter
 from durable.partition.base.requests import Request, check_client_id, check_pull
+from durable.partition.base.shares import Counted
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Answer, Push, PutOff
 from durable.partition.commit.reply import push_result
+from durable.partition.memory.reservation import WorkMemory
 from durable.partition.pull.mend import Refusals
 from durable.partition.pull.pages import Pager, Stores
-from durable.partition.pull.pull import CONCURRENT_READS, Pull
+from durable.partition.pull.pull import REPLY_COPIES, Pull
 from durable.partition.pull.section import DraftSection
 from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit
 from durable.protocol.responses import RespHeader
+from durable.protocol.scopes import ScopeSets
 from durable.storage.head import Head
 
 PULL_ATTEMPTS = 3
+SMALL_RESULTS_BYTES = 32 * KIB
+"""The reservation of a request's body covers results of this size."""
+
+
+class _Round(NamedTuple):
+    """The arguments of `Rounds.run`."""
+
+    identity: Identity
+    request: Request
+    origin: str
+    memory: WorkMemory
+    acknowledges: bool
 
 
 class RoundResult(NamedTuple):
@@ -64,24 +79,19 @@ class Rounds:
         self._queue = queue
         self._clients = clients
         self._stores = stores
-        self._turns = asyncio.Semaphore(CONCURRENT_READS)
-        self._open = 0
+        self._open = Counted(app.limits.open_rounds, "the partition has too many requests in flight")
 
     async def run(
-        self, identity: Identity, request: Request, origin: str, *, acknowledges: bool = False
+        self, identity: Identity, request: Request, origin: str, memory: WorkMemory, *, acknowledges: bool = False
     ) -> RoundResult:
-        """A client that `acknowledges` has its cursor moved forward by its acks alone."""
+        """`memory` then holds the reply. A client that `acknowledges` has its cursor moved by its acks alone."""
         note(client=request.header.client_id[:MAX_KEY_BYTES], commits=len(request.commits))
         self._limiter.admit(identity.actor, sum([len(commit.operations) for commit in request.commits]) or 1)
-        if self._open >= self._app.limits.open_rounds:
-            raise SyncError("sync.rate_limited", "the partition has too many requests in flight")
-        self._open += 1
-        try:
-            return await self._run(identity, request, origin, acknowledges)
-        finally:
-            self._open -= 1
+        with self._open.holding(identity.actor):
+            return await self._run(_Round(identity, request, origin, memory, acknowledges))
 
-    async def _run(self, identity: Identity, request: Request, origin: str, acknowledges: bool) -> RoundResult:
+    async def _run(self, round: _Round) -> RoundResult:
+        request = round.request
         ledger, header = self._ledger, request.header
         check_client_id(header.client_id)
         if request.wire > 1 and header.log_epoch is None and request.commits:
@@ -95,7 +105,7 @@ class Rounds:
         if stale or (request.wire == 1 and head.rotated) or not self._app.schema.serves(header.schema_version):
             return self._turn_away(request, head, reset=stale)
         try:
-            return await self._serve(identity, request, PinnedReader(ledger, head), origin, acknowledges)
+            return await self._serve(round, PinnedReader(ledger, head))
         except EpochChanged:
             return self._turn_away(request, await ledger.known(), reset=True)
 
@@ -112,9 +122,8 @@ class Rounds:
         note(outcome="reset" if floor is None else "schema_floor")
         return RoundResult([self.opening(request.wire, head.epoch, reset=reset, floor=floor), END])
 
-    async def _serve(
-        self, identity: Identity, request: Request, reader: PinnedReader, origin: str, acknowledges: bool
-    ) -> RoundResult:
+    async def _serve(self, round: _Round, reader: PinnedReader) -> RoundResult:
+        identity, request, _, memory, acknowledges = round
         app, header, epoch = self._app, request.header, reader.head.epoch
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
         access = await self._resolver.resolve(identity, header.client_id)
@@ -124,6 +133,8 @@ class Rounds:
         results = [
             push_result(commit.client_commit_id, each, app.schema, header.schema_version) for commit, each in pushed
         ]
+        if (size := sum(map(len, results))) > SMALL_RESULTS_BYTES:
+            memory.hold(REPLY_COPIES * size)
         record = (
             await self._clients.register(reader, header.client_id, identity.actor, registration)
             if request.pull
@@ -135,46 +146,43 @@ class Rounds:
             held = (each.cursor if each.bootstrap_state is None else 0 for each in request.subscriptions)
             record.note_round(held, pushed=bool(request.commits))
             refused = _refusals(pushed, record, reader.head)
-            room = app.limits.reply_bytes - sum(map(len, results))
-            sections, access = await self._pull(identity, request, refused, access, reader, origin, room)
+            sections, access = await self._pull(round, refused, access, reader, app.limits.reply_bytes - size)
             self._clients.move(epoch, header.client_id, record, _cursor(sections, record, acknowledges))
         # By now the client id is known to be this actor's.
-        lease = await self._resolver.renew_lease(reader, identity, header.client_id, access)
+        lease = await self._resolver.renew_lease(reader, identity, header.client_id, access, memory)
         parts = [self.opening(request.wire, epoch), *([encode_frame(lease, request.wire)] if lease else []), *results]
         return RoundResult(
             [*parts, *(part for section in sections or () for part in section.parts), END], sections, access
         )
 
     async def _pull(
-        self,
-        identity: Identity,
-        request: Request,
-        refused: Refusals,
-        access: Access,
-        reader: PinnedReader,
-        origin: str,
-        room: int,
+        self, round: _Round, refused: Refusals, access: Access, reader: PinnedReader, room: int
     ) -> tuple[list[DraftSection], Access]:
+        identity, request, origin, memory, _ = round
         assert request.pull is not None
-        app, header = self._app, request.header
-        pager = Pager(app.limits, self._stores, reader, request.pull, origin)
-        for _ in range(PULL_ATTEMPTS):
-            sections = await Pull(app, self._ledger, reader, pager, self._turns, room).run(
-                request, request.pull, access.allowed, refused
-            )
+        app, header, kept = self._app, request.pull, memory.used
+        pager = Pager(app.limits, self._stores, reader, header, origin)
+
+        async def pull(allowed: ScopeSets | None) -> list[DraftSection]:
+            return await Pull(app, self._ledger, reader, pager, memory, room).run(request, header, allowed, refused)
+
+        for _attempt in range(PULL_ATTEMPTS):
+            sections = await memory.run(partial(pull, access.allowed))
             if not self._resolver.is_outdated(access):
                 return sections, access
             # The reply may hold rows that were committed after the actor lost them.
-            allowed, access = access.allowed, await self._resolver.resolve(identity, header.client_id)
+            allowed, access = access.allowed, await self._resolver.resolve(identity, request.header.client_id, memory)
             if access.allowed == allowed:
                 return sections, access
+            del sections
+            memory.keep_only(kept)
         raise Unavailable("the actor's access kept changing")
 
 
 def _refusals(pushed: Sequence[tuple[PushCommit, Answer | PutOff]], record: ClientRecord, head: Head) -> Refusals:
     decided = [(commit, *outcome) for commit, outcome in pushed if isinstance(outcome, Answer)]
     own = record.last_applied
-    record.last_applied = frozenset(verdict.seq for _, verdict, _ in decided if verdict.seq) or own
+    record.note_applied([verdict.seq for _, verdict, _ in decided if verdict.seq])
     refused = [(commit, verdict, replayed) for commit, verdict, replayed in decided if verdict.seq is None]
     # A conflict shows a stale row. A replay, or a log that began after the rows did, leaves the edit's time open.
     is_open = any(replayed or verdict.row_version is not None for _, verdict, replayed in refused)

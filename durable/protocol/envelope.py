@@ -74,8 +74,8 @@ def skip_frames(data: bytes | bytearray, at: int = HEADER.size) -> int:
     return at
 
 
-def decode_message(data: Buffer | bytearray, admit: Callable[[int, memoryview], None] | None = None) -> Message:
-    """Decode one message. `admit` sees each frame's type and payload first, and may raise to enforce a limit.
+def decode_message(data: Buffer | bytearray, admit: Callable[[int, memoryview], Reader] | None = None) -> Message:
+    """Decode one message. `admit` sees each frame's type and payload first, and gives its reader or raises.
 
     Byte fields of the result are views of `data`, not copies.
     """
@@ -85,15 +85,13 @@ def decode_message(data: Buffer | bytearray, admit: Callable[[int, memoryview], 
     frames: list[Frame] = []
     while frame_type := reader.u8():
         payload = reader.blob()
-        if admit:
-            admit(frame_type, payload)
+        fields = admit(frame_type, payload) if admit else Reader(payload)
         known = _BY_TYPE.get(frame_type)
         if known is None:
             frames.append(UnknownFrame(frame_type, payload))
             continue
         if _LETTERS[known].islower() != (kind == "request"):
             raise invalid(f"frame type {frame_type:#04x} does not belong in a {kind}")
-        fields = Reader(payload)
         frames.append(known.read(fields, wire))
         fields.finish("a frame's last field")
     if reader.u32():

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -71,6 +72,11 @@ def encode(kind: str, **fields: object) -> bytes:
     return msgspec.json.encode(_tag({"revision": 1, "kind": kind, **fields}))
 
 
+def encoded(values: Iterable[object]) -> msgspec.Raw:
+    """An array for `encode`. Its items are tagged one at a time, since that makes a dict of each value."""
+    return msgspec.Raw(b'{"t":"array","v":[%b]}' % b",".join([msgspec.json.encode(_tag(each)) for each in values]))
+
+
 def encode_error(error: SyncError, kind: str = "error", **fields: object) -> bytes:
     return encode(kind, **fields, code=error.code, message=error.message, retryable=error.retryable)
 
@@ -97,7 +103,7 @@ def _untag(node: object) -> object:
     raise ValueError("a value is not in the tagged form")
 
 
-def _tag(value: object) -> dict[str, object]:
+def _tag(value: object) -> dict[str, object] | msgspec.Raw:
     """An integer goes as a number, unless JavaScript would round it."""
     if isinstance(value, str):
         return {"t": "string", "v": value}
@@ -113,4 +119,6 @@ def _tag(value: object) -> dict[str, object]:
         return {"t": "array", "v": list(map(_tag, value))}
     if value is None:
         return {"t": "null"}
+    if isinstance(value, msgspec.Raw):
+        return value
     raise TypeError(f"a {type(value).__name__} has no tagged form")

@@ -72,20 +72,28 @@ class Admin:
         except ValueError as error:
             raise invalid(str(error)) from None
         if name == "blob":
-            return await self._blob(request, env, identity.partition, params.get("id", ""))
+            return await self._blob(request, env, identity, params.get("id", ""))
         binary = request.method == "POST" and web.media_type(request.headers) == MSGPACK
         call = rpc.ADMIN.call(identity, (name, MSGPACK if binary else ""))
         body = request.body if request.method == "POST" else to_js(msgspec.json.encode(params))
         return await self._objects.forward(env, call, body)
 
-    async def _blob(self, request: Any, env: Any, partition: str, blob_id: str) -> Any:
+    async def _blob(self, request: Any, env: Any, identity: Identity, blob_id: str) -> Any:
         if not jsontext.is_content_id(blob_id):
             raise invalid("the id must be that of a blob")
-        key = blob_key(partition, blob_id)
+        key = blob_key(identity.partition, blob_id)
         if request.method == "GET":
             missing = SyncError("blob.not_found", "there is no such blob")
             return await self._files.serve(request, env, key, blob_id, "Authorization", missing)
-        await upload.store(interop.binding(env, self._bucket), key, blob_id, request, MAX_IMPORTED_BLOB_BYTES)
+        await upload.store(
+            interop.binding(env, self._bucket),
+            key,
+            blob_id,
+            request,
+            MAX_IMPORTED_BLOB_BYTES,
+            identity,
+            self._app.limits,
+        )
         return interop.respond_json({})
 
 

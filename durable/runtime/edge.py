@@ -19,7 +19,7 @@ from durable.errors import Unavailable
 from durable.events import Reporter, Span, emit, log_error, note
 from durable.identity import Identity
 from durable.limits import MAX_KEY_BYTES
-from durable.partition.base.requests import too_large
+from durable.partition.base.bodies import too_large
 from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, invalid, retry_later

@@ -70,7 +70,9 @@ class Files:
 
         async def store() -> None:
             bucket = interop.binding(env, self._bucket)
-            await upload.store(bucket, blob_key(identity.partition, blob_id), blob_id, request, most)
+            await upload.store(
+                bucket, blob_key(identity.partition, blob_id), blob_id, request, most, identity, self._app.limits
+            )
             if epoch is not None:  # An object of the first release gives none, and knows no such route.
                 await self._objects.ask(env, rpc.CONFIRM_BLOB, identity, (blob_id, epoch))
 

@@ -2,14 +2,13 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any
 
-import js
-from pyodide.ffi import JsException, create_proxy, to_js
+from pyodide.ffi import JsException, to_js
 
 from durable.partition.base.host import Socket
-from durable.runtime import interop
+from durable.runtime.timers import Timers
 
 _OPEN = 1
 
@@ -32,43 +31,20 @@ class HibernatingSocket:
         self._socket.serializeAttachment(to_js(value))
 
 
-class ObjectHost:
+class ObjectHost(Timers):
     """The `Host` of a real Durable Object."""
 
     def __init__(self, state: Any) -> None:
+        super().__init__()
         self.name: str | None = state.id.name or None
         self.tasks: set[asyncio.Future[None]] = set()
-        self.timers = 0
         self.erased = False
         self._state = state
         self._storage = state.storage
         self._kv = state.storage.kv
 
-    def now(self) -> int:
-        return interop.now()
-
     def token(self) -> str:
         return secrets.token_urlsafe(16)
-
-    def call_later(self, ms: int, callback: Callable[[], None]) -> Callable[[], None]:
-        # asyncio's timers cannot be cleared, and a pending one keeps the object awake and billed.
-        live = True
-
-        def cancel() -> None:
-            nonlocal live
-            if live:
-                live = False
-                self.timers -= 1
-                js.clearTimeout(timer)
-                proxy.destroy()
-
-        def fire() -> None:
-            asyncio.get_event_loop().call_soon(lambda: (cancel(), callback()) if live else None)  # type: ignore[func-returns-value]
-
-        proxy = create_proxy(fire)
-        self.timers += 1
-        timer = js.setTimeout(proxy, max(ms, 1))
-        return cancel
 
     def spawn(self, work: Coroutine[object, object, None]) -> None:
         # An object stays alive while it has I/O pending, so the task needs only to be held on to.

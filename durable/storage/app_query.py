@@ -68,30 +68,52 @@ class Query:
         return self._text(hints), steps
 
     def statement(
-        self, partition: str, params: msgspec.Struct, sent: Mapping[str, object], allowed: ScopeSets, most_bytes: int
+        self, partition: str, params: msgspec.Struct, sent: Mapping[str, object], allowed: ScopeSets
     ) -> Statement:
-        """`params` were converted from what was `sent`.
+        """`params` were converted from what was `sent`. Give the result to `within`.
 
         Raises SyncError when a parameter that is named after a scope variable lies outside the scopes.
         """
         lists: list[Param] = []
         for table, scope in self._scopes:
             held = allowed.get(scope.variable, frozenset())
-            asked = self._fields[scope.variable].value(params, sent) if scope.variable in self._fields else None
-            several = asked if isinstance(asked, list | tuple) else [] if asked is None else [asked]
-            if ANY not in held and not held.issuperset(map(render_key, several)):
+            several = self._named(scope.variable, params, sent)
+            if ANY not in held and not held.issuperset(several):
                 raise SyncError("operation.forbidden", "the actor does not hold the scope that the query names")
-            named = visibility.column_values(table, scope, set(map(render_key, several)))
+            named = visibility.column_values(table, scope, several)
             lists.append(visibility.parameter(named if several else visibility.held_values(allowed, table, scope)))
         values = (self._value(partition, *use, self._fields[use[0]].value(params, sent)) for use in self._used)
-        return Statement(self.plan[0], (most_bytes, *values, *lists))
+        return Statement(self.plan[0], (*values, *lists))
 
-    def rows(self, records: Sequence[Record]) -> list[dict[str, object]]:
+    @staticmethod
+    def within(statement: Statement, most_bytes: int) -> Statement:
+        return Statement(statement.sql, (most_bytes, *statement.params))
+
+    @staticmethod
+    def fits(records: Sequence[Record]) -> bool:
+        """Whether the result was within those bytes."""
+        return not records or bool(records[0][0])
+
+    def visible(self, params: msgspec.Struct, sent: Mapping[str, object], allowed: ScopeSets) -> dict[str, ScopeSets]:
+        """For each table, the values that a row must have to bear on the result. Any value does for other variables."""
+        found: dict[str, dict[str, frozenset[str]]] = {table.name: {} for table in self.tables}
+        for table, scope in self._scopes:
+            named, held = self._named(scope.variable, params, sent), allowed.get(scope.variable, frozenset())
+            if named or ANY not in held:
+                found[table.name][scope.variable] = frozenset(named) or held
+        return dict(found)
+
+    def _named(self, variable: str, params: msgspec.Struct, sent: Mapping[str, object]) -> set[str]:
+        """The values that a parameter of a scope variable's name narrows the query to."""
+        asked = self._fields[variable].value(params, sent) if variable in self._fields else None
+        return set(map(render_key, asked if isinstance(asked, list | tuple) else [] if asked is None else [asked]))
+
+    def rows(self, records: Sequence[Record]) -> Iterator[dict[str, object]]:
         """Raises ValueError for a value that is not of its declared type."""
-        if len(records) > self._max_rows or (records and not records[0][0]):
+        if len(records) > self._max_rows or not self.fits(records):
             raise SyncError("operation.result_too_large", "the query's result has too many rows or bytes")
         pairs = (zip(self._columns, record[1:], strict=True) for record in records)
-        return [{column.name: _parse(column, given) for column, given in row} for row in pairs]
+        return ({column.name: _parse(column, given) for column, given in row} for row in pairs)
 
     def _find_tables(self, schema: Schema) -> list[Table[Any]]:
         return query_planner.tables_named(schema, self._wrap, 2 + len(self._used))
@@ -127,7 +149,7 @@ class Query:
         return self._wrap(views)
 
     def _wrap(self, views: list[str]) -> str:
-        """A result with too many bytes stays in D1: its first column is then false, and the others null."""
+        """A result with too many bytes stays in D1: its one row then starts with false."""
         names = [f"r.{quote(column.name)}" for column in self._columns]
         kept = ", ".join(f"{name} AS c{at}" for at, name in enumerate(names))
         result = f"_sync_result AS MATERIALIZED (SELECT {kept} FROM (\n{self._body}\n) r LIMIT {self._max_rows + 1})"
@@ -139,6 +161,7 @@ class Query:
             f"iif({fits}, {column.kind.result_sql(f'c{at}')}, NULL) AS v{at}" for at, column in enumerate(self._columns)
         )
         select = f"SELECT {fits} AS fits, {', '.join(shown)} FROM _sync_result WHERE ?1 IS NOT NULL"
+        select += f" LIMIT iif({fits}, -1, 1)"
         return f"WITH {', '.join([*views, result, size])} {select}"
 
 

@@ -12,7 +12,10 @@ from durable.storage.database import Record, Statement, fields, for_each, to_jso
 
 PART_BYTES = 480_000
 """A commit is stored in parts, since one D1 row holds 2 MB."""
+READ_COPIES = 8
+"""A read takes so many times its bytes in memory, as their hex passes through JavaScript and JSON."""
 _COPY_BYTES = 64 * 1024
+_CHANGE_BYTES = 500
 
 ScopeKey = tuple[str, str, str]
 """A table, a scope variable and a value."""
@@ -40,6 +43,10 @@ class Logged(msgspec.Struct):
             for change in frame.changes:
                 change.row = change.row and bytes(change.row)
         return cls(frame, body, schema_version, database_version)
+
+    @property
+    def memory_bytes(self) -> int:
+        return 2 * len(self.body) + _CHANGE_BYTES * (1 + len(self.frame.changes))
 
     def scope_keys(self) -> dict[ScopeKey, None]:
         if self._keys is None:
@@ -109,22 +116,25 @@ sized AS (
   WHERE c._sync_partition = ?1 AND c.part = 0 AND c.seq IN (SELECT s.value FROM found, json_each(found.seqs) s))
 SELECT want AS a, NULL AS b, NULL AS c, NULL AS d, seqs AS e FROM found
 UNION ALL
-SELECT c.seq, c.part, c.schema_version, c.database_version, hex(c.body)
+SELECT c.seq, c.part, c.schema_version, c.database_version, iif(sized.total <= ?4, hex(c.body), sized.size)
 FROM sized CROSS JOIN _sync_commits c ON c._sync_partition = ?1 AND c.seq = sized.seq
-WHERE sized.total <= max(?4, sized.size)"""
+WHERE sized.total - sized.size <= ?4"""
 
 
 def window(wants: Sequence[Want], limit: int, most_bytes: int) -> Statement:
-    """Each want's first `limit` positions, and the lowest of those commits that fit `most_bytes`, or just one."""
+    """Each want's first `limit` positions, and the lowest of those commits that fit `most_bytes`."""
     return Statement(_WINDOW, (to_json(wants), limit, most_bytes))
 
 
-def parse_window(records: Sequence[Record]) -> tuple[list[list[int]], dict[int, Logged]]:
+def parse_window(records: Sequence[Record]) -> tuple[list[list[int]], dict[int, Logged], int]:
+    """Each want's positions, the commits, and the size of the first one that did not fit, or 0."""
     found = sorted((want, seqs) for want, part, _, _, seqs in records if part is None)
-    entries = parse_parts(record for record in records if record[1] is not None)
-    return [sorted(msgspec.json.decode(seqs)) for _, seqs in found], {
-        entry.frame.commit_seq: entry for entry in entries
-    }
+    entries = parse_parts(record for record in records if record[1] is not None and isinstance(record[4], str))
+    return (
+        [sorted(msgspec.json.decode(seqs)) for _, seqs in found],
+        {entry.frame.commit_seq: entry for entry in entries},
+        next((record[4] for record in records if isinstance(record[4], int)), 0),
+    )
 
 
 def parse_parts(records: Iterable[Record]) -> Iterator[Logged]:

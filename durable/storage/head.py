@@ -17,6 +17,14 @@ class Head(msgspec.Struct, frozen=True):
     seq: int
     horizon: int
     database_version: int
+    rows: int = 0
+    size: int = 0
+    """The partition's rows, and all its bytes in D1."""
+
+    @property
+    def state(self) -> tuple[str, int, int, int]:
+        """What a pull or a commit depends on. The sizes also change outside the fence."""
+        return self.epoch, self.counter, self.horizon, self.database_version
 
 
 class Witness(msgspec.Struct, frozen=True):
@@ -32,11 +40,9 @@ class Witness(msgspec.Struct, frozen=True):
 
 
 READ = Statement(
-    "SELECT s.format, s.oldest_code, s.version, p.epoch, p.rotated, p.counter, p.seq, p.horizon, p.lock "
-    "FROM _sync_schema s LEFT JOIN _sync_partitions p ON p._sync_partition = ?1 WHERE s.id = 1"
+    "SELECT s.format, s.oldest_code, s.version, p.epoch, p.rotated, p.counter, p.seq, p.horizon, p.row_count, "
+    "p.row_bytes, p.lock FROM _sync_schema s LEFT JOIN _sync_partitions p ON p._sync_partition = ?1 WHERE s.id = 1"
 )
-ROW_COUNT = Statement("SELECT coalesce(max(row_count), 0) AS n FROM _sync_partitions WHERE _sync_partition = ?1")
-"""An estimate, which only commits and imports keep up."""
 IN_EPOCH = "EXISTS (SELECT 1 FROM _sync_partitions WHERE _sync_partition = ?1 AND epoch = ?{})"
 """The guard of a write outside the queue, given the number of the parameter that holds the epoch."""
 
@@ -45,8 +51,8 @@ _RESTORED = "(?3 IS NOT NULL AND (epoch != ?3 OR counter < ?4))"
 
 
 def parse(record: Record) -> Head | None:
-    _, _, database_version, epoch, rotated, counter, seq, horizon, _ = record
-    return None if epoch is None else Head(epoch, bool(rotated), counter, seq, horizon, database_version)
+    _, _, database_version, epoch, rotated, counter, seq, horizon, rows, size, _ = record
+    return None if epoch is None else Head(epoch, bool(rotated), counter, seq, horizon, database_version, rows, size)
 
 
 def owner_of(epoch: str) -> Statement:

@@ -58,13 +58,13 @@ def _where(lookup: Lookup, first: int) -> tuple[str, list[Param]]:
     return " AND ".join(terms), params
 
 
-def page(sql: RowSql, lookup: Lookup, after: str | None, limit: int, pages: int = 1) -> Statement:
-    """Up to `limit` rows in row id order, as one of so many `pages` in a read."""
+def page(sql: RowSql, lookup: Lookup, after: str | None, limit: int, row_bytes: int) -> Statement:
+    """Up to `limit` rows in row id order."""
     where, params = _where(lookup, 5)
     return Statement(
         f"SELECT {sql.select} FROM {_source(sql, lookup.through)} "
         f"WHERE {where} AND {sql.key} {'>=' if after is None else '>'} ?2 ORDER BY {sql.key} LIMIT ?4",
-        (after or "", sql.longest_value(limit * pages), limit, *params),
+        (after or "", sql.longest_value(row_bytes), limit, *params),
     )
 
 
@@ -104,7 +104,9 @@ def holders(sql: RowSql, index: Index, keys: Iterable[Values]) -> list[Statement
     )
 
 
-def snapshot(sql: RowSql, scope: Scope, values: Sequence[Value], after: str | None, limit: int) -> Statement:
+def snapshot(
+    sql: RowSql, scope: Scope, values: Sequence[Value], after: str | None, limit: int, row_bytes: int
+) -> Statement:
     """Rows in the order of the scope's index: those of `values[0]` past `after`, then those of the other values.
 
     `values` ascend. Walking the index this way reads each row once, however far in the page starts.
@@ -114,7 +116,7 @@ def snapshot(sql: RowSql, scope: Scope, values: Sequence[Value], after: str | No
     rest = (
         f"{select} AND {column} = ?5->>0 AND {sql.key} {'>=' if after is None else '>'} ?2 ORDER BY {sql.key} LIMIT ?4"
     )
-    params = (after or "", sql.longest_value(limit), limit, to_json(values))
+    params = (after or "", sql.longest_value(row_bytes), limit, to_json(values))
     if len(values) == 1:
         return Statement(rest, params)
     later = (

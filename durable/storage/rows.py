@@ -1,5 +1,6 @@
 """Reading and writing a synced table's rows by key."""
 
+import json
 from collections.abc import Iterable, Sequence
 from sys import getsizeof
 from typing import Any
@@ -17,7 +18,11 @@ from durable.storage.database import Record, Statement, for_each, json_lists, to
 
 READ_BYTES = 4 * 1024 * 1024
 """About the most row data that one read returns. Rows too large for their share are fetched afterwards."""
+READ_COPIES = 4
+"""A read takes so many times its bytes in memory, as it passes through JavaScript and JSON."""
 ROW_OVERHEAD_BYTES = 100
+LONG_VALUE_BYTES = 64 * 1024
+_NONE_LEFT_OUT: tuple[tuple[int, int], ...] = ()
 
 
 class StoredRow(msgspec.Struct, frozen=True):
@@ -28,8 +33,17 @@ class StoredRow(msgspec.Struct, frozen=True):
     values: Values
     size: int
     """About what the whole row takes in memory."""
-    whole: bool = True
-    """False when long values were left in D1 and stand as null. The key and scope columns are always there."""
+    left_out: tuple[tuple[int, int], ...] = ()
+    """The place among the stored columns and the bytes of each long value that was left in D1, and stands as null."""
+
+    @property
+    def whole(self) -> bool:
+        """The key and scope columns are there in any case."""
+        return not self.left_out
+
+
+def octets(value: str | bytes) -> int:
+    return len(value) if isinstance(value, bytes) or value.isascii() else len(value.encode())
 
 
 def weight(row: StoredRow) -> int:
@@ -55,6 +69,8 @@ class RowSql:
         self.key = f"t.{quote(ddl.key_column(table).name)}"
         self._schema_version = schema_version
         self._columns = columns = ddl.stored_columns(table)
+        self.row_memory = 400 + 60 * len(columns)
+        """What a row that has been read takes in memory, beside its long values."""
         self._key_at = columns.index(ddl.key_column(table))
         fixed = {table.primary_key, ddl.ROW_ID.name, *(scope.column for scope in table.scopes)}
         self._long = [at for at, column in enumerate(columns) if column.kind.is_long and column.name not in fixed]
@@ -90,12 +106,16 @@ class RowSql:
             f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in changed)}"
         )
 
-    def longest_value(self, rows: int) -> int:
-        """The value of ?3 that keeps a read of so many rows within READ_BYTES."""
-        return READ_BYTES // max(rows * len(self._long), 1)
+    def memory_of(self, rows: Sequence[StoredRow]) -> int:
+        absent = sum([size for row in rows for _, size in row.left_out])
+        return len(rows) * self.row_memory + sum([row.size for row in rows]) - absent
 
-    def by_id(self, row_ids: Iterable[str], rows_in_read: int) -> list[Statement]:
-        return for_each(self._by_id, row_ids, self.longest_value(rows_in_read))
+    def longest_value(self, row_bytes: int) -> int:
+        """The value of ?3 that keeps each row of a read within so many bytes."""
+        return row_bytes // max(len(self._long), 1)
+
+    def by_id(self, row_ids: Iterable[str], row_bytes: int) -> list[Statement]:
+        return for_each(self._by_id, row_ids, self.longest_value(row_bytes))
 
     def whole(self, rows: Iterable[StoredRow]) -> list[Statement]:
         """Fetches all of these rows' values, leaving out a row that has changed since."""
@@ -103,11 +123,11 @@ class RowSql:
 
     def parse(self, record: Record) -> StoredRow:
         *values, version = record
-        size, whole = ROW_OVERHEAD_BYTES + 16 * len(values), True
+        size, left_out = ROW_OVERHEAD_BYTES + 16 * len(values), _NONE_LEFT_OUT
         for at in self._long:
             value = values[at]
             if type(value) is int:
-                size, whole, values[at] = size + value, False, None
+                size, left_out, values[at] = size + value, (*left_out, (at, value)), None
             elif value is not None:
                 size += getsizeof(value)  # One emoji makes every character of a string take four bytes.
         for at, parse in self._parsers:
@@ -115,8 +135,8 @@ class RowSql:
                 values[at] = parse(values[at])
         row_id = values[self._key_at]
         if self.table.payload_only:
-            return StoredRow(row_id, int(version), self._from_payload(values), size, whole)
-        return StoredRow(row_id, int(version), tuple(values[: len(self.table.columns)]), size, whole)
+            return StoredRow(row_id, int(version), self._from_payload(values), size, left_out)
+        return StoredRow(row_id, int(version), tuple(values[: len(self.table.columns)]), size, left_out)
 
     def _from_payload(self, cells_read: list[Any]) -> Values:
         found = {column.name: value for column, value in zip(self._columns, cells_read, strict=True)}
@@ -127,6 +147,18 @@ class RowSql:
             raise Unavailable(f"a row of {self.table.name!r} was written by schema version {written_at}; deploy that")
         layout = self.table.layout(written_at)
         return layout.widen(layout.codec.decode(payload))
+
+    def shortened(self, row: StoredRow) -> StoredRow:
+        """The row as if its very long values had been left in D1. Those that are searched stay."""
+        if row.size <= LONG_VALUE_BYTES or self.table.payload_only:
+            return row
+        values: list[Any] = list(row.values)
+        left_out, size = list(row.left_out), row.size
+        for at in self._long:
+            if getsizeof(values[at]) > LONG_VALUE_BYTES and self._columns[at].name not in self.table.search:
+                left_out.append((at, octets(values[at])))
+                size, values[at] = max(size - getsizeof(values[at]), 0) + left_out[-1][1], None
+        return StoredRow(row.row_id, row.version, tuple(values), size, tuple(left_out))
 
     def delete(self, row_ids: Iterable[str]) -> list[Statement]:
         return for_each(self._delete, row_ids)
@@ -160,4 +192,7 @@ class RowSql:
             if values[at] is not None:
                 values[at] = pack(values[at])
         values.append(row.version)
+        if row.size > LONG_VALUE_BYTES and not all(value.isascii() for value in values if isinstance(value, str)):
+            # One wide character would double all of the batch's text in JavaScript, and msgspec would keep its UTF-8.
+            return json.dumps(values, separators=(",", ":")).encode()
         return to_json(values)

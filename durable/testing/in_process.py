@@ -16,7 +16,7 @@ from durable.identity import Identity
 from durable.partition.admin import overview
 from durable.partition.admin.actions import ACTIONS
 from durable.partition.base.host import Bindings, Databases, Socket
-from durable.partition.base.memory import Isolate
+from durable.partition.memory.budget import Budget
 from durable.partition.partition import Partition
 from durable.protocol.errors import SyncError
 from durable.protocol.jsontext import content_id
@@ -51,7 +51,7 @@ async def ask(
     async def chunks() -> AsyncIterator[bytes]:
         yield body
 
-    return route.result_of(await partition.handle(route.call(identity, arguments), chunks(), accept))
+    return route.result_of(await partition.handle(route.call(identity, arguments, length=len(body)), chunks(), accept))
 
 
 class _Host(MemoryHost):
@@ -77,6 +77,7 @@ class InProcessServer:
         self.loop = asyncio.new_event_loop()
         self.databases = {name: SqliteD1(migrations) for name in databases}
         self.bucket = MemoryBucket()
+        self.budget = Budget()
         self.hosts: dict[str, MemoryHost] = {}
         self._faults = Faults()
         self._partitions: dict[str, Partition] = {}
@@ -120,7 +121,8 @@ class InProcessServer:
         return self.run(self._faults.release())
 
     def evict(self, partition: str) -> None:
-        self._partitions.pop(partition, None)
+        if evicted := self._partitions.pop(partition, None):
+            evicted.close()
 
     def advance_clock(self, seconds: float, *partitions: str) -> None:
         """Only these partitions' clocks move."""
@@ -132,7 +134,7 @@ class InProcessServer:
         """The one that serves the partition now."""
         if partition not in self._partitions:
             host, bindings = self.hosts.setdefault(partition, _Host(partition)), Bindings(self._bound(), self.bucket)
-            self._partitions[partition] = Partition(self.app, partition, bindings, host, Isolate())
+            self._partitions[partition] = Partition(self.app, partition, bindings, host, self.budget)
         return self._partitions[partition]
 
     def serve(self, request: httpx.Request, identity: Identity | None = None) -> httpx.Response:

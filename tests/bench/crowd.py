@@ -9,6 +9,7 @@ from typing import Self, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from bench import replies, tasks
 from bench.client import Client
@@ -82,11 +83,21 @@ class Crowd:
         while True:
             try:
                 return await attempt()
-            except Retryable:
+            except (Retryable, InvalidStatus):
                 if time.monotonic() > deadline:
                     raise
                 self.retries += 1
                 await asyncio.sleep(RETRY_SECONDS)
+
+    async def over_socket(self, client: Client, round: Callable[[], Awaitable[T]]) -> T:
+        async def attempt() -> T:
+            try:
+                return await round()
+            except ConnectionClosed:
+                await client.connect()
+                raise Retryable("the socket was closed") from None
+
+        return await self.retrying(attempt)
 
     async def push(self, client: Client, *commits: list[PushOperation]) -> None:
         """One request. Raises unless each commit is applied."""

@@ -87,11 +87,11 @@ async def ordinary(crowd: Crowd, count: int) -> Jobs:
     async def work(tenant: str, actor: str, accept: int) -> None:
         client = await crowd.client(tenant, actor)
         await crowd.bootstrap(client, accept)
-        await client.connect()
+        await crowd.retrying(client.connect)
         for number in range(5):
             rows = [row(f"{actor}-{number}-{n}", 1000) for n in range(5)]
-            await (crowd.push(client, upserts(rows)) if number % 2 else crowd.retrying(partial(client.commit, *rows)))
-        await crowd.retrying(client.sync)
+            await (crowd.push(client, upserts(rows)) if number % 2 else crowd.over_socket(client, partial(client.commit, *rows)))
+        await crowd.over_socket(client, client.sync)
 
     tenants = [crowd.seeded(500, 1000) for _ in range(count)]
     devices = {"ann": AS_ROWS, "bob": AS_IMAGE, "cy": ACCEPT_INLINE}

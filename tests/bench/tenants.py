@@ -21,12 +21,13 @@ SAMPLE_SECONDS = 2
 
 LABELS = {
     "heap": "Python's heap, MiB",
-    "total": "with JavaScript",
+    "total": "with JavaScript, after",
+    "peak": "during",
     "seconds": "s",
     "retries": "retries",
     "refused": "small commits refused",
     "quiet_wait": "their median wait before, ms",
-    "wait": "during",
+    "wait": "meanwhile",
     "longest_wait": "longest",
 }
 
@@ -38,7 +39,7 @@ def measure(folder: Path, load: Load) -> Sample:
 
 
 async def under(server: Server, scene: Scene, *, javascript: bool = False) -> Sample:
-    """JavaScript's share is the most of a reading every two seconds, each after a collection."""
+    """JavaScript's share is read every two seconds, and at the end. A busy isolate makes garbage even as it is read."""
     async with Crowd(server) as crowd:
         jobs, bystander = await scene(crowd), await crowd.client()
         bystander.subscribe(PROJECT)
@@ -63,10 +64,12 @@ async def under(server: Server, scene: Scene, *, javascript: bool = False) -> Sa
 
         work = asyncio.create_task(timed())
         seconds, *_ = await asyncio.gather(work, commit(), read())
+        after = await asyncio.to_thread(server.javascript_bytes) if javascript else 0
         heap, served = server.heap_bytes(), [wait for wait in waits if wait is not None] or [0]
     return {
         "heap": heap / MIB,
-        "total": (heap + max(readings)) / MIB,
+        "total": (heap + after) / MIB,
+        "peak": (heap + max(readings)) / MIB,
         "seconds": seconds,
         "retries": crowd.retries,
         "refused": waits.count(None),

@@ -8,13 +8,12 @@ import pytest
 
 import lab
 from durable import App, Limits
-from durable.partition.base.memory import RESERVATION_MS, SHARED_BODY_BYTES, Isolate, MemoryReservation
 from durable.protocol.errors import SyncError
 from durable.storage.database import Statement
 from durable.storage.store import NotTheOwner, Store
 from durable.testing import Reply
 from support.rows import commit, example_app, item, probe, task, tasks
-from support.servers import WRITE, refused, retryable
+from support.servers import WRITE, retryable
 
 
 def race(world, *bodies):
@@ -90,18 +89,6 @@ def test_an_idle_partition_keeps_no_timer_and_no_alarm(in_process):
         None,
         {"witness", "database", "activity"},
     )
-
-
-def test_large_bodies_share_one_budget(in_process):
-    host, isolate = in_process(example_app).host, Isolate()
-    first, second = MemoryReservation(isolate, host.now), MemoryReservation(isolate, host.now)
-    first.grow_to(SHARED_BODY_BYTES)
-    second.grow_to(500_000)
-    with refused("sync.rate_limited", 429):
-        second.grow_to(5_000_000)
-    host.advance(RESERVATION_MS + 1)  # The first request's object was reset, so nothing released its hold.
-    second.grow_to(5_000_000)
-    assert list(isolate.reservations) == [second]
 
 
 def test_a_lost_fence_is_no_rejection_however_d1_words_it(in_process):

@@ -7,8 +7,7 @@ from durable.identity import Identity
 from durable.migrate.migrations import INDEX_SECTION
 from durable.partition.base.requests import Registration
 from durable.partition.jobs.pruning import _Pass as PruningPass
-from durable.partition.operations.watches import _Entry as WatchEntry
-from durable.partition.operations.watches import _State as WatchState
+from durable.partition.operations.watcher import WatchEntry, WatchState
 from durable.partition.realtime.session import Grant, SocketState
 from durable.project.toolchain import tools_folder
 from durable.protocol.verdict import Verdict

@@ -4,8 +4,10 @@ import json
 from contextlib import suppress
 
 from durable import Limits
-from durable.partition.base.memory import Isolate, MemoryReservation
 from durable.partition.base.requests import decode_request
+from durable.partition.memory.account import Account
+from durable.partition.memory.budget import Budget
+from durable.partition.memory.reservation import BodyMemory
 from durable.partition.realtime.request_buffer import RequestBuffer
 from durable.protocol import control, jsontext, operations
 from durable.protocol import requests as q
@@ -14,6 +16,7 @@ from durable.protocol.envelope import decode_message, encode_message
 from durable.protocol.errors import SyncError
 from durable.protocol.rows import COLUMN_TYPES, RowCodec, WireColumn
 from durable.protocol.segments import RowsSegment, decode_segment, encode_segment
+from durable.testing.fakes import MemoryHost
 
 _LIMITS = Limits(request_operations=4, subscriptions=2)
 _COLUMNS = [WireColumn(kind, kind, kind != "string") for kind in COLUMN_TYPES]
@@ -38,7 +41,7 @@ def request(data):
     """Over a socket, in two chunks, a request ends where it would over HTTP."""
 
     def assemble(data):
-        assembly = RequestBuffer(_LIMITS, MemoryReservation(Isolate(), int))
+        assembly = RequestBuffer(_LIMITS, BodyMemory(Account(Budget(), "", MemoryHost(""), 1), ""))
         assembly.add(data[: len(data) // 2])
         assembly.add(data[len(data) // 2 :])
         return assembly.complete and assembly.body

@@ -1,7 +1,6 @@
 """One partition's Durable Object: its instances, their alarms, and the ways in which they end."""
 
 from durable.partition.base.host import Bindings
-from durable.partition.base.memory import Isolate
 from durable.partition.partition import Partition
 from durable.testing.fakes import MemoryHost
 from simulation import app
@@ -37,7 +36,7 @@ class Instance(MemoryHost):
             site, world = self._site, self._site.world
             bindings = Bindings(DatabaseBinding(world.database, self), BucketBinding(site.chance, world.bucket, self))
             built = app.build(site.chance, world.settings, self.readings, site.history.delivered)
-            self._partition = Partition(built, self.name, bindings, self, Isolate())
+            self._partition = Partition(built, self.name, bindings, self, world.budget)
         return self._partition
 
     def now(self):
@@ -67,6 +66,7 @@ class Instance(MemoryHost):
         """Memory goes and sockets stay. Only an idle object does this."""
         if self._partition is not None and not self._work and not self.timers:
             self._site.chance.count("object.hibernated", self)
+            self._partition.close()
             self._partition = None
 
     def risk_eviction(self):

@@ -6,6 +6,7 @@ import sys
 from contextlib import contextmanager
 from itertools import count
 
+from durable.partition.memory.budget import Budget
 from durable.testing.fakes import MemoryBucket
 from simulation import callers
 from simulation.chance import Chance, require
@@ -34,6 +35,8 @@ class World:
         self.chance = chance = Chance(seed)
         self.settings = {}
         """For the App. An instance reads them when it starts."""
+        self.budget = Budget()
+        """Both partitions, and all their instances, are in one isolate."""
         self.bucket = MemoryBucket()
         self.sites = [Site(self, name) for name in ("one", "two")]
         self.database = Database(chance, {site.name: site.history for site in self.sites})

@@ -17,6 +17,7 @@ from durable.storage import leases as leases_sql
 from durable.storage.database import MAX_LIST_BYTES
 
 CACHED_LEASES = 5000
+_ISSUED_BYTES = 500
 SLIDE_MS = 30_000
 """A lease whose scopes have not changed is written again after this long, or a twentieth of its life."""
 
@@ -37,6 +38,13 @@ class Leases:
         self._host = host
         self._ledger = ledger
         self._issued: LRUCache[str, _Issued] = LRUCache(CACHED_LEASES)
+
+    @property
+    def cached_bytes(self) -> int:
+        return _ISSUED_BYTES * len(self._issued)
+
+    def drop_cache(self) -> None:
+        self._issued.clear()
 
     async def issue(self, reader: PinnedReader, client_id: str, actor: str, allowed: ScopeSets | None) -> Lease:
         """For an actor that the resolver has refused, the lease ends now."""

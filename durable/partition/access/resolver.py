@@ -1,6 +1,7 @@
 """Resolving what an actor is allowed (§3.2)."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from durable.app import App, hooks_of
@@ -14,6 +15,8 @@ from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunn
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
+from durable.partition.memory.account import Account
+from durable.partition.memory.reservation import WorkMemory
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
@@ -40,8 +43,9 @@ class Access(NamedTuple):
 class ScopeResolver:
     """Resolves scopes, and can tell whether an answer may have gone out of date since it was begun."""
 
-    def __init__(self, app: App, host: Host, ledger: Ledger) -> None:
+    def __init__(self, app: App, host: Host, account: Account, ledger: Ledger) -> None:
         self._app = app
+        self._account = account
         self._host = host
         self._ledger = ledger
         self.leases = Leases(app.lease_ms, host, ledger) if app.lease_ms else None
@@ -63,14 +67,20 @@ class ScopeResolver:
             access.tick is not None and max(self._everyone, self._actors.get(access.actor, 0), *changes) > access.tick
         )
 
-    async def resolve(self, identity: Identity, client_id: str | None = None) -> Access:
-        """Given a client id, that client's lease may stand in for a resolver that reports an outage."""
+    async def resolve(
+        self, identity: Identity, client_id: str | None = None, memory: WorkMemory | None = None
+    ) -> Access:
+        """Given a client id, that client's lease may stand in for a resolver that reports an outage.
+
+        A caller that holds `memory` must pass it, so that the resolver does not wait for that.
+        """
         tick = self._tick
         if (hook := hooks_of(self._app).scope_resolver) is None:
             access = Access(identity.actor, as_sets(identity.scopes), tick)
         else:
             try:
-                access = await self._ask_resolver(hook, identity)
+                memory = memory or WorkMemory(self._account, identity.actor)
+                access = await memory.run_aside(partial(self._ask_resolver, hook, identity, memory))
             except Outage:
                 if self.leases is None or client_id is None:
                     raise
@@ -83,22 +93,22 @@ class ScopeResolver:
         return access
 
     async def renew_lease(
-        self, reader: PinnedReader, identity: Identity, client_id: str, access: Access
+        self, reader: PinnedReader, identity: Identity, client_id: str, access: Access, memory: WorkMemory
     ) -> Lease | None:
         """Called last in a round, whose own commits may have changed the scopes. The client id is the actor's."""
         if self.leases is None:
             return None
         if access.until is None and self.is_outdated(access):
-            access = await self.resolve(identity, client_id)
+            access = await self.resolve(identity, client_id, memory)
         if access.until is not None or self.is_outdated(access):
             return None
         lease = await self.leases.issue(reader, client_id, identity.actor, access.allowed)
         return None if access.allowed is None else lease
 
-    async def _ask_resolver(self, hook: Callable[[Caller], object], identity: Identity) -> Access:
+    async def _ask_resolver(self, hook: Callable[[Caller], object], identity: Identity, memory: WorkMemory) -> Access:
         limits, tick, allowed = self._app.limits, self._tick, None
         with HookRunner(self._host, limits.hook_ms) as runner:
-            caller = Caller(identity, await StagedState.committed(self._ledger, limits), runner, limits)
+            caller = Caller(identity, await StagedState.committed(self._ledger, limits, memory), runner, limits)
             try:
                 allowed = as_sets(await runner.call(normalize_scopes, await runner.call(hook, caller)))
             except HookExpired as error:

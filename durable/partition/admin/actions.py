@@ -5,15 +5,20 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from durable.limits import MIB
 from durable.partition.admin.deleter import Deleter
 from durable.partition.admin.direct_reader import DirectReader
 from durable.partition.admin.exporter import Exporter, Wanted
 from durable.partition.admin.importer import Begin, Chunk, Finish, Importer
 from durable.partition.admin.listings import Listings, OfCommit, OfRow, Page
 from durable.partition.base.activity import Activity
+from durable.partition.memory.reservation import WorkMemory
 from durable.protocol.errors import invalid
 
 PRUNE_STEPS = 10
+_LISTING_BYTES, _PAGE_BYTES, _COMMIT_BYTES = 4 * MIB, 16 * MIB, 32 * MIB
+"""A page of the log may be one commit of the largest size."""
+_BODY_COPIES = 16
 
 
 class Nothing(msgspec.Struct, forbid_unknown_fields=True):
@@ -53,9 +58,10 @@ class AdminActions(NamedTuple):
     activity: Activity
     controls: Controls
 
-    async def serve(self, name: str, body: bytes | bytearray, *, binary: bool) -> bytes:
+    async def serve(self, name: str, body: bytes | bytearray, memory: WorkMemory, *, binary: bool) -> bytes:
         """Takes and returns msgpack if `binary`, and else JSON."""
         action, codec = ACTIONS[name], msgspec.msgpack if binary else msgspec.json
+        await memory.reserve(action.memory_bytes + _BODY_COPIES * len(body) if action.memory_bytes else 0)
         try:
             asked = codec.decode(body, type=action.params, strict=False) if body else msgspec.convert({}, action.params)
         except msgspec.DecodeError as error:
@@ -64,11 +70,13 @@ class AdminActions(NamedTuple):
 
 
 class Action(NamedTuple):
-    """One action: its HTTP method, its parameters' type, and its function."""
+    """One action: its HTTP method, its parameters' type, its function, and the memory that a step of it takes."""
 
     method: str
     params: type[msgspec.Struct]
     run: Callable[[AdminActions, Any], Awaitable[object]]
+    memory_bytes: int = 0
+    """0 for one that takes little or reserves its own. It then works in an isolate that is short of memory too."""
 
 
 async def _status(admin: AdminActions, _: Nothing) -> object:
@@ -100,23 +108,23 @@ async def _rotate(admin: AdminActions, _: Nothing) -> object:
 
 ACTIONS = {
     "status": Action("GET", Nothing, _status),
-    "clients": Action("GET", Page, lambda admin, page: admin.listings.clients(page)),
-    "commits": Action("GET", Page, lambda admin, page: admin.listings.commits(page)),
-    "rejections": Action("GET", Page, lambda admin, page: admin.listings.rejections(page)),
+    "clients": Action("GET", Page, lambda admin, page: admin.listings.clients(page), _PAGE_BYTES),
+    "commits": Action("GET", Page, lambda admin, page: admin.listings.commits(page), _LISTING_BYTES),
+    "rejections": Action("GET", Page, lambda admin, page: admin.listings.rejections(page), _LISTING_BYTES),
     "failures": Action("GET", Page, lambda admin, page: admin.listings.failures(page)),
-    "reactions": Action("GET", Page, lambda admin, page: admin.listings.reactions(page)),
+    "reactions": Action("GET", Page, lambda admin, page: admin.listings.reactions(page), _LISTING_BYTES),
     "result": Action("GET", OfCommit, lambda admin, asked: admin.listings.result(asked)),
-    "history": Action("GET", OfRow, lambda admin, asked: admin.listings.history(asked)),
+    "history": Action("GET", OfRow, lambda admin, asked: admin.listings.history(asked), _COMMIT_BYTES),
     "retry": Action("POST", Retry, _retry),
     "revoke": Action("POST", Revoke, _revoke),
     "prune": Action("POST", Nothing, _prune),
     "rotate": Action("POST", Nothing, _rotate),
     "delete": Action("POST", Nothing, lambda admin, _: admin.deleter.delete()),
     "export/mark": Action("POST", Nothing, lambda admin, _: admin.exporter.mark()),
-    "export/rows": Action("POST", Wanted, lambda admin, wanted: admin.exporter.rows(wanted)),
-    "export/changes": Action("POST", Wanted, lambda admin, wanted: admin.exporter.changes(wanted)),
-    "export/records": Action("POST", Wanted, lambda admin, wanted: admin.exporter.records(wanted)),
+    "export/rows": Action("POST", Wanted, lambda admin, wanted: admin.exporter.rows(wanted), _PAGE_BYTES),
+    "export/changes": Action("POST", Wanted, lambda admin, wanted: admin.exporter.changes(wanted), _COMMIT_BYTES),
+    "export/records": Action("POST", Wanted, lambda admin, wanted: admin.exporter.records(wanted), _PAGE_BYTES),
     "import/begin": Action("POST", Begin, lambda admin, asked: admin.importer.begin(asked)),
-    "import/load": Action("POST", Chunk, lambda admin, chunk: admin.importer.load(chunk)),
+    "import/load": Action("POST", Chunk, lambda admin, chunk: admin.importer.load(chunk), _LISTING_BYTES),
     "import/finish": Action("POST", Finish, lambda admin, asked: admin.importer.finish(asked)),
 }

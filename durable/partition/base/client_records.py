@@ -1,11 +1,14 @@
 """Client records: who owns each client id, what it subscribes to, and how far it has got."""
 
 import hashlib
-from collections.abc import Iterable
+from array import array
+from collections.abc import Collection, Iterable
+from sys import getsizeof
 
 import msgspec
 from cachetools import LRUCache
 
+from durable.limits import MIB
 from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
@@ -13,7 +16,8 @@ from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import Registration, taken_client_id
 from durable.storage import clients as clients_sql
 
-CACHED_CLIENTS = 5000
+CACHED_BYTES = 4 * MIB
+UNSAVED_CURSORS = 5000
 CURSORS_PER_SAVE = 1000
 SAVE_CURSORS_MS = 5000
 """Shorter than the ten idle seconds after which an object hibernates and forgets them."""
@@ -25,16 +29,25 @@ class ClientRecord(msgspec.Struct):
     actor: str
     cursor: int | None
     saved_at: int
+    memory_bytes: int
     registration_digest: bytes | None = None
     edits_after: int = 0
     """The client had the log up to here when it made any commit that is now in its outbox."""
-    last_applied: frozenset[int] = frozenset()
+    last_applied: Collection[int] = ()
     """The commits of its last push that had any applied."""
+
+    def note_applied(self, seqs: list[int]) -> None:
+        if seqs:
+            self.last_applied = array("q", seqs)
 
     def note_round(self, cursors: Iterable[int], *, pushed: bool) -> None:
         """A client sends its outbox with every round, so one that pushes nothing was made before any later edit."""
         lowest = max(min(cursors, default=0), 0)
         self.edits_after = min(self.edits_after, lowest) if pushed else lowest
+
+
+def _record(client_id: str, actor: str, cursor: int | None, saved_at: int) -> ClientRecord:
+    return ClientRecord(actor, cursor, saved_at, 700 + getsizeof(client_id) + getsizeof(actor))
 
 
 class Clients:
@@ -44,9 +57,16 @@ class Clients:
         self._alarm = alarm
         self._host = host
         self._ledger = ledger
-        self._records: LRUCache[str, ClientRecord] = LRUCache(CACHED_CLIENTS)
+        self._records: LRUCache[str, ClientRecord] = LRUCache(CACHED_BYTES, lambda record: record.memory_bytes)
         self._unsaved: dict[str, ClientRecord] = {}
         self._epoch = ""
+
+    @property
+    def cached_bytes(self) -> int:
+        return int(self._records.currsize)
+
+    def drop_cache(self) -> None:
+        self._records.clear()
 
     async def register(self, reader: PinnedReader, client_id: str, actor: str, registration: bytes) -> ClientRecord:
         """Binds the id to the actor and stores its subscriptions, unless memory shows that D1 has both."""
@@ -74,7 +94,7 @@ class Clients:
         """Notes a socket's ack, with no D1 call. Returns whether there was a cursor to note."""
         if cursor is None or not self._enter(epoch):
             return False
-        record = self._cached(epoch, client_id) or ClientRecord(actor, cursor, 0)
+        record = self._cached(epoch, client_id) or _record(client_id, actor, cursor, 0)
         record.cursor = cursor
         self._records[client_id] = record
         if save:
@@ -93,7 +113,7 @@ class Clients:
                 self._records.pop(client_id, None)
 
     def _save_soon(self, client_id: str, record: ClientRecord) -> None:
-        if len(self._unsaved) < CACHED_CLIENTS:
+        if len(self._unsaved) < UNSAVED_CURSORS:
             self._unsaved[client_id] = record
             self._alarm.within(Job.CURSORS, SAVE_CURSORS_MS)
 
@@ -131,7 +151,7 @@ class Clients:
             clients_sql.register(client_id, actor, registration, epoch, self._host.now())
         )
         owner, cursor, seen_at, stored = found
-        record = self._cached(epoch, client_id) or ClientRecord(owner, cursor, seen_at)
+        record = self._cached(epoch, client_id) or _record(client_id, owner, cursor, seen_at)
         if registration is not None and cursor is None and owner == actor:
             record.cursor = None
         if self._enter(epoch):

@@ -31,6 +31,18 @@ class Bindings(NamedTuple):
     """For reaction handlers."""
 
 
+class LargeMessage(NamedTuple):
+    """A socket's binary message that is still outside Python's heap."""
+
+    tag: bytes
+    size: int
+    read: Callable[[], bytearray]
+    """`size` and this leave out the first byte, which is `tag`."""
+
+
+Message = str | bytes | LargeMessage
+
+
 class Socket(Protocol):
     """A WebSocket that stays open while the object hibernates."""
 

@@ -15,7 +15,8 @@ from durable.errors import Unavailable
 from durable.events import log_error
 from durable.partition.base.epochs import new_epoch
 from durable.partition.base.host import Host
-from durable.partition.base.memory import Isolate, RecentLog
+from durable.partition.base.recent_log import RecentLog
+from durable.partition.memory.account import Account
 from durable.storage import head as head_sql
 from durable.storage.commits import Logged
 from durable.storage.database import Locked, Record, Refused, Statement, Superseded, are_queries
@@ -33,10 +34,10 @@ Results = list[list[Record]]
 class Ledger:
     """One instance's way into D1, and what it knows of the partition's head."""
 
-    def __init__(self, store: Store, host: Host, isolate: Isolate, on_move: Callable[[], None]) -> None:
+    def __init__(self, store: Store, host: Host, account: Account, on_move: Callable[[], None]) -> None:
         """`on_move` hears of commits that this instance did not announce, and of a new epoch."""
         self.store = store
-        self.recent = RecentLog(isolate)
+        self.recent = RecentLog(account)
         self.head: Head | None = None
         """None until a recovery has run, and again after any write whose outcome is in doubt."""
         self.generation = 0
@@ -64,6 +65,10 @@ class Ledger:
     def seen(self) -> int:
         """The last commit whose rows a read may have met. During a write, it can be past `announced`."""
         return max(self.announced, self._seen_meanwhile.seq if self._seen_meanwhile else 0)
+
+    def is_at(self, head: Head) -> bool:
+        """Whether memory, with its recent commits, shows that state."""
+        return self.head is not None and self.head.state == head.state
 
     async def known(self) -> Head:
         """The head in memory, however old."""
@@ -124,7 +129,8 @@ class Ledger:
             await self.store.run([head_sql.fence(base, base.seq + len(entries), now, growth), *statements])
             if self.head is None or generation != self.generation:
                 raise Unavailable("D1 was restored while a batch was in flight")
-            head = replace(self.head, counter=base.counter + 1, seq=base.seq + len(entries))
+            rows, size = max(base.rows + growth[0], 0), max(base.size + growth[1], 0)
+            head = replace(self.head, counter=base.counter + 1, seq=base.seq + len(entries), rows=rows, size=size)
             self._save_witness(head, head.seq)
         except Refused:
             raise  # Rolled back for certain, so memory still holds.

@@ -1,11 +1,18 @@
 """Reads of committed rows that must all come from one state of the partition."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from durable.limits import KIB
 from durable.partition.base.ledger import Ledger, Results
+from durable.partition.memory.reservation import WorkMemory
 from durable.storage.database import Statement, Superseded
 from durable.storage.head import Head
-from durable.storage.rows import READ_BYTES, RowSql, StoredRow
+from durable.storage.rows import READ_BYTES, READ_COPIES, RowSql, StoredRow
+
+USUAL_ROW_BYTES = 128 * KIB
+LEAST_ROW_BYTES = 64
+"""What a read allows for each row when memory is spare, and when it is not."""
 
 
 class EpochChanged(Superseded):
@@ -42,8 +49,8 @@ class PinnedReader:
     async def rows(self, sql: RowSql, statements: Sequence[Statement]) -> list[StoredRow]:
         return [sql.parse(record) for records in await self.read(statements) for record in records]
 
-    async def complete(self, sql: RowSql, rows: Sequence[StoredRow]) -> list[StoredRow]:
-        """The rows with their long values fetched. A row that has changed since it was read is left out."""
+    async def complete(self, sql: RowSql, rows: Sequence[StoredRow], memory: WorkMemory) -> list[StoredRow]:
+        """The rows with their long values, which `memory` then holds. One that has changed since is left out."""
         batches: list[list[StoredRow]] = []
         size = READ_BYTES
         for row in rows:
@@ -53,5 +60,18 @@ class PinnedReader:
                     size = 0
                 batches[-1].append(row)
                 size += row.size
-        fetched = {row.row_id: row for batch in batches for row in await self.rows(sql, sql.whole(batch))}
+        fetched: dict[str, StoredRow] = {}
+        for batch in batches:
+            with memory.using(READ_COPIES * sum([row.size for row in batch])):
+                found = await self.rows(sql, sql.whole(batch))
+            memory.hold(sql.memory_of(found))
+            fetched |= {row.row_id: row for row in found}
         return [row if row.whole else fetched[row.row_id] for row in rows if row.whole or row.row_id in fetched]
+
+
+@contextmanager
+def reading(memory: WorkMemory, rows: int, overhead: int, expected_bytes: int = 0) -> Iterator[int]:
+    """Reserves for a read of so many rows, and gives the bytes that each may have. Longer values then stay in D1."""
+    wanted = min(READ_BYTES, rows * USUAL_ROW_BYTES + 2 * expected_bytes)
+    with memory.using(overhead + READ_COPIES * rows * LEAST_ROW_BYTES, overhead + READ_COPIES * wanted) as size:
+        yield (size - overhead) // READ_COPIES // max(rows, 1)

@@ -8,6 +8,7 @@ from durable.protocol.errors import SyncError
 from durable.settings import RateCap
 
 REMEMBERED_ACTORS = 10_000
+_BUCKET_BYTES = 250
 
 
 class TokenBuckets:
@@ -16,6 +17,9 @@ class TokenBuckets:
     def __init__(self, cap: RateCap) -> None:
         self._cap = cap
         self._left: LRUCache[str, tuple[float, int]] = LRUCache(REMEMBERED_ACTORS)
+
+    def __len__(self) -> int:
+        return len(self._left)
 
     def spend(self, actor: str, units: int, now: int) -> None:
         cap = self._cap
@@ -32,6 +36,10 @@ class RateLimiter:
     def __init__(self, cap: RateCap | None, now: Callable[[], int]) -> None:
         self._buckets = TokenBuckets(cap) if cap else None
         self._now = now
+
+    @property
+    def cached_bytes(self) -> int:
+        return _BUCKET_BYTES * len(self._buckets or ())
 
     def admit(self, actor: str, units: int = 1) -> None:
         if self._buckets is not None:

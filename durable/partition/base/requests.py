@@ -1,14 +1,14 @@
-"""Taking a request in: its bytes, within the isolate's memory, and its frames, within the app's limits."""
+"""A sync request's frames, within the app's limits."""
 
-import zlib
-from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import msgspec
 
 from durable.app.writes import is_too_long
-from durable.limits import MAX_KEY_BYTES, Limits
-from durable.partition.base.memory import MEDIUM_BODY_BYTES, MemoryReservation
+from durable.limits import MAX_KEY_BYTES, MIB, Limits
+from durable.partition.base.bodies import decode_within
+from durable.partition.memory.reservation import BodyMemory
+from durable.protocol.binary import U32, Reader
 from durable.protocol.envelope import decode_message
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, PullHeader, PushCommit, ReqHeader, Subscription
@@ -16,61 +16,11 @@ from durable.protocol.scopes import ANY, ScopeLists
 from durable.schema.schema import Schema
 
 MAX_UNKNOWN_FRAMES = 100
-_INFLATE_STEP = 256 * 1024
+MAX_COMMIT_ID_BYTES = 4 * MIB
+"""Of all a request's commit ids, which its reply repeats however long they are."""
 _COMMAND_CLIENT_PREFIX = '["remote-command",'
-
-
-def too_large(limits: Limits) -> SyncError:
-    return invalid(f"the request is larger than {limits.request_bytes} bytes", status=413)
-
-
-class Body(NamedTuple):
-    """A request's bytes, not yet read."""
-
-    chunks: AsyncIterator[bytes]
-    gzip: bool = False
-    length: int | None = None
-    """As declared, before any inflating."""
-
-
-async def read_body(source: Body, limits: Limits, reservation: MemoryReservation) -> bytearray:
-    # Growing a large buffer leaves holes in a heap that never shrinks, so it gets its declared size at once,
-    # as soon as enough has arrived to show that the upload is real.
-    expected = 0 if source.gzip else min(source.length or 0, limits.request_bytes)
-    body, size = bytearray(), 0
-    async for piece in _inflated(source.chunks, limits) if source.gzip else source.chunks:
-        end = size + len(piece)
-        if end > limits.request_bytes:
-            raise too_large(limits)
-        if MEDIUM_BODY_BYTES < end < expected and len(body) < expected:
-            reservation.grow_to(expected)
-            start, body = body, bytearray(expected)
-            body[:size] = start
-        reservation.grow_to(max(end, len(body)))
-        body[size:end], size = piece, end
-    del body[size:]
-    return body
-
-
-async def _inflated(chunks: AsyncIterator[bytes], limits: Limits) -> AsyncIterator[bytes]:
-    inflater, received = zlib.decompressobj(wbits=31), 0
-    async for pending in chunks:
-        received += len(pending)
-        if received > limits.request_bytes:
-            raise too_large(limits)
-        more = bool(pending)
-        while more:
-            if inflater.eof:  # A gzip stream may have several members.
-                inflater = zlib.decompressobj(wbits=31)
-            try:
-                piece = inflater.decompress(pending, _INFLATE_STEP)
-            except zlib.error:
-                raise invalid("the body is not valid gzip") from None
-            pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-            more = bool(pending) or (len(piece) == _INFLATE_STEP and not inflater.eof)
-            yield piece
-    if not inflater.eof:
-        raise invalid("the gzip body is cut short")
+_OPERATION_BYTES, _SUBSCRIPTION_BYTES, _SCOPE_VALUE_BYTES = 800, 3000, 250
+"""What each takes in memory while its request is served."""
 
 
 class Registration(msgspec.Struct, frozen=True):
@@ -80,6 +30,15 @@ class Registration(msgspec.Struct, frozen=True):
     schema_version: int
     subscriptions: list[tuple[str, str, ScopeLists]]
     """Each one's id, table and requested scopes."""
+
+    @property
+    def memory_bytes(self) -> int:
+        return sum([_subscription_bytes(name, scopes) for name, _, scopes in self.subscriptions])
+
+
+def _subscription_bytes(name: str, scopes: ScopeLists) -> int:
+    values = [value for each in scopes.values() for value in each]
+    return _SUBSCRIPTION_BYTES + _SCOPE_VALUE_BYTES * len(values) + 4 * (len(name) + sum(map(len, values)))
 
 
 class Request(NamedTuple):
@@ -96,22 +55,63 @@ class Request(NamedTuple):
         return Registration(self.wire, self.header.schema_version, wanted)
 
 
-def decode_request(body: bytes | bytearray, limits: Limits) -> Request:
-    operations = subscriptions = subscription_bytes = others = 0
+class _KeyReader(Reader):
+    """For frames whose texts are keys. One that is too long to be accepted is cut, so that it takes no memory."""
 
-    def admit(frame_type: int, payload: memoryview) -> None:
-        nonlocal operations, subscriptions, subscription_bytes, others
+    __slots__ = ()
+
+    def text(self) -> str:
+        if self.at + U32.size <= self.end and U32.unpack_from(self.data, self.at)[0] > 2 * MAX_KEY_BYTES:
+            return str(self.blob()[: 2 * MAX_KEY_BYTES], "utf-8", "replace")
+        return Reader.text(self)
+
+
+class _CommitReader(_KeyReader):
+    """A commit's id stays whole, for its result."""
+
+    __slots__ = ()
+
+    def name(self, field: str) -> str:
+        if not (value := Reader.text(self)):
+            raise invalid(f"{field} is empty")
+        return value
+
+
+async def take_request(body: bytearray, limits: Limits, memory: BodyMemory) -> Request:
+    def size_of(request: Request) -> int:
+        size = len(body) + sum([_subscription_bytes(each.id, each.scopes) for each in request.subscriptions])
+        size += sum(
+            [4 * len(each.params or "") + 4 * len(each.bootstrap_state or "") for each in request.subscriptions]
+        )
+        for commit in request.commits:
+            size += 6 * len(commit.client_commit_id)
+            size += sum([_OPERATION_BYTES + 4 * len(each.row_id) + 4 * len(each.table) for each in commit.operations])
+        return size
+
+    return await decode_within(memory, lambda: decode_request(body, limits), size_of)
+
+
+def decode_request(body: bytes | bytearray, limits: Limits) -> Request:
+    operations = commit_id_bytes = subscriptions = subscription_bytes = others = 0
+
+    def admit(frame_type: int, payload: memoryview) -> Reader:
+        nonlocal operations, commit_id_bytes, subscriptions, subscription_bytes, others
+        is_long = len(payload) > 2 * MAX_KEY_BYTES
         if frame_type == PushCommit.TYPE:
             operations += PushCommit.count_operations(payload)
             if operations > limits.request_operations:
                 message = f"the request has more than {limits.request_operations} operations"
                 raise SyncError("sync.too_many_operations", message)
-        elif frame_type == Subscription.TYPE:
+            if is_long and (commit_id_bytes := commit_id_bytes + Reader(payload).u32()) > MAX_COMMIT_ID_BYTES:
+                raise invalid(f"the request's commit ids have more than {MAX_COMMIT_ID_BYTES} bytes")
+            return _CommitReader(payload) if is_long else Reader(payload)
+        if frame_type == Subscription.TYPE:
             subscriptions, subscription_bytes = subscriptions + 1, subscription_bytes + len(payload)
             if subscriptions > limits.subscriptions or subscription_bytes > limits.subscription_bytes:
                 raise _too_many_subscriptions(limits)
         elif (others := others + 1) > MAX_UNKNOWN_FRAMES + 2:
             raise invalid(f"the request has more than {MAX_UNKNOWN_FRAMES} unknown frames")
+        return _KeyReader(payload) if is_long and frame_type == ReqHeader.TYPE else Reader(payload)
 
     message = decode_message(body, admit)
     header = message.frames[0]

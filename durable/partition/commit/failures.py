@@ -37,6 +37,10 @@ class Failures:
         self._host = host
         self._keep_ms = keep_ms
 
+    @property
+    def cached_bytes(self) -> int:
+        return 2 * MAX_CAUSE_LENGTH * len(vars(self).get("_known", ()))
+
     def listing(self) -> list[Failure]:
         """The latest first. One whose client has given up stays for `keep_ms`."""
         oldest = self._host.now() - self._keep_ms

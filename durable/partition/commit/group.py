@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from durable.app import App
 from durable.app.writes import Rejected, Write, is_too_long
 from durable.events import log_error
-from durable.limits import MAX_KEY_BYTES
+from durable.limits import MAX_KEY_BYTES, MAX_ROW_BYTES
 from durable.partition.base.host import Bindings, Host
 from durable.partition.base.pinned_reader import EpochChanged
 from durable.partition.base.requests import taken_client_id
@@ -17,6 +17,7 @@ from durable.partition.commit.queued import Answer, Outcome, Push, PutOff, Queue
 from durable.partition.commit.read import GroupRead, prefetch
 from durable.partition.commit.reply import reply_size, room_after
 from durable.partition.commit.stage import StagedCommit, Workspace, stage_commit
+from durable.partition.memory.reservation import Outgrown
 from durable.partition.rows.read_cache import CACHE_BYTES
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.errors import SyncError
@@ -24,7 +25,7 @@ from durable.protocol.verdict import CommitKey, Verdict
 from durable.storage import results
 from durable.storage.database import Superseded
 from durable.storage.head import Head
-from durable.storage.rows import READ_BYTES
+from durable.storage.rows import READ_BYTES, READ_COPIES
 from durable.storage.visibility import permits
 
 MAX_GROUP_READS = 100
@@ -57,7 +58,7 @@ class StagedGroup(NamedTuple):
 async def stage_group(
     app: App, host: Host, bindings: Bindings, partition: str, read: GroupRead, room: Mapping[Push, int]
 ) -> StagedGroup:
-    """`room` has the bytes that each waiting request's reply may still take. Raises Superseded."""
+    """`room` has the bytes that each waiting request's reply may still take. Raises Superseded or Outgrown."""
     blobs = BlobChecks(bindings.bucket, partition, read.cache)
     return await _Group(Workspace(app, host, StagedState(read.cache), blobs, bindings.yjs), read, room).run()
 
@@ -82,7 +83,12 @@ class _Group:
             if outcomes and (self._is_full() or host.now() > deadline):
                 break
             self._read.cache.read_ahead.reach(queued)
-            outcomes.append((queued, await self._take(queued) if queued.push in self._room else None))
+            try:
+                outcomes.append((queued, await self._take(queued) if queued.push in self._room else None))
+            except Outgrown:
+                if outcomes:
+                    break
+                raise
         return StagedGroup(self._read.head, outcomes, self._applied, self._verdicts, self._new_clients)
 
     def _is_full(self) -> bool:
@@ -95,7 +101,7 @@ class _Group:
         push = queued.push
         try:
             outcome = await self._decide(queued)
-        except Superseded:
+        except (Superseded, Outgrown):
             raise
         except Exception as error:
             self._room = {other: room for other, room in self._room.items() if other.client != push.client}
@@ -165,8 +171,11 @@ class _Group:
     async def _stored_verdict(self, key: CommitKey) -> Verdict | None:
         verdict = self._read.verdicts.get(key)
         if verdict is not None and verdict.row == results.LEFT_IN_D1:
-            (records,) = await self._read.cache.reader.read(results.read([key], READ_BYTES))
-            return results.parse(records[0])[1]
+            cache = self._read.cache
+            with cache.memory.using(2 * READ_COPIES * MAX_ROW_BYTES):
+                (records,) = await cache.reader.read(results.read([key], READ_BYTES))
+            verdict = results.parse(records[0])[1]
+            cache.memory.hold(len(verdict.row or b"") if verdict else 0)
         return verdict
 
     async def _may_see_row(self, push: Push, conflict: Verdict) -> bool:

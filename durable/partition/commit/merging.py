@@ -6,9 +6,21 @@ from typing import Any
 from durable.app import App, hooks_of
 from durable.app.registry import YJS, Merger
 from durable.errors import Unavailable
+from durable.limits import MIB
 from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunner
 from durable.protocol.rows import Values
 from durable.schema.table import Table
+
+YJS_EXPANSION = 2000
+"""The most that Yjs takes for a byte of an update."""
+UNCOUNTED_BYTES = 4 * MIB
+"""A merge does not wait, so only one runs at a time. The room beside the budget is enough for a small one."""
+
+
+def merge_cost(app: App, table: Table[Any], stored: Values | None, pushed: Values) -> int:
+    pairs: list[tuple[Any, Any]] = [(stored[at] if stored else None, pushed[at]) for at in table.crdt_positions]
+    size = max([len(old or b"") + len(new) for old, new in pairs if new is not None and new != old], default=0)
+    return max(min(YJS_EXPANSION * size, app.limits.crdt_bytes) - UNCOUNTED_BYTES, 0)
 
 
 async def merged(

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import dropwhile
 from typing import Protocol
 
@@ -16,13 +17,18 @@ from durable.events import Span, current, emit, log_error
 from durable.limits import MAX_KEY_BYTES
 from durable.partition.base.host import Bindings, Host
 from durable.partition.base.ledger import Ledger
+from durable.partition.base.replies import LARGE_REPLY_BYTES
+from durable.partition.base.shares import Counted
+from durable.partition.commit.costs import group_cost
 from durable.partition.commit.failures import Failures
 from durable.partition.commit.group import StagedGroup, stage_group
 from durable.partition.commit.queued import Answer, Push, PutOff, QueuedCommit, RequestFailed
 from durable.partition.commit.read import read_group
 from durable.partition.commit.reply import room_after
 from durable.partition.commit.write import CommittedGroup, find_refused_operation, write_group
-from durable.protocol.errors import SyncError, retry_later
+from durable.partition.memory.account import Account, Busy
+from durable.partition.memory.reservation import Outgrown, WorkMemory
+from durable.protocol.errors import retry_later
 from durable.protocol.requests import PushCommit
 from durable.protocol.verdict import Verdict
 from durable.storage.database import Refused, Superseded
@@ -61,22 +67,31 @@ class CommitQueue:
     """Commits that arrive while a batch is in flight form the next group. No timer is waited for."""
 
     def __init__(
-        self, app: App, host: Host, ledger: Ledger, bindings: Bindings, failures: Failures, listener: GroupListener
+        self,
+        app: App,
+        host: Host,
+        account: Account,
+        ledger: Ledger,
+        bindings: Bindings,
+        failures: Failures,
+        listener: GroupListener,
     ) -> None:
         self._app = app
         self._host = host
+        self._account = account
         self._ledger = ledger
         self._bindings = bindings
         self._failures = failures
         self._listener = listener
         self._commits: deque[QueuedCommit] = deque()
         self._waiters: dict[Push, _Waiter] = {}
+        self._queued = Counted(app.limits.queued_commits, "the partition's commit queue is full")
         self._draining = False
         self._turn = asyncio.Lock()
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """For a fenced write, between two groups."""
+        """For a fenced write, between two groups. Its holder must not wait for memory, which a group may hold."""
         async with self._turn:
             try:
                 yield
@@ -84,14 +99,13 @@ class CommitQueue:
                 self._ledger.settle()
 
     async def submit(self, push: Push, commits: Sequence[PushCommit]) -> list[Answer | PutOff]:
-        if self._commits and len(self._commits) + len(commits) > self._app.limits.queued_commits:
-            raise SyncError("sync.rate_limited", "the partition's commit queue is full")
-        waiter = self._waiters[push] = _Waiter(len(commits), self._app.limits.reply_bytes)
-        self._commits.extend(QueuedCommit(push, commit, commit_size(commit)) for commit in commits)
-        if not self._draining:
-            self._draining = True
-            self._host.spawn(self._drain())
-        await waiter.done.wait()
+        with self._queued.holding(push.identity.actor, len(commits)):
+            waiter = self._waiters[push] = _Waiter(len(commits), self._app.limits.reply_bytes)
+            self._commits.extend(QueuedCommit(push, commit, commit_size(commit)) for commit in commits)
+            if not self._draining:
+                self._draining = True
+                self._host.spawn(self._drain())
+            await waiter.done.wait()
         if waiter.error is not None:
             raise waiter.error
         return waiter.outcomes
@@ -100,12 +114,13 @@ class CommitQueue:
         most = None
         try:
             while commits := self._next_group(most):
-                with Span() as span:
+                with Span() as span, WorkMemory(self._account) as memory:
+                    size, most = group_cost(self._app, commits), None
+                    if not memory.take(size) and self._put_off_rest(commits[0].push):
+                        continue
                     try:
-                        async with self.turn():
-                            most = await self._commit(commits, span)
+                        most = await memory.run(partial(self._commit_in_turn, commits, memory, size, span), size)
                     except Exception as error:
-                        most = None
                         self._abandon(commits, error)
         except BaseException:
             self._abandon(list(self._commits), Unavailable("the commit queue was interrupted"))
@@ -129,13 +144,29 @@ class CommitQueue:
             commits.append(queued)
         return commits
 
-    async def _commit(self, commits: list[QueuedCommit], span: Span) -> int | None:
-        """Answers some leading commits, or returns how many the next group may have."""
+    def _put_off_rest(self, push: Push) -> bool:
+        """A request whose conflicts hold much memory is answered with those, so that it does not wait with them."""
+        waiter = self._waiters[push]
+        if self._app.limits.reply_bytes - waiter.room <= LARGE_REPLY_BYTES:
+            return False
+        waiter.outcomes += [PutOff()] * (waiter.commits - len(waiter.outcomes))
+        self._release(push)
+        return True
+
+    async def _commit_in_turn(
+        self, commits: list[QueuedCommit], memory: WorkMemory, size: int, span: Span
+    ) -> int | None:
+        async with self.turn():
+            return await self._commit(commits, memory, size, span)
+
+    async def _commit(self, commits: list[QueuedCommit], memory: WorkMemory, size: int, span: Span) -> int | None:
+        """Answers some leading commits, or returns how many the next group may have. `size` is their own cost."""
         app, host, ledger = self._app, self._host, self._ledger
         for attempts_left in reversed(range(FENCE_ATTEMPTS)):
-            staged = None
+            read = staged = None
+            memory.used = size
             try:
-                read = await read_group(app, ledger, commits)
+                read = await read_group(app, ledger, commits, memory)
                 room = {each.push: self._waiters[each.push].room for each in commits if each.push in self._waiters}
                 staged = await stage_group(app, host, self._bindings, ledger.store.partition, read, room)
                 self._fail_requests(staged)
@@ -144,6 +175,8 @@ class CommitQueue:
                 break
             except Refused as refusal:
                 return await self._narrow_down(staged, refusal)
+            except Outgrown:
+                raise
             except Unavailable as fault:
                 if not attempts_left or not isinstance(fault, Superseded):
                     self._listener.doubted(staged)
@@ -180,7 +213,7 @@ class CommitQueue:
         """Halves a group that D1 has refused. A commit that is refused alone is rejected in the next attempt."""
         if group is not None and len(group.outcomes) > 1:
             return len(group.outcomes) // 2
-        if group is not None and (await self._ledger.read([]))[0] != group.base:
+        if group is not None and (await self._ledger.read([]))[0].state != group.base.state:
             return 1  # It may have been the fence after all, in words that were not recognized. So stage again.
         if group is None or not group.applied:
             raise refusal  # D1 would not even read, or store a rejection, so this says nothing about the commit.
@@ -201,13 +234,14 @@ class CommitQueue:
 
     def _abandon(self, commits: Sequence[QueuedCommit], error: Exception) -> None:
         """Fails these commits and the same clients' later ones, so that each client's order holds."""
-        log_error("commit.abandoned", error, partition=self._ledger.store.partition)
+        if not isinstance(error, Busy):
+            log_error("commit.abandoned", error, partition=self._ledger.store.partition)
         clients = {queued.push.client for queued in commits}
         later = dropwhile(lambda queued: queued is not commits[0], self._commits)
         lost = [queued for queued in later if queued.push.client in clients and queued.push in self._waiters]
         for queued in lost:
             _report(queued, None, current() or Span(), len(commits))
-            self._release(queued.push, retry_later())
+            self._release(queued.push, Busy() if isinstance(error, Busy) else retry_later())
         self._note_failures(lost, error)
 
     def _note_failures(self, commits: Sequence[QueuedCommit], error: Exception) -> None:

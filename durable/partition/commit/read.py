@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from durable.app import App
 from durable.app.writes import Write, examine, is_too_long, unique_keys
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.pinned_reader import PinnedReader
+from durable.partition.base.pinned_reader import PinnedReader, reading
+from durable.partition.commit.costs import writes_cost
 from durable.partition.commit.queued import QueuedCommit
+from durable.partition.memory.reservation import WorkMemory
 from durable.partition.rows.read_ahead import ReadAhead, Rows
 from durable.partition.rows.read_cache import ReadCache
 from durable.protocol.rows import Values
@@ -17,7 +19,7 @@ from durable.schema.table import Index, Table
 from durable.storage import blobs, clients, lookups, results
 from durable.storage.database import Record, Statement
 from durable.storage.head import Head
-from durable.storage.rows import READ_BYTES, RowSql
+from durable.storage.rows import RowSql
 
 
 class GroupRead(NamedTuple):
@@ -33,7 +35,7 @@ class GroupRead(NamedTuple):
     cache: ReadCache
 
 
-async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit]) -> GroupRead:
+async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit], memory: WorkMemory) -> GroupRead:
     plan, proposals, upcoming = _ReadPlan(), {}, dict[Hashable, Rows]()
     for queued in commits:
         version = queued.push.schema_version
@@ -45,30 +47,35 @@ async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit]) 
                 rows.append((write.table, write.table.layout(version).widen(write.values)))
     keys = dict.fromkeys(queued.key for queued in commits if not is_too_long(queued.key[1]))
     client_ids = chain.from_iterable((queued.push.client_id, queued.push.caller_id) for queued in commits)
-    asked = [
-        clients.actors(dict.fromkeys(filter(None, client_ids))),
-        results.read(keys, READ_BYTES // len(commits)),
-        *plan.questions(ledger.store.tables),
-    ]
-
-    head, found = await ledger.read(list(chain.from_iterable(asked)))
+    # A stored row tends to be as long as the one that replaces it. A commit has a stored verdict or reads its rows.
+    with reading(memory, max(plan.rows, len(commits)), 0, sum([queued.size for queued in commits])) as row_bytes:
+        asked = [
+            clients.actors(dict.fromkeys(filter(None, client_ids))),
+            results.read(keys, row_bytes),
+            *plan.questions(ledger.store.tables, row_bytes),
+        ]
+        head, found = await ledger.read(list(chain.from_iterable(asked)))
 
     answers = _by_question(asked, found)
     actors = {record[0]: record[1] for record in next(answers)}
     verdicts = dict(map(results.parse, next(answers)))
-    cache = ReadCache(PinnedReader(ledger, head, exact=True), app.limits, ReadAhead(upcoming))
+    cache = ReadCache(PinnedReader(ledger, head, exact=True), app.limits, memory, ReadAhead(upcoming))
     plan.seed(cache, answers)
+    memory.hold(sum([len(each.row) for each in verdicts.values() if each and each.row]))
     return GroupRead(head, proposals, actors, verdicts, cache)
 
 
-async def prefetch(cache: ReadCache, writes: Iterable[Write], version: int) -> None:
+async def prefetch(cache: ReadCache, writes: Sequence[Write], version: int) -> None:
     """For writes that were not known when their group was read."""
+    cache.memory.use(writes_cost(writes))
     plan = _ReadPlan()
     for write in writes:
         plan.add(write, version, cache)
-    asked = plan.questions(cache.reader.tables)
-    if statements := list(chain.from_iterable(asked)):
-        cache.count_held(plan.seed(cache, _by_question(asked, await cache.reader.read(statements))))
+    with reading(cache.memory, plan.rows, 0, sum([len(write.payload or b"") for write in writes])) as row_bytes:
+        asked = plan.questions(cache.reader.tables, row_bytes)
+        if statements := list(chain.from_iterable(asked)):
+            cache.count_held(plan.seed(cache, _by_question(asked, await cache.reader.read(statements))))
+    cache.memory.hold(0)
 
 
 class _ReadPlan:
@@ -93,11 +100,14 @@ class _ReadPlan:
             if known is None or (index.name, key) not in known.holders:
                 self._claimed.setdefault((table, index), {})[key] = None
 
-    def questions(self, tables: dict[str, RowSql]) -> list[list[Statement]]:
-        rows = sum(map(len, self._named.values()))
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self._named.values()))
+
+    def questions(self, tables: dict[str, RowSql], row_bytes: int) -> list[list[Statement]]:
         return [
             blobs.doomed(self._attached),
-            *(tables[table.name].by_id(row_ids, rows) for table, row_ids in self._named.items()),
+            *(tables[table.name].by_id(row_ids, row_bytes) for table, row_ids in self._named.items()),
             *(lookups.holders(tables[table.name], index, keys) for (table, index), keys in self._claimed.items()),
         ]
 

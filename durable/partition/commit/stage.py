@@ -13,7 +13,8 @@ from durable.events import log_error
 from durable.partition.base.hook_runner import HookFailed, HookRunner
 from durable.partition.base.host import Host
 from durable.partition.commit.blob_checks import BlobChecks
-from durable.partition.commit.merging import merged
+from durable.partition.commit.costs import WRITE_COPIES
+from durable.partition.commit.merging import merge_cost, merged
 from durable.partition.commit.queued import QueuedCommit
 from durable.partition.commit.read import prefetch
 from durable.partition.commit.validate import Validation
@@ -24,7 +25,7 @@ from durable.protocol.rows import Values
 from durable.protocol.verdict import CommitKey, Verdict
 from durable.schema.table import Table
 from durable.storage.commits import Logged
-from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow
+from durable.storage.rows import LONG_VALUE_BYTES, READ_COPIES, ROW_OVERHEAD_BYTES, StoredRow
 from durable.storage.visibility import permits
 
 FILL_BYTES = 1_500_000
@@ -80,6 +81,7 @@ class _Staging:
     def __init__(self, workspace: Workspace, runner: HookRunner, queued: QueuedCommit, writes: Sequence[Write]) -> None:
         self._app, self._host, self._state, self._blobs, self._yjs = workspace
         self._hooks = hooks_of(self._app)
+        self._memory = self._state.cache.memory
         self._runner = runner
         self._validation = Validation(self._app, runner, queued, len(writes))
         self._key = queued.key
@@ -106,6 +108,8 @@ class _Staging:
         if self._hooks.audits:
             await self._append_audits()
         reactions, changed_actors = await self._validation.check_commit(self._state)
+        if any(write.old and write.old.size > LONG_VALUE_BYTES for write in self._staged):
+            self._let_go_of_old_values()
 
         frame = CommitFrame(seq, self._host.now(), self._push.identity.actor, self._tables, self._changes)
         entry = Logged.of(frame, self._app.schema.version, self._state.cache.reader.head.database_version)
@@ -113,6 +117,18 @@ class _Staging:
         return StagedCommit(
             self._key, entry, self._staged, reactions, changed_actors, self._released_blobs, self._handed_over, size
         )
+
+    def _let_go_of_old_values(self) -> None:
+        """The hooks have seen them, and the batch is about to need their memory."""
+        cache = self._state.cache
+        del self._validation
+        self._deleted.clear()
+        for at, write in enumerate(self._staged):
+            sql, key = cache.reader.tables[write.table.name], (write.table.name, write.row_id)
+            old = write.old and sql.shortened(write.old)
+            if cache.rows.get(key) is write.old:
+                cache.rows[key] = old
+            self._staged[at] = write._replace(old=old, replaced=old)
 
     async def _stage(self, write: Write) -> None:
         table = write.table
@@ -129,7 +145,9 @@ class _Staging:
         self._check_version(write, old)
         if values is not None and table.crdt_positions:
             try:
-                values = await merged(self._app, self._yjs, self._runner, table, old.values if old else None, values)
+                stored = old.values if old else None
+                with self._memory.using(merge_cost(self._app, table, stored, values)):
+                    values = await merged(self._app, self._yjs, self._runner, table, stored, values)
             except (HookFailed, Reject) as failure:
                 partition = self._push.identity.partition
                 log_error("merger.failed", failure.__cause__ or failure, partition=partition, table=table.name)
@@ -152,6 +170,7 @@ class _Staging:
         if old is None and write.base_version:
             self._reject("sync.row_missing", "the row to update does not exist")
         if old is not None and write.base_version not in (None, old.version):
+            self._memory.use(WRITE_COPIES * old.size)
             self._reject(
                 "sync.version_conflict",
                 "the row has changed since the version that this write is based on",
@@ -193,6 +212,8 @@ class _Staging:
         limits = self._app.limits
         payload = write.payload if write.payload and final == write.values else write.table.codec.encode(final)
         self._size += len(payload)
+        if (growth := len(payload) - len(write.payload or b"")) > 0:
+            self._memory.use(WRITE_COPIES * growth)
         if len(payload) > limits.row_bytes:
             self._reject("sync.invalid_request", f"the stored row would be larger than {limits.row_bytes} bytes")
         if self._size > limits.commit_bytes:
@@ -202,7 +223,7 @@ class _Staging:
     async def _append_audits(self) -> None:
         """They follow the commit's own writes, each under the index of the one that caused it."""
         appended = await self._validation.audit_rows()
-        await prefetch(self._state.cache, (write for _, write in appended), self._app.schema.version)
+        await prefetch(self._state.cache, [write for _, write in appended], self._app.schema.version)
         for index, write in appended:
             self._index = index
             if self._state.peek(write.table, write.row_id):
@@ -227,19 +248,18 @@ class _Staging:
 
     async def _load_stored_rows(self) -> None:
         """Fetches the long values that the group's read left out, for the rows whose old values matter."""
-        state, hooks = self._state, self._hooks
-        most, held_before = self._app.limits.replaced_bytes, state.cache.held_bytes
+        state, most = self._state, self._app.limits.replaced_bytes
+        rows = {index: row for index, write in enumerate(self._writes) if (row := self._lacks_values(write))}
+        if not rows:
+            return
+        total = sum({(self._writes[index].table, row.row_id): row.size for index, row in rows.items()}.values())
+        self._memory.expect(min(total, most) + READ_COPIES * min(total, FILL_BYTES))
         wanted: dict[Table[Any], dict[str, None]] = {}
-        waiting = 0
+        waiting, held_before = 0, state.cache.held_bytes
         for write in self._each_write():
-            table = write.table
-            row = state.peek(table, write.row_id)
-            validated = hooks.commit_validators or table.name in hooks.row_validators
-            observed = hooks.planners or table.name in hooks.audits or write.base_version is not None
-            matters = write.values is not None or validated or observed or table.blob_positions
-            if row is not None and not row.whole and matters:
-                self._authorize(table, row.values)
-                wanted.setdefault(table, {})[write.row_id] = None
+            if row := self._lacks_values(write):
+                self._authorize(write.table, row.values)
+                wanted.setdefault(write.table, {})[write.row_id] = None
                 waiting += row.size
             if wanted and (waiting >= FILL_BYTES or write is self._writes[-1]):
                 while wanted:
@@ -247,6 +267,15 @@ class _Staging:
                 waiting = 0
                 if state.cache.held_bytes - held_before > most:
                     self._reject("sync.invalid_request", f"the commit replaces more than {most} bytes of stored rows")
+
+    def _lacks_values(self, write: Write) -> StoredRow | None:
+        table, hooks = write.table, self._hooks
+        row = self._state.peek(table, write.row_id)
+        if row is None or row.whole:
+            return None
+        validated = hooks.commit_validators or table.name in hooks.row_validators
+        observed = hooks.planners or table.name in hooks.audits or write.base_version is not None
+        return row if write.values is not None or validated or observed or table.blob_positions else None
 
     def _each_write(self) -> Iterator[Write]:
         for index, write in enumerate(self._writes):

@@ -9,6 +9,8 @@ from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.commit.queue import CommitQueue
+from durable.partition.memory.account import Account
+from durable.partition.memory.reservation import WorkMemory
 from durable.settings import DAY_MS
 from durable.storage import clients as clients_sql
 from durable.storage import commits, results
@@ -37,10 +39,11 @@ class Pruning:
     """Schedules a pass, and runs it a step at a time."""
 
     def __init__(
-        self, app: App, host: Host, ledger: Ledger, alarm: Alarm, clients: Clients, queue: CommitQueue
+        self, app: App, host: Host, account: Account, ledger: Ledger, alarm: Alarm, clients: Clients, queue: CommitQueue
     ) -> None:
         self._app = app
         self._host = host
+        self._account = account
         self._ledger = ledger
         self._alarm = alarm
         self._clients = clients
@@ -110,11 +113,14 @@ class Pruning:
             horizon, total = seq, total + size
         if horizon == head.horizon:
             return await self._drop_conflict_rows(reader, rejections, now)
-        (parts,) = await reader.read([commits.between(head.horizon, horizon)])
-        statements = commits.prune(commits.parse_parts(parts), horizon)
-        async with self._queue.turn():
-            await reader.read([])
-            await self._ledger.write_fenced(reader.head, statements)
+        with WorkMemory(self._account) as memory:
+            await memory.reserve(commits.READ_COPIES * total)
+            (parts,) = await reader.read([commits.between(head.horizon, horizon)])
+            statements = commits.prune(commits.parse_parts(parts), horizon)
+            del parts
+            async with self._queue.turn():
+                await reader.read([])
+                await self._ledger.write_fenced(reader.head, statements)
         await reader.read([])
         return True
 

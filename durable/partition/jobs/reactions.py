@@ -8,10 +8,13 @@ from durable.app.rejection import Reject
 from durable.errors import Unavailable
 from durable.events import Span, log_error, note
 from durable.partition.base.alarm import Alarm, Job
+from durable.partition.base.bodies import REQUEST_BYTES
 from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunner
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.queue import CommitQueue
+from durable.partition.memory.account import Account
+from durable.partition.memory.reservation import BodyMemory
 from durable.storage import reactions as reactions_sql
 from durable.storage.reactions import Stored
 
@@ -19,14 +22,19 @@ FORGET_STEP = 1000
 LEASE_MARGIN_MS = 30_000
 FIRST_BACKOFF_MS = 1000
 LONGEST_BACKOFF_MS = 300_000
+_CLAIM_BYTES = 1024 * 1024
+_PAYLOAD_COPIES = 10
 
 
 class ReactionRunner:
     """Handlers run beside the alarm, not in it, so a slow one holds up neither commits nor other jobs."""
 
-    def __init__(self, app: App, host: Host, ledger: Ledger, alarm: Alarm, queue: CommitQueue, env: object) -> None:
+    def __init__(
+        self, app: App, host: Host, account: Account, ledger: Ledger, alarm: Alarm, queue: CommitQueue, env: object
+    ) -> None:
         self._app = app
         self._host = host
+        self._account = account
         self._ledger = ledger
         self._alarm = alarm
         self._queue = queue
@@ -48,6 +56,11 @@ class ReactionRunner:
     async def step(self) -> None:
         async with self._queue.turn():
             pass  # The write that woke this has now landed, or never will.
+        with BodyMemory(self._account, "") as memory:
+            await memory.reserve(_CLAIM_BYTES)
+            await self._start_due()
+
+    async def _start_due(self) -> None:
         limits, now = self._app.limits, self._host.now()
         lease_ms, room = limits.reaction_ms + LEASE_MARGIN_MS, limits.running_reactions - self._running
         if self._claim is None or self._claim[1] <= now + limits.reaction_ms:
@@ -64,7 +77,12 @@ class ReactionRunner:
             self._alarm.within(Job.REACTIONS, max(following[0][0] - now, 0) if len(claimed) < room else lease_ms)
 
     async def _run(self, reaction: Stored, lease: str) -> None:
-        with Span("job", job="reaction", type=reaction.type, seq=reaction.seq, attempt=reaction.attempts):
+        # As a request's body is, since a handler may wait for a commit, and must not hold up the largest ones.
+        with (
+            BodyMemory(self._account, "") as memory,
+            Span("job", job="reaction", type=reaction.type, seq=reaction.seq, attempt=reaction.attempts),
+        ):
+            memory.resize(REQUEST_BYTES + _PAYLOAD_COPIES * len(reaction.payload))
             await self._deliver(reaction, lease)
 
     async def _deliver(self, reaction: Stored, lease: str) -> None:

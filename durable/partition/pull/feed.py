@@ -74,9 +74,10 @@ class Feed:
         ]
         return encode_frame(replace(frame, tables=[table.name], changes=changes), 2), len(changes)
 
-    def touches(self, entry: Logged) -> bool:
+    def count(self, entry: Logged) -> int:
+        """Of the commit's changes, those that are this feed's."""
         tables = entry.frame.tables
-        return any(
+        return sum(
             tables[change.table_index] == self.table.name and matches(self.sets, change.scopes)
             for change in entry.frame.changes
         )

@@ -2,6 +2,8 @@
 
 import sqlite3
 from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from durable.partition.pull.feed import Feed
 from durable.schema.columns import Column
@@ -9,9 +11,16 @@ from durable.schema.ddl import column_definition
 from durable.schema.sqltext import quote
 from durable.storage.rows import StoredRow
 
+_CACHE_KIB = 1024
+_PAGE_BYTES = 16_384
+
 
 class ImageFile:
-    """One image in memory, filled a page of rows at a time."""
+    """One image, filled a page of rows at a time.
+
+    A Worker keeps temporary files in JavaScript's memory, which it gets back. SQLite would hold a database in memory
+    three times over as it hands it out, in a heap that never shrinks.
+    """
 
     def __init__(self, feed: Feed) -> None:
         self.rows = 0
@@ -24,11 +33,15 @@ class ImageFile:
         ]
         name = quote(feed.table.name)
         self._insert = f"INSERT OR REPLACE INTO {name} VALUES ({'?, ' * len(columns)}?)"
-        self._database = sqlite3.connect(":memory:")
-        self._database.execute("PRAGMA journal_mode = OFF")
-        self._database.execute(
-            f"CREATE TABLE {name} ({', '.join(definitions)}, _syncular_version INTEGER NOT NULL) WITHOUT ROWID"
+        self._folder = TemporaryDirectory(prefix="durable-image-")
+        self._path = Path(self._folder.name, "image")
+        self._database = sqlite3.connect(self._path)
+        self._database.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; "
+            f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA cache_size = -{_CACHE_KIB}"
         )
+        # Without a rowid, each row of over a quarter of a page would get a second page to itself.
+        self._database.execute(f"CREATE TABLE {name} ({', '.join(definitions)}, _syncular_version INTEGER NOT NULL)")
 
     @property
     def size(self) -> int:
@@ -40,7 +53,7 @@ class ImageFile:
     def add(self, rows: Sequence[StoredRow]) -> None:
         """A row that moved to another scope value during the walk may come twice."""
         narrow, self.rows = self._layout.narrow, self.rows + len(rows)
-        self._database.executemany(self._insert, [(*narrow(row.values), row.version) for row in rows])
+        self._database.executemany(self._insert, ((*narrow(row.values), row.version) for row in rows))
 
     def finish(self, pin: int, digest: str) -> bytes:
         database, feed = self._database, self._feed
@@ -53,7 +66,8 @@ class ImageFile:
         about = (feed.table.name, feed.schema_version, pin, digest, self.rows)
         database.execute("INSERT INTO _syncular_segment VALUES (1, ?, ?, ?, ?, ?)", about)
         database.commit()
-        return database.serialize()
+        return self._path.read_bytes()
 
     def close(self) -> None:
         self._database.close()
+        self._folder.cleanup()

@@ -12,7 +12,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from durable.app.writes import is_too_long
-from durable.partition.base.pinned_reader import PinnedReader
+from durable.partition.base.pinned_reader import PinnedReader, reading
+from durable.partition.memory.reservation import WorkMemory
 from durable.partition.pull.feed import Feed, end
 from durable.partition.pull.section import DraftSection
 from durable.protocol.envelope import encode_frame
@@ -71,13 +72,19 @@ def rewind(named: Named, sections: Sequence[DraftSection], cursor: int) -> None:
             section.parts[-1] = end(section.cursor)
 
 
-async def mend(reader: PinnedReader, named: Named, sections: Sequence[DraftSection], most_bytes: int) -> None:
+async def mend(
+    reader: PinnedReader, named: Named, sections: Sequence[DraftSection], most_bytes: int, memory: WorkMemory
+) -> None:
     """A section whose rows would pass `most_bytes` is reset, so that a bootstrap brings them."""
     count = sum(map(len, named.values()))
-    asked = [(table, each) for table, ids in named.items() for each in reader.tables[table.name].by_id(ids, count)]
+    sql = {table: reader.tables[table.name] for table in named}
+    with reading(memory, count, sum([len(ids) * sql[table].row_memory for table, ids in named.items()])) as row_bytes:
+        asked = [(table, each) for table, ids in named.items() for each in sql[table].by_id(ids, row_bytes)]
+        results = await reader.read([each for _, each in asked])
     stored: dict[Table[Any], dict[str, StoredRow]] = {table: {} for table in named}
-    for (table, _), records in zip(asked, await reader.read([each for _, each in asked]), strict=True):
-        stored[table] |= {row.row_id: row for row in map(reader.tables[table.name].parse, records)}
+    for (table, _), records in zip(asked, results, strict=True):
+        stored[table] |= {row.row_id: row for row in map(sql[table].parse, records)}
+    memory.hold(sum([sql[table].memory_of(list(rows.values())) for table, rows in stored.items()]))
 
     for table, row_ids in named.items():
         feeds = {each: each.feed for each in sections if each.feed and each.feed.table is table}
@@ -91,7 +98,8 @@ async def mend(reader: PinnedReader, named: Named, sections: Sequence[DraftSecti
         for section in filter(_keeps_rows, feeds):
             if section in shares or gone:
                 # A row that changes between the two reads is left out, since the log will bring it.
-                rows = await reader.complete(reader.tables[table.name], shares.get(section, []))
+                rows = await reader.complete(sql[table], shares.get(section, []), memory)
+                memory.use(2 * sql[table].memory_of(rows))
                 _append(section, [row for row in rows if row.whole], gone)
                 gone = []
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.pull.feed import Feed
-from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.scopes import matches
 from durable.schema.table import Table
 from durable.storage.commits import Logged
@@ -83,7 +82,7 @@ async def feeds_losing_rows(
     living = {}
     for table, row_ids in named.items():
         sql = reader.tables[table.name]
-        for row in await reader.rows(sql, sql.by_id(row_ids, MAX_SAFE_INTEGER)):  # That leaves every long value out.
+        for row in await reader.rows(sql, sql.by_id(row_ids, 0)):  # That leaves every long value out.
             living[table, row.row_id] = table.scopes_of(row.values)
     return {
         other

@@ -47,18 +47,18 @@ class Pager:
         if self._accept & ACCEPT_INLINE:
             self._accept = ACCEPT_INLINE
 
-    async def images(self, snapshots: Sequence[Snapshot], *, pushed: bool) -> dict[Snapshot, bytes]:
+    async def images(self, snapshots: Sequence[Snapshot], *, pushed: bool, waits: bool) -> dict[Snapshot, bytes]:
         """The frame for each snapshot that an image serves, which finishes it.
 
         A round that has `pushed` joins no older build, which would lack the rows that its reply acknowledges.
         """
-        if not self._accept & ACCEPT_SQLITE:
+        if not self._accept & ACCEPT_SQLITE or not snapshots:
             return {}
         unstarted = [snapshot for snapshot in snapshots if snapshot.position is None and not snapshot.finished]
         asked = unstarted[:IMAGES_PER_PULL]
         head, obtain = self._reader.head, self._stores.images.obtain
         pins = {each: head.seq if pushed and each.pin is None else each.pin for each in asked}
-        found = await asyncio.gather(*(obtain(each.feed, head, pins[each], self.page_rows) for each in asked))
+        found = await asyncio.gather(*(obtain(each.feed, head, pins[each], self.page_rows, waits) for each in asked))
         return {each: await self._image(each, image) for each, image in zip(asked, found, strict=True) if image}
 
     async def _image(self, snapshot: Snapshot, image: Image) -> bytes:

@@ -1,13 +1,14 @@
 """The pull half of a round (§4)."""
 
-import asyncio
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from durable.app import App
+from durable.limits import KIB, MIB
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import Request
+from durable.partition.memory.reservation import WorkMemory
+from durable.partition.pull.catch_up import MEMORY_SCAN_STEPS, CatchUp, Stretch
 from durable.partition.pull.feed import Feed, end
 from durable.partition.pull.mend import Named, Refusals, changed_rows, mend, rewind, rows_to_mend
 from durable.partition.pull.moved_rows import MovedRows, feeds_losing_rows, late_deletions
@@ -18,60 +19,33 @@ from durable.protocol.envelope import encode_frame
 from durable.protocol.requests import PullHeader
 from durable.protocol.responses import CommitFrame
 from durable.protocol.scopes import ScopeSets, effective_scopes
-from durable.storage import commits
-from durable.storage.commits import Logged, Want
 
 MAX_CHANGES = 1000
-WINDOW_COMMITS = 4000
-"""The log positions that one pull looks up, shared among its subscriptions."""
-MEMORY_SCAN_STEPS = 20_000
 MAX_PULL_READS = 40
-CONCURRENT_READS = 3
-"""Pulls of one partition that may hold rows from D1 at once. The rest wait their turn."""
-
-
-class _Stretch(NamedTuple):
-    """`entries` include all of the feed's commits from the section's cursor up to `scanned`."""
-
-    section: DraftSection
-    feed: Feed
-    entries: Sequence[Logged]
-    scanned: int
-    head_seq: int
+REPLY_COPIES = 3
+"""Rows are held as records, as a segment or frame, and in the whole reply."""
+PAGE_BYTES = 4 * MIB
+PUSHED_PAGE_BYTES = 256 * KIB
+"""The least memory that a bootstrap reads with. A round that has pushed takes what there is, and so need not wait."""
+_RECORD_BYTES = 40
 
 
 class Pull:
-    """Builds the sections of one reply."""
+    """Builds the sections of one reply. It raises Outgrown, and another Pull may then start over."""
 
     def __init__(
-        self, app: App, ledger: Ledger, reader: PinnedReader, pager: Pager, turns: asyncio.Semaphore, room: int
+        self, app: App, ledger: Ledger, reader: PinnedReader, pager: Pager, memory: WorkMemory, room: int
     ) -> None:
         self._schema = app.schema
         self._limits = app.limits
         self._ledger = ledger
         self._reader = reader
         self._pager = pager
-        self._turns = turns
+        self._memory = memory
         self._room = room
         self._sent_data = False
-        self._has_turn = False
 
     async def run(
-        self, request: Request, header: PullHeader, allowed: ScopeSets | None, refused: Refusals
-    ) -> list[DraftSection]:
-        try:
-            return await self._run(request, header, allowed, refused)
-        finally:
-            if self._has_turn:
-                self._turns.release()
-
-    async def _take_turn(self) -> None:
-        """Kept to the end of the pull, so that nobody waits in line with a reply half built."""
-        if not self._has_turn:
-            await self._turns.acquire()
-            self._has_turn = True
-
-    async def _run(
         self, request: Request, header: PullHeader, allowed: ScopeSets | None, refused: Refusals
     ) -> list[DraftSection]:
         reader, version = self._reader, request.header.schema_version
@@ -103,13 +77,13 @@ class Pull:
         if refused.commits and any(section.subscription.cursor >= 0 for section in sections):
             # A client that has undone its edit, and then fails a download, would never reach a later section's mend.
             self._pager.avoid_downloads()
-        # Waiting for an image takes no memory, so it needs no turn.
         snapshots = [snapshot for _, snapshot in bootstrapping]
-        images = await self._pager.images(snapshots, pushed=bool(request.commits)) if snapshots else {}
-        if len(images) < len(bootstrapping):
-            await self._take_turn()
+        # A build may wait for the memory that this pull holds, so a pull that holds some waits for no build.
+        images = await self._pager.images(snapshots, pushed=bool(request.commits), waits=not self._memory.size)
         limit = clamp(header.limit_commits, MAX_CHANGES, MAX_CHANGES)
-        stretches = await self._look_up(following, limit)
+        stretches = await CatchUp(self._ledger, reader, self._memory, limit, self._room).run(following)
+        if size := sum([len(entry.body) for stretch in stretches for entry in stretch.entries]):
+            self._memory.use(2 * min(size, max(self._room, self._limits.commit_bytes)))
         moved_rows = MovedRows(section.feed for section in sections if section.feed)
         if moved_rows.tables:
             await self._reset_feeds_losing_rows(stretches, bootstrapping)
@@ -118,10 +92,10 @@ class Pull:
         if refused.commits and (named := self._stale_rows(refused, sections)):
             for snapshot in snapshots:
                 snapshot.pin = snapshot.as_of  # So that the log brings what changes after the mend has read it.
-            await self._take_turn()
-            await mend(reader, named, sections, self._limits.reply_bytes)
+            await mend(reader, named, sections, self._limits.reply_bytes, self._memory)
+        least = PUSHED_PAGE_BYTES if request.commits else PAGE_BYTES
         for section, snapshot in (pair for pair in bootstrapping if not pair[0].parts):
-            frames = [images[snapshot]] if snapshot in images else await self._pages(snapshot)
+            frames = [images[snapshot]] if snapshot in images else await self._pages(snapshot, least)
             section.cursor, section.complete = snapshot.as_of, snapshot.finished
             start = snapshot.feed.start(section.subscription.id, bootstrap=True)
             section.parts = [start, *frames, end(snapshot.as_of, snapshot.token())]
@@ -130,7 +104,7 @@ class Pull:
     def _stale_rows(self, refused: Refusals, sections: Sequence[DraftSection]) -> Named:
         """The rows that this reply must mend. Those that only the client itself has changed can wait a round."""
         named, head, recent = rows_to_mend(refused.commits, sections), self._reader.head, self._ledger.recent
-        gap = -1 if refused.after is None or self._ledger.head != head else head.seq - refused.after
+        gap = -1 if refused.after is None or not self._ledger.is_at(head) else head.seq - refused.after
         if not named or not 0 <= gap <= len(recent) or gap * len(sections) > MEMORY_SCAN_STEPS:
             return named
         named, seqs = changed_rows(named, recent.last(gap), sections)
@@ -140,34 +114,8 @@ class Pull:
             return {}
         return named
 
-    async def _look_up(self, following: list[tuple[DraftSection, Feed]], limit: int) -> list[_Stretch]:
-        head, recent = self._reader.head, self._ledger.recent
-        following = self._drop_expired(following)
-        gaps = [head.seq - section.subscription.cursor for section, _ in following]
-        if not any(gaps) or (self._ledger.head == head and max(gaps) <= len(recent) and sum(gaps) <= MEMORY_SCAN_STEPS):
-            return [
-                _Stretch(section, feed, feed.among(recent.last(gap)) if gap else (), head.seq, head.seq)
-                for (section, feed), gap in zip(following, gaps, strict=True)
-            ]
-        each = max(1, min(limit, WINDOW_COMMITS // len(following)))
-        wants = [
-            Want(feed.table.name, feed.scope.variable, feed.effective[feed.scope.variable], section.subscription.cursor)
-            for section, feed in following
-        ]
-        await self._take_turn()
-        (records,) = await self._reader.read([commits.window(wants, each + 1, max(self._room, 1))])
-        found, entries = commits.parse_window(records)
-        kept, stretches = {section for section, _ in self._drop_expired(following)}, []
-        for (section, feed), seqs in zip(following, found, strict=True):
-            if section in kept:
-                fetched = [entries[seq] for seq in seqs[:each] if seq in entries]
-                # Everything before the first commit that was not fetched has been looked at.
-                scanned = seqs[len(fetched)] - 1 if len(fetched) < len(seqs) else self._reader.head.seq
-                stretches.append(_Stretch(section, feed, fetched, scanned, self._reader.head.seq))
-        return stretches
-
     async def _reset_feeds_losing_rows(
-        self, stretches: list[_Stretch], bootstrapping: list[tuple[DraftSection, Snapshot]]
+        self, stretches: list[Stretch], bootstrapping: list[tuple[DraftSection, Snapshot]]
     ) -> None:
         positions = {stretch.feed: stretch.section.subscription.cursor for stretch in stretches}
         positions |= {each.feed: self._reader.head.seq if each.pin is None else each.pin for _, each in bootstrapping}
@@ -175,22 +123,15 @@ class Pull:
             found for _, feed, entries, *_ in stretches if entries for found in late_deletions(feed, entries, positions)
         ]
         if deletions:
-            await self._take_turn()
-            feeds = await feeds_losing_rows(self._reader, deletions, positions)
+            with self._memory.using(sum([self._reader.tables[each.feed.table.name].row_memory for each in deletions])):
+                feeds = await feeds_losing_rows(self._reader, deletions, positions)
             for section in [each.section for each in stretches] + [section for section, _ in bootstrapping]:
                 if section.feed in feeds:
                     section.close("reset", "sync.cursor_expired")
 
-    def _drop_expired(self, following: list[tuple[DraftSection, Feed]]) -> list[tuple[DraftSection, Feed]]:
-        horizon = self._reader.head.horizon
-        for section, _ in following:
-            if section.subscription.cursor < horizon:
-                section.close("reset", "sync.cursor_expired")
-        return [pair for pair in following if not pair[0].parts]
-
-    def _send_commits(self, stretch: _Stretch, moved_rows: MovedRows, limit: int) -> None:
+    def _send_commits(self, stretch: Stretch, moved_rows: MovedRows, limit: int) -> None:
         section, feed, entries, scanned, head_seq = stretch
-        if any(not feed.can_read(entry, self._schema) and feed.touches(entry) for entry in entries):
+        if any(not feed.can_read(entry, self._schema) and feed.count(entry) for entry in entries):
             return section.close("reset", "sync.cursor_expired")
         frames: list[bytes] = []
         changes, delivered = 0, section.subscription.cursor
@@ -217,16 +158,19 @@ class Pull:
         section.parts = [feed.start(section.subscription.id), *frames, end(scanned)]
         return None
 
-    async def _pages(self, snapshot: Snapshot) -> list[bytes]:
+    async def _pages(self, snapshot: Snapshot, least: int) -> list[bytes]:
         pager, records, starts = self._pager, list[bytes](), [snapshot.position]
         while not (snapshot.finished or snapshot.filled) and len(records) < pager.most_rows and self._may_read():
-            rows = await snapshot.next_rows(pager.most_rows - len(records), self._room)
+            if self._sent_data and not self._memory.take(self._memory.used + least):
+                break
+            rows = await snapshot.next_rows(self._memory, least, pager.most_rows - len(records), self._room)
             ends = rows[pager.page_rows - 1 - len(records) % pager.page_rows :: pager.page_rows]
             starts += map(snapshot.position_of, ends)
             fresh = list(snapshot.records(rows))
             records += fresh
-            self._room -= sum(map(len, fresh))
-            self._sent_data = True
+            del rows
+            self._room, self._sent_data = self._room - (size := sum(map(len, fresh))), True
+            self._memory.hold(REPLY_COPIES * size + _RECORD_BYTES * len(fresh))
         # Even with no rows there is a segment, because the first one makes the client clear its old rows.
         pages = [records[at : at + pager.page_rows] for at in range(0, len(records), pager.page_rows)] or [[]]
         bounds = [*starts[: len(pages)], None if snapshot.finished else snapshot.position]

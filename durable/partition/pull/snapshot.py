@@ -12,13 +12,14 @@ from typing import Any
 import msgspec
 
 from durable.partition.base.pinned_reader import PinnedReader
+from durable.partition.memory.reservation import WorkMemory
 from durable.partition.pull.feed import Feed
 from durable.protocol import jsontext, segments
 from durable.protocol.scopes import matches, scope_digest
 from durable.schema.columns import render_key
 from durable.storage import lookups
 from durable.storage.head import Head
-from durable.storage.rows import StoredRow
+from durable.storage.rows import READ_BYTES, READ_COPIES, StoredRow
 
 ROWS_PER_READ = 5000
 SPARE_ROWS = 100
@@ -53,8 +54,11 @@ def _wire_bytes(row: StoredRow) -> int:
 class Snapshot:
     """A walk over a feed's rows, by scope value and then by row id."""
 
-    def __init__(self, feed: Feed, reader: PinnedReader) -> None:
+    def __init__(self, feed: Feed, reader: PinnedReader, size_of: Callable[[StoredRow], int] = _wire_bytes) -> None:
         self.feed = feed
+        self.passed = 0
+        """The rows so far, with those that a second scope variable has filtered out."""
+        self._size_of = size_of
         self.digest = scope_digest(feed.effective)
         self.pin: int | None = None
         """Taken from the first read, unless a token supplied it."""
@@ -108,19 +112,34 @@ class Snapshot:
     def position_of(self, row: StoredRow) -> Position:
         return render_key(row.values[self.feed.scope.position]), row.row_id
 
-    async def next_rows(
-        self, most_rows: int, most_bytes: int, size_of: Callable[[StoredRow], int] = _wire_bytes
-    ) -> list[StoredRow]:
-        """One step of the walk. It passes at least one row, but may return none of those it passes."""
+    async def next_rows(self, memory: WorkMemory, least: int, most_rows: int, most_bytes: int) -> list[StoredRow]:
+        """One step of the walk, in at least `least` of memory. The caller is to let go of the rows at once.
+
+        It passes at least one row, but may return none of those it passes. After Outgrown, the walk is of no more use.
+        """
+        used, feed = memory.used, self.feed
+        with memory.using(least, READ_COPIES * READ_BYTES) as size:
+            most_rows = max(min(most_rows, size // (READ_COPIES * self._sql.row_memory)), 1)
+            rows = await self._step(most_rows, min(most_bytes, size // READ_COPIES), size // READ_COPIES)
+        if not all(row.whole for row in rows):
+            # A row that changes between the two reads is left out, since a commit after the pin will bring it.
+            rows = await self._reader.complete(self._sql, rows, memory)
+            rows = [row for row in rows if row.whole and matches(feed.sets, feed.table.scopes_of(row.values))]
+        memory.used = used
+        return rows
+
+    async def _step(self, most_rows: int, most_bytes: int, read_bytes: int) -> list[StoredRow]:
         feed, count = self.feed, min(most_rows, ROWS_PER_READ, max(most_bytes, 0) // self._row_bytes + SPARE_ROWS)
         start = 0 if self.position is None else bisect_left(self._values, self._parse(self.position[0]))  # type: ignore[type-var]
         values, after = self._values[start : start + VALUES_PER_READ], self.position and self.position[1]
-        found = await self._reader.rows(self._sql, [lookups.snapshot(self._sql, feed.scope, values, after, count + 1)])
+        statement = lookups.snapshot(self._sql, feed.scope, values, after, count + 1, read_bytes // (count + 1))
+        found = await self._reader.rows(self._sql, [statement])
         self.pin = self.as_of
         rows = found[:count]
-        rows = rows[: max(1, bisect_left(list(accumulate(map(size_of, rows))), most_bytes))]
+        rows = rows[: max(1, bisect_left(list(accumulate(map(self._size_of, rows))), most_bytes))]
         if sample := rows[-10:]:
-            self._row_bytes = sum(map(size_of, sample)) // len(sample)
+            self._row_bytes = sum(map(self._size_of, sample)) // len(sample)
+        self.passed += len(rows)
         self.filled = len(rows) < min(count, len(found))
         if len(rows) < len(found):
             self.position = self.position_of(rows[-1])
@@ -130,11 +149,7 @@ class Snapshot:
             self.finished = True
         if len(feed.sets) > 1:
             rows = [row for row in rows if matches(feed.sets, feed.table.scopes_of(row.values))]
-        if all(row.whole for row in rows):
-            return rows
-        # A row that changes between the two reads is left out, since a commit after the pin will bring it.
-        rows = await self._reader.complete(self._sql, rows)
-        return [row for row in rows if row.whole and matches(feed.sets, feed.table.scopes_of(row.values))]
+        return rows
 
     def records(self, rows: list[StoredRow]) -> Iterator[bytes]:
         layout = self.feed.table.layout(self.feed.schema_version)

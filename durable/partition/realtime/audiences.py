@@ -32,7 +32,8 @@ class Audience:
             for variable, values in feed.effective.items():
                 for value in values:
                     self.keys.setdefault((feed.table.name, variable, value), []).append(at)
-        self.weight = _BYTES_PER_VALUE * len(self.keys) + _BYTES_PER_FEED * len(feeds)
+        text = sum([len(value) for *_, value in self.keys]) + sum([len(name) for name, _ in feeds])
+        self.weight = _BYTES_PER_VALUE * len(self.keys) + _BYTES_PER_FEED * len(feeds) + 4 * text
 
     def delta(
         self, commits: Iterable[tuple[ScopeKey, Logged]], header: RespHeader, cursor: int, most: int
@@ -67,7 +68,6 @@ class Audiences:
     """Indexed by scope value, so that finding a commit's recipients costs what they do, not what all sockets do."""
 
     def __init__(self, schema: Schema) -> None:
-        self.weight = 0
         self._schema = schema
         self._by_digest: dict[bytes, Audience] = {}
         self._by_key: dict[ScopeKey, dict[Audience, None]] = {}
@@ -132,13 +132,11 @@ class Audiences:
 
     def _add(self, audience: Audience) -> None:
         self._by_digest[audience.digest] = audience
-        self.weight += audience.weight
         for key in audience.keys:
             self._by_key.setdefault(key, {})[audience] = None
 
     def _remove(self, audience: Audience) -> None:
         del self._by_digest[audience.digest]
-        self.weight -= audience.weight
         for key in audience.keys:
             del self._by_key[key][audience]
             if not self._by_key[key]:

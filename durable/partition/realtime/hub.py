@@ -9,13 +9,15 @@ from durable.errors import Unavailable
 from durable.identity import Identity
 from durable.partition.access.resolver import ScopeResolver
 from durable.partition.base.alarm import Alarm, Job
+from durable.partition.base.bodies import REQUEST_BYTES
 from durable.partition.base.client_records import Clients
-from durable.partition.base.host import Host, Socket
+from durable.partition.base.host import Host, LargeMessage, Message, Socket
 from durable.partition.base.ledger import Ledger
-from durable.partition.base.memory import Isolate
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import check_client_id
 from durable.partition.commit.write import CommittedGroup
+from durable.partition.memory.account import Account, Busy
+from durable.partition.memory.reservation import BodyMemory
 from durable.partition.realtime.deltas import Deltas
 from durable.partition.realtime.reauthorize import Reauthorizer, grant_for
 from durable.partition.realtime.sender import MALFORMED, POLICY, RESTART, TOO_BIG, TRY_AGAIN
@@ -38,7 +40,7 @@ class Hub:
         self,
         app: App,
         host: Host,
-        isolate: Isolate,
+        account: Account,
         ledger: Ledger,
         *,
         resolver: ScopeResolver,
@@ -52,28 +54,32 @@ class Hub:
         self._resolver = resolver
         self._clients = clients
         self._alarm = alarm
-        self._sessions = sessions = Sessions(app, host, ledger, partial(self._note_cursor, save=True))
+        self._sessions = sessions = Sessions(app, host, account, ledger, partial(self._note_cursor, save=True))
         self._sender = sessions.sender
         self._deltas = Deltas(app, host, ledger, sessions)
         self._reauthorizer = Reauthorizer(app, host, ledger, resolver, sessions, self._deltas)
-        self._rounds = SocketRounds(app, host, isolate, rounds, sessions, self._deltas, self._reauthorizer)
+        self._rounds = SocketRounds(app, host, account, rounds, sessions, self._deltas, self._reauthorizer)
 
     @property
     def has_sockets(self) -> bool:
         return bool(self._sessions.by_id)
 
-    async def connect(self, identity: Identity, client_id: str, origin: str, accept: Callable[[str], Socket]) -> None:
+    async def connect(
+        self, identity: Identity, client_id: str, origin: str, accept: Callable[[str], Socket], held: BodyMemory
+    ) -> None:
         check_client_id(client_id)
         ledger, sessions = self._ledger, self._sessions
         with self._burst():
-            sessions.check_room(client_id)
+            sessions.check_room(identity.actor, client_id)
         reader = PinnedReader(ledger, await ledger.known())
         record, registration = await self._clients.load(reader, client_id, identity.actor)
+        if registration is not None and not held.take(REQUEST_BYTES + registration.memory_bytes):
+            raise Busy
         access = await self._resolver.resolve(identity, client_id)
         if reader.head.epoch != ledger.epoch:
             raise Unavailable("the log's epoch changed during the handshake")
         with self._burst():
-            sessions.check_room(client_id)
+            sessions.check_room(identity.actor, client_id)
             now, latest, session_id = self._sender.now, ledger.announced, self._host.token()
             # A commit that is yet to be announced may have changed the scopes that were just resolved.
             caught_up = registration is not None and record.cursor is not None and record.cursor >= ledger.seen
@@ -91,18 +97,20 @@ class Hub:
                 self._reauthorizer.apply(session, grant_for(identity, origin, registration, access), access)
             self._schedule(session)
 
-    def receive(self, session_id: str, message: str | bytes | None) -> None:
-        """None stands for a message too large to be taken in."""
+    def receive(self, session_id: str, message: Message) -> None:
         session = self._sessions.by_id.get(session_id)
         with self._burst():
             if session is None or not self._sender.is_current(session):
                 return
             with self._guarding(session):
-                if message is None or (isinstance(message, str) and len(message) > MAX_CONTROL_LENGTH):
+                self._rounds.release_reply(session)
+                if isinstance(message, str) and len(message) > MAX_CONTROL_LENGTH:
                     self._sessions.close(session, TOO_BIG, "sync.invalid_request")
                 elif isinstance(message, str):
                     self._control(session, message)
-                elif message[:1] == TAG_ROUND:
+                elif isinstance(message, LargeMessage) and message.tag == TAG_ROUND:
+                    self._rounds.receive(session, message)
+                elif isinstance(message, bytes) and message[:1] == TAG_ROUND:
                     self._rounds.receive(session, memoryview(message)[1:])
                 else:
                     self._sessions.close(session, POLICY, "unknown channel tag")
@@ -113,6 +121,7 @@ class Hub:
             if session := self._sessions.by_id.get(session_id):
                 self._sessions.close(session, 1000, "")
                 self._rounds.abandon(session)
+                self._rounds.release_reply(session)
 
     def written(self, group: CommittedGroup) -> None:
         if not self.has_sockets or not group.entries:
@@ -201,7 +210,7 @@ class Hub:
 
     def _publish(self, session: Session, message: Publish) -> None:
         if session.open:
-            self._sessions.presences.publish(session, message, self._sessions.room)
+            self._sessions.presences.publish(session, message, self._sessions.room(session.state.actor))
             self._sessions.weigh(session)
             self._sender.relieve(self._sessions.by_id.values())
 

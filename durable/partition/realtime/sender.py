@@ -9,6 +9,8 @@ from collections.abc import Callable, Collection
 from durable.limits import MIB
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
+from durable.partition.memory.account import Account
+from durable.partition.memory.reservation import LastingMemory
 from durable.partition.realtime.session import Session
 from durable.protocol.control import Control, Wake, WakeReason, encode_control
 
@@ -17,7 +19,6 @@ UNHEARD_BYTES = 1 * MIB
 """Past this a socket gets no more deltas or presence documents, and is woken to see whether it is there."""
 SILENT_BYTES = 3 * MIB
 """Past this it is closed."""
-SHARED_UNHEARD_BYTES = 32 * MIB
 SILENT_MS = 30_000
 FREE_WAKES = 16
 WAKE_INTERVAL_MS = 1000
@@ -29,10 +30,14 @@ POLICY, TOO_BIG, TRY_AGAIN, MALFORMED, RESTART = 1008, 1009, 1013, 1007, 1012
 class Sender:
     """Sends messages, and counts what each socket has not yet read."""
 
-    def __init__(self, host: Host, ledger: Ledger, close: Callable[[Session, int, str], None]) -> None:
+    def __init__(
+        self, host: Host, account: Account, ledger: Ledger, close: Callable[[Session, int, str], None]
+    ) -> None:
         self.unheard_bytes = 0
         self.unacked_bytes = 0
         self.close = close
+        self._unread = LastingMemory(account, "unread")
+        self._most: int | None = None
         self._relieved_at = 0
         self._host = host
         self._ledger = ledger
@@ -46,6 +51,13 @@ class Sender:
             self._now = self._host.now()
         return self._now
 
+    @property
+    def _most_unread(self) -> int:
+        """The partition's share of what the isolate's sockets may have unread. It too holds for a burst."""
+        if self._most is None:
+            self._most = self._unread.size + self._unread.room
+        return self._most
+
     def touch(self, session: Session) -> None:
         self._unsaved[session] = None
 
@@ -58,7 +70,8 @@ class Sender:
                     session.save()
             except Exception:
                 self.close(session, TRY_AGAIN, "")
-        self._now = None
+        self._now = self._most = None
+        self._unread.set(self.unacked_bytes)
 
     def is_current(self, session: Session) -> bool:
         """Closes the socket if its credentials have expired."""
@@ -120,7 +133,7 @@ class Sender:
         is_behind = len(state.unacked) >= UNACKED_DELTAS or (
             state.unacked and state.unheard_bytes + size > UNHEARD_BYTES
         )
-        if is_behind or self.unacked_bytes + size > SHARED_UNHEARD_BYTES:
+        if is_behind or self.unacked_bytes + size > self._most_unread:
             self.wake(session)
         elif self.send(session, delta, size):
             state.unacked.append((cursor, size))
@@ -129,7 +142,10 @@ class Sender:
 
     def relieve(self, sessions: Collection[Session]) -> None:
         """When much may be unread in all, asks the sockets with most of it to answer, and closes those that do not."""
-        if self.unheard_bytes <= SHARED_UNHEARD_BYTES // 2 or self.now - self._relieved_at < WAKE_INTERVAL_MS:
+        if (
+            self.unheard_bytes <= max(self._most_unread // 2, UNHEARD_BYTES)
+            or self.now - self._relieved_at < WAKE_INTERVAL_MS
+        ):
             return
         self._relieved_at, heavy = self.now, self.unheard_bytes // (2 * len(sessions))
         for session in (session for session in sessions if session.state.unheard_bytes >= heavy):

@@ -1,6 +1,6 @@
 """The partition's open sockets. After hibernation they are rebuilt from their attachments, with no D1 call."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -8,7 +8,10 @@ from durable.app import App
 from durable.events import emit, log_error
 from durable.partition.base.host import WATCH_PREFIX, Host, Socket
 from durable.partition.base.ledger import Ledger
-from durable.partition.realtime.audiences import Audiences
+from durable.partition.base.shares import actor_share
+from durable.partition.memory.account import Account
+from durable.partition.memory.reservation import LastingMemory
+from durable.partition.realtime.audiences import Audience, Audiences
 from durable.partition.realtime.dependents import Dependents
 from durable.partition.realtime.presence import Presences
 from durable.partition.realtime.sender import RESTART, TRY_AGAIN, Sender
@@ -23,35 +26,45 @@ REPLACEABLE_MS = 60_000
 class Sessions:
     """Admits, registers and closes sockets, within the partition's limits."""
 
-    def __init__(self, app: App, host: Host, ledger: Ledger, on_departure: Callable[[SocketState], object]) -> None:
+    def __init__(
+        self, app: App, host: Host, account: Account, ledger: Ledger, on_departure: Callable[[SocketState], object]
+    ) -> None:
         self.by_id: dict[str, Session] = {}
         self.audiences = Audiences(app.schema)
         self.dependents = Dependents()
-        self.sender = Sender(host, ledger, self.close)
+        self.sender = Sender(host, account, ledger, self.close)
         self.presences = Presences(self.audiences, self.sender, app.limits)
         self._on_departure = on_departure
         self._limits = app.limits
         self._overflow = AttachmentOverflow(host)
         self._weights: dict[Session, int] = {}
         self._weight = 0
+        self._actors: Counter[str] = Counter()
+        """The weight of each one's sockets, and of the audiences that they have made."""
+        self._founders: dict[Audience, str] = {}
+        self._memory = LastingMemory(account, "sockets")
         self._leaving: deque[Session] = deque()
         for session_id, socket in host.sockets():
             if not session_id.startswith(WATCH_PREFIX):
                 self._restore(session_id, socket)
         self._overflow.keep_only(self.by_id.__contains__)
 
-    @property
-    def room(self) -> int:
-        return self._limits.socket_bytes - self._weight - self.audiences.weight
+    def room(self, actor: str) -> int:
+        """What the actor's sockets may still take in memory."""
+        held = self._weight
+        room = min(self._limits.socket_bytes - held, self._memory.room)
+        return min(room, actor_share(held + room) - self._actors[actor])
 
-    def check_room(self, client_id: str) -> None:
-        own = [session for session in self.by_id.values() if session.state.client_id == client_id]
+    def check_room(self, actor: str, client_id: str) -> None:
+        of_actor = [session for session in self.by_id.values() if session.state.actor == actor]
+        own = [session for session in of_actor if session.state.client_id == client_id]
         if len(own) >= self._limits.sockets_per_client:
             quietest = min(own, key=lambda session: session.state.heard_at)
             if self.sender.now - quietest.state.heard_at < REPLACEABLE_MS:
                 raise SyncError("sync.websocket_connection_limit", "this client has too many sockets open")
             self.close(quietest, TRY_AGAIN, "sync.websocket_connection_limit")
-        if len(self.by_id) >= self._limits.sockets or self.room <= 0:
+        most = self._limits.sockets
+        if len(self.by_id) >= most or len(of_actor) >= actor_share(most) or self.room(actor) <= 0:
             raise SyncError("sync.websocket_connection_limit", "the partition has too many sockets open")
 
     def add(self, session_id: str, socket: Socket, state: SocketState) -> Session:
@@ -66,11 +79,11 @@ class Sessions:
             return False
         old, audience = session.audience, self.audiences.for_grant(grant)
         freed = old.weight if old and len(old.sessions) == 1 else 0
-        if audience is not None and not audience.sessions and audience.weight > self.room + freed:
+        if audience is not None and not audience.sessions and audience.weight > self.room(session.state.actor) + freed:
             self.close(session, TRY_AGAIN, "sync.websocket_connection_limit")
             return True
         session.keep_grant(grant)
-        self.audiences.move(session, audience)
+        self._move(session, audience)
         self.dependents.set(session, grant.dependencies)
         self.sender.touch(session)
         self.presences.regrant(session, old)
@@ -78,10 +91,27 @@ class Sessions:
         return audience is not old
 
     def weigh(self, session: Session) -> None:
-        self._weight -= self._weights.pop(session, 0)
+        change = -self._weights.pop(session, 0)
         if session.open:
-            self._weights[session] = session.weight
-            self._weight += session.weight
+            self._weights[session] = weight = session.weight
+            change += weight
+        self._count(session.state.actor, change)
+
+    def _move(self, session: Session, audience: Audience | None) -> None:
+        old = session.audience
+        self.audiences.move(session, audience)
+        if old is not None and not old.sessions:
+            self._count(self._founders.pop(old), -old.weight)
+        if audience is not None and audience not in self._founders:
+            self._founders[audience] = session.state.actor
+            self._count(session.state.actor, audience.weight)
+
+    def _count(self, actor: str, change: int) -> None:
+        self._weight += change
+        self._actors[actor] += change
+        if not self._actors[actor]:
+            del self._actors[actor]
+        self._memory.set(self._weight)
 
     def close(self, session: Session, code: int, reason: str) -> None:
         """Nothing more is sent to it. The others hear that it left at `settle`, outside any loop over them."""
@@ -100,7 +130,7 @@ class Sessions:
             session = self._leaving.popleft()
             del self.by_id[session.id]
             old = session.audience
-            self.audiences.move(session, None)
+            self._move(session, None)
             self.dependents.set(session, [])
             self.presences.regrant(session, old)
             self.sender.heard(session, MAX_SAFE_INTEGER)
@@ -120,7 +150,7 @@ class Sessions:
                 socket.close(RESTART, "")
             return
         self.by_id[session_id] = session
-        self.audiences.move(session, audience)
+        self._move(session, audience)
         self.dependents.set(session, grant.dependencies)
         self.presences.restore(session)
         self.sender.unheard_bytes += session.state.unheard_bytes

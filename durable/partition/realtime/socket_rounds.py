@@ -1,12 +1,15 @@
 """Sync rounds over a socket. They go through the same handler as those over HTTP (§8.7)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from durable.app import App
 from durable.events import Span, log_error
-from durable.partition.base.host import Host
-from durable.partition.base.memory import Isolate, MemoryReservation
-from durable.partition.base.requests import Request, decode_request
+from durable.partition.base.host import Host, LargeMessage
+from durable.partition.base.replies import LARGE_REPLY_BYTES
+from durable.partition.base.requests import Request, take_request
+from durable.partition.memory.account import Account
+from durable.partition.memory.reservation import BodyMemory, WorkMemory
 from durable.partition.realtime.deltas import Deltas
 from durable.partition.realtime.reauthorize import Reauthorizer, grant_for
 from durable.partition.realtime.request_buffer import RequestBuffer
@@ -21,6 +24,7 @@ from durable.protocol.errors import SyncError, retry_later
 from durable.protocol.responses import ErrorFrame
 
 CHUNK_BYTES = 512 * 1024
+UNREAD_REPLY_MS = 3000
 
 
 def _chunks(parts: Sequence[bytes]) -> Iterator[bytes]:
@@ -35,7 +39,7 @@ class SocketRounds:
         self,
         app: App,
         host: Host,
-        isolate: Isolate,
+        account: Account,
         rounds: Rounds,
         sessions: Sessions,
         deltas: Deltas,
@@ -43,19 +47,20 @@ class SocketRounds:
     ) -> None:
         self._limits = app.limits
         self._host = host
-        self._isolate = isolate
+        self._account = account
         self._rounds = rounds
         self._sessions = sessions
         self._deltas = deltas
         self._reauthorizer = reauthorizer
         self._buffers: dict[Session, RequestBuffer] = {}
+        self._replies: dict[Session, tuple[WorkMemory, Callable[[], None]]] = {}
 
-    def receive(self, session: Session, chunk: memoryview) -> None:
+    def receive(self, session: Session, chunk: memoryview | LargeMessage) -> None:
         """Returns at once. The runtime holds a socket's next message back until then, and it may be a violation."""
         buffer = self._buffers.get(session)
         if buffer is None:
             buffer = self._buffers[session] = RequestBuffer(
-                self._limits, MemoryReservation(self._isolate, self._host.now)
+                self._limits, BodyMemory(self._account, session.state.actor)
             )
             session.in_round, session.state.wakes = True, 0
             if session.state.unacked:
@@ -91,15 +96,16 @@ class SocketRounds:
             self._sessions.settle()
 
     async def _serve(self, session: Session, buffer: RequestBuffer) -> None:
+        memory = WorkMemory(self._account, session.state.actor)
         try:
             try:
                 with Span("request", route="round", actor=session.state.actor):
-                    request = decode_request(buffer.body, self._limits)
+                    request = await take_request(buffer.body, self._limits, buffer.memory)
                     buffer.epoch = request.header.log_epoch
                     if request.header.client_id != session.state.client_id:
                         raise SyncError("sync.invalid_client_id", "the round's client id is not the socket's")
                     grant = session.grant
-                    outcome = await self._rounds.run(grant.identity, request, grant.origin, acknowledges=True)
+                    outcome = await self._rounds.run(grant.identity, request, grant.origin, memory, acknowledges=True)
             except SyncError as error:
                 self._reply(session, self._failure(session, buffer, error))
             except Exception as error:
@@ -107,6 +113,8 @@ class SocketRounds:
                 self._reply(session, self._failure(session, buffer, retry_later()))
             else:
                 self._reply(session, outcome.parts)
+                if session.open and (size := sum(map(len, outcome.parts))) > LARGE_REPLY_BYTES:
+                    self._hold_reply(session, memory.hand_over(size))
                 if session.open and outcome.sections is not None:
                     self._register(session, grant, request, outcome)
                     return
@@ -118,7 +126,20 @@ class SocketRounds:
         finally:
             session.in_round = session.woken_in_round = False
             self._buffers.pop(session).finish()
+            memory.release()
             self._sessions.settle()
+
+    def _hold_reply(self, session: Session, memory: WorkMemory) -> None:
+        """The runtime keeps what the client has not read, and does not say when it has."""
+        self.release_reply(session)
+        self._replies[session] = memory, self._host.call_later(UNREAD_REPLY_MS, partial(self.release_reply, session))
+
+    def release_reply(self, session: Session) -> None:
+        """The client has spoken or gone, or has had its time."""
+        if session in self._replies:
+            memory, cancel_timer = self._replies.pop(session)
+            cancel_timer()
+            memory.release()
 
     def _failure(self, session: Session, buffer: RequestBuffer, error: SyncError) -> list[bytes]:
         """It bears the client's own epoch. Under another, a client would not read as far as the error."""
@@ -126,7 +147,7 @@ class SocketRounds:
         return [self._rounds.opening(wire, epoch), encode_frame(ErrorFrame.of(error), wire), END]
 
     def _reply(self, session: Session, parts: Sequence[bytes]) -> None:
-        # A reply is bounded, and the next needs a new request. So it is not counted as unread.
+        # A large reply has a reservation of its own. So it is not counted as unread.
         for chunk in _chunks(parts):
             if not self._sessions.sender.send(session, self._host.binary(chunk), 0):
                 break

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from durable.app.reads import TooLarge, Total
-from durable.limits import Limits
-from durable.partition.base.pinned_reader import PinnedReader
+from durable.limits import MAX_ROW_BYTES, Limits
+from durable.partition.base.pinned_reader import PinnedReader, reading
+from durable.partition.memory.reservation import WorkMemory
 from durable.partition.rows.read_ahead import ReadAhead
 from durable.protocol.rows import Values
 from durable.schema.columns import render_key
@@ -35,8 +36,11 @@ RowKey = tuple[str, str]
 class ReadCache:
     """Fetches stored rows, and keeps them. It knows nothing of staged ones."""
 
-    def __init__(self, reader: PinnedReader, limits: Limits, read_ahead: ReadAhead | None = None) -> None:
+    def __init__(
+        self, reader: PinnedReader, limits: Limits, memory: WorkMemory, read_ahead: ReadAhead | None = None
+    ) -> None:
         self.reader = reader
+        self.memory = memory
         self.limits = limits
         self.rows: dict[RowKey, StoredRow | None] = {}
         """Those read by key. Every staged row has an entry."""
@@ -48,15 +52,16 @@ class ReadCache:
         self.read_ahead = read_ahead or ReadAhead({})
         self._pages: dict[tuple[Lookup, str | None, int], list[StoredRow]] = {}
         self._totals: dict[tuple[Lookup, int | None, tuple[str, ...]], Total] = {}
+        self._passing_bytes = 0
 
     def seed_rows(self, table: Table[Any], asked: Iterable[str], records: Iterable[Record]) -> int:
         """Returns the bytes that they take."""
-        size = 0
+        sql = self.reader.tables[table.name]
+        rows = list(map(sql.parse, records))
         self.rows.update(((table.name, row_id), None) for row_id in asked)
-        for row in map(self.reader.tables[table.name].parse, records):
-            self.rows[table.name, row.row_id] = row
-            size += row.size if row.whole else 0
-        return size
+        self.rows.update(((table.name, row.row_id), row) for row in rows)
+        self.memory.used += sql.memory_of(rows)
+        return sum([row.size for row in rows if row.whole])
 
     def seed_doomed(self, asked: Iterable[str], records: Iterable[Record]) -> None:
         self.doomed |= dict.fromkeys(asked, False) | {record[0]: True for record in records}
@@ -73,16 +78,19 @@ class ReadCache:
         """Puts these in `rows`, perhaps without their long values, with at most one D1 call."""
         if wanted := [row_id for row_id in row_ids if (table.name, row_id) not in self.rows]:
             asked = dict.fromkeys([*wanted, *self._ids_alike(table, wanted[0])])
-            results = await self.reader.read(self.reader.tables[table.name].by_id(asked, len(asked)))
+            sql = self.reader.tables[table.name]
+            with reading(self.memory, len(asked), len(asked) * sql.row_memory) as row_bytes:
+                results = await self.reader.read(sql.by_id(asked, row_bytes))
             # Another read of the same hook may have filled one meanwhile.
             known = {key: self.rows[key] for row_id in asked if (key := (table.name, row_id)) in self.rows}
             size = self.seed_rows(table, asked, (record for records in results for record in records))
             self.rows |= known
             self.held_bytes += size
+            self.memory.hold(0)
 
     async def fill(self, table: Table[Any], rows: Sequence[StoredRow]) -> None:
         """Puts these in `rows` with their long values."""
-        for row in await self.complete(table, rows):
+        for row in await self._complete(table, rows):
             self.rows[table.name, row.row_id] = row
             self.held_bytes += row.size
 
@@ -93,9 +101,11 @@ class ReadCache:
         if key in self.rows and ((row := self.rows[key]) is None or row.whole):
             return row
         sql = self.reader.tables[table.name]
-        rows = await self.complete(table, await self.reader.rows(sql, sql.by_id([row_id], 1)))
+        with reading(self.memory, 1, sql.row_memory, MAX_ROW_BYTES if key in self.rows else 0) as row_bytes:
+            rows = await self.reader.rows(sql, sql.by_id([row_id], row_bytes))
+        rows = await self.complete(table, rows)
         row = rows[0] if rows else None
-        if self._has_room(rows):
+        if self._has_room(table, rows):
             self.rows[key] = row
         return row
 
@@ -110,10 +120,11 @@ class ReadCache:
             return self._pages[lookup, after, size]
         sql, most = self.reader.tables[lookup.table.name], 0 if after else min(GUESSES, GUESSED_ROWS // size)
         asked = [lookup, *self._alike(lookup, lambda guess: (guess, after, size) in self._pages, most)]
-        results = await self.reader.read([lookups.page(sql, each, after, size, len(asked)) for each in asked])
+        with reading(self.memory, size * len(asked), size * len(asked) * sql.row_memory) as row_bytes:
+            results = await self.reader.read([lookups.page(sql, each, after, size, row_bytes) for each in asked])
         pages = [list(map(sql.parse, records)) for records in results]
         for each, page in zip(asked, pages, strict=True):
-            if self._has_room(page):
+            if self._has_room(lookup.table, page):
                 self._pages[each, after, size] = page
         return pages[0]
 
@@ -142,8 +153,19 @@ class ReadCache:
         return count - len(rows), total - sum(numbers)
 
     async def complete(self, table: Table[Any], rows: Sequence[StoredRow]) -> list[StoredRow]:
-        """The rows with their long values."""
-        whole = await self.reader.complete(self.reader.tables[table.name], rows)
+        """The rows with their long values, for a hook. The cache does not keep them."""
+        if all(row.whole for row in rows):
+            return list(rows)
+        whole = await self._complete(table, rows)
+        size = self.reader.tables[table.name].memory_of(
+            [new for old, new in zip(rows, whole, strict=True) if not old.whole]
+        )
+        self.memory.used -= size
+        self._pass_on(size)
+        return whole
+
+    async def _complete(self, table: Table[Any], rows: Sequence[StoredRow]) -> list[StoredRow]:
+        whole = await self.reader.complete(self.reader.tables[table.name], rows, self.memory)
         if len(whole) < len(rows) or not all(row.whole for row in whole):
             raise Superseded("a row changed between two reads")
         return whole
@@ -163,9 +185,16 @@ class ReadCache:
             map(id_of, self._alike(lookup, lambda guess: (table.name, id_of(guess)) in self.rows, GUESSED_ROWS))
         )
 
-    def _has_room(self, rows: Sequence[StoredRow]) -> bool:
-        size = sum(row.size for row in rows if row.whole)
+    def _has_room(self, table: Table[Any], rows: Sequence[StoredRow]) -> bool:
+        size = self.reader.tables[table.name].memory_of(rows)
         if self.held_bytes + size > CACHE_BYTES:
+            self._pass_on(size)
             return False
         self.held_bytes += size
+        self.memory.hold(size)
         return True
+
+    def _pass_on(self, size: int) -> None:
+        """A hook is taken to keep one result at a time, so the largest is what counts."""
+        self.memory.hold(max(size - self._passing_bytes, 0))
+        self._passing_bytes = max(size, self._passing_bytes)

@@ -7,6 +7,7 @@ from durable.app.reads import TooLarge, Total
 from durable.limits import Limits
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
+from durable.partition.memory.reservation import WorkMemory
 from durable.partition.rows.overlay import Overlay
 from durable.partition.rows.read_cache import ReadCache
 from durable.protocol.rows import Values
@@ -30,9 +31,9 @@ class StagedState:
         self.overlay = overlay or Overlay()
 
     @classmethod
-    async def committed(cls, ledger: Ledger, limits: Limits) -> "StagedState":
+    async def committed(cls, ledger: Ledger, limits: Limits, memory: WorkMemory) -> "StagedState":
         """With nothing staged, for a hook that runs outside the queue."""
-        return cls(ReadCache(PinnedReader(ledger, await ledger.known()), limits))
+        return cls(ReadCache(PinnedReader(ledger, await ledger.known()), limits, memory))
 
     @property
     def calls(self) -> int:

@@ -223,7 +223,7 @@ def test_sockets_hear_of_a_commit_whatever_else_fails(world, monkeypatch, listen
     assert (client.kinds(), client.socket.closed) == (["binary"], None)
 
 
-@pytest.mark.parametrize("listener", [(Watches, "changed"), (Hub, "written")])
+@pytest.mark.parametrize("listener", [(Watches, "written"), (Hub, "written")])
 def test_sockets_that_could_not_be_told_are_closed(world, monkeypatch, listener):
     client = Client(world)
     monkeypatch.setattr(*listener, broken)

@@ -1,0 +1,34 @@
+"""Holding one actor to a share of what its partition may have."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from durable.protocol.errors import SyncError
+
+
+def actor_share(limit: int) -> int:
+    """An eighth is left for the others."""
+    return limit - limit // 8
+
+
+class Counted:
+    """Counts what is in flight, and refuses more than `limit` with `refusal`. Alone, any amount is let in."""
+
+    def __init__(self, limit: int, refusal: str) -> None:
+        self._limit = limit
+        self._refusal = refusal
+        self._total = 0
+        self._actors: dict[str, int] = {}
+
+    @contextmanager
+    def holding(self, actor: str, count: int = 1) -> Iterator[None]:
+        own = self._actors.get(actor, 0)
+        if (self._total and self._total + count > self._limit) or (own and own + count > actor_share(self._limit)):
+            raise SyncError("sync.rate_limited", self._refusal)
+        self._total, self._actors[actor] = self._total + count, own + count
+        try:
+            yield
+        finally:
+            self._total -= count
+            if own := self._actors.pop(actor) - count:
+                self._actors[actor] = own

@@ -1,0 +1,89 @@
+"""What commands and queries have in common: finding one, reading its parameters, and authorizing its caller."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+
+from durable.app import App, hooks_of
+from durable.app.registry import CommandHook, QueryHook
+from durable.app.rejection import Reject
+from durable.app.views import Caller
+from durable.events import log_error
+from durable.identity import Identity
+from durable.partition.access.resolver import Access, ScopeResolver
+from durable.partition.base.hook_runner import HookFailed, HookRunner
+from durable.partition.base.host import Host
+from durable.partition.base.ledger import Ledger
+from durable.partition.memory.reservation import WorkMemory
+from durable.partition.rows.staged_state import StagedState
+from durable.protocol.errors import SyncError
+from durable.protocol.operations import bad_request
+from durable.protocol.scopes import ScopeSets
+
+H = TypeVar("H", CommandHook, QueryHook)
+
+
+class Gate:
+    """Its methods raise the SyncError that the caller is to get."""
+
+    def __init__(self, app: App, host: Host, ledger: Ledger, resolver: ScopeResolver) -> None:
+        self.is_outdated = resolver.is_outdated
+        self._app = app
+        self._host = host
+        self._ledger = ledger
+        self._resolver = resolver
+
+    def find(self, name: str, kind: type[H]) -> H:
+        hook = hooks_of(self._app).operations.get(name)
+        if not isinstance(hook, kind):
+            raise SyncError("operation.unknown", "the server has no such operation of this kind")
+        return hook
+
+    async def resolve(self, identity: Identity, memory: WorkMemory | None = None) -> Access:
+        access = await self._resolver.resolve(identity, memory=memory)
+        if access.allowed is None:
+            raise SyncError("operation.forbidden", "the actor's scopes could not be resolved")
+        return access
+
+    async def authorize(
+        self,
+        identity: Identity,
+        allowed: ScopeSets,
+        name: str,
+        hook: Callable[[Caller, Any], object],
+        params: Any,
+        memory: WorkMemory,
+    ) -> None:
+        limits = self._app.limits
+        resolved = msgspec.structs.replace(identity, scopes={key: sorted(held) for key, held in allowed.items()})
+
+        async def ask() -> object:
+            with HookRunner(self._host, limits.hook_ms) as runner:
+                caller = Caller(resolved, await StagedState.committed(self._ledger, limits, memory), runner, limits)
+                try:
+                    with self.blaming(name):
+                        return await runner.call(lambda view: hook(view, params), caller)
+                except Reject:
+                    return False
+
+        if await memory.run_aside(ask) is not True:
+            raise SyncError("operation.forbidden", "the actor may not run this operation")
+
+    @contextmanager
+    def blaming(
+        self, name: str, code: str = "operation.execution_failed", faults: tuple[type[Exception], ...] = (HookFailed,)
+    ) -> Iterator[None]:
+        try:
+            yield
+        except faults as error:
+            log_error(code, error.__cause__ or error, partition=self._ledger.store.partition, operation=name)
+            raise SyncError(code, "the operation failed; the server's log has the cause") from None
+
+
+def params_of(given: object, kind: type[msgspec.Struct]) -> msgspec.Struct:
+    try:
+        return msgspec.convert({} if given is None else given, kind)
+    except msgspec.ValidationError as error:
+        raise bad_request(f"the parameters are not valid: {error}") from None
