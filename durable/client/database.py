@@ -40,6 +40,36 @@ _BOOKKEEPING = (
     "CREATE TABLE _sync_blob_bytes (id TEXT PRIMARY KEY, data BLOB NOT NULL)",
     "CREATE TABLE _sync_pins (commit_id TEXT, blob_id TEXT, PRIMARY KEY (commit_id, blob_id)) WITHOUT ROWID",
 )
+STARTS_AFRESH = "(if_version IS NOT NULL OR typeof(cells) = 'null')"
+"""Whether a write gives its row a version that owes nothing to the writes before it."""
+_SHORTCUTS = (
+    "CREATE INDEX IF NOT EXISTS _sync_writes_afresh ON _sync_writes (table_name, row_id, position, ordinal)"
+    f" WHERE {STARTS_AFRESH}",
+    "CREATE INDEX IF NOT EXISTS _sync_writes_conditional ON _sync_writes (table_name, row_id, position, ordinal)"
+    " WHERE if_version IS NOT NULL",
+    "CREATE INDEX IF NOT EXISTS _sync_writes_applied_by_row ON _sync_writes (table_name, row_id, commit_seq)"
+    " WHERE commit_seq IS NOT NULL",
+    """CREATE TABLE IF NOT EXISTS _sync_runs (
+        table_name TEXT, row_id TEXT, puts INTEGER NOT NULL, PRIMARY KEY (table_name, row_id)) WITHOUT ROWID""",
+    """CREATE TRIGGER IF NOT EXISTS _sync_runs_grow AFTER INSERT ON _sync_writes BEGIN
+        UPDATE _sync_runs SET puts = puts + 1 WHERE table_name = new.table_name AND row_id = new.row_id;
+        DELETE FROM _sync_runs WHERE table_name = new.table_name AND row_id = new.row_id
+            AND (new.if_version IS NOT NULL OR new.cells IS NULL);
+    END""",
+    f"""CREATE TRIGGER IF NOT EXISTS _sync_runs_shrink AFTER DELETE ON _sync_writes WHEN NOT EXISTS (
+        SELECT 1 FROM _sync_writes INDEXED BY _sync_writes_afresh WHERE table_name = old.table_name
+        AND row_id = old.row_id AND (position, ordinal) > (old.position, old.ordinal) AND {STARTS_AFRESH}
+    ) BEGIN
+        UPDATE _sync_runs SET puts = puts - 1 WHERE table_name = old.table_name AND row_id = old.row_id;
+        DELETE FROM _sync_runs WHERE table_name = old.table_name AND row_id = old.row_id
+            AND (old.if_version IS NOT NULL OR old.cells IS NULL OR puts = 0);
+    END""",
+)
+"""What spares reading all of a row's writes. A file of this format may lack them, and gets them when it is opened.
+
+`_sync_runs` caches how many Puts follow a row's last write that starts afresh. Triggers keep it true, so that it also
+stays true under a release that does not know it.
+"""
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 
 
@@ -93,13 +123,15 @@ class File:
         if sys.platform != "emscripten":
             self.run("PRAGMA journal_mode = WAL")
         self.run("PRAGMA synchronous = FULL")
-        if is_new:
-            with self.writing():
+        with self.writing():
+            if is_new:
                 for statement in _BOOKKEEPING:
                     self.run(statement)
                 self.run(f"PRAGMA application_id = {APPLICATION_ID}")
                 self.run(f"PRAGMA user_version = {FORMAT}")
                 self.store("client_id", str(uuid.uuid4()))
+            for statement in _SHORTCUTS:
+                self.run(statement)
 
     def close(self) -> None:
         with self._lock:

@@ -1,13 +1,15 @@
 """The commits that wait for the server, and what became of earlier ones (§7.1, §7.2)."""
 
+import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from durable.client import bounds
-from durable.client.database import File
+from durable.client.database import STARTS_AFRESH, File
 from durable.client.errors import ClientError, Rejection, orphaned
+from durable.client.predictions import Counted
 from durable.client.rows import Rows
 from durable.client.writes import Write, by_position
 
@@ -43,14 +45,23 @@ class Outbox:
     def __init__(self, file: File, rows: Mapping[str, Rows]) -> None:
         self._file = file
         self._rows = rows
+        self._room = 0
+        """At least this many more commits fit, so none needs to count the others."""
+        self._era = object()
+        """Replaced whenever a commit leaves the outbox."""
+        self._counted: dict[tuple[str, str], Counted] = {}
+        """The last answer of `counted_on` for each row, in this era."""
 
     def append(self, commit_id: str, writes: Sequence[Write]) -> None:
         file = self._file
-        held = file.one(
-            "SELECT (SELECT count(*) FROM _sync_outbox) + count(*) FROM _sync_outcomes WHERE status = 'rejected'"
-        )
-        if held >= bounds.MAX_OUTBOX_COMMITS:
-            raise ClientError("client.outbox_full", f"{held} commits are waiting to be synced or resolved")
+        if not self._room:
+            held = file.one(
+                "SELECT (SELECT count(*) FROM _sync_outbox) + count(*) FROM _sync_outcomes WHERE status = 'rejected'"
+            )
+            if held >= bounds.MAX_OUTBOX_COMMITS:
+                raise ClientError("client.outbox_full", f"{held} commits are waiting to be synced or resolved")
+            self._room = bounds.MAX_OUTBOX_COMMITS - held
+        self._room -= 1
         file.run("INSERT INTO _sync_outbox (commit_id) VALUES (?)", commit_id)
         position = file.one("SELECT last_insert_rowid()")
         for ordinal, write in enumerate(writes):
@@ -78,20 +89,28 @@ class Outbox:
     def entry(self, commit_id: str) -> Entry | None:
         return self._first("commit_id = ?", commit_id)
 
-    def counted_on(self, table: str, row_id: str) -> tuple[str, ...]:
-        """The pending commits that the row's version counts."""
-        commit_ids = []
-        for commit_id, starts_afresh in self._file.all(
-            "SELECT commit_id, if_version IS NOT NULL OR typeof(cells) = 'null' FROM _sync_writes"
-            " JOIN _sync_outbox USING (position) WHERE table_name = ? AND row_id = ?"
-            " ORDER BY position DESC, ordinal DESC",
-            table,
-            row_id,
-        ):
-            commit_ids.append(commit_id)
-            if starts_afresh:
-                break
-        return tuple(commit_ids)
+    def counted_on(self, table: str, row_id: str) -> Counted | None:
+        """Reads only the writes since it was last asked. It keeps them, so never ask in a transaction that writes."""
+        known = self._counted.get((table, row_id))
+        pending = "FROM _sync_writes {} WHERE table_name = ? AND row_id = ? AND position > ? AND commit_seq IS NULL"
+        commit_ids, after = (known.commit_ids, known.position) if known else ([], 0)
+        sql = f"SELECT position {pending.format('INDEXED BY _sync_writes_afresh')} AND {STARTS_AFRESH}"
+        if afresh := self._file.one(f"{sql} ORDER BY position DESC LIMIT 1", table, row_id, after):
+            commit_ids, after = [], afresh - 1
+        sql = f"SELECT position, commit_id {pending.format('JOIN _sync_outbox USING (position)')} ORDER BY position"
+        if added := self._file.all(sql, table, row_id, after):
+            commit_ids.extend(commit_id for _, commit_id in added)
+            known = self._counted[table, row_id] = Counted(commit_ids, len(commit_ids), added[-1][0], self._era)
+        return known
+
+    def last_failed(self, counted: Counted) -> str | None:
+        """The newest of those commits that was rejected or has been forgotten."""
+        if counted.era is not self._era:
+            for commit_id in reversed(counted.commit_ids[: counted.length]):
+                outcome = self.outcome(commit_id)
+                if outcome is None or outcome.status not in ("pending", "applied"):
+                    return commit_id
+        return None
 
     def mark_sent(self, entry: Entry) -> None:
         if entry.sent:
@@ -132,25 +151,30 @@ class Outbox:
 
         Another client's write could give the row that very version, and would then be overwritten unseen.
         """
-        doomed = {entry.position: rejection}
-        while doomed:
-            position = min(doomed)
-            why, found = doomed.pop(position), self._first("position = ?", position)
-            if found is None:
+        doomed, queue = {entry.position: rejection}, [entry.position]
+        searched, undrawn = set[tuple[str, str]](), set[tuple[str, str]]()
+        while queue:
+            position = heapq.heappop(queue)
+            if (found := self._first("position = ?", position)) is None:
                 continue
-            self._record(found, "rejected", None, _packed(why), msgspec.msgpack.encode(found.writes))
-            was_drawn = self._file.run("DELETE FROM _sync_writes WHERE position = ?", position)
-            for table, row_id in dict.fromkeys((write.table, write.row_id) for write in found.writes):
-                if draw and was_drawn:
-                    self._rows[table].draw(row_id)
+            self._record(found, "rejected", None, _packed(doomed[position]), msgspec.msgpack.encode(found.writes))
+            written = dict.fromkeys((write.table, write.row_id) for write in found.writes)
+            if self._file.run("DELETE FROM _sync_writes WHERE position = ?", position) and draw:
+                undrawn.update(written)
+            for row in [each for each in written if each not in searched]:
+                searched.add(row)
                 for later, index in self._file.all(
-                    "SELECT position, ordinal FROM _sync_writes WHERE table_name = ? AND row_id = ? AND position > ?"
+                    "SELECT position, ordinal FROM _sync_writes INDEXED BY _sync_writes_conditional"
+                    " WHERE table_name = ? AND row_id = ? AND position > ?"
                     " AND if_version IS NOT NULL AND commit_seq IS NULL",
-                    table,
-                    row_id,
+                    *row,
                     position,
                 ):
-                    doomed.setdefault(later, orphaned(found.commit_id, index))
+                    if later not in doomed:
+                        doomed[later] = orphaned(found.commit_id, index)
+                        heapq.heappush(queue, later)
+        for table, row_id in sorted(undrawn):
+            self._rows[table].draw(row_id)
 
     def settle(self, table: str, up_to: int) -> None:
         """Stops drawing the table's writes that were applied at or before a log position."""
@@ -207,6 +231,7 @@ class Outbox:
         return Entry(position, commit_id, writes, bool(sent), _unpacked(withdrawal))
 
     def _record(self, entry: Entry, *outcome: object) -> None:
+        self._era, self._counted = object(), {}
         self._file.run("DELETE FROM _sync_outbox WHERE position = ?", entry.position)
         self._file.run("INSERT INTO _sync_outcomes VALUES (NULL, ?, ?, ?, ?, ?)", entry.commit_id, *outcome)
         self._file.run(

@@ -45,10 +45,12 @@ class Replica:
 
     def version(self, table: str, row_id: str) -> int:
         held = self.rows[table].get(row_id)
-        version = Predicted(held.version if held else 0)
-        version.commit_ids = self.outbox.counted_on(table, row_id)
-        version.gaps = self._gaps(table, row_id)
-        return version if version.commit_ids else int(version)
+        number = held.version if held else 0
+        if (counted := self.outbox.counted_on(table, row_id)) is None:
+            return number
+        version = Predicted(number)
+        version.counted, version.gaps = counted, self._gaps(table, row_id)
+        return version
 
     def append(self, commit_id: str, writes: Sequence[Write], predictions: Mapping[int, Predicted]) -> None:
         for write in writes:
@@ -63,11 +65,9 @@ class Replica:
             table = self.schema.tables[write.table]
             self.blobs.pin(commit_id, set(table.blobs_of(by_position(table, write.values or {}))))
         for index, version in predictions.items():
-            for earlier in version.commit_ids:
-                outcome = self.outbox.outcome(earlier)
-                if outcome is None or outcome.status not in ("pending", "applied"):
-                    self.outbox.withdraw(commit_id, orphaned(earlier, index))
-                    return
+            if earlier := self.outbox.last_failed(version.counted):
+                self.outbox.withdraw(commit_id, orphaned(earlier, index))
+                return
 
     def has_gaps(self, write: Write) -> bool:
         return bool(gaps_in(self.schema.tables[write.table], write.values))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from durable.client.database import File
+from durable.client.database import STARTS_AFRESH, File
 from durable.client.writes import by_name, by_position
 from durable.protocol.responses import Change
 from durable.protocol.rows import Value, Values
@@ -92,21 +92,11 @@ class Rows:
 
     def draw(self, row_id: str) -> None:
         """Shows the last write to a row that was set aside, or the server's row again if no write is left."""
-        file, row = self._file, self._read(self._base, row_id)
-        writes = file.all(
-            "SELECT rowid, if_version, typeof(cells) = 'null', sent_over FROM _sync_writes"
-            " WHERE table_name = ? AND row_id = ? ORDER BY position, ordinal",
-            self.table.name,
-            row_id,
-        )
-        if writes:
-            version = row.version if row else 0
-            if (sent_over := writes[0][3]) is not None:
-                version = min(version, sent_over)  # A row pulled since then may hold the unanswered write already.
-            for _, if_version, is_delete, _ in writes:
-                version = 0 if is_delete else (version if if_version is None else if_version) + 1
-            cells = file.one("SELECT cells FROM _sync_writes WHERE rowid = ?", writes[-1][0])
-            row = Held(by_position(self.table, msgspec.msgpack.decode(cells)), version, None) if cells else None
+        row = self._read(self._base, row_id)
+        if values := self.last_written(row_id):
+            row = Held(by_position(self.table, values), self._drawn_version(row_id, row.version if row else 0), None)
+        elif self._is_written(row_id):
+            row = None
         else:
             self._store(self._base, row_id, None)
         self._store(self._shown, row_id, row)
@@ -199,6 +189,31 @@ class Rows:
         for row_id in self.written():
             self.draw(row_id)
 
+    def _drawn_version(self, row_id: str, version: int) -> int:
+        """What the row's writes make of the server's version."""
+        file, key, of_row = self._file, (self.table.name, row_id), "WHERE table_name = ? AND row_id = ?"
+        after = [0, 0]
+        if afresh := file.all(
+            "SELECT position, ordinal, CASE typeof(cells) WHEN 'null' THEN -1 ELSE if_version END"
+            f" FROM _sync_writes INDEXED BY _sync_writes_afresh {of_row} AND {STARTS_AFRESH}"
+            " ORDER BY position DESC, ordinal DESC LIMIT 1",
+            *key,
+        ):
+            *after, replaced = afresh[0]
+            version = replaced + 1
+        else:
+            sent_over = file.one(
+                f"SELECT sent_over FROM _sync_writes {of_row} ORDER BY position, ordinal LIMIT 1", *key
+            )
+            if sent_over is not None:
+                version = min(version, sent_over)  # A row pulled since then may hold the unanswered write already.
+        puts: int | None = file.one(f"SELECT puts FROM _sync_runs {of_row}", *key)
+        if puts is None:
+            count = f"SELECT count(*) FROM _sync_writes {of_row} AND (position, ordinal) > (?, ?)"
+            if puts := file.one(count, *key, *after):
+                file.run("INSERT INTO _sync_runs VALUES (?, ?, ?)", *key, puts)
+        return version + (puts or 0)
+
     def _receive(self, row_id: str, row: Held | None, seq: int, scopes: Scopes) -> None:
         is_written = self._is_written(row_id)
         place = self._base if is_written else self._shown
@@ -210,7 +225,7 @@ class Rows:
         self._store(place, row_id, row)
         if is_written:
             self._file.run(
-                "DELETE FROM _sync_writes INDEXED BY _sync_writes_by_row"
+                "DELETE FROM _sync_writes INDEXED BY _sync_writes_applied_by_row"
                 " WHERE table_name = ? AND row_id = ? AND commit_seq <= ?",
                 self.table.name,
                 row_id,
