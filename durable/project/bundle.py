@@ -72,6 +72,7 @@ def _bundle_yjs() -> Path:
             "entryPoints": [str(source)],
             "outfile": str(folder / "yjs.mjs"),
             "nodePaths": [str(modules)],
+            "alias": {"yjs-internals": str(modules / "yjs/src/internals.js")},  # It can read one struct at a time.
             "bundle": True,
             "minify": True,
             "format": "esm",

@@ -7,6 +7,7 @@ needed; an instance that turns out to be alive builds it again, as it would afte
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -41,7 +42,11 @@ class LiveInstance:
             raise RuntimeError("a partition's object must be addressed by name")
         env, limits = instance.env, instance.app.limits
         bindings = Bindings(
-            databases_of(env), R2(interop.binding(env, instance.bucket)), signing.signer(env), yjs.merge, env
+            databases_of(env),
+            R2(interop.binding(env, instance.bucket)),
+            signing.signer(env),
+            partial(yjs.merge, instance.app.limits.crdt_bytes),
+            env,
         )
         self.budget = budget_for(limits)
         self.partition = Partition(instance.app, self.host.name, bindings, self.host, self.budget)

@@ -10,12 +10,14 @@ MODULE = "python_modules/workers/durable_yjs.mjs"
 """Of all python_modules/, wrangler uploads only that folder's scripts as JavaScript."""
 
 
-async def merge(stored: bytes | None, incoming: bytes) -> bytes:
+async def merge(most_bytes: int, stored: bytes | None, incoming: bytes) -> bytes:
     try:
         module = import_from_javascript(MODULE)
     except ImportError as error:
         raise Unavailable("the Yjs bundle is missing; deploy through wrangler.toml's build command") from error
-    merged = module.merge(to_js(stored or b""), to_js(incoming))
+    merged = module.merge(float(most_bytes), to_js(stored or b""), to_js(incoming))
+    if merged is False:
+        raise ValueError(f"the merge would take more than Limits.crdt_bytes, which is {most_bytes}")
     if not interop.exists(merged):
         raise ValueError("the bytes are not a Yjs update")
     return bytes(merged.to_bytes())

@@ -75,7 +75,7 @@ probes = Table("probes", Probe, scopes=PROJECT)
 members = Table("members", Member, scopes=PROJECT, indexes=[Index("members_by_user", "user")])
 
 schema = Schema(version=1, tables=[samples, items, numbered, opaque, wide, probes, members])
-app = App(schema, limits=Limits(aggregate_rows=300, queued_commits=600))
+app = App(schema, limits=Limits(aggregate_rows=300, queued_commits=600, crdt_bytes=40 * 2**20))
 runs = Counter()
 directory = {}
 

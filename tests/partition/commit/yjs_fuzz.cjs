@@ -144,7 +144,7 @@ import(pathToFileURL(bundle)).then(({ merge }) => {
   for (let seed = +firstSeed; seed < +firstSeed + +count; seed++) {
     gen = prng.create(seed);
     try {
-      trial(merge, tally);
+      trial((stored, pushed) => merge(2 ** 25, stored, pushed), tally);
     } catch (error) {
       tally.failures.push(`seed ${seed}: ${error.stack}`);
     }
