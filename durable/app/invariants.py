@@ -57,7 +57,7 @@ def rule(
         old = write_of(op).replaced
         event = "delete" if op.version is None else "update" if old else "insert"
         if event in on:
-            result = holds(table.to_row(old.values) if old else None, op.row)
+            result = holds(table.to_row(old.unpack().values) if old else None, op.row)
             if is_deferred(result) or inspect.isawaitable(result):
                 raise never_ran(result)  # It would count as true.
             if not result:
@@ -74,7 +74,7 @@ def immutable(name: str, table: Table[Any], columns: Sequence[str]) -> Validator
 
     def validate(op: Operation[Any]) -> None:
         if (write := write_of(op)).replaced and write.new:
-            old, new = write.replaced.values, write.new.values
+            old, new = write.replaced.unpack().values, write.new.values
             if changed := [column for column in columns if old[positions[column]] != new[positions[column]]]:
                 raise reject(fields=changed)
 

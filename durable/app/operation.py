@@ -49,11 +49,17 @@ class Operation(Generic[R]):
         self.stored_version = old.version if old else None
         self.version = new.version if new else None
         self._write = StagedWrite(index, table, row_id, old, new, replaced or old)
+        self._stored: R | None = None
 
-    @cached_property
+    @property
     def stored(self) -> R | None:
         """The row just before this operation, earlier operations of the commit included."""
-        return self.table.to_row(self._write.old.values) if self._write.old else None
+        old = self._write.old
+        if old is not None and old.packed:
+            return self.table.to_row(old.unpack().values)  # It is too large to be kept.
+        if old is not None and self._stored is None:
+            self._stored = self.table.to_row(old.values)
+        return self._stored
 
     @cached_property
     def row(self) -> R | None:

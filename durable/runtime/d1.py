@@ -1,5 +1,6 @@
 """The D1 binding, as the kit's database interface."""
 
+from binascii import hexlify
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -54,6 +55,8 @@ class D1:
         return [[tuple(row.values()) for row in result.results or ()] for result in results]
 
     def _param(self, value: Param) -> Any:
+        if isinstance(value, memoryview):
+            value = hexlify(value)
         if isinstance(value, bytes):
             # Pyodide builds a JavaScript string one character at a time.
             return value.decode() if len(value) < _SHORT_TEXT_BYTES else self._text.decode(to_js(value))

@@ -7,11 +7,11 @@ needed; an instance that turns out to be alive builds it again, as it would afte
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import count
 from typing import Any
 
 from durable.partition.base.host import Bindings
+from durable.partition.memory.budget import Budget
 from durable.partition.partition import Partition
 from durable.runtime import interop, signing, yjs
 from durable.runtime.d1 import databases_of
@@ -45,7 +45,7 @@ class LiveInstance:
             databases_of(env),
             R2(interop.binding(env, instance.bucket)),
             signing.signer(env),
-            partial(yjs.merge, instance.app.limits.crdt_bytes),
+            yjs.merge,
             env,
         )
         self.budget = budget_for(limits)
@@ -87,7 +87,7 @@ def visit(instance: Any) -> Iterator[LiveInstance]:
     live.events += 1
     live.used_at = interop.now()
     if live.budget.has_too_many_sockets or not 0 <= live.used_at - LiveInstance.swept_at < SWEEP_MS:
-        _sweep(live.used_at)
+        _sweep(live.budget, live.used_at)
     try:
         yield live
     finally:
@@ -95,9 +95,10 @@ def visit(instance: Any) -> Iterator[LiveInstance]:
         live.events -= 1
 
 
-def _sweep(now: int) -> None:
+def _sweep(budget: Budget, now: int) -> None:
     LiveInstance.swept_at = now
+    budget.reclaim(now)
     for live in list(_instances.values()):
-        is_in_the_way = live.budget.has_too_many_sockets and live.partition.parts.account.has_sockets
+        is_in_the_way = budget.has_too_many_sockets and live.partition.parts.account.has_sockets
         if now - live.used_at > (ABANDONED_MS if live.is_busy else -1 if is_in_the_way else IDLE_MS):
             live.drop()

@@ -4,6 +4,7 @@ from pyodide.ffi import to_js
 from workers import import_from_javascript
 
 from durable.errors import Unavailable
+from durable.partition.base.host import MergeTooLarge
 from durable.runtime import interop
 
 MODULE = "python_modules/workers/durable_yjs.mjs"
@@ -17,7 +18,7 @@ async def merge(most_bytes: int, stored: bytes | None, incoming: bytes) -> bytes
         raise Unavailable("the Yjs bundle is missing; deploy through wrangler.toml's build command") from error
     merged = module.merge(float(most_bytes), to_js(stored or b""), to_js(incoming))
     if merged is False:
-        raise ValueError(f"the merge would take more than Limits.crdt_bytes, which is {most_bytes}")
+        raise MergeTooLarge(f"the merge would take more than Limits.crdt_bytes, which is {most_bytes}")
     if not interop.exists(merged):
         raise ValueError("the bytes are not a Yjs update")
     return bytes(merged.to_bytes())

@@ -68,21 +68,27 @@ class Want(NamedTuple):
     cursor: int
 
 
+_INSERT = (
+    "INSERT INTO _sync_commits (_sync_partition, seq, part, size, created_at, client_id, commit_id, "
+    f"schema_version, database_version, body) SELECT ?1, {fields(8)}"
+)
+
+
 def append(entries: Sequence[tuple[tuple[str, str], Logged]]) -> list[Statement]:
     """Stores commits, each with its client id and commit id."""
-
-    def parts() -> Iterator[object]:
-        for key, entry in entries:
-            frame, body = entry.frame, memoryview(entry.body)
-            about = (len(body), frame.created_at_ms, *key, entry.schema_version, entry.database_version)
-            for part, start in enumerate(range(0, len(body), PART_BYTES)):
-                yield frame.commit_seq, part, *about, body[start : start + PART_BYTES].hex()
-
+    short, long = [], []
+    for key, entry in entries:
+        frame, body = entry.frame, memoryview(entry.body)
+        about = (len(body), frame.created_at_ms, *key, entry.schema_version, entry.database_version)
+        for part, start in enumerate(range(0, len(body), PART_BYTES)):
+            if len(data := body[start : start + PART_BYTES]) < PART_BYTES:
+                short.append((frame.commit_seq, part, *about, data))
+            else:
+                long.append((to_json([(frame.commit_seq, part, *about)]), data))
     return [
+        *(Statement(f"{_INSERT}, unhex(?3) FROM json_each(?2) j", params) for params in long),
         *for_each(
-            "INSERT INTO _sync_commits (_sync_partition, seq, part, size, created_at, client_id, commit_id, "
-            f"schema_version, database_version, body) SELECT ?1, {fields(8)}, unhex(j.value->>8) FROM json_each(?2) j",
-            parts(),
+            f"{_INSERT}, unhex(j.value->>8) FROM json_each(?2) j", ((*rest, data.hex()) for *rest, data in short)
         ),
         *for_each(
             "INSERT INTO _sync_commit_scopes (_sync_partition, table_name, variable, scope_value, seq) "

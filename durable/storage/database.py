@@ -7,8 +7,11 @@ import msgspec
 
 from durable.errors import Unavailable
 
-Param = str | bytes | int | float | None
-"""`bytes` is UTF-8 text, which spares a large JSON document two conversions. Binary data travels as hex."""
+Param = str | bytes | memoryview | int | float | None
+"""`bytes` is UTF-8 text, which spares a large JSON document two conversions. Binary data travels as hex.
+
+A `memoryview` is turned into that as it is sent, so that a large batch never has all its hex in Python's heap.
+"""
 Record = Sequence[Any]
 
 MAX_LIST_BYTES = 1_000_000

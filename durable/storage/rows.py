@@ -35,11 +35,29 @@ class StoredRow(msgspec.Struct, frozen=True):
     """About what the whole row takes in memory."""
     left_out: tuple[tuple[int, int], ...] = ()
     """The place among the stored columns and the bytes of each long value that was left in D1, and stands as null."""
+    packed: tuple[tuple[int, bytes], ...] = ()
+    """The place and the UTF-8 of each long text that stands as null, since one emoji makes it four times that."""
 
     @property
     def whole(self) -> bool:
-        """The key and scope columns are there in any case."""
-        return not self.left_out
+        """Whether `values` has them all. The key and scope columns are there in any case."""
+        return not self.left_out and not self.packed
+
+    def pack(self) -> "StoredRow":
+        if self.size <= LONG_VALUE_BYTES or not self.whole:
+            return self
+        wide = {at: value for at, value in enumerate(self.values) if isinstance(value, str) and not value.isascii()}
+        packed = {at: value.encode() for at, value in wide.items() if getsizeof(value) > LONG_VALUE_BYTES}
+        values = tuple([None if at in packed else value for at, value in enumerate(self.values)])
+        return StoredRow(self.row_id, self.version, values, self.size, packed=tuple(packed.items()))
+
+    def unpack(self) -> "StoredRow":
+        if not self.packed:
+            return self
+        values = list(self.values)
+        for at, data in self.packed:
+            values[at] = data.decode()
+        return StoredRow(self.row_id, self.version, tuple(values), self.size)
 
 
 def octets(value: str | bytes) -> int:
@@ -149,16 +167,16 @@ class RowSql:
         return layout.widen(layout.codec.decode(payload))
 
     def shortened(self, row: StoredRow) -> StoredRow:
-        """The row as if its very long values had been left in D1. Those that are searched stay."""
+        """The row as if its very long values had been left in D1."""
         if row.size <= LONG_VALUE_BYTES or self.table.payload_only:
             return row
         values: list[Any] = list(row.values)
-        left_out, size = list(row.left_out), row.size
+        left_out = [*row.left_out, *((at, len(data)) for at, data in row.packed)]
         for at in self._long:
-            if getsizeof(values[at]) > LONG_VALUE_BYTES and self._columns[at].name not in self.table.search:
+            if getsizeof(values[at]) > LONG_VALUE_BYTES:
                 left_out.append((at, octets(values[at])))
-                size, values[at] = max(size - getsizeof(values[at]), 0) + left_out[-1][1], None
-        return StoredRow(row.row_id, row.version, tuple(values), size, tuple(left_out))
+                values[at] = None
+        return StoredRow(row.row_id, row.version, tuple(values), row.size, tuple(left_out))
 
     def delete(self, row_ids: Iterable[str]) -> list[Statement]:
         return for_each(self._delete, row_ids)

@@ -99,8 +99,8 @@ class SqliteD1:
 
 
 def _bound(value: Param) -> str | float | None:
-    if isinstance(value, bytes):
-        return value.decode()
+    if isinstance(value, bytes | memoryview):
+        return value.decode() if isinstance(value, bytes) else value.hex()
     return float(value) if isinstance(value, int) else value
 
 

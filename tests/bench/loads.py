@@ -90,7 +90,11 @@ async def ordinary(crowd: Crowd, count: int) -> Jobs:
         await crowd.retrying(client.connect)
         for number in range(5):
             rows = [row(f"{actor}-{number}-{n}", 1000) for n in range(5)]
-            await (crowd.push(client, upserts(rows)) if number % 2 else crowd.over_socket(client, partial(client.commit, *rows)))
+            await (
+                crowd.push(client, upserts(rows))
+                if number % 2
+                else crowd.over_socket(client, partial(client.commit, *rows))
+            )
         await crowd.over_socket(client, client.sync)
 
     tenants = [crowd.seeded(500, 1000) for _ in range(count)]

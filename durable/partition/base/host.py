@@ -20,13 +20,21 @@ class Databases(NamedTuple):
     """Those that take new partitions."""
 
 
+YjsMerger = Callable[[int, bytes | None, bytes], Awaitable[bytes]]
+"""Takes the most memory that it may use, the stored value and the pushed one."""
+
+
+class MergeTooLarge(ValueError):
+    """It would have used more."""
+
+
 class Bindings(NamedTuple):
     """The services outside the object that a partition uses."""
 
     database: Database | Databases
     bucket: Bucket
     signer: Signer | None = None
-    yjs: Callable[[bytes | None, bytes], Awaitable[bytes]] | None = None
+    yjs: YjsMerger | None = None
     env: object = None
     """For reaction handlers."""
 

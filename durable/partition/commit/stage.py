@@ -6,15 +6,14 @@ from typing import Any, NamedTuple, NoReturn
 from durable.app import App, hooks_of
 from durable.app.operation import StagedWrite
 from durable.app.reactions import Reaction, payload_of
-from durable.app.registry import Merger
 from durable.app.rejection import Reject
 from durable.app.writes import Rejected, Write, unique_keys
 from durable.events import log_error
 from durable.partition.base.hook_runner import HookFailed, HookRunner
-from durable.partition.base.host import Host
+from durable.partition.base.host import Host, YjsMerger
 from durable.partition.commit.blob_checks import BlobChecks
 from durable.partition.commit.costs import WRITE_COPIES
-from durable.partition.commit.merging import merge_cost, merged
+from durable.partition.commit.merging import Merging
 from durable.partition.commit.queued import QueuedCommit
 from durable.partition.commit.read import prefetch
 from durable.partition.commit.validate import Validation
@@ -39,7 +38,7 @@ class Workspace(NamedTuple):
     host: Host
     state: StagedState
     blobs: BlobChecks
-    yjs: Merger | None
+    yjs: YjsMerger | None
 
 
 class StagedCommit(NamedTuple):
@@ -134,7 +133,8 @@ class _Staging:
         table = write.table
         if table.name in self._hooks.audit_tables and not write.by_server:
             self._reject("sync.forbidden", "only the server writes to this table")
-        old = self._state.peek(table, write.row_id)
+        stored = self._state.peek(table, write.row_id)
+        old = stored and stored.unpack()
         if old is not None:
             self._authorize(table, old.values)
         if write.if_absent and old is not None:
@@ -145,15 +145,14 @@ class _Staging:
         self._check_version(write, old)
         if values is not None and table.crdt_positions:
             try:
-                stored = old.values if old else None
-                with self._memory.using(merge_cost(self._app, table, stored, values)):
-                    values = await merged(self._app, self._yjs, self._runner, table, stored, values)
+                merging = Merging(self._app, self._yjs, self._runner, self._memory)
+                values = await merging.row(table, old.values if old else None, values)
             except (HookFailed, Reject) as failure:
                 partition = self._push.identity.partition
                 log_error("merger.failed", failure.__cause__ or failure, partition=partition, table=table.name)
                 self._reject("sync.crdt_merge_failed", "the column's value could not be merged")
         if not write.by_server or values != (old and old.values):
-            await self._apply(write, old, values)
+            await self._apply(write, stored, values)
 
     def _proposed(self, write: Write, pushed: Values, old: StoredRow | None) -> Values:
         table = write.table
@@ -231,14 +230,14 @@ class _Staging:
             await self._apply(write, None, write.values)
 
     async def _check_blobs(self, table: Table[Any], old: StoredRow | None, new: StoredRow | None) -> None:
-        before, after = (list(table.blobs_of(row.values)) if row else [] for row in (old, new))
+        before, after = (list(table.blobs_of(row.unpack().values)) if row else [] for row in (old, new))
         for blob in after:
             if blob not in before and not await self._blobs.exists(blob):
                 self._reject("blob.not_found", "the row refers to a blob that has not been uploaded")
         self._released_blobs += (blob for blob in before if blob not in after)
 
     async def _check_unique(self, table: Table[Any], old: StoredRow | None, new: StoredRow) -> None:
-        kept = unique_keys(table, old.values) if old else ()
+        kept = unique_keys(table, old.unpack().values) if old and table.indexes else ()
         for index, key in unique_keys(table, new.values):
             claim = "free" if (index, key) in kept else await self._state.claim(table, index, new.row_id, key)
             if claim == "taken":
@@ -271,7 +270,7 @@ class _Staging:
     def _lacks_values(self, write: Write) -> StoredRow | None:
         table, hooks = write.table, self._hooks
         row = self._state.peek(table, write.row_id)
-        if row is None or row.whole:
+        if row is None or not row.left_out:
             return None
         validated = hooks.commit_validators or table.name in hooks.row_validators
         observed = hooks.planners or table.name in hooks.audits or write.base_version is not None

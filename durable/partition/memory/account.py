@@ -15,7 +15,8 @@ FIRST_IN_LINE_WAITS = 3
 POLL_MS = 4
 """An object looks this often for each tenant that is ahead of it in line."""
 LONGEST_POLL_MS = 200
-RECLAIM_MS = 1000
+CHECK_MS = 1000
+"""How often it looks for waiters whose time is up."""
 _LATE_MS = 10_000
 
 
@@ -112,9 +113,9 @@ class Account:
 
     def _poll(self) -> None:
         self._cancel_timer, now = None, self.timers.now()
-        if not 0 <= now - self._checked_at < min(RECLAIM_MS, self._wait_ms):
+        if not 0 <= now - self._checked_at < min(CHECK_MS, self._wait_ms):
             self._checked_at = now
-            self.budget.reclaim()
+            self.budget.reclaim(now)
             late = [(claim, each) for claim, each in self._waiters.items() if now >= each.until]
             for claim, waiter in [pair for pair in late if now >= pair[1].latest or not self.budget.is_next(pair[0])]:
                 if claim.queue is not None and not waiter.done.done():

@@ -14,6 +14,7 @@ UNREAD_BYTES = 32 * MIB
 MAX_WAITERS = 2000
 LAPSE_MS = 120_000
 """An object that is reset never releases what it held. So a reservation that is unused for so long is taken back."""
+RECLAIM_MS = 1000
 COLLECT_BYTES = 8 * MIB
 """An exception's traceback keeps its work's memory until a collection. So one runs when this much has been released."""
 
@@ -49,7 +50,7 @@ class Budget:
         self._caches: dict[Cache, None] = {}
         """The least recently used first."""
         self._collect = collect
-        self._released = 0
+        self._released = self._reclaimed_at = 0
 
     @property
     def held(self) -> int:
@@ -119,6 +120,7 @@ class Budget:
         if claim.kind == "body" and min(MAX_WAITERS - waiters.total, *waiters.shares(claim, MAX_WAITERS)) < 1:
             return False
         claim.wanted, claim.expires_at = size, until
+        self._claims[claim] = None
         waiters.count(claim, 1)
         pool.join(claim)
         self._serve()
@@ -128,14 +130,19 @@ class Budget:
         if claim.queue is not None:
             claim.queue.leave(claim, served=False)
             self.waiters.count(claim, -1)
+            if not claim.size:
+                del self._claims[claim]
             self._serve()
 
     def is_next(self, claim: Claim) -> bool:
         return claim.queue is not None and claim.queue.next_in_line(self._limit(claim.queue)) is claim
 
-    def reclaim(self) -> None:
+    def reclaim(self, now: int) -> None:
         """Takes back what the objects that were reset have left."""
-        for claim in [claim for claim in self._claims if claim.now() > claim.expires_at]:
+        if 0 <= now - self._reclaimed_at < RECLAIM_MS:
+            return
+        self._reclaimed_at = now
+        for claim in [claim for claim in self._claims if now > claim.expires_at]:
             claim.lapse()
             self.leave(claim)
             self.set(claim, 0)

@@ -59,7 +59,7 @@ class ReadCache:
         sql = self.reader.tables[table.name]
         rows = list(map(sql.parse, records))
         self.rows.update(((table.name, row_id), None) for row_id in asked)
-        self.rows.update(((table.name, row.row_id), row) for row in rows)
+        self.rows.update(((table.name, row.row_id), row.pack()) for row in rows)
         self.memory.used += sql.memory_of(rows)
         return sum([row.size for row in rows if row.whole])
 
@@ -91,15 +91,15 @@ class ReadCache:
     async def fill(self, table: Table[Any], rows: Sequence[StoredRow]) -> None:
         """Puts these in `rows` with their long values."""
         for row in await self._complete(table, rows):
-            self.rows[table.name, row.row_id] = row
+            self.rows[table.name, row.row_id] = row.pack()
             self.held_bytes += row.size
 
     async def get(self, table: Table[Any], row_id: str) -> StoredRow | None:
         key = (table.name, row_id)
         if key not in self.rows and self._ids_alike(table, row_id):
             await self.load(table, [row_id])
-        if key in self.rows and ((row := self.rows[key]) is None or row.whole):
-            return row
+        if key in self.rows and ((row := self.rows[key]) is None or not row.left_out):
+            return row and row.unpack()
         sql = self.reader.tables[table.name]
         with reading(self.memory, 1, sql.row_memory, MAX_ROW_BYTES if key in self.rows else 0) as row_bytes:
             rows = await self.reader.rows(sql, sql.by_id([row_id], row_bytes))

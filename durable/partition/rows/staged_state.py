@@ -52,8 +52,8 @@ class StagedState:
         return staged[row_id] if row_id in staged else self.cache.rows[table.name, row_id]
 
     async def fill(self, table: Table[Any], row_ids: Iterable[str]) -> None:
-        """Make `peek` return these rows whole."""
-        await self.cache.fill(table, [row for row_id in row_ids if (row := self.peek(table, row_id)) and not row.whole])
+        """Make `peek` return these rows whole, or packed."""
+        await self.cache.fill(table, [row for row_id in row_ids if (row := self.peek(table, row_id)) and row.left_out])
 
     async def get(self, table: Table[Any], row_id: str) -> StoredRow | None:
         staged = self.overlay.of(table).rows
