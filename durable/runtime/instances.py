@@ -63,7 +63,7 @@ class LiveInstance:
     def drop(self) -> None:
         if _instances.get(self._key) is self:
             del _instances[self._key]
-        self.budget.note_released(self.partition.parts.cached_bytes)
+        self.budget.note_garbage(self.partition.parts.cached_bytes)
         self.partition.close()
 
     def _give_way(self) -> None:

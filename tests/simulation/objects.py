@@ -34,6 +34,8 @@ class Instance(MemoryHost):
     def partition(self):
         if self._partition is None:
             site, world = self._site, self._site.world
+            if site.chance.random() < 0.8:  # Otherwise this one is in another isolate, as far as the budget knows.
+                site.close_evicted()
             bindings = Bindings(DatabaseBinding(world.database, self), BucketBinding(site.chance, world.bucket, self))
             built = app.build(site.chance, world.settings, self.readings, site.history.delivered)
             self._partition = Partition(built, self.name, bindings, self, world.budget)
@@ -80,6 +82,7 @@ class Instance(MemoryHost):
             self._site.chance.note("evicted", self)
             self.alive = False
             self._site.replace(self)
+            self._site.evicted += filter(None, [self._partition])
             for cut in list(self.on_end):
                 cut()
             for task in self._work:
@@ -98,12 +101,18 @@ class Site:
         """An instance that has been replaced and runs on."""
         self.may_be_unaware = False
         """Whether D1 has changed in a way that the object can only learn of from its next call."""
+        self.evicted = []
+        """What is left of instances that have ended. The runtime tells nobody of that."""
         self._instances = 1
         self._cancel_alarm = None
         self._ringing = None
 
     def route(self):
         return self.older if self.older and self.chance.random() < 0.5 else self.current
+
+    def close_evicted(self):
+        while self.evicted:
+            self.evicted.pop().close()
 
     def overlap(self, ms):
         if self.older is None:

@@ -14,11 +14,13 @@ from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit import group, queue
 from durable.partition.commit.queued import Answer
+from durable.partition.memory.reservation import Reservation
 from durable.partition.pull import pull
 from durable.partition.realtime.reauthorize import Reauthorizer
 from durable.partition.realtime.sender import Sender
 from durable.partition.rows.overlay import Overlay
 from durable.partition.rows.staged_state import StagedState
+from durable.partition.sync_round import Rounds
 from durable.storage import head, results
 from durable.storage.database import Statement
 from simulation.chance import RATES, Violation
@@ -33,6 +35,7 @@ MUST_OCCUR = [
     *("bootstrap.inline", "bootstrap.rows", "bootstrap.sqlite", "bootstrap.continued", "client.reset"),
     *("subscription.reset", "subscription.revoked", "socket.delta_applied", "socket.woken", "reaction.ran"),
     *("commits.command", "commits.server", "groups.of_several", "reply.replayed", "reply.postponed", "reply.mended"),
+    *("memory.body_waited", "memory.work_waited", "memory.wait_ended_unserved"),
     *("verdict.applied", "verdict.sync.version_conflict", "verdict.sync.forbidden", "verdict.note.orphan"),
 ]
 
@@ -147,6 +150,20 @@ def no_recovery(patch):
     patch.setattr(Ledger, "_recover", never)
 
 
+def failed_work_keeps_its_memory(patch):
+    patch.setattr(Reservation, "__exit__", lambda memory, kind, error, trace: None if error else memory.release())
+
+
+def a_round_holds_work_while_its_group_waits(patch):
+    serve = Rounds._serve
+
+    async def reserve_first(rounds, round, reader):
+        await round.memory.reserve(round.memory.account.budget.capacity)
+        return await serve(rounds, round, reader)
+
+    patch.setattr(Rounds, "_serve", reserve_first)
+
+
 def seeds():
     return (partial(simulate, seed) for seed in range(1000))
 
@@ -167,6 +184,8 @@ def calls_of(flow):
         (no_mend, seeds, {"convergence"}),
         (a_replayed_conflict_shows_a_lost_row, seeds, {"scopes"}),
         (no_recovery, seeds, {"progress"}),
+        (failed_work_keeps_its_memory, seeds, {"memory"}),
+        (a_round_holds_work_while_its_group_waits, seeds, {"progress"}),
         (a_caught_fault_becomes_a_verdict, partial(calls_of, "push"), {"serial order"}),
         (sockets_keep_lost_scopes, partial(calls_of, "revocation"), {"scopes"}),
         (restores_go_unnoticed, partial(calls_of, "restore"), {"restores"}),

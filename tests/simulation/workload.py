@@ -1,9 +1,10 @@
 """What a seed does: bursts of work by everyone at once, with quiet spells between them for alarms to fill."""
 
 from durable import Limits, Retention
+from durable.partition.memory.budget import DEFAULT_BYTES
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SQLITE, PullHeader
 from simulation.model import POISON, PROJECTS, Write
-from simulation.world import ACTORS, TASK_IDS, membership, task
+from simulation.world import ACTORS, TASK_IDS, CountingBudget, membership, task
 
 BURSTS = (1, 1, 1, 2, 2, 3)
 ACTIONS_PER_BURST = 6
@@ -12,6 +13,8 @@ ACTIONS_PER_BURST = 6
 async def workload(world):
     chance, loop = world.chance, world.chance.loop
     world.settings = _settings(chance)
+    # A commit of one row takes about 20,000 bytes. The smallest budget runs everything alone.
+    world.budget = CountingBudget(chance, chance.choice([20_000, 300_000, 3_000_000, DEFAULT_BYTES, DEFAULT_BYTES]))
     casts = chance.sample(list(ACTORS), chance.choice([2, 2, 3])), []
     # The second partition is there to be kept apart: it uses the same client ids, row ids and commit ids.
     if chance.random() < 0.25:
@@ -64,6 +67,7 @@ def _settings(chance):
             queued_commits=chance.choice([4, *[5000] * 5]),
             image_rows=chance.choice([6, 1000]),
             running_reactions=chance.choice([1, 6]),
+            memory_wait_ms=chance.choice([30, 300, 10**9, 10**9]),  # Without an end, a deadlock would show.
         ),
         "retention": Retention(
             min_commits=chance.choice([0, 2, 1000, 1000]),

@@ -6,7 +6,7 @@ import sys
 from contextlib import contextmanager
 from itertools import count
 
-from durable.partition.memory.budget import Budget
+from durable.partition.memory.budget import DEFAULT_BYTES, Budget
 from durable.testing.fakes import MemoryBucket
 from simulation import callers
 from simulation.chance import Chance, require
@@ -19,7 +19,7 @@ MOST_STEPS = 100_000
 ACTORS = {"ann": "pqr", "bob": "pq", "cy": "qr"}
 TASK_IDS = ["a", "B", "b", "c", "é", "\uff5e", "\U0001f600", "0", "10", "9", "z", "_"]
 """Their order differs between UTF-8, UTF-16, and a comparison that ignores case."""
-PASSING = ("Unavailable", "Superseded", "EpochChanged", "ConnectionResetError")
+PASSING = ("Unavailable", "Superseded", "EpochChanged", "Busy", "ConnectionResetError")
 
 
 def membership(actor, project, *, granted=True):
@@ -30,12 +30,27 @@ def task(row_id, project, title="t", slug=None, priority=None, points=1, base=No
     return Write("tasks", row_id, (row_id, project, title, slug, priority, points), base)
 
 
+class CountingBudget(Budget):
+    def __init__(self, chance, capacity):
+        super().__init__(capacity)
+        self._chance = chance
+
+    def join(self, claim, size, until):
+        self._chance.count(f"memory.{claim.kind}_waited", *claim.owner, size)
+        return super().join(claim, size, until)
+
+    def leave(self, claim):
+        if claim.queue is not None:
+            self._chance.count("memory.wait_ended_unserved", *claim.owner)
+        super().leave(claim)
+
+
 class World:
     def __init__(self, seed):
         self.chance = chance = Chance(seed)
         self.settings = {}
         """For the App. An instance reads them when it starts."""
-        self.budget = Budget()
+        self.budget = CountingBudget(chance, DEFAULT_BYTES)
         """Both partitions, and all their instances, are in one isolate."""
         self.bucket = MemoryBucket()
         self.sites = [Site(self, name) for name in ("one", "two")]
@@ -115,6 +130,18 @@ class World:
         returning = [client for client in self.clients if client.retry_revoked()]
         self.clients = [client for client in self.clients if client.line or client in returning]
         await self._check(polling=returning)
+        self._check_memory()
+
+    def _check_memory(self):
+        """At rest, no request holds or waits for anything, whatever became of it. Closed objects leave nothing."""
+        budget = self.budget
+        held = [pools[kind].total for pools in (budget.small, budget.large) for kind in ("body", "work")]
+        require(not any(held) and not budget.waiters.total, "memory", held, "is held by", budget.waiters.total)
+        for site in self.sites:
+            site.close_evicted()
+            site.current.hibernate()
+        left = budget.held, budget.cached, budget.large["unread"].total
+        require(not any(left), "memory", left, "outlasts every object")
 
     async def _check(self, polling):
         for client in polling:

@@ -122,6 +122,7 @@ class CommitQueue:
                         most = await memory.run(partial(self._commit_in_turn, commits, memory, size, span), size)
                     except Exception as error:
                         self._abandon(commits, error)
+                        memory.note_failure()
         except BaseException:
             self._abandon(list(self._commits), Unavailable("the commit queue was interrupted"))
             self._commits.clear()
@@ -184,6 +185,8 @@ class CommitQueue:
         assert staged is not None
         self._listener.written(committed)
         self._answer(staged, span)
+        if len(staged.applied) < len(commits):
+            memory.note_failure()
         return None
 
     def _answer(self, group: StagedGroup, span: Span) -> None:

@@ -16,7 +16,7 @@ LAPSE_MS = 120_000
 """An object that is reset never releases what it held. So a reservation that is unused for so long is taken back."""
 RECLAIM_MS = 1000
 COLLECT_BYTES = 8 * MIB
-"""An exception's traceback keeps its work's memory until a collection. So one runs when this much has been released."""
+"""Failed work and dropped partitions leave cycles behind. A collection runs when they may hold this much."""
 
 _REQUEST_SHARE = 6144
 """A request that waits takes about 8 KiB, this part of the default budget."""
@@ -50,7 +50,7 @@ class Budget:
         self._caches: dict[Cache, None] = {}
         """The least recently used first."""
         self._collect = collect
-        self._released = self._reclaimed_at = 0
+        self._garbage = self._reclaimed_at = 0
 
     @property
     def held(self) -> int:
@@ -60,8 +60,8 @@ class Budget:
 
     def take(self, claim: Claim, size: int) -> bool:
         """Gives the claim that size, if it need not wait for it."""
-        if self._released > COLLECT_BYTES:
-            self._released = 0
+        if self._garbage > COLLECT_BYTES:
+            self._garbage = 0
             self._collect()
         small, large = self.small[claim.kind], self.large[claim.kind]
         for pool in (small, large) if size <= self._most_small[claim.kind] else (large,):
@@ -97,8 +97,8 @@ class Budget:
         if self.waiters.total and old is not None and (size < old_size or pool is not old):
             self._serve()
 
-    def note_released(self, size: int) -> None:
-        self._released += size
+    def note_garbage(self, size: int) -> None:
+        self._garbage += size
 
     def lasting_room(self, claim: Claim) -> int:
         """What a tenant's sockets may still take. Nobody waits for that, so each leaves a part for the next."""
@@ -157,9 +157,11 @@ class Budget:
             self._trim_caches()
 
     def _trim_caches(self) -> None:
-        while self.cached > self.capacity // 8 and self.cached > min(self.capacity // 4, self.capacity - self.held):
+        """Caches keep a little even in a full budget, so that partitions need not read their head at each request."""
+        free = self.capacity - self.held
+        most = min(max(free, self.capacity // (8 if free >= 0 else 32)), self.capacity // 4)
+        while self.cached > most:
             oldest = next(iter(self._caches))
-            self._released += oldest.size
             self.cache(oldest, 0)
             oldest.drop()
 

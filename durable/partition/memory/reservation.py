@@ -52,8 +52,14 @@ class Reservation(Claim):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is not None:
+            self.note_failure()
         # Abandoned work is collected in some other object, where this one's waiters must not be woken.
         self.release(wake=not isinstance(error, GeneratorExit))
+
+    def note_failure(self) -> None:
+        """An exception's traceback keeps what the work held until the next collection."""
+        self.account.budget.note_garbage(self.size)
 
     def take(self, size: int) -> bool:
         """Whether it holds at least so much now."""
@@ -93,10 +99,6 @@ class BodyMemory(Reservation):
     def lapse(self) -> None:
         self.buffer = bytearray()
 
-    def release(self, *, wake: bool = True) -> None:
-        self.account.budget.note_released(self.size)
-        super().release(wake=wake)
-
 
 class WorkMemory(Reservation):
     """Holds what a request reads and builds. It waits only while it holds nothing, which rules out a deadlock."""
@@ -119,6 +121,7 @@ class WorkMemory(Reservation):
                 if kept:
                     raise Busy from None
                 size = max(outgrown.size, 2 * size)
+            self.note_failure()
             self.release()
 
     async def run_aside(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -167,7 +170,6 @@ class WorkMemory(Reservation):
 
     def keep_only(self, size: int) -> None:
         """All else has been let go."""
-        self.account.budget.note_released(max(self.used - size, 0))
         self.used = self._floor = size
         if not size:
             self.release()
@@ -176,6 +178,5 @@ class WorkMemory(Reservation):
             self.account.wake()
 
     def release(self, *, wake: bool = True) -> None:
-        self.account.budget.note_released(self.used)
         self.used = self._floor = 0
         super().release(wake=wake)

@@ -107,6 +107,7 @@ class SocketRounds:
                     grant = session.grant
                     outcome = await self._rounds.run(grant.identity, request, grant.origin, memory, acknowledges=True)
             except SyncError as error:
+                buffer.memory.note_failure()
                 self._reply(session, self._failure(session, buffer, error))
             except Exception as error:
                 log_error("round.failed", error, partition=self._host.name)
