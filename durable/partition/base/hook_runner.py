@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from functools import partial
 from gzip import BadGzipFile
 from typing import Any, Self, TypeVar
 
@@ -12,6 +13,7 @@ from durable.errors import Unavailable
 from durable.partition.base.host import Host
 
 T = TypeVar("T")
+_Outcome = tuple[object, BaseException | None]
 
 _SHORTEST_TIMER_MS = 20
 _LONGEST_CHAIN = 20
@@ -117,13 +119,12 @@ class HookRunner:
             self._left_ms -= now - self._counting_since
         self._counting_since = now if running else None
 
-    async def _within_deadline(self, work: Awaitable[object]) -> tuple[object, BaseException | None]:
-        outcome: asyncio.Future[tuple[object, BaseException | None]] = asyncio.get_running_loop().create_future()
-
-        cancel_timer: Callable[[], None] | None = None  # Most hooks never wait, and get no timer.
+    async def _within_deadline(self, work: Awaitable[object]) -> _Outcome:
+        outcome: asyncio.Future[_Outcome] = asyncio.get_running_loop().create_future()
+        timer: list[Callable[[], None]] = []  # What cancels it. Most hooks never wait, and get none.
 
         async def run() -> None:
-            result: tuple[object, BaseException | None]
+            result: _Outcome
             try:
                 result = await work, None
             except BaseException as error:
@@ -131,23 +132,23 @@ class HookRunner:
             if not outcome.done():
                 outcome.set_result(result)
 
-        def check() -> None:
-            nonlocal cancel_timer
-            self._count(not self._waits)
-            if self._left_ms > 0:
-                cancel_timer = self._host.call_later(max(self._left_ms, _SHORTEST_TIMER_MS), check)
-            elif not outcome.done():
-                self.closed = True
-                outcome.set_result((None, HookExpired("a hook ran past its deadline")))
-
         self._count(True)
         task = asyncio.Task(run(), loop=asyncio.get_running_loop(), **_EAGER)
         try:
             if not outcome.done():
-                check()
+                self._check_deadline(outcome, timer)
             return await outcome
         finally:
-            if cancel_timer is not None:
-                cancel_timer()
+            if timer:
+                timer.pop()()
             task.cancel()
             self._count(False)
+
+    def _check_deadline(self, outcome: asyncio.Future[_Outcome], timer: list[Callable[[], None]]) -> None:
+        self._count(not self._waits)
+        if self._left_ms > 0:
+            again = partial(self._check_deadline, outcome, timer)
+            timer[:] = [self._host.call_later(max(self._left_ms, _SHORTEST_TIMER_MS), again)]
+        elif not outcome.done():
+            self.closed = True
+            outcome.set_result((None, HookExpired("a hook ran past its deadline")))
