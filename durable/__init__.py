@@ -18,7 +18,7 @@ from durable.schema.schema import Schema
 from durable.schema.syncular import load_ir
 from durable.schema.table import Index, Table
 from durable.schema.types import BlobRef, Json
-from durable.settings import RateCap, Retention, SignedUrls
+from durable.settings import Quota, RateCap, Retention, SignedUrls
 
 __all__ = [
     "App",
@@ -45,6 +45,7 @@ __all__ = [
     "Outage",
     "Put",
     "QueryError",
+    "Quota",
     "RateCap",
     "Reaction",
     "Receipt",

@@ -31,6 +31,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     image_rows: int = 250_000
     image_bytes: int = 18 * MIB
     blob_bytes: int = 100_000_000
+    database_warning_bytes: int = 8_000_000_000
 
     heap_bytes: int = 78 * MIB
     memory_wait_ms: int = 10_000

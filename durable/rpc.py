@@ -108,10 +108,12 @@ SIGNED_SEGMENT = Route[tuple[str, str], str]("signed-segment")
 """The same, with the digest of the scopes that a signed URL names."""
 BLOB = Route[tuple[str], None]("blob")
 """Takes a blob's id, and fails unless the actor may download it."""
-EXPECT_BLOB = Route[tuple[str], str | None]("expect-blob")
-"""Takes a blob's id before its upload, and gives the epoch. An object of the first release gives none."""
+EXPECT_BLOB = Route[tuple[str, str], str | None]("expect-blob")
+"""Takes a blob's id and any declared size before its upload, and gives the epoch. The first release gives none."""
 CONFIRM_BLOB = Route[tuple[str, str], None]("confirm-blob")
 """Takes the blob's id and that epoch, after the upload."""
+SETTLE_BLOB = Route[tuple[str], None]("settle-blob")
+"""Takes the blob's id, after an upload that failed or did not declare its size."""
 COMMIT = Route[tuple[()], tuple[Verdict, bool]]("commit")
 """Gives the verdict, and whether it was a stored one."""
 ACCESS_CHANGED = Route[tuple[()], None]("access-changed")
@@ -119,5 +121,7 @@ REVOKE_LEASE = Route[tuple[str], bool]("revoke-lease")
 RETRY_REACTION = Route[tuple[str, int], bool]("retry-reaction")
 """Takes the reaction's key and its commit's number."""
 ROTATE_EPOCH = Route[tuple[()], str]("rotate-epoch")
+SET_QUOTA = Route[tuple[str], None]("set-quota")
+"""Takes a Quota as JSON, or null."""
 ADMIN = Route[tuple[str, str], Encoded]("admin")
 """Takes the name of an action in partition/admin/actions.py, and MSGPACK, or nothing for JSON."""

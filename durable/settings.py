@@ -1,6 +1,7 @@
 """Settings of an app that are not limits."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import msgspec
 
@@ -70,6 +71,22 @@ class RateCap(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError("RateCap.per_second must be a positive number")
         if type(self.burst) is not int or self.burst < 1:
             raise ValueError("RateCap.burst must be a positive integer")
+
+
+class Quota(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What one tenant may store. None is no cap. docs/quotas.md explains each."""
+
+    row_bytes: int | None = None
+    blob_bytes: int | None = None
+    clients: int | None = None
+    when_full: Literal["wait", "reject"] = "wait"
+
+    def __post_init__(self) -> None:
+        for name in ("row_bytes", "blob_bytes", "clients"):
+            if (value := getattr(self, name)) is not None and (type(value) is not int or not 0 <= value < 2**53):
+                raise ValueError(f"Quota.{name} must be an integer of 0 or more, or None")
+        if self.when_full not in ("wait", "reject"):
+            raise ValueError("Quota.when_full must be 'wait' or 'reject'")
 
 
 DEFAULT_MIGRATIONS_TABLE = "d1_migrations"

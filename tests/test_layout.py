@@ -10,8 +10,8 @@ import pytest
 from durable.project.bundle import DEPLOYED, KIT
 
 SOURCES = {path.relative_to(KIT).as_posix(): ast.parse(path.read_text()) for path in sorted(KIT.rglob("*.py"))}
-OF_LIBRARIES = {"_asdict", "_fields", "_make", "_replace", "_getframe", "_ctx"}
-"""NamedTuple's public members, `sys._getframe`, and the SDK's only way to the object's own state."""
+OF_LIBRARIES = {"_module", "_asdict", "_fields", "_make", "_replace", "_getframe", "_ctx"}
+"""NamedTuple's public members, `sys._getframe`, and the only ways to the object's own state and to the heap's size."""
 
 
 def is_private(name):

@@ -17,7 +17,7 @@ from durable.protocol.operations import MAX_ID_LENGTH
 from durable.schema.columns import Row, SchemaError
 from durable.schema.schema import Schema
 from durable.schema.table import R, Table
-from durable.settings import RateCap, Retention, SignedUrls
+from durable.settings import Quota, RateCap, Retention, SignedUrls
 from durable.storage.app_query import Query, Search
 
 Allowed = Mapping[str, Iterable[str]]
@@ -50,10 +50,13 @@ class App:
         heartbeat_ms: int | None = None,
         lease_ms: int | None = None,
         rate_cap: RateCap | None = None,
+        quota: Quota | None = None,
     ) -> None:
         for name, value in (("heartbeat_ms", heartbeat_ms), ("lease_ms", lease_ms)):
             if value is not None and (type(value) is not int or value < 1):
                 raise ValueError(f"{name} must be a positive integer or None")
+        if not isinstance(quota, Quota | None):
+            raise ValueError("quota must be a Quota or None")
         if "json_each" in map(str.lower, schema.tables):
             raise SchemaError("a table called json_each would hide SQLite's function of that name from the server")
         self.schema = schema
@@ -63,6 +66,7 @@ class App:
         self.heartbeat_ms = heartbeat_ms
         self.lease_ms = lease_ms
         self.rate_cap = rate_cap
+        self.quota = quota
         self._hooks = Registry(mergers=dict(mergers or {}))
         for table in schema.tables.values():
             for column in (

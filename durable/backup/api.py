@@ -60,9 +60,12 @@ class AdminApi:
     def schema(self) -> Described:
         return msgspec.convert(self.get("schema"), Described)
 
+    def status(self, partition: str) -> dict[str, Any]:
+        return dict(self.get("status", partition=partition))
+
     def database_of(self, partition: str) -> str | None:
         try:
-            return str(self.get("status", partition=partition)["database"])
+            return str(self.status(partition)["database"])
         except AdminError as error:
             if error.code != NOT_FOUND:
                 raise

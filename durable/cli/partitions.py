@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -28,6 +29,7 @@ from durable.project.config import ProjectError
 from durable.settings import ADMIN_VARIABLE
 
 _WIDEST = 100_000
+_NO_CAP = "none"
 
 _name = click.argument("name")
 _limit = click.option("--limit", type=click.IntRange(1), default=50, show_default=True, help="The most to list.")
@@ -88,7 +90,7 @@ def _progress() -> Iterator[Progress]:
 def _cell(name: str, value: object) -> str:
     if name.endswith("_at") and isinstance(value, int):
         return f"{datetime.fromtimestamp(value / 1000, UTC):%Y-%m-%d %H:%M:%S}Z"
-    if name in ("bytes", "size") and isinstance(value, int):
+    if name in ("bytes", "blob_bytes", "size") and isinstance(value, int):
         return decimal(value)
     return (
         "" if value is None else printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
@@ -109,9 +111,8 @@ def _show(found: Iterable[dict[str, Any]], columns: Sequence[str], as_json: bool
 @json_option
 def list_partitions(api: AdminApi, as_json: bool) -> None:
     """List the partitions with their size and last commit."""
-    _show(
-        api.pages("partitions", limit=500), ("name", "database", "state", "rows", "bytes", "seq", "active_at"), as_json
-    )
+    columns = "name", "database", "state", "rows", "bytes", "blob_bytes", "seq", "active_at"
+    _show(api.pages("partitions", limit=500), columns, as_json)
 
 
 def _listing(action: str, summary: str, *columns: str) -> None:
@@ -187,6 +188,52 @@ def prune(api: AdminApi, name: str) -> None:
         while not (answer := api.post("prune", name))["done"]:
             progress("Pruning", 1)
     click.echo(f"The log now starts after commit {answer['horizon']}.")
+
+
+def _cap(_: click.Context, __: click.Parameter, given: str | None) -> int | str | None:
+    if given is None or given.lower() == _NO_CAP:
+        return given and _NO_CAP
+    if not re.fullmatch(r"[0-9]+(_[0-9]+)*", given):
+        raise click.BadParameter(f"give a whole number, such as 5_000_000_000, or {_NO_CAP}")
+    return int(given)
+
+
+@_command()
+@_name
+@click.option("--row-bytes", callback=_cap, metavar="N|none", help="The cap on its bytes in D1.")
+@click.option("--blob-bytes", callback=_cap, metavar="N|none", help="The cap on the bytes of its blobs.")
+@click.option("--clients", callback=_cap, metavar="N|none", help="The cap on its client ids.")
+@click.option("--when-full", type=click.Choice(["wait", "reject"]), help="What becomes of a commit past a cap.")
+@click.option("--default", "use_default", is_flag=True, help="Go back to the app's quota.")
+@json_option
+def quota(api: AdminApi, name: str, use_default: bool, as_json: bool, **options: int | str | None) -> None:
+    """Show a partition's quota and how much of it is used, or give it one of its own."""
+    changes = {key: None if value == _NO_CAP else value for key, value in options.items() if value is not None}
+    if changes and use_default:
+        raise click.UsageError("--default takes no caps")
+    if changes or use_default:
+        api.post("quota", name, quota=None if use_default else api.status(name)["quota"] | changes)
+    status = api.status(name)
+    used = {"row_bytes": status["bytes"], "blob_bytes": status["blob_bytes"], "clients": status["clients"]}
+    if as_json:
+        return click.echo(
+            json.dumps({"quota": status["quota"], "own": status["has_own_quota"], "used": used}, indent=2)
+        )
+    caps = {key: _NO_CAP if status["quota"][key] is None else status["quota"][key] for key in used}
+    _show(({"of": key, "used": used[key], "cap": caps[key]} for key in used), ("of", "used", "cap"), False)
+    whose = "its own" if status["has_own_quota"] else "the app's"
+    verb = "waits" if status["quota"]["when_full"] == "wait" else "is rejected"
+    return click.echo(f"This quota is {whose}. A commit past a cap {verb}.")
+
+
+@_command()
+@_name
+def recount(api: AdminApi, name: str) -> None:
+    """Measure the partition's size anew."""
+    with _progress() as progress:
+        while not api.post("recount", name)["done"]:
+            progress("Counting", 1)
+    _show([api.status(name)], ("rows", "bytes", "blob_bytes"), False)
 
 
 @_command()

@@ -19,6 +19,7 @@ from durable.client.subscriptions import Feed
 from durable.client.writes import by_position, encode, stand_in
 from durable.limits import Limits
 from durable.protocol.envelope import END, FRAME_HEADER, encode_message
+from durable.protocol.errors import QUOTA_EXCEEDED
 from durable.protocol.frame import Frame
 from durable.protocol.requests import PullHeader, PushCommit, ReqHeader
 from durable.protocol.responses import SegmentRef
@@ -42,7 +43,7 @@ def _was_put_off(error: ClientError) -> bool:
     """Whether an answer came, and the commits may be to blame for it."""
     was_answered = error.status is not None or error.code not in (TRANSPORT_FAILED, STORAGE_FAILED)
     is_about_the_caller = error.status in (401, 429) or error.code == "sync.rate_limited"
-    return error.retryable and was_answered and not is_about_the_caller
+    return error.retryable and was_answered and (error.message.startswith(QUOTA_EXCEEDED) or not is_about_the_caller)
 
 
 class Rounds:

@@ -10,6 +10,9 @@ from durable.partition.commit.group import StagedGroup
 from durable.partition.commit.write import CommittedGroup
 from durable.partition.parts import Parts
 from durable.partition.realtime.sender import TRY_AGAIN
+from durable.settings import Quota
+
+_NO_QUOTA = Quota()
 
 
 def _tell_sockets(parts: Parts, group: CommittedGroup) -> None:
@@ -34,11 +37,20 @@ def _schedule_pruning(parts: Parts, _: CommittedGroup) -> None:
     parts.pruning.note_activity()
 
 
+def _check_size(parts: Parts, group: CommittedGroup) -> None:
+    """Without a quota, a size that may be wrong waits for the next pruning pass."""
+    if (head := parts.ledger.head) is not None:
+        if group.entries and not group.previous_seq:
+            parts.recount.note_empty(head)
+        if parts.quotas.current != _NO_QUOTA:
+            parts.recount.start_if_due(head)
+
+
 def _count(parts: Parts, group: CommittedGroup) -> None:
     parts.activity.count_commits(len(group.entries), group.rejections)
 
 
-AFTER_COMMIT = (_tell_sockets, _tell_watches, _schedule_sweep, _schedule_pruning, _count)
+AFTER_COMMIT = (_tell_sockets, _tell_watches, _schedule_sweep, _schedule_pruning, _check_size, _count)
 
 
 class Listeners:

@@ -27,6 +27,7 @@ from durable.partition.commit.server_writes import Writer
 from durable.partition.jobs.blobs import Blobs
 from durable.partition.jobs.pruning import Pruning
 from durable.partition.jobs.reactions import ReactionRunner
+from durable.partition.jobs.recount import Recount
 from durable.partition.memory.account import Account
 from durable.partition.memory.budget import Budget
 from durable.partition.operations.calls import Calls
@@ -39,6 +40,9 @@ from durable.partition.pull.segments import Segments
 from durable.partition.realtime.hub import Hub
 from durable.partition.realtime.sender import POLICY, RESTART
 from durable.partition.sync_round import Rounds
+from durable.partition.usage.blob_sizes import BlobSizes
+from durable.partition.usage.client_ids import ClientCap
+from durable.partition.usage.quotas import Quotas
 from durable.storage.store import Store
 
 PARTS_BYTES = 24_000
@@ -70,13 +74,19 @@ class Parts:
         self._epochs = Epochs(host, name, self._placement.owner_of)
         self._clients = Clients(host, ledger, alarm)
         self._failures = Failures(host, app.retention.active_ms)
-        queue = CommitQueue(app, host, account, ledger, bindings, self._failures, listener)
+        self.quotas = quotas = Quotas(app.quota, host)
+        self._client_cap = ClientCap(self._clients, quotas)
+        queue = CommitQueue(app, host, account, ledger, bindings, quotas, self._failures, listener)
         self.segments = Segments(app, host, ledger, alarm, bindings.bucket, bindings.signer)
         self._images = Images(app, host, account, ledger, self.segments)
         stores = Stores(self.segments, self._images)
-        self.rounds = Rounds(app, ledger, self._epochs, self.resolver, self.limiter, queue, self._clients, stores)
-        self.blobs = Blobs(app, host, ledger, alarm, bindings.bucket, queue)
-        self.pruning = Pruning(app, host, account, ledger, alarm, self._clients, queue)
+        self.rounds = Rounds(
+            app, ledger, self._epochs, self.resolver, self.limiter, queue, self._clients, self._client_cap, stores
+        )
+        self.recount = Recount(host, ledger, alarm, bindings.bucket, queue)
+        blob_sizes = BlobSizes(host, ledger, bindings.bucket, quotas, self.recount.note_uncounted_blob)
+        self.blobs = Blobs(app, host, ledger, alarm, bindings.bucket, queue, blob_sizes)
+        self.pruning = Pruning(app, host, account, ledger, alarm, self._clients, queue, quotas)
         self.reactions = ReactionRunner(app, host, account, ledger, alarm, queue, bindings.env)
         self.writer = Writer(app, host, ledger, queue)
         gate = Gate(app, host, ledger, self.resolver)
@@ -94,6 +104,7 @@ class Parts:
             self.ledger,
             resolver=self.resolver,
             clients=self._clients,
+            client_cap=self._client_cap,
             rounds=self.rounds,
             alarm=self.alarm,
         )
@@ -104,7 +115,9 @@ class Parts:
         events = SwapListener(self._locked, self._replaced, self._tidy)
         importer = Importer(app, host, self._placement, self.alarm, self.blobs, self._bucket, events)
         deleter = Deleter(host, self.name, importer, self._bucket, self._deleting)
-        controls = Controls(self.reactions.retry, self._revoke, self.pruning.step, self.rotate_epoch)
+        controls = Controls(
+            self.reactions.retry, self._revoke, self.pruning.step, self.rotate_epoch, self.recount, self.quotas
+        )
         listings = Listings(app, reader, self._failures, lambda: self.hub.cursors())
         return AdminActions(reader, listings, Exporter(app, host, reader), importer, deleter, self.activity, controls)
 
@@ -137,6 +150,9 @@ class Parts:
                 await self.admin.importer.go_on()
             case Job.PRUNE:
                 await self.pruning.step()
+                self.recount.start_if_due(await self.ledger.known())
+            case Job.RECOUNT:
+                await self.recount.step()
             case Job.REACTIONS:
                 await self.reactions.step()
             case Job.RECOVER:
@@ -178,6 +194,7 @@ class Parts:
     def _tidy(self) -> None:
         self.blobs.sweep_later()
         self.reactions.wake()
+        self.alarm.within(Job.RECOUNT, 0)
 
     def _close_sockets(self, actor: str | None, code: int, reason: str) -> None:
         self.watches.close_all(actor, code, reason)

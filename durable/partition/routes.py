@@ -22,6 +22,7 @@ from durable.protocol.errors import RETRY_LATER, SyncError, invalid, retry_later
 from durable.protocol.scopes import ScopeLists, effective_scopes, scope_digest
 from durable.protocol.verdict import Verdict
 from durable.rpc import A, Encoded, R, Route, ServerCommit
+from durable.settings import Quota
 from durable.storage.database import is_locked
 
 _OPERATION_COPIES = 16
@@ -116,15 +117,22 @@ async def _blob(parts: Parts, request: RouteCall, arguments: tuple[str]) -> None
 
 
 @_serves(rpc.EXPECT_BLOB)
-async def _expect_blob(parts: Parts, request: RouteCall, arguments: tuple[str]) -> str:
+async def _expect_blob(parts: Parts, request: RouteCall, arguments: tuple[str, str]) -> str:
+    blob_id, size = arguments
     with _serving(parts, "upload", request, capped=request.identity.actor != SIGNED_ACTOR):
-        return await parts.blobs.expect(*arguments)
+        return await parts.blobs.expect(blob_id, int(size) if size else None)
 
 
 @_serves(rpc.CONFIRM_BLOB)
 async def _confirm_blob(parts: Parts, request: RouteCall, arguments: tuple[str, str]) -> None:
     with _serving(parts, "uploaded", request):
         await parts.blobs.confirm(*arguments, lambda: parts.admin.reader.exists())
+
+
+@_serves(rpc.SETTLE_BLOB)
+async def _settle_blob(parts: Parts, request: RouteCall, arguments: tuple[str]) -> None:
+    with Span(None, parts.reporter):
+        await parts.blobs.settle(*arguments, lambda: parts.admin.reader.exists())
 
 
 @_serves(rpc.COMMIT)
@@ -161,6 +169,11 @@ async def _retry_reaction(parts: Parts, _: RouteCall, arguments: tuple[str, int]
 @_serves(rpc.ROTATE_EPOCH)
 async def _rotate_epoch(parts: Parts, *_: object) -> str:
     return await parts.rotate_epoch()
+
+
+@_serves(rpc.SET_QUOTA)
+async def _set_quota(parts: Parts, _: RouteCall, arguments: tuple[str]) -> None:
+    parts.quotas.replace(msgspec.json.decode(*arguments, type=Quota | None))
 
 
 @_serves(rpc.ADMIN)

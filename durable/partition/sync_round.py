@@ -25,6 +25,7 @@ from durable.partition.pull.mend import Refusals
 from durable.partition.pull.pages import Pager, Stores
 from durable.partition.pull.pull import REPLY_COPIES, Pull
 from durable.partition.pull.section import DraftSection
+from durable.partition.usage.client_ids import ClientCap
 from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit
@@ -69,6 +70,7 @@ class Rounds:
         limiter: RateLimiter,
         queue: CommitQueue,
         clients: Clients,
+        client_cap: ClientCap,
         stores: Stores,
     ) -> None:
         self._app = app
@@ -78,6 +80,7 @@ class Rounds:
         self._epochs = epochs
         self._queue = queue
         self._clients = clients
+        self._client_cap = client_cap
         self._stores = stores
         self._open = Counted(app.limits.open_rounds, "the partition has too many requests in flight")
 
@@ -127,6 +130,7 @@ class Rounds:
         app, header, epoch = self._app, request.header, reader.head.epoch
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
         access = await self._resolver.resolve(identity, header.client_id)
+        await self._client_cap.admit(reader, header.client_id, identity.actor)
         push = Push(identity, header.client_id, epoch, header.schema_version, access.allowed)
         outcomes = await self._queue.submit(push, request.commits) if request.commits else []
         pushed = list(zip(request.commits, outcomes, strict=True))

@@ -65,6 +65,8 @@ CATALOG: dict[str, Entry] = {
 RESERVED_PREFIXES = ("sync.", "blob.", "operation.", "presence.", "client.")
 RETRY_LATER = "sync.idempotency_cache_miss"
 """The catalog's only retryable internal code, so the answer to every passing fault."""
+QUOTA_EXCEEDED = "quota.exceeded"
+"""The kit's own code, for a commit that is rejected. Where the protocol allows no such code, it starts the message."""
 
 
 class SyncError(DurableError):

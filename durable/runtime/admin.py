@@ -64,9 +64,11 @@ class Admin:
         if request.method not in methods:
             raise invalid(f"this route takes {', '.join(methods)}", status=405)
         if name == "partitions":
-            return interop.respond_json(await overview.partitions(self._app.schema, databases_of(env), params))
+            return interop.respond_json(
+                await overview.partitions(self._app.schema, databases_of(env, self._app.limits), params)
+            )
         if name == "schema":
-            return interop.respond_json(await overview.describe(self._app.schema, databases_of(env)))
+            return interop.respond_json(await overview.describe(self._app.schema, databases_of(env, self._app.limits)))
         try:
             identity = Identity("admin", params.pop("partition", ""))
         except ValueError as error:

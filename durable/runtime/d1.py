@@ -9,14 +9,18 @@ import js
 import msgspec
 from pyodide.ffi import jsnull, to_js
 
-from durable.events import charge
+from durable.events import charge, log_error
+from durable.limits import Limits
 from durable.partition.base.host import Databases
 from durable.runtime import interop
-from durable.settings import database_names
+from durable.settings import HOUR_MS, database_names
 from durable.storage.database import Param, Record, Statement
 
 PREPARED_STATEMENTS = 200
+WARN_AGAIN_MS = HOUR_MS
 _SHORT_TEXT_BYTES = 512
+
+_warned_at: dict[str, int] = {}
 
 
 class _Meta(msgspec.Struct):
@@ -24,6 +28,7 @@ class _Meta(msgspec.Struct):
 
     rows_read: int = 0
     rows_written: int = 0
+    size_after: int = 0
 
 
 class _Result(msgspec.Struct):
@@ -39,7 +44,9 @@ _decode = msgspec.json.Decoder(list[_Result]).decode
 class D1:
     """Sends a batch to the binding, and counts its cost."""
 
-    def __init__(self, binding: Any) -> None:
+    def __init__(self, binding: Any, name: str, warning_bytes: int) -> None:
+        self._name = name
+        self._warning_bytes = warning_bytes
         self._binding = binding
         self._prepare = lru_cache(PREPARED_STATEMENTS)(lambda sql: binding.prepare(sql))
         self._text = js.TextDecoder.new()
@@ -52,7 +59,14 @@ class D1:
         text = await interop.builtin("Response.json")(await pending).arrayBuffer()
         results = _decode(text.to_bytes())
         charge(0, sum([each.meta.rows_read for each in results]), sum([each.meta.rows_written for each in results]))
+        if results and results[-1].meta.size_after >= self._warning_bytes:
+            self._warn(results[-1].meta.size_after)
         return [[tuple(row.values()) for row in result.results or ()] for result in results]
+
+    def _warn(self, size: int) -> None:
+        if not 0 <= interop.now() - _warned_at.get(self._name, 0) < WARN_AGAIN_MS:
+            _warned_at[self._name] = interop.now()
+            log_error("database.nearly_full", database=self._name, size=size, limit=self._warning_bytes)
 
     def _param(self, value: Param) -> Any:
         if isinstance(value, memoryview):
@@ -63,6 +77,8 @@ class D1:
         return jsnull if value is None else value
 
 
-def databases_of(env: Any) -> Databases:
+def databases_of(env: Any, limits: Limits) -> Databases:
     listed, taking = database_names(lambda name: interop.setting(env, name))
-    return Databases({name: D1(interop.binding(env, name)) for name in listed}, taking)
+    return Databases(
+        {name: D1(interop.binding(env, name), name, limits.database_warning_bytes) for name in listed}, taking
+    )

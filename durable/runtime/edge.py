@@ -22,13 +22,14 @@ from durable.limits import MAX_KEY_BYTES
 from durable.partition.base.bodies import too_large
 from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
-from durable.protocol.errors import SyncError, invalid, retry_later
+from durable.protocol.errors import QUOTA_EXCEEDED, SyncError, invalid, retry_later
 from durable.rpc import A, R, Route, ServerCommit
 from durable.runtime import interop, web
 from durable.runtime.admin import Admin
 from durable.runtime.auth import Authenticate
 from durable.runtime.files import Files, Identify
 from durable.runtime.object_client import ObjectClient, Relayed
+from durable.settings import Quota
 
 _WITH_ID = re.compile(r"(/segments/|/blobs/)([^/]{1,200})(/upload-grant)?")
 _PREFIX = re.compile(r"(/[\w.~-]+)*", re.ASCII)
@@ -157,11 +158,18 @@ class Edge:
         """Make every client of the partition drop its rows, bootstrap again and replay its outbox."""
         return await self._ask(env, rpc.ROTATE_EPOCH, Identity(_APP_ACTOR, partition), ())
 
+    async def set_quota(self, env: object, partition: str, quota: Quota | None) -> None:
+        """Gives the partition a quota of its own, in place of all of the app's. None goes back to the app's."""
+        if not isinstance(quota, Quota | None):
+            raise TypeError("the quota must be a Quota or None")
+        await self._ask(env, rpc.SET_QUOTA, Identity(_APP_ACTOR, partition), (msgspec.json.encode(quota).decode(),))
+
     async def _ask(self, env: object, route: Route[A, R], identity: Identity, arguments: A, body: bytes = b"") -> R:
         try:
             return await self._objects.ask(env, route, identity, arguments, body)
         except Exception as error:
-            raise Unavailable("the partition's object did not confirm") from error
+            is_over = isinstance(error, SyncError) and error.message.startswith(QUOTA_EXCEEDED)
+            raise Unavailable(str(error) if is_over else "the partition's object did not confirm") from error
 
     async def _sync(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
         identity, headers = await identify(), request.headers

@@ -1,6 +1,7 @@
 """The routes for segments and blobs. The object decides, and the bytes stream between the Worker and R2."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated, Any
 
 import js
@@ -64,17 +65,23 @@ class Files:
         identity = signed[0] if signed else await identify()
         most = min(self._app.limits.blob_bytes, signed[1]["len"]) if signed else self._app.limits.blob_bytes
         _check_id(blob_id)
-        if not web.is_gzip(request.headers) and (web.declared_length(request.headers) or 0) > most:
+        size = None if web.is_gzip(request.headers) else web.declared_length(request.headers)
+        if (size or 0) > most:
             raise upload.too_large(most)
-        epoch = await self._objects.ask(env, rpc.EXPECT_BLOB, identity, (blob_id,))
+        epoch = await self._objects.ask(env, rpc.EXPECT_BLOB, identity, (blob_id, "" if size is None else str(size)))
 
         async def store() -> None:
-            bucket = interop.binding(env, self._bucket)
-            await upload.store(
-                bucket, blob_key(identity.partition, blob_id), blob_id, request, most, identity, self._app.limits
-            )
-            if epoch is not None:  # An object of the first release gives none, and knows no such route.
-                await self._objects.ask(env, rpc.CONFIRM_BLOB, identity, (blob_id, epoch))
+            bucket, key = interop.binding(env, self._bucket), blob_key(identity.partition, blob_id)
+            is_counted = False
+            try:
+                await upload.store(bucket, key, blob_id, request, most, identity, self._app.limits)
+                if epoch is not None:  # An object of the first release gives none, and knows no such route.
+                    await self._objects.ask(env, rpc.CONFIRM_BLOB, identity, (blob_id, epoch))
+                is_counted = size is not None
+            finally:
+                if epoch is not None and not is_counted:
+                    with suppress(Exception):  # The object has logged it, and a recount puts it right.
+                        await self._objects.ask(env, rpc.SETTLE_BLOB, identity, (blob_id,))
 
         await interop.outlast_request(store())
         return interop.respond(None, 200, {})

@@ -42,7 +42,7 @@ class LiveInstance:
             raise RuntimeError("a partition's object must be addressed by name")
         env, limits = instance.env, instance.app.limits
         bindings = Bindings(
-            databases_of(env),
+            databases_of(env, limits),
             R2(interop.binding(env, instance.bucket)),
             signing.signer(env),
             yjs.merge,

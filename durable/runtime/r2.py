@@ -15,8 +15,8 @@ class R2:
     def __init__(self, binding: Any) -> None:
         self._binding = binding
 
-    async def has(self, key: str) -> bool:
-        return interop.exists(await self.call("head", key))
+    async def size(self, key: str) -> int | None:
+        return int(found.size) if interop.exists(found := await self.call("head", key)) else None
 
     async def put(self, key: str, data: bytes) -> None:
         await self.call("put", key, to_js(data))
@@ -24,10 +24,10 @@ class R2:
     async def delete(self, keys: Sequence[str]) -> None:
         await self.call("delete", interop.plain(keys))
 
-    async def first_keys(self, prefix: str, limit: int, after: str = "") -> tuple[list[str], bool]:
+    async def first_sizes(self, prefix: str, limit: int, after: str = "") -> tuple[dict[str, int], bool]:
         options = {"prefix": prefix, "limit": limit, **({"startAfter": after} if after else {})}
         listing = await self.call("list", interop.plain(options))
-        return [found.key for found in listing.objects], listing.truncated
+        return {found.key: found.size for found in listing.objects}, listing.truncated
 
     async def call(self, method: str, *arguments: object) -> Any:
         try:

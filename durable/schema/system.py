@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 STORAGE_FORMAT = 1
 """Released code refuses any other. An upgrade is known by its objects instead."""
-UPGRADES = {1: "index the log epochs of the first release"}
+UPGRADES = {1: "index the log epochs of the first release", 2: "count the bytes of blobs"}
 """What each one does. The code serves without them, and says so where a feature needs one."""
+
+BLOB_SIZES = "_sync_blob_sizes"
 
 FENCE = "_sync_fence"
 """The name of the constraints that stop a batch staged on a state that no longer holds."""
@@ -206,5 +208,14 @@ KIT_OBJECTS = (
     KitObject("CREATE INDEX _sync_due_reactions ON _sync_reactions (_sync_partition, due_at)"),
     KitObject(
         f"CREATE INDEX IF NOT EXISTS _sync_untagged_epochs ON _sync_partitions (epoch) WHERE {UNTAGGED}", upgrade=1
+    ),
+    KitObject(
+        f"""CREATE TABLE IF NOT EXISTS {BLOB_SIZES} (
+  _sync_partition TEXT NOT NULL,
+  blob_id TEXT NOT NULL,
+  size INTEGER NOT NULL,
+  PRIMARY KEY (_sync_partition, blob_id)
+) WITHOUT ROWID""",
+        upgrade=2,
     ),
 )

@@ -4,7 +4,7 @@ There is no table of references. Each blob_ref column has an index on the blob's
 go missing from it, whatever wrote or migrated the row.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from durable.protocol.scopes import ScopeSets
@@ -12,11 +12,15 @@ from durable.schema import ddl
 from durable.schema.ddl import PARTITION
 from durable.schema.schema import Schema
 from durable.schema.sqltext import quote
+from durable.schema.system import BLOB_SIZES
 from durable.schema.table import Table
 from durable.storage import visibility
 from durable.storage.database import Param, Statement, for_each, to_json
 from durable.storage.head import IN_EPOCH
 from durable.storage.lookups import indexed_by
+
+TOTAL = ""
+"""The id under which the sum of all sizes is kept."""
 
 _IDS = "_sync_partition = ?1 AND blob_id IN (SELECT value FROM json_each(?2))"
 
@@ -63,6 +67,29 @@ def touch(blob_ids: Iterable[str], epoch: str, now: int) -> list[Statement]:
         epoch,
         now,
     )
+
+
+def sizes(blob_ids: list[str]) -> Statement:
+    return Statement(f"SELECT blob_id, size FROM {BLOB_SIZES} WHERE {_IDS}", (to_json(blob_ids),))
+
+
+def set_sizes(by_id: Mapping[str, int], epoch: str, *, only_larger: bool = False) -> list[Statement]:
+    """Records each size, and changes the total by as much. A size of 0 drops the record."""
+    old = f"coalesce((SELECT size FROM {BLOB_SIZES} WHERE _sync_partition = ?1 AND blob_id = j.key), 0)"
+    changed = f"json_each(?2) j WHERE j.value {'>' if only_larger else '!='} {old} AND {IN_EPOCH.format(3)}"
+    insert, params = f"INSERT INTO {BLOB_SIZES} (_sync_partition, blob_id, size)", (to_json(by_id), epoch)
+    gone = [] if only_larger else [blob_id for blob_id, size in by_id.items() if not size]
+    return [
+        Statement(
+            f"{insert} SELECT ?1, '{TOTAL}', n FROM (SELECT total(j.value - {old}) AS n FROM {changed}) WHERE n != 0 "
+            "ON CONFLICT DO UPDATE SET size = size + excluded.size",
+            params,
+        ),
+        Statement(
+            f"{insert} SELECT ?1, j.key, j.value FROM {changed} ON CONFLICT DO UPDATE SET size = excluded.size", params
+        ),
+        *for_each(f"DELETE FROM {BLOB_SIZES} WHERE {_IDS} AND size = 0", gone),
+    ]
 
 
 def doomed(blob_ids: Iterable[str]) -> list[Statement]:

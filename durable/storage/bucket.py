@@ -8,15 +8,16 @@ from urllib.parse import quote
 class Bucket(Protocol):
     """Stores bytes by key."""
 
-    async def has(self, key: str) -> bool: ...
+    async def size(self, key: str) -> int | None:
+        """None if there is no such object."""
 
     async def put(self, key: str, data: bytes) -> None: ...
 
     async def delete(self, keys: Sequence[str]) -> None:
         """At most 1,000."""
 
-    async def first_keys(self, prefix: str, limit: int, after: str = "") -> tuple[list[str], bool]:
-        """In ascending order, with whether there may be more."""
+    async def first_sizes(self, prefix: str, limit: int, after: str = "") -> tuple[dict[str, int], bool]:
+        """By key, in ascending order, with whether there may be more."""
 
 
 def prefix(partition: str) -> str:

@@ -1,12 +1,36 @@
 """Each client id's actor, cursor and subscriptions (§1.5, §4.5, §8.1)."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+from durable.storage import sizes
 from durable.storage.database import Statement, fields, for_each
 from durable.storage.head import IN_EPOCH
 
 REFRESH_MS = 3_600_000
 """How stale a record's time may be before a pull that changes nothing rewrites it."""
+COMMAND_PREFIX = '["remote-command",'
+"""Starts the ids under which the results of commands and server writes are kept. No client may use it."""
+
+_OWN = "_sync_clients WHERE _sync_partition = ?1 AND client_id = ?2"
+
+
+def count(most: str) -> str:
+    """The SQL for the partition's client ids. It counts no more than about twice `most`."""
+    some = "(SELECT count(*) FROM (SELECT 1 FROM _sync_clients WHERE _sync_partition = ?1 AND client_id {} LIMIT {}))"
+    before, after = f"< '{COMMAND_PREFIX}'", f">= '{COMMAND_PREFIX[:-1]}-'"
+    return f"({some.format(before, most)} + {some.format(after, most)})"
+
+
+def admit(client_id: str, actor: str, most: int, epoch: str, now: int) -> list[Statement]:
+    """Binds the id if the partition has fewer than `most`. The first gives their count, or null if it has the id."""
+    return [
+        Statement(f"SELECT iif(EXISTS (SELECT 1 FROM {_OWN}), NULL, {count('?3')}) AS n", (client_id, most)),
+        Statement(
+            "INSERT INTO _sync_clients (_sync_partition, client_id, actor, seen_at) SELECT ?1, ?2, ?3, ?6 "
+            f"WHERE {IN_EPOCH.format(5)} AND iif(EXISTS (SELECT 1 FROM {_OWN}), 0, {count('?4')} < ?4)",
+            (client_id, actor, most, epoch, now),
+        ),
+    ]
 
 
 def actors(client_ids: Iterable[str]) -> list[Statement]:
@@ -33,7 +57,13 @@ def register(client_id: str, actor: str, registration: bytes | None, epoch: str,
 
     A new registration clears the cursor, which says nothing about a subscription that it did not cover.
     """
+    size = len(registration) if registration and len(registration) > sizes.LONG_BYTES else 0
+    growth = f"coalesce((SELECT iif(actor = ?3, ?4 - {sizes.if_long('registration')}, 0) FROM {_OWN}), ?4)"
+    resize = sizes.change(
+        growth, "_sync_partitions WHERE _sync_partition = ?1 AND epoch = ?5", client_id, actor, size, epoch
+    )
     return [
+        *([resize] if registration else []),
         Statement(
             "INSERT INTO _sync_clients (_sync_partition, client_id, actor, registration, seen_at) "
             f"SELECT ?1, ?2, ?3, ?4, ?6 WHERE {IN_EPOCH.format(5)} "
@@ -71,11 +101,14 @@ def page(after: str, limit: int, epoch: str) -> Statement:
     )
 
 
-def retire(client_ids: Iterable[str], seen_before: int) -> list[Statement]:
+def retire(client_ids: Collection[str], seen_before: int) -> list[Statement]:
     """Drops idle clients' cursors and subscriptions. Their ids stay bound to their actors."""
-    return for_each(
-        "UPDATE _sync_clients SET cursor = NULL, epoch = NULL, registration = NULL "
-        "WHERE _sync_partition = ?1 AND client_id IN (SELECT value FROM json_each(?2)) AND seen_at <= ?3",
-        client_ids,
-        seen_before,
-    )
+    idle = "WHERE _sync_partition = ?1 AND client_id IN (SELECT value FROM json_each(?2)) AND seen_at <= ?3"
+    return [
+        *for_each(
+            sizes.change(f"-{sizes.if_long('registration')}", f"_sync_clients {idle}").sql, client_ids, seen_before
+        ),
+        *for_each(
+            f"UPDATE _sync_clients SET cursor = NULL, epoch = NULL, registration = NULL {idle}", client_ids, seen_before
+        ),
+    ]

@@ -47,6 +47,10 @@ class Locked(Unavailable):
     """The partition is being imported or deleted."""
 
 
+class NotUpgraded(Unavailable):
+    """The batch names a table of the kit that a later upgrade adds. Nothing of it was written."""
+
+
 class Misread(Unavailable):
     """A statement failed as it ran, as an app's own SQL can: on malformed JSON, say, or an overflow."""
 

@@ -2,10 +2,14 @@
 
 from typing import Any, NamedTuple
 
+from durable.schema.system import BLOB_SIZES
+from durable.storage import clients
+from durable.storage.blobs import TOTAL
 from durable.storage.commits import PART_BYTES
 from durable.storage.database import Param, Record, Statement
 from durable.storage.transfer import DELETING, MOVED
 
+COUNTED_CLIENTS = 100_000
 HISTORY_COMMITS = 5000
 """How much of the log one request for a row's history searches."""
 
@@ -21,6 +25,10 @@ class Listing(NamedTuple):
         select = ", ".join(f'{sql or name} AS "{name}"' for name, sql in self.columns.items())
         return Statement(f"SELECT {select} FROM {self.source}", params)
 
+    def before_upgrade(self) -> "Listing":
+        """For a database that does not count the bytes of blobs."""
+        return self._replace(columns={**self.columns, "blob_bytes": "NULL"})
+
     def parse(self, records: list[Record]) -> list[dict[str, Any]]:
         return [dict(zip(self.columns, record, strict=True)) for record in records]
 
@@ -34,6 +42,8 @@ _PARTITION = {
     "state": f"CASE WHEN lock IS NULL THEN 'ready' WHEN lock = '{DELETING}' THEN 'deleting' ELSE 'importing' END",
     "rows": "row_count",
     "bytes": "row_bytes",
+    "blob_bytes": f"coalesce((SELECT size FROM {BLOB_SIZES} b "
+    f"WHERE b._sync_partition = p._sync_partition AND blob_id = '{TOTAL}'), 0)",
     **_plain("seq", "horizon", "epoch", "created_at", "active_at"),
 }
 _RESULT = {
@@ -43,9 +53,12 @@ _RESULT = {
 }
 
 PARTITIONS = Listing(
-    _PARTITION, f"_sync_partitions WHERE _sync_partition > ?1 AND lock IS NOT '{MOVED}' ORDER BY 1 LIMIT ?2"
+    _PARTITION, f"_sync_partitions p WHERE _sync_partition > ?1 AND lock IS NOT '{MOVED}' ORDER BY 1 LIMIT ?2"
 )
-PARTITION = Listing(_PARTITION, f"_sync_partitions WHERE _sync_partition = ?1 AND lock IS NOT '{MOVED}'")
+PARTITION = Listing(
+    {**_PARTITION, "clients": clients.count(str(COUNTED_CLIENTS))},
+    f"_sync_partitions p WHERE _sync_partition = ?1 AND lock IS NOT '{MOVED}'",
+)
 CLIENTS = Listing(
     {
         **_plain("client_id", "actor", "seen_at"),

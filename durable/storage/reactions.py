@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from durable.storage import sizes
 from durable.storage.database import Statement, fields, for_each
 
 _DUE = (
@@ -38,11 +39,9 @@ def enqueue(reactions: Iterable[Stored], now: int) -> list[Statement]:
     )
 
 
-def forget(now: int, limit: int) -> Statement:
-    return Statement(
-        f"DELETE FROM _sync_reactions WHERE _sync_partition = ?1 AND {_DUE} AND status IN ('completed', 'dead-letter')",
-        (now, limit),
-    )
+def forget(now: int, limit: int) -> list[Statement]:
+    ended = f"_sync_reactions WHERE _sync_partition = ?1 AND {_DUE} AND status IN ('completed', 'dead-letter')"
+    return [sizes.change(f"-({sizes.REACTION})", ended, now, limit), Statement(f"DELETE FROM {ended}", (now, limit))]
 
 
 def claim(now: int, limit: int, lease: str, until: int) -> list[Statement]:

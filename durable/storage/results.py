@@ -13,6 +13,7 @@ import msgspec
 
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.verdict import CommitKey, Verdict
+from durable.storage import sizes
 from durable.storage.database import Record, Statement, fields, for_each, to_json
 
 LEFT_IN_D1 = b""
@@ -23,6 +24,7 @@ _INSERT = (
     f"INSERT INTO _sync_results (_sync_partition, created_at, client_id, commit_id, {_COLUMNS}, server_row) "
     f"SELECT ?1, ?3, {fields(12)}, unhex(j.value->>12) FROM json_each(?2) j"
 )
+_COPY = "_sync_partition = ?1 AND client_id = ''"
 _DIGEST = "iif(r.schema_version IS NULL AND r.server_row IS NOT NULL, hex(r.server_row), NULL)"
 
 
@@ -74,7 +76,13 @@ def write(verdicts: Iterable[tuple[CommitKey, Verdict]], now: int) -> list[State
             verdict = msgspec.structs.replace(verdict, schema_version=None, row=digest)
         own.append(_record(key, verdict))
     renew = f"{_INSERT} WHERE true ON CONFLICT DO UPDATE SET created_at = max(created_at, ?3)"
-    return [*for_each(_INSERT, own, now), *for_each(renew, (_record(*each) for each in copies.items()), now)]
+    long = [(key[1], len(copy.row)) for key, copy in copies.items() if copy.row and len(copy.row) > sizes.LONG_BYTES]
+    is_new = f"NOT EXISTS (SELECT 1 FROM _sync_results WHERE {_COPY} AND commit_id = j.value->>0)"
+    return [
+        *for_each(_INSERT, own, now),
+        *for_each(sizes.change("j.value->>1", f"json_each(?2) j WHERE {is_new}").sql, long),
+        *for_each(renew, (_record(*each) for each in copies.items()), now),
+    ]
 
 
 def _record(key: CommitKey, verdict: Verdict) -> tuple[object, ...]:
@@ -96,16 +104,14 @@ def before_the_log(after: tuple[int, str, str], limit: int) -> Statement:
 
 def drop_rows(rejections: Sequence[Rejection]) -> list[Statement]:
     """Takes rejections in the order of time. A copy stays if a conflict after them has renewed it."""
+    digests, last = {each.digest: None for each in rejections if each.digest}, rejections[-1].created_at
+    holders = [(each.client_id, each.commit_id) for each in rejections if each.holds_row]
+    copies = f"WHERE {_COPY} AND commit_id IN (SELECT value FROM json_each(?2)) AND created_at <= ?3"
+    own = "WHERE (_sync_partition, client_id, commit_id) IN (SELECT ?1, value->>0, value->>1 FROM json_each(?2))"
+    freed = f"-{sizes.if_long('server_row')}"
     return [
-        *for_each(
-            "DELETE FROM _sync_results WHERE _sync_partition = ?1 AND client_id = '' "
-            "AND commit_id IN (SELECT value FROM json_each(?2)) AND created_at <= ?3",
-            {each.digest: None for each in rejections if each.digest},
-            rejections[-1].created_at,
-        ),
-        *for_each(
-            "UPDATE _sync_results SET server_row = NULL WHERE (_sync_partition, client_id, commit_id) IN "
-            "(SELECT ?1, value->>0, value->>1 FROM json_each(?2))",
-            ((each.client_id, each.commit_id) for each in rejections if each.holds_row),
-        ),
+        *for_each(sizes.change(freed, f"_sync_results {copies}").sql, digests, last),
+        *for_each(f"DELETE FROM _sync_results {copies}", digests, last),
+        *for_each(sizes.change(freed, f"_sync_results {own}").sql, holders),
+        *for_each(f"UPDATE _sync_results SET server_row = NULL {own}", holders),
     ]

@@ -12,7 +12,7 @@ from durable.protocol.rows import Values
 from durable.schema import ddl, search
 from durable.schema.columns import Column
 from durable.schema.ddl import PARTITION, VERSION
-from durable.schema.sqltext import quote, upsert_target
+from durable.schema.sqltext import quote, sum_of, upsert_target
 from durable.schema.table import Table
 from durable.storage.database import Record, Statement, for_each, json_lists, to_json
 
@@ -22,6 +22,8 @@ READ_COPIES = 4
 """A read takes so many times its bytes in memory, as it passes through JavaScript and JSON."""
 ROW_OVERHEAD_BYTES = 100
 LONG_VALUE_BYTES = 64 * 1024
+ENTRY_BYTES, NUMBER_BYTES = 30, 4
+"""What a record or an index entry counts for in a partition's size, beside its values, and what a number does."""
 _NONE_LEFT_OUT: tuple[tuple[int, int], ...] = ()
 
 
@@ -64,11 +66,12 @@ def octets(value: str | bytes) -> int:
     return len(value) if isinstance(value, bytes) or value.isascii() else len(value.encode())
 
 
-def weight(row: StoredRow) -> int:
-    """About what the row's values take in D1."""
-    if not row.whole:
-        return row.size
-    return sum([len(value) if isinstance(value, str | bytes) else 4 for value in row.values])
+def _copies(table: Table[Any]) -> tuple[list[int], int]:
+    """How often D1 holds each stored column, and what a row's entries take beside that. Search holds a text twice."""
+    indexes = [index.columns for index in ddl.stored_indexes(table) if not index.of_blobs]
+    names, key = [column.name for column in ddl.stored_columns(table)], ddl.key_column(table).name
+    copies = [1 + sum([name in (key, *each) for each in indexes]) + 2 * (name in table.search) for name in names]
+    return copies, ENTRY_BYTES * (1 + len(indexes) + 2 * bool(table.search))
 
 
 def _select(column: Column, may_be_long: bool) -> str:
@@ -92,6 +95,7 @@ class RowSql:
         self._key_at = columns.index(ddl.key_column(table))
         fixed = {table.primary_key, ddl.ROW_ID.name, *(scope.column for scope in table.scopes)}
         self._long = [at for at, column in enumerate(columns) if column.kind.is_long and column.name not in fixed]
+        self._copies, self._entry_bytes = _copies(table)
         self._parsers = [(at, parse) for at, column in enumerate(columns) if (parse := column.kind.parser())]
         selected = [_select(column, at in self._long) for at, column in enumerate(columns)]
         # The last term mentions ?3 because D1 refuses a parameter that the statement does not use.
@@ -111,6 +115,24 @@ class RowSql:
             hex_text: [(at, pack) for at, column in enumerate(columns) if (pack := column.kind.packer(hex_text))]
             for hex_text in (False, True)
         }
+
+    @property
+    def stored_bytes_sql(self) -> str:
+        """`stored_bytes` of the row `t`."""
+        terms = [str(self._entry_bytes)]
+        for column, copies in zip(self._columns, self._copies, strict=True):
+            name = f"t.{quote(column.name)}"
+            size = f"coalesce(octet_length({name}), 0)" if column.kind.is_long else f"{NUMBER_BYTES} * ({name} NOTNULL)"
+            terms.append(f"{copies} * {size}")
+        return sum_of(terms)
+
+    def stored_bytes(self, row: StoredRow) -> int:
+        """What the row counts for in its partition's size, with its index entries."""
+        row, size = row.unpack(), self._entry_bytes
+        for copies, value in zip(self._copies, self._cells(row), strict=True):
+            if value is not None:
+                size += copies * (octets(value) if isinstance(value, str | bytes) else NUMBER_BYTES)
+        return size + sum([self._copies[at] * length for at, length in row.left_out])
 
     def _upsert_sql(self, fixed: set[str], hex_text: bool) -> str:
         names = [*(quote(column.name) for column in self._columns), VERSION]
@@ -198,14 +220,19 @@ class RowSql:
         remove = search.remove(self.table, "json_each(?2) j", "?1", "j.value")
         return [*for_each(remove, row_ids), *for_each(search.add(self.table, rows), row_ids)]
 
-    def _pack(self, row: StoredRow, hex_text: bool) -> bytes:
+    def _cells(self, row: StoredRow) -> list[Any]:
+        """The values of the stored columns."""
         values: list[Any] = list(row.values)
         if self.table.payload_only:
             positions = self.table.positions
             values = [row.values[positions[column.name]] for column in self._columns if column.name in positions]
-            values += self.table.codec.encode(row.values), self._schema_version
+            values += None if row.left_out else self.table.codec.encode(row.values), self._schema_version
         if len(values) < len(self._columns):
             values.append(row.row_id)
+        return values
+
+    def _pack(self, row: StoredRow, hex_text: bool) -> bytes:
+        values = self._cells(row)
         for at, pack in self._packers[hex_text]:
             if values[at] is not None:
                 values[at] = pack(values[at])

@@ -8,9 +8,19 @@ from functools import lru_cache
 from durable.errors import Unavailable
 from durable.events import charge, log_error
 from durable.schema.schema import Schema
-from durable.schema.system import FENCE, IMPORT_PREFIX, STORAGE_FORMAT
+from durable.schema.system import BLOB_SIZES, FENCE, IMPORT_PREFIX, STORAGE_FORMAT
 from durable.storage import head
-from durable.storage.database import Database, Locked, Misread, Record, Refused, Statement, Superseded, are_queries
+from durable.storage.database import (
+    Database,
+    Locked,
+    Misread,
+    NotUpgraded,
+    Record,
+    Refused,
+    Statement,
+    Superseded,
+    are_queries,
+)
 from durable.storage.head import Head
 from durable.storage.lookups import indexed_by
 from durable.storage.rows import RowSql
@@ -85,7 +95,7 @@ class Store:
                 hint = indexed_by(missing[1]) if missing else None
                 if hint is None or not any(hint in sql for sql, _ in bound):
                     fault = await self._classify(str(error))
-                    if not isinstance(fault, Superseded):
+                    if not isinstance(fault, Superseded | NotUpgraded):
                         log_error("storage.fault", store="d1", cause=str(fault)[:500], statements=len(bound))
                     raise fault from error
                 log_error("index.missing", partition=self.partition, cause=str(error), fix=await self._advice())
@@ -106,6 +116,8 @@ class Store:
             return Superseded(text)
         if "SQLITE_CONSTRAINT" in text or "SQLITE_TOOBIG" in text:
             return Refused(text)
+        if f"no such table: {BLOB_SIZES}" in text:
+            return NotUpgraded(text)
         if any(sign in text for sign in _OTHER_SCHEMA):
             return Unavailable(f"{await self._advice()} ({text})")
         return Misread(text) if "SQLITE_ERROR" in text or "SQLITE_MISMATCH" in text else Unavailable(text)

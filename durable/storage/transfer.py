@@ -136,7 +136,7 @@ def revert(before: State | None) -> Statement:
 
 
 def size(most_commits: int) -> Statement:
-    """About the bytes of the partition's rows and of its log's first commits."""
+    """No less than the partition's bytes. The size that the first release kept leaves out the log."""
     log = "SELECT size FROM _sync_commits WHERE _sync_partition = ?1 AND seq > 0 AND part = 0 LIMIT ?2"
     rows = "SELECT total(row_bytes) FROM _sync_partitions WHERE _sync_partition = ?1"
     return Statement(f"SELECT ({rows}) + (SELECT total(size) FROM ({log})) AS size", (most_commits,))

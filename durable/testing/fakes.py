@@ -122,9 +122,9 @@ class MemoryBucket:
         self.objects: dict[str, bytes] = {}
         self.puts = 0
 
-    async def has(self, key: str) -> bool:
+    async def size(self, key: str) -> int | None:
         await asyncio.sleep(0)
-        return key in self.objects
+        return len(self.objects[key]) if key in self.objects else None
 
     async def put(self, key: str, data: bytes) -> None:
         await asyncio.sleep(0)
@@ -136,10 +136,10 @@ class MemoryBucket:
         for key in keys:
             self.objects.pop(key, None)
 
-    async def first_keys(self, prefix: str, limit: int, after: str = "") -> tuple[list[str], bool]:
+    async def first_sizes(self, prefix: str, limit: int, after: str = "") -> tuple[dict[str, int], bool]:
         await asyncio.sleep(0)
         keys = sorted(key for key in self.objects if key.startswith(prefix) and key > after)
-        return keys[:limit], len(keys) > limit
+        return {key: len(self.objects[key]) for key in keys[:limit]}, len(keys) > limit
 
 
 class MemorySocket:

@@ -168,7 +168,7 @@ class InProcessServer:
                 await ask(partition, rpc.BLOB, identity, (blob_id,))
                 return self.bucket.objects[blob_key(name, blob_id)]
             case "PUT", "blobs", blob_id if blob_id == content_id(data):
-                epoch = await ask(partition, rpc.EXPECT_BLOB, identity, (blob_id,))
+                epoch = await ask(partition, rpc.EXPECT_BLOB, identity, (blob_id, str(len(data))))
                 await self.bucket.put(blob_key(name, blob_id), data)
                 await ask(partition, rpc.CONFIRM_BLOB, identity, (blob_id, epoch or ""))
                 return b""
@@ -180,6 +180,8 @@ class InProcessServer:
         match request.method, action:
             case "GET", "schema":
                 return msgspec.json.encode(await overview.describe(self.app.schema, self._bound()))
+            case "GET", "partitions":
+                return msgspec.json.encode(await overview.partitions(self.app.schema, self._bound(), params))
             case "GET", "blob":
                 return self.bucket.objects[blob_key(name, params["id"])]
             case "PUT", "blob":

@@ -41,7 +41,7 @@ def make(**settings):
 
 
 app = make(
-    limits=Limits(blob_bytes=1000),
+    limits=Limits(blob_bytes=1000, database_warning_bytes=100_000),
     retention=Retention(
         min_commits=2, min_age_ms=600_000, active_ms=900_000, segment_ms=900_000, blob_grace_ms=900_000
     ),

@@ -10,7 +10,7 @@ from workers import Response, WorkerEntrypoint
 
 import app as module
 from app import app
-from durable import CommitRejected, Unavailable, runtime
+from durable import CommitRejected, Quota, Unavailable, runtime
 
 edge = runtime.Edge(app, authenticate=runtime.hs256())
 breaks = []
@@ -20,6 +20,7 @@ class Default(WorkerEntrypoint):
     async def fetch(self, request):
         if request.url.endswith("/edge"):
             method, *arguments = json.loads(await request.text())
+            arguments = [Quota(**each) if isinstance(each, dict) else each for each in arguments]
             return Response(json.dumps(await getattr(edge, method)(self.env, *arguments)))
         if request.url.endswith("/break"):
             breaks.append(await request.text())

@@ -25,6 +25,7 @@ from generated.builder import is_queried, quoted
 from generated.strategies import BLOBS, FORBIDDEN_LENGTH, KEYS, WORD
 from support.admin import ADMIN_SECRET
 from support.servers import references
+from support.sizes import measured_size
 
 
 def migrations(case):
@@ -119,6 +120,7 @@ class Journey:
             assert writer.push(*([operation] for operation, _ in part)).outcomes == [outcome for _, outcome in part]
         self.assert_synced(follower)
         self.assert_served("first")
+        self.assert_size("first")
         for _ in range(2):
             self.server.advance_clock(2 * 86_400, "first")
         self.assert_blobs("first")
@@ -128,6 +130,8 @@ class Journey:
             self.assert_synced(self.following(partition))
             self.assert_queries(partition)
             self.assert_blobs(partition)
+            self.server.advance_clock(1, partition)
+            self.assert_size(partition)
             assert restore.delete(self.api, partition, _no_progress) == []
         tables = self.server.sql(
             "SELECT name FROM sqlite_master WHERE type = 'table' AND instr(sql, '_sync_partition')"
@@ -167,6 +171,9 @@ class Journey:
                 client.subscribe(table, **_every_value(table, table.scopes[0]))
             client.sync()
             self.model.matches(lambda table: map(table.to_values, client.rows(table)))
+
+    def assert_size(self, partition):
+        assert self.api.status(partition)["bytes"] == measured_size(self.server.app.schema, partition, self.server.sql)
 
     def assert_queries(self, partition):
         device = self.server.device(partition)

@@ -19,6 +19,7 @@ from support.servers import d1_cost, refused
 
 FIRST_RELEASE = RECORDS / "7a528f0/myapp"
 UPGRADE = "upgrade 1 of the kit's tables: index the log epochs of the first release"
+SECOND = "upgrade 2 of the kit's tables: count the bytes of blobs"
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def run(app, *arguments):
 def test_an_upgrade_is_mentioned_and_is_no_fault(app):
     check = run(app, "migrate", "check")
     assert check.stdout == "The migration files match the schema.\n"
-    assert check.stderr == f"Note: `migrate new` would write {UPGRADE}. The app runs without it.\n"
+    assert check.stderr == f"Note: `migrate new` would write {UPGRADE}; {SECOND}. The app runs without it.\n"
 
 
 def test_migrate_new_writes_it_once_and_leaves_the_schema_version(app):
@@ -63,10 +64,10 @@ def test_it_goes_along_with_a_change_of_the_apps_own(app):
 
 def test_a_later_upgrade_is_one_entry(app, monkeypatch):
     run(app, "migrate", "new", "first")
-    added = KitObject("CREATE TABLE _sync_marks (_sync_partition TEXT NOT NULL PRIMARY KEY) WITHOUT ROWID", upgrade=2)
+    added = KitObject("CREATE TABLE _sync_marks (_sync_partition TEXT NOT NULL PRIMARY KEY) WITHOUT ROWID", upgrade=9)
     monkeypatch.setattr(inventory, "KIT_OBJECTS", (*KIT_OBJECTS, added))
-    monkeypatch.setitem(UPGRADES, 2, "add marks")
-    assert "upgrade 2 of the kit's tables: add marks" in run(app, "migrate", "check").stderr
+    monkeypatch.setitem(UPGRADES, 9, "add marks")
+    assert "upgrade 9 of the kit's tables: add marks" in run(app, "migrate", "check").stderr
     run(app, "migrate", "new", "second")
     assert migrations.read_folder(app / "migrations")[-1].sections() == ([added.sql], [])
 
@@ -120,7 +121,7 @@ def test_the_new_code_serves_before_and_after(app):
         assert UPGRADE in run(app, "doctor").stdout
         assert f"write {UPGRADE}" in run(app, "migrate", "plan").stdout
         held = json.loads(run(app, "migrate", "inspect", "--json").stdout)["DB"]
-        assert (held["drift"], held["upgrades"]) == ([], [UPGRADE])
+        assert (held["drift"], held["upgrades"]) == ([], [UPGRADE, SECOND])
 
         run(app, "migrate", "new", "upgrade")
         assert server.migrate() == []

@@ -28,6 +28,11 @@ def plain(value):
     return json.loads(json.dumps(value))
 
 
+def changed(old, new):
+    """How many of D1's rows an answer took to read is no promise."""
+    return [each for each in compare.differences(old, new) if "/rows_read was" not in each]
+
+
 def test_every_route_is_still_served(deployment, record):
     deployment.empty()
     served = [(method, path) for path, methods in read_json(record / "routes.json").items() for method in methods]
@@ -37,7 +42,7 @@ def test_every_route_is_still_served(deployment, record):
 @pytest.mark.parametrize("topic", answers.TOPICS)
 def test_it_answers_as_the_release_did(deployment, record, in_use, topic):
     deployment.restore(in_use)
-    assert compare.differences(recorded(record, topic), plain(answers.on(topic, deployment, in_use))) == []
+    assert changed(recorded(record, topic), plain(answers.on(topic, deployment, in_use))) == []
 
 
 def test_sockets_that_hibernated_under_the_release_go_on(deployment, in_use):
@@ -145,4 +150,4 @@ def test_the_release_serves_what_todays_kit_has_stored(deployment, stations, rec
     # Nor can it read today's signed URLs. They last minutes, and a client that is refused asks for another.
     signed = [released.pop(f"transfers: signed {kind}") for kind in ("segment", "download", "upload")]
     assert signed == [[403, False], 403, 403]
-    assert compare.differences(released, today) == []
+    assert changed(released, today) == []

@@ -11,8 +11,10 @@ from durable.migrate.plan import Plan
 from durable.testing.fakes import SqliteD1
 from durable.testing.faults import EFFECTS
 from simulation.app import SCHEMA
+from simulation.chance import require
 from simulation.loop import settle
 from simulation.model import POISON
+from support.sizes import measured_size
 
 # The journal gives the order in which verdicts were stored, which is the serial order that the model then tries.
 _INSTRUMENTS = f"""
@@ -110,7 +112,10 @@ class Database:
 
     def check(self):
         for name, history in self._histories.items():
-            for seq, horizon in self._sql("SELECT seq, horizon FROM _sync_partitions WHERE _sync_partition = ?", name):
+            head = "SELECT seq, horizon, row_bytes FROM _sync_partitions WHERE _sync_partition = ?"
+            for seq, horizon, size in self._sql(head, name):
+                measured = measured_size(SCHEMA, name, self._sql)
+                require(size == measured, "size", name, "is counted as", size, "bytes, and holds", measured)
                 history.compare(self._state(name), seq)
                 log = self._sql("SELECT seq, commit_id FROM _sync_commits WHERE _sync_partition = ? ORDER BY 1", name)
                 results = self._sql(

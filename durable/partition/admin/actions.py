@@ -12,8 +12,11 @@ from durable.partition.admin.exporter import Exporter, Wanted
 from durable.partition.admin.importer import Begin, Chunk, Finish, Importer
 from durable.partition.admin.listings import Listings, OfCommit, OfRow, Page
 from durable.partition.base.activity import Activity
+from durable.partition.jobs.recount import Recount
 from durable.partition.memory.reservation import WorkMemory
+from durable.partition.usage.quotas import Quotas
 from durable.protocol.errors import invalid
+from durable.settings import Quota
 
 PRUNE_STEPS = 10
 _LISTING_BYTES, _PAGE_BYTES, _COMMIT_BYTES = 4 * MIB, 16 * MIB, 32 * MIB
@@ -38,6 +41,12 @@ class Revoke(msgspec.Struct, forbid_unknown_fields=True):
     actor: str
 
 
+class SetQuota(msgspec.Struct, forbid_unknown_fields=True):
+    """The partition's own quota, or None for the app's."""
+
+    quota: Quota | None
+
+
 class Controls(NamedTuple):
     """What only the partition itself can do."""
 
@@ -45,6 +54,8 @@ class Controls(NamedTuple):
     revoke: Callable[[str], Awaitable[int]]
     prune: Callable[[], Awaitable[bool]]
     rotate: Callable[[], Awaitable[str]]
+    recount: Recount
+    quotas: Quotas
 
 
 class AdminActions(NamedTuple):
@@ -80,7 +91,24 @@ class Action(NamedTuple):
 
 
 async def _status(admin: AdminActions, _: Nothing) -> object:
-    return {**await admin.listings.status(), "activity": admin.activity.series()}
+    quotas = admin.controls.quotas
+    about = {"quota": quotas.current, "has_own_quota": quotas.own is not None, "activity": admin.activity.series()}
+    return {**await admin.listings.status(), **about}
+
+
+async def _set_quota(admin: AdminActions, asked: SetQuota) -> object:
+    await admin.reader.read([])
+    admin.controls.quotas.replace(asked.quota)
+    return {"quota": admin.controls.quotas.current}
+
+
+async def _recount(admin: AdminActions, _: Nothing) -> object:
+    await admin.reader.read([])
+    admin.controls.recount.start_over()
+    for _step in range(PRUNE_STEPS):
+        if not (more := await admin.controls.recount.step()):
+            break
+    return {"done": not more}
 
 
 async def _retry(admin: AdminActions, asked: Retry) -> object:
@@ -119,6 +147,8 @@ ACTIONS = {
     "revoke": Action("POST", Revoke, _revoke),
     "prune": Action("POST", Nothing, _prune),
     "rotate": Action("POST", Nothing, _rotate),
+    "quota": Action("POST", SetQuota, _set_quota),
+    "recount": Action("POST", Nothing, _recount),
     "delete": Action("POST", Nothing, lambda admin, _: admin.deleter.delete()),
     "export/mark": Action("POST", Nothing, lambda admin, _: admin.exporter.mark()),
     "export/rows": Action("POST", Wanted, lambda admin, wanted: admin.exporter.rows(wanted), _PAGE_BYTES),

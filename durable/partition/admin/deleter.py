@@ -48,11 +48,11 @@ class Deleter:
         return list(states)
 
     async def _remove(self, held: list[str]) -> object:
-        listed, more = await self._bucket.first_keys(keys.prefix(self._name), OBJECTS_PER_STEP)
+        listed, more = await self._bucket.first_sizes(keys.prefix(self._name), OBJECTS_PER_STEP)
         if not held and any((await self._databases.states()).values()):
             return {"done": False}  # A client has just created it, so it must be locked like any other.
         if listed:
-            await self._bucket.delete(listed)
+            await self._bucket.delete(list(listed))
         if more:
             return {"done": False}
         left = [

@@ -26,7 +26,7 @@ from durable.storage import transfer
 from durable.storage.bucket import Bucket
 from durable.storage.database import Statement, Superseded
 from durable.storage.imports import ImportJob
-from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow, weight
+from durable.storage.rows import ROW_OVERHEAD_BYTES, StoredRow
 from durable.storage.transfer import MOVED
 
 STAGED_MS = DAY_MS
@@ -118,7 +118,7 @@ class Importer:
             return {"lock": job.lock, "step": job.chunks}
 
     async def load(self, chunk: Chunk) -> object:
-        rows, statements = self._statements(chunk)
+        rows, size, statements = self._statements(chunk)
         async with self.turn:
             job = await self._jobs.find()
             if job is None:
@@ -135,8 +135,8 @@ class Importer:
                     parts=job.parts + len(statements),
                     part_bytes=job.part_bytes
                     + sum(len(items) for _, (items,) in statements if isinstance(items, bytes)),
-                    rows=job.rows + len(rows),
-                    row_bytes=job.row_bytes + sum(map(weight, rows)),
+                    rows=job.rows + rows,
+                    row_bytes=job.row_bytes + size,
                 )
             return {}
 
@@ -247,8 +247,8 @@ class Importer:
         if progress != self._progress():
             self._host.store(_PROGRESS, msgspec.json.encode(progress))
 
-    def _statements(self, chunk: Chunk) -> tuple[list[StoredRow], list[Statement]]:
-        """The chunk's rows, and what will load them."""
+    def _statements(self, chunk: Chunk) -> tuple[int, int, list[Statement]]:
+        """The count and the size of the chunk's rows, and what will load them."""
         if not chunk.records.keys() <= transfer.KEPT.keys() or chunk.step < 0:
             raise invalid("the chunk has an unknown kind of record, or no step")
         by_table: dict[str, list[StoredRow]] = {}
@@ -260,7 +260,8 @@ class Importer:
             statements += sql.upsert(rows) + (sql.reindex([row.row_id for row in rows]) if sql.table.search else [])
         for kind, records in chunk.records.items():
             statements += transfer.insert_kept(transfer.KEPT[kind], records)
-        return [row for rows in by_table.values() for row in rows], statements
+        size = sum([tables[name].stored_bytes(row) for name, rows in by_table.items() for row in rows])
+        return len(chunk.rows), size, statements
 
     def _row(self, name: str, version: int, given: dict[str, Any]) -> StoredRow:
         table = self._schema.tables.get(name)

@@ -15,9 +15,10 @@ from durable.protocol.responses import Change
 from durable.protocol.rows import Value
 from durable.schema.table import Table
 from durable.storage import commits, inspection
-from durable.storage.database import to_json
+from durable.storage.database import NotUpgraded, Param, to_json
 from durable.storage.inspection import Listing
 from durable.storage.rows import READ_BYTES
+from durable.storage.store import Store
 
 SHOWN_CHARACTERS = 500
 
@@ -52,6 +53,15 @@ class OfCommit(msgspec.Struct, forbid_unknown_fields=True):
 _Seq = Annotated[int, msgspec.Meta(ge=0, le=MAX_SAFE_INTEGER)]
 
 
+async def with_sizes(store: Store, listing: Listing, *params: Param) -> list[dict[str, Any]]:
+    """Partitions, whose `blob_bytes` is None in a database that is not upgraded."""
+    try:
+        (found,) = await store.run([listing.statement(*params)])
+    except NotUpgraded:
+        (found,) = await store.run([listing.before_upgrade().statement(*params)])
+    return listing.parse(found)
+
+
 class Listings:
     """Answers an operator's questions about the partition."""
 
@@ -66,10 +76,10 @@ class Listings:
 
     async def status(self) -> dict[str, Any]:
         database = await self._reader.database()
-        (found,) = await self._reader.store.run([inspection.PARTITION.statement()])
+        found = await with_sizes(self._reader.store, inspection.PARTITION)
         if not found:
             raise no_such_partition()
-        return {**inspection.PARTITION.parse(found)[0], "database": database, "connected": len(self._cursors())}
+        return {**found[0], "database": database, "connected": len(self._cursors())}
 
     async def clients(self, page: Page) -> object:
         head, (found,) = await self._reader.read([inspection.CLIENTS.statement(page.after, page.limit)])

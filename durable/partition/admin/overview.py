@@ -1,39 +1,41 @@
 """The admin API's reads of whole databases. The Worker makes them, since no one object can."""
 
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import msgspec
 
 from durable.errors import Unavailable
-from durable.partition.admin.listings import Page
+from durable.partition.admin.listings import Page, with_sizes
 from durable.partition.base.host import Databases
 from durable.protocol.errors import RETRY_LATER, SyncError, invalid
 from durable.schema.schema import Schema
 from durable.schema.shape import TableShape
 from durable.storage import inspection, transfer
-from durable.storage.database import Record, Statement
 from durable.storage.store import Store
+
+T = TypeVar("T")
 
 
 async def _ask_all(
-    schema: Schema, databases: Databases, partition: str, statement: Statement
-) -> dict[str, list[Record]]:
+    schema: Schema, databases: Databases, partition: str, ask: Callable[[Store], Awaitable[T]]
+) -> dict[str, T]:
     found = {}
     for name, database in databases.bound.items():
         try:
-            (found[name],) = await Store(database, schema, partition).run([statement])
+            found[name] = await ask(Store(database, schema, partition))
         except Unavailable as error:
             raise SyncError(RETRY_LATER, f"{name}: {error}") from None
     return found
 
 
 async def describe(schema: Schema, databases: Databases) -> object:
-    indexes = await _ask_all(schema, databases, "", transfer.UNIQUE_INDEXES)
+    indexes = await _ask_all(schema, databases, "", lambda store: store.run([transfer.UNIQUE_INDEXES]))
     return {
         "version": schema.version,
         "floor": schema.floor,
         "tables": list(map(TableShape.of, schema.tables.values())),
-        "unique_indexes": {name: [record[0] for record in found] for name, found in indexes.items()},
+        "unique_indexes": {name: [record[0] for record in found] for name, (found,) in indexes.items()},
     }
 
 
@@ -42,10 +44,9 @@ async def partitions(schema: Schema, databases: Databases, params: dict[str, str
         page = msgspec.convert(params, Page, strict=False)
     except msgspec.ValidationError as error:
         raise invalid(f"the parameters are not valid: {error}") from None
-    items: list[dict[str, Any]] = []
-    for name, found in (
-        await _ask_all(schema, databases, page.after, inspection.PARTITIONS.statement(page.limit))
-    ).items():
-        items += ({**item, "database": name} for item in inspection.PARTITIONS.parse(found))
+    found = await _ask_all(
+        schema, databases, page.after, lambda store: with_sizes(store, inspection.PARTITIONS, page.limit)
+    )
+    items = [{**item, "database": name} for name, each in found.items() for item in each]
     items = sorted(items, key=lambda item: item["name"])[: page.limit]
     return {"partitions": items, "next": items[-1]["name"] if len(items) == page.limit else None}

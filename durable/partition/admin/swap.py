@@ -209,19 +209,19 @@ class Swap:
     async def sweep_blobs(self, after: str) -> str | None:
         """Hands some blobs to the sweep, since no row may be left to keep them. Returns where to go on."""
         prefix = keys.blob_key(self._placement.partition, "")
-        listed, more = await self._bucket.first_keys(prefix, OBJECTS_PER_STEP, after)
+        listed, more = await self._bucket.first_sizes(prefix, OBJECTS_PER_STEP, after)
         held = {
             name: state for name, state in (await self._databases.states()).items() if state and state.lock != MOVED
         }
         if listed and not held:
-            await self._bucket.delete(listed)
+            await self._bucket.delete(list(listed))
         for name, state in held.items():
             if state.lock is None:
                 self._events.tidy()
                 ids = (key.removeprefix(prefix) for key in listed)
                 if statements := blobs.touch(ids, state.epoch, self._host.now()):
                     await self._databases.stores[name].run(statements)
-        return (listed[-1] if listed else after) if more else None
+        return max(listed, default=after) if more else None
 
     async def _erase_source(self, source: str) -> bool:
         state = await self._databases.state(source) if source in self._databases.stores else None

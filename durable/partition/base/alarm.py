@@ -26,6 +26,7 @@ class Job(StrEnum):
     IMPORT = "import"
     PRUNE = "prune"
     REACTIONS = "reactions"
+    RECOUNT = "recount"
     RECOVER = "recover"
     SEGMENTS = "segments"
     WATCHES = "watches"

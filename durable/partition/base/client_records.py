@@ -79,6 +79,19 @@ class Clients:
             raise taken_client_id()
         return record
 
+    def knows(self, epoch: str, client_id: str) -> bool:
+        return self._cached(epoch, client_id) is not None
+
+    async def admit(self, reader: PinnedReader, client_id: str, actor: str, most: int) -> int | None:
+        """Binds a free id unless the partition has `most`. Returns how many it had, or None if it had this one."""
+        epoch, now = reader.head.epoch, self._host.now()
+        statements = clients_sql.admit(client_id, actor, most, epoch, now)
+        statements += clients_sql.register(client_id, actor, None, epoch, now)[-1:]
+        ((count,),), _, found = await reader.write_unfenced(statements)
+        if found and not self.knows(epoch, client_id) and self._enter(epoch):
+            self._records[client_id] = _record(client_id, *found[0][:3])
+        return None if count is None else int(count)
+
     async def load(self, reader: PinnedReader, client_id: str, actor: str) -> tuple[ClientRecord, Registration | None]:
         """Binds the id to the actor, and returns what it last pulled."""
         record, registration = await self._fetch(reader, client_id, actor, None)
@@ -147,7 +160,7 @@ class Clients:
         epoch = reader.head.epoch
         if known := self._cached(epoch, client_id):
             known.registration_digest = None  # Whatever becomes of this call, D1's may no longer be that one.
-        _, (found,) = await reader.write_unfenced(
+        *_, (found,) = await reader.write_unfenced(
             clients_sql.register(client_id, actor, registration, epoch, self._host.now())
         )
         owner, cursor, seen_at, stored = found

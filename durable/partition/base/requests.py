@@ -14,11 +14,11 @@ from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, PullHeader, PushCommit, ReqHeader, Subscription
 from durable.protocol.scopes import ANY, ScopeLists
 from durable.schema.schema import Schema
+from durable.storage.clients import COMMAND_PREFIX
 
 MAX_UNKNOWN_FRAMES = 100
 MAX_COMMIT_ID_BYTES = 4 * MIB
 """Of all a request's commit ids, which its reply repeats however long they are."""
-_COMMAND_CLIENT_PREFIX = '["remote-command",'
 _OPERATION_BYTES, _SUBSCRIPTION_BYTES, _SCOPE_VALUE_BYTES = 800, 3000, 250
 """What each takes in memory while its request is served."""
 
@@ -132,7 +132,7 @@ def _too_many_subscriptions(limits: Limits) -> SyncError:
 
 
 def check_client_id(client_id: str) -> None:
-    if not client_id or is_too_long(client_id) or client_id.startswith(_COMMAND_CLIENT_PREFIX):
+    if not client_id or is_too_long(client_id) or client_id.startswith(COMMAND_PREFIX):
         raise SyncError("sync.invalid_client_id", f"the client id is reserved, or not 1 to {MAX_KEY_BYTES} bytes long")
 
 

@@ -19,5 +19,5 @@ class BlobChecks:
             doomed = self._cache.doomed.get(blob)
             if doomed is None:
                 doomed = any(await self._cache.reader.read(blobs.doomed([blob])))
-            self._present[blob] = not doomed and await self._bucket.has(blob_key(self._partition, blob))
+            self._present[blob] = not doomed and await self._bucket.size(blob_key(self._partition, blob)) is not None
         return self._present[blob]

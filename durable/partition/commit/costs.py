@@ -9,7 +9,7 @@ from durable.partition.commit.queued import QueuedCommit
 WRITE_COPIES = 10
 """A row is held decoded, in the log's frame, and in two statements, which JavaScript then copies."""
 _OPERATION_BYTES, _COLUMN_BYTES = 3000, 150
-_GROUP_BYTES = 16_000
+_GROUP_BYTES, _COMMIT_BYTES = 16_000, 2000
 
 
 def group_cost(app: App, commits: Iterable[QueuedCommit]) -> int:
@@ -18,7 +18,8 @@ def group_cost(app: App, commits: Iterable[QueuedCommit]) -> int:
     for queued in commits:
         operations = queued.commit.operations
         columns = sum([len(tables[each.table].columns) for each in operations if each.table in tables])
-        size += WRITE_COPIES * min(queued.size, most) + _OPERATION_BYTES * len(operations) + _COLUMN_BYTES * columns
+        size += _COMMIT_BYTES + WRITE_COPIES * min(queued.size, most)
+        size += _OPERATION_BYTES * len(operations) + _COLUMN_BYTES * columns
     return size
 
 

@@ -20,9 +20,11 @@ from durable.partition.commit.stage import StagedCommit, Workspace, stage_commit
 from durable.partition.memory.reservation import Outgrown
 from durable.partition.rows.read_cache import CACHE_BYTES
 from durable.partition.rows.staged_state import StagedState
-from durable.protocol.errors import SyncError
+from durable.partition.usage.quotas import OverQuota, Quotas
+from durable.protocol.details import encode_details
+from durable.protocol.errors import QUOTA_EXCEEDED, SyncError
 from durable.protocol.verdict import CommitKey, Verdict
-from durable.storage import results
+from durable.storage import results, sizes
 from durable.storage.database import Superseded
 from durable.storage.head import Head
 from durable.storage.rows import READ_BYTES, READ_COPIES
@@ -56,11 +58,11 @@ class StagedGroup(NamedTuple):
 
 
 async def stage_group(
-    app: App, host: Host, bindings: Bindings, partition: str, read: GroupRead, room: Mapping[Push, int]
+    app: App, host: Host, bindings: Bindings, quotas: Quotas, partition: str, read: GroupRead, room: Mapping[Push, int]
 ) -> StagedGroup:
     """`room` has the bytes that each waiting request's reply may still take. Raises Superseded or Outgrown."""
     blobs = BlobChecks(bindings.bucket, partition, read.cache)
-    return await _Group(Workspace(app, host, StagedState(read.cache), blobs, bindings.yjs), read, room).run()
+    return await _Group(Workspace(app, host, StagedState(read.cache), blobs, bindings.yjs, quotas), read, room).run()
 
 
 class _Group:
@@ -75,6 +77,7 @@ class _Group:
         self._verdicts: dict[CommitKey, Verdict] = {}
         self._new_clients: dict[str, str] = {}
         self._bytes = 0
+        self._partition_bytes = read.head.size
 
     async def run(self) -> StagedGroup:
         host, outcomes = self._workspace.host, list[tuple[QueuedCommit, Outcome | None]]()
@@ -136,8 +139,15 @@ class _Group:
             proposal = await self._proposal(queued)
         except SyncError as error:
             return RequestFailed(error)
-        verdict = await self._stage(queued, proposal) if isinstance(proposal, list) else proposal
+        try:
+            verdict = await self._stage(queued, proposal) if isinstance(proposal, list) else proposal
+        except OverQuota as over:
+            if not over.is_final:
+                return PutOff(over_quota=str(over))
+            verdict = _rejected_for(over, proposal)
         self._verdicts[key] = verdict if verdict.seq is not None else _naming_its_row(verdict, queued, proposal)
+        if self._workspace.quotas.current.row_bytes is not None:
+            self._partition_bytes += sizes.of_results([(key, self._verdicts[key])])
         return Answer(self._verdicts[key], replayed=False)
 
     def _owns_client_ids(self, push: Push) -> bool:
@@ -161,11 +171,12 @@ class _Group:
 
     async def _stage(self, queued: QueuedCommit, writes: list[Write]) -> Verdict:
         seq = self._read.head.seq + len(self._applied) + 1
-        staged = await stage_commit(self._workspace, queued, writes, seq)
+        staged = await stage_commit(self._workspace, queued, writes, seq, self._partition_bytes)
         if isinstance(staged, Verdict):
             return staged
         self._applied.append(staged)
         self._bytes += staged.size
+        self._partition_bytes += staged.added_bytes
         return Verdict(seq, len(writes))
 
     async def _stored_verdict(self, key: CommitKey) -> Verdict | None:
@@ -188,6 +199,13 @@ class _Group:
         layout = table.layout(written_at)
         states = [layout.widen(layout.codec.decode(conflict.row)), *([current.values] if current else [])]
         return all(permits(push.allowed or {}, table, values) for values in states)
+
+
+def _rejected_for(over: OverQuota, writes: list[Write] | Verdict) -> Verdict:
+    assert isinstance(writes, list)
+    index = next(index for index, write in enumerate(writes) if write.payload)
+    message = str(over).removeprefix(f"{QUOTA_EXCEEDED}: ")
+    return Verdict(None, len(writes), index, QUOTA_EXCEEDED, message, encode_details({"reason": over.cap}))
 
 
 def _naming_its_row(verdict: Verdict, queued: QueuedCommit, proposal: list[Write] | Verdict) -> Verdict:

@@ -28,6 +28,7 @@ from durable.partition.commit.reply import room_after
 from durable.partition.commit.write import CommittedGroup, find_refused_operation, write_group
 from durable.partition.memory.account import Account, Busy
 from durable.partition.memory.reservation import Outgrown, WorkMemory
+from durable.partition.usage.quotas import Quotas
 from durable.protocol.errors import retry_later
 from durable.protocol.requests import PushCommit
 from durable.protocol.verdict import Verdict
@@ -73,6 +74,7 @@ class CommitQueue:
         account: Account,
         ledger: Ledger,
         bindings: Bindings,
+        quotas: Quotas,
         failures: Failures,
         listener: GroupListener,
     ) -> None:
@@ -81,6 +83,7 @@ class CommitQueue:
         self._account = account
         self._ledger = ledger
         self._bindings = bindings
+        self._quotas = quotas
         self._failures = failures
         self._listener = listener
         self._commits: deque[QueuedCommit] = deque()
@@ -169,7 +172,7 @@ class CommitQueue:
             try:
                 read = await read_group(app, ledger, commits, memory)
                 room = {each.push: self._waiters[each.push].room for each in commits if each.push in self._waiters}
-                staged = await stage_group(app, host, self._bindings, ledger.store.partition, read, room)
+                staged = await stage_group(app, host, self._bindings, self._quotas, ledger.store.partition, read, room)
                 self._fail_requests(staged)
                 self._listener.writing(staged)
                 committed = await write_group(ledger, staged, host.now())
@@ -206,6 +209,10 @@ class CommitQueue:
         self._failures.clear(queued.key for queued, outcome in group.outcomes if isinstance(outcome, Answer))
         if unreadable := [queued for queued, each in group.outcomes if isinstance(each, PutOff) and each.is_unreadable]:
             self._note_failures(unreadable, Unavailable("the commit's record in _sync_results cannot be read"))
+        if over := {
+            queued: each.over_quota for queued, each in group.outcomes if isinstance(each, PutOff) and each.over_quota
+        }:
+            self._note_failures(list(over), Unavailable(next(iter(over.values()))))
 
     def _release(self, push: Push, error: Exception | None = None) -> None:
         if waiter := self._waiters.pop(push, None):

@@ -64,7 +64,9 @@ class PutOff(NamedTuple):
     """The client is to send the commit again, and so also its later ones."""
 
     is_unreadable: bool = False
-    """Whether that is because its stored result makes no sense. Otherwise the reply is full."""
+    """Whether that is because its stored result makes no sense."""
+    over_quota: str = ""
+    """The message, if it is because of a quota. With neither, the reply is full."""
 
 
 class RequestFailed(NamedTuple):

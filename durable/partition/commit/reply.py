@@ -16,7 +16,9 @@ _RECORD_BYTES = 5
 def push_result(commit_id: str, outcome: Answer | PutOff, schema: Schema, version: int) -> bytes:
     """The frames for a client of that schema version. They are the same under both wire versions (§6.3)."""
     if isinstance(outcome, PutOff):
-        record = Failed(0, RETRY_LATER, "this commit was not dealt with; send it again", retryable=True)
+        # Under any other code, Syncular's clients drop the commit.
+        message = outcome.over_quota or "this commit was not dealt with; send it again"
+        record = Failed(0, RETRY_LATER, message, retryable=True)
         return encode_frame(PushResult(commit_id, "rejected", None, [record]), 2)
     verdict = outcome.verdict
     if verdict.seq is not None:

@@ -16,8 +16,9 @@ from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.queue import CommitQueue
-from durable.partition.commit.queued import Answer, Plan, Push
+from durable.partition.commit.queued import Answer, Plan, Push, PutOff
 from durable.partition.rows.staged_state import StagedState
+from durable.protocol.errors import SyncError
 from durable.protocol.requests import PushCommit
 from durable.protocol.scopes import ANY, ScopeSets
 from durable.protocol.verdict import CommitKey, Verdict
@@ -56,6 +57,8 @@ class Writer:
         epoch = (await self._ledger.known()).epoch
         push = Push(identity, key[0], epoch, self._app.schema.version, allowed, plan, caller_id)
         (outcome,) = await self._queue.submit(push, [PushCommit(key[1], [])])
+        if isinstance(outcome, PutOff) and outcome.over_quota:
+            raise SyncError("sync.rate_limited", outcome.over_quota)
         if not isinstance(outcome, Answer):
             raise Unavailable("the commit was put off")
         return outcome

@@ -18,11 +18,13 @@ from durable.partition.commit.queued import QueuedCommit
 from durable.partition.commit.read import prefetch
 from durable.partition.commit.validate import Validation
 from durable.partition.rows.staged_state import StagedState
+from durable.partition.usage.quotas import Quotas
 from durable.protocol.binary import Buffer
 from durable.protocol.responses import Change, CommitFrame
 from durable.protocol.rows import Values
 from durable.protocol.verdict import CommitKey, Verdict
 from durable.schema.table import Table
+from durable.storage import sizes
 from durable.storage.commits import Logged
 from durable.storage.rows import LONG_VALUE_BYTES, READ_COPIES, ROW_OVERHEAD_BYTES, StoredRow
 from durable.storage.visibility import permits
@@ -39,6 +41,7 @@ class Workspace(NamedTuple):
     state: StagedState
     blobs: BlobChecks
     yjs: YjsMerger | None
+    quotas: Quotas
 
 
 class StagedCommit(NamedTuple):
@@ -55,16 +58,21 @@ class StagedCommit(NamedTuple):
     handed_over: set[str]
     """The tables in which a unique key has passed from one row to another."""
     size: int
+    added_rows: int
+    added_bytes: int
+    """What it adds to the partition's size, apart from its result."""
 
 
 async def stage_commit(
-    workspace: Workspace, queued: QueuedCommit, writes: Sequence[Write], seq: int
+    workspace: Workspace, queued: QueuedCommit, writes: Sequence[Write], seq: int, partition_bytes: int
 ) -> StagedCommit | Verdict:
-    """Only a StagedCommit leaves its rows in the workspace, for later commits to see. Raises Unavailable."""
+    """Only a StagedCommit leaves its rows in the workspace, for later commits. Raises Unavailable or OverQuota."""
     overlay = workspace.state.overlay
     try:
         with HookRunner(workspace.host, workspace.app.limits.hook_ms) as runner:
             staged = await _Staging(workspace, runner, queued, writes).run(seq)
+        if isinstance(staged, StagedCommit) and staged.added_bytes > 0 and any(write.payload for write in writes):
+            workspace.quotas.check("row_bytes", partition_bytes + staged.added_bytes)
     except BaseException as error:
         overlay.discard()
         if isinstance(error, Rejected):
@@ -78,7 +86,7 @@ class _Staging:
     """One attempt at one commit."""
 
     def __init__(self, workspace: Workspace, runner: HookRunner, queued: QueuedCommit, writes: Sequence[Write]) -> None:
-        self._app, self._host, self._state, self._blobs, self._yjs = workspace
+        self._app, self._host, self._state, self._blobs, self._yjs, _ = workspace
         self._hooks = hooks_of(self._app)
         self._memory = self._state.cache.memory
         self._runner = runner
@@ -94,7 +102,7 @@ class _Staging:
         self._released_blobs: list[str] = []
         self._handed_over: set[str] = set()
         self._deleted: dict[tuple[str, str], StoredRow] = {}
-        self._size = 0
+        self._size = self._added_bytes = 0
 
     async def run(self, seq: int) -> StagedCommit | Verdict:
         if self._push.allowed is None:
@@ -113,8 +121,12 @@ class _Staging:
         frame = CommitFrame(seq, self._host.now(), self._push.identity.actor, self._tables, self._changes)
         entry = Logged.of(frame, self._app.schema.version, self._state.cache.reader.head.database_version)
         size = self._size + sum([len(payload_of(each)) for each in reactions])
+        rows = sum([bool(write.new) - bool(write.old) for write in self._staged])
+        added = self._added_bytes + sizes.of_commit(entry)
+        added += sum([sizes.of_reaction(each.key, each.type, payload_of(each)) for each in reactions])
+        released, handed_over = self._released_blobs, self._handed_over
         return StagedCommit(
-            self._key, entry, self._staged, reactions, changed_actors, self._released_blobs, self._handed_over, size
+            self._key, entry, self._staged, reactions, changed_actors, released, handed_over, size, rows, added
         )
 
     def _let_go_of_old_values(self) -> None:
@@ -193,6 +205,8 @@ class _Staging:
         if row := new or old:
             self._state.overlay.put(table, write.row_id, new)
             self._staged.append(staged)
+            stored_bytes = self._state.cache.reader.tables[table.name].stored_bytes
+            self._added_bytes += (stored_bytes(new) if new else 0) - (stored_bytes(old) if old else 0)
             self._log(staged, table.scopes_of(row.values), payload)
 
     def _log(self, write: StagedWrite, scopes: dict[str, str], payload: Buffer | None) -> None:

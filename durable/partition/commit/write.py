@@ -9,10 +9,10 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.commit.group import StagedGroup
 from durable.partition.commit.stage import StagedCommit
 from durable.schema.table import Table
-from durable.storage import blobs, clients, commits, reactions, results
+from durable.storage import blobs, clients, commits, reactions, results, sizes
 from durable.storage.commits import Logged
 from durable.storage.database import Statement
-from durable.storage.rows import RowSql, StoredRow, weight
+from durable.storage.rows import RowSql, StoredRow
 
 _Stored = Mapping[tuple[Table[Any], str], StoredRow | None]
 """Each written row as D1 has it."""
@@ -47,7 +47,9 @@ async def write_group(ledger: Ledger, group: StagedGroup, now: int) -> Committed
             *reactions.enqueue((stored for each in applied for stored in _reactions(each)), now),
             *results.write(group.verdicts.items(), now),
         ]
-        await ledger.write_fenced(group.base, statements, entries, _growth(writes))
+        size = sum([each.added_bytes for each in applied]) + sizes.of_results(group.verdicts.items())
+        growth = sum([each.added_rows for each in applied]), size
+        await ledger.write_fenced(group.base, statements, entries, growth)
     rejections = sum([verdict.seq is None for verdict in group.verdicts.values()])
     return CommittedGroup(group.base.seq, entries, writes, group.changed_actors, bool(released), rejections)
 
@@ -109,9 +111,3 @@ def _reactions(commit: StagedCommit) -> Iterator[reactions.Stored]:
     seq = commit.entry.frame.commit_seq
     for each in commit.reactions:
         yield reactions.Stored(seq, each.key, *commit.key, each.type, each.version, payload_of(each), each.max_attempts)
-
-
-def _growth(writes: Sequence[StagedWrite]) -> tuple[int, int]:
-    """In rows and bytes."""
-    new, old = [each.new for each in writes if each.new], [each.old for each in writes if each.old]
-    return len(new) - len(old), sum(map(weight, new)) - sum(map(weight, old))

@@ -11,9 +11,10 @@ from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.memory.account import Account
 from durable.partition.memory.reservation import WorkMemory
-from durable.settings import DAY_MS
+from durable.partition.usage.quotas import Quotas
+from durable.settings import DAY_MS, Retention
 from durable.storage import clients as clients_sql
-from durable.storage import commits, results
+from durable.storage import commits, results, sizes
 from durable.storage.database import Record
 from durable.storage.rows import READ_BYTES
 
@@ -39,7 +40,15 @@ class Pruning:
     """Schedules a pass, and runs it a step at a time."""
 
     def __init__(
-        self, app: App, host: Host, account: Account, ledger: Ledger, alarm: Alarm, clients: Clients, queue: CommitQueue
+        self,
+        app: App,
+        host: Host,
+        account: Account,
+        ledger: Ledger,
+        alarm: Alarm,
+        clients: Clients,
+        queue: CommitQueue,
+        quotas: Quotas,
     ) -> None:
         self._app = app
         self._host = host
@@ -48,6 +57,7 @@ class Pruning:
         self._alarm = alarm
         self._clients = clients
         self._queue = queue
+        self._quotas = quotas
 
     def note_activity(self) -> None:
         self._alarm.within(Job.PRUNE, self._interval_ms)
@@ -55,6 +65,13 @@ class Pruning:
     @property
     def _interval_ms(self) -> int:
         return max(min(self._app.retention.min_age_ms, DAY_MS), 1000)
+
+    @property
+    def _retention(self) -> Retention:
+        """The log counts against a quota. So in a full partition it stays no longer than it must."""
+        retention = self._app.retention
+        is_full = self._quotas.is_short_of_bytes
+        return msgspec.structs.replace(retention, min_commits=0, max_age_ms=0) if is_full else retention
 
     async def step(self) -> bool:
         """Returns whether the pass has more to do. When nothing is left to wait for, no further pass is set."""
@@ -67,7 +84,7 @@ class Pruning:
             await self._survey_clients(reader, state)
         more = state.after_client is not None or await self._prune(reader, state.lowest_cursor)
         self._host.store(_PASS, msgspec.json.encode(state) if more else None)
-        retention = self._app.retention
+        retention = self._retention
         if more:
             self._alarm.within(Job.PRUNE, 0)
         elif reader.head.seq - reader.head.horizon > retention.min_commits:
@@ -94,7 +111,7 @@ class Pruning:
 
     async def _prune(self, reader: PinnedReader, lowest_cursor: int | None) -> bool:
         """Deletes the oldest commits that may go, or else conflicts' rows. Returns whether there may be more."""
-        retention, now, head = self._app.retention, self._host.now(), reader.head
+        retention, now, head = self._retention, self._host.now(), reader.head
         lowest_cursor = _lower(lowest_cursor, self._clients.lowest_unsaved_cursor())
         oldest, rejections = await reader.read(
             [
@@ -116,11 +133,13 @@ class Pruning:
         with WorkMemory(self._account) as memory:
             await memory.reserve(commits.READ_COPIES * total)
             (parts,) = await reader.read([commits.between(head.horizon, horizon)])
-            statements = commits.prune(commits.parse_parts(parts), horizon)
-            del parts
+            entries = list(commits.parse_parts(parts))
+            statements, freed = commits.prune(entries, horizon), sum(map(sizes.of_commit, entries))
+            del parts, entries
             async with self._queue.turn():
                 await reader.read([])
-                await self._ledger.write_fenced(reader.head, statements)
+                if reader.head.horizon == head.horizon:  # Otherwise another pass was quicker, and has counted some.
+                    await self._ledger.write_fenced(reader.head, statements, growth=(0, -freed))
         await reader.read([])
         return True
 

@@ -66,8 +66,8 @@ class ReactionRunner:
         if self._claim is None or self._claim[1] <= now + limits.reaction_ms:
             self._claim = self._host.token(), now + lease_ms
         lease, claim = self._claim[0], reactions_sql.claim(now, room, *self._claim)
-        statements = [reactions_sql.forget(now, FORGET_STEP), *claim, reactions_sql.NEXT_DUE]
-        _, (_, _, claimed, following) = await self._ledger.write_unfenced(statements)
+        statements = [*reactions_sql.forget(now, FORGET_STEP), *claim, reactions_sql.NEXT_DUE]
+        _, (*_, claimed, following) = await self._ledger.write_unfenced(statements)
         self._claim = None
         self._running += len(claimed)
         for record in claimed:

@@ -100,14 +100,14 @@ class Segments:
 
     async def sweep(self) -> None:
         now = self._host.now()
-        listed, more = await self._bucket.first_keys(keys.segments_prefix(self._partition), SWEEP_STEP)
+        listed, more = await self._bucket.first_sizes(keys.segments_prefix(self._partition), SWEEP_STEP)
         expired = {key: parsed[1:] for key in listed if (parsed := keys.parse_segment_key(key))[0] <= now}
         if expired:
             await self._ledger.write_unfenced(segments_sql.forget(expired.values(), now))
             await self._bucket.delete(list(expired))
         if len(expired) < len(listed):
             # Waiting a little longer lets one waking take many.
-            next_expiry = keys.parse_segment_key(listed[len(expired)])[0]
+            next_expiry = keys.parse_segment_key(list(listed)[len(expired)])[0]
             self._alarm.within(Job.SEGMENTS, max(next_expiry - now, self._app.retention.segment_ms // 24))
         elif more:
             self._alarm.within(Job.SEGMENTS, 0)

@@ -25,6 +25,7 @@ from durable.partition.realtime.session import Session, SocketState
 from durable.partition.realtime.sessions import Sessions
 from durable.partition.realtime.socket_rounds import SocketRounds
 from durable.partition.sync_round import Rounds
+from durable.partition.usage.client_ids import ClientCap
 from durable.protocol.control import TAG_ROUND, Ack, Heartbeat, Hello, Publish, decode_control, encode_control
 from durable.protocol.errors import SyncError
 
@@ -45,6 +46,7 @@ class Hub:
         *,
         resolver: ScopeResolver,
         clients: Clients,
+        client_cap: ClientCap,
         rounds: Rounds,
         alarm: Alarm,
     ) -> None:
@@ -53,6 +55,7 @@ class Hub:
         self._ledger = ledger
         self._resolver = resolver
         self._clients = clients
+        self._client_cap = client_cap
         self._alarm = alarm
         self._sessions = sessions = Sessions(app, host, account, ledger, partial(self._note_cursor, save=True))
         self._sender = sessions.sender
@@ -72,6 +75,7 @@ class Hub:
         with self._burst():
             sessions.check_room(identity.actor, client_id)
         reader = PinnedReader(ledger, await ledger.known())
+        await self._client_cap.admit(reader, client_id, identity.actor)
         record, registration = await self._clients.load(reader, client_id, identity.actor)
         if registration is not None and not held.take(REQUEST_BYTES + registration.memory_bytes):
             raise Busy

@@ -183,6 +183,7 @@ async function details({ partition, tab, ...given }) {
     State: tinted(status.state === "ready" ? "green" : "amber", status.state),
     Rows: number(status.rows),
     Size: size(status.bytes),
+    ...(status.blob_bytes ? { Blobs: size(status.blob_bytes) } : {}),
     Commits: number(status.seq),
     "In the log": number(status.seq - status.horizon),
     Connected: number(status.connected),

@@ -62,7 +62,7 @@ def test_why_a_write_did_not_arrive(operated, partition):
     for n in range(3):
         assert alice.commit(item("x"), post("late", MARKUP), commit_id=f"c{n}") == "post.markup"
     (listed,) = [each for each in operate("list", "--json") if each["name"] == partition]
-    assert (listed["rows"], listed["seq"], listed["state"], 0 < listed["bytes"] < 100) == (2, 4, "ready", True)
+    assert (listed["rows"], listed["seq"], listed["state"], 0 < listed["bytes"] < 5000) == (2, 4, "ready", True)
     assert [each["seq"] for each in operate("commits", partition, "--json")] == [4, 3, 2, 1]
     first = admin(operated, "rejections", partition=partition, limit=2).json()
     rest = admin(operated, "rejections", partition=partition, after=first["next"]).json()

@@ -129,7 +129,8 @@ def test_a_partition_comes_back_whole_in_another_database(operated, partition, t
     reader.sync()
     assert contents(reader) == before
     after = admin(operated, "status", partition=partition).json()
-    assert (after["database"], after["rows"], after["bytes"], after["seq"]) == (target, 2510, figures["bytes"], 6)
+    assert (after["database"], after["rows"], after["seq"]) == (target, 2510, 6)
+    assert figures["bytes"] / 4 < after["bytes"] < figures["bytes"]  # A backup holds no log.
     assert holdings(operated, partition, source) == {"_sync_partitions": 1}
     assert [each["database"] for each in operate("list", "--json") if each["name"] == partition] == [target]
     assert [[row["id"] for row in reader.query("find", text=word)] for word in ("mail", "changed")] == [["a"], []]

@@ -19,7 +19,7 @@ from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SIG
 from durable.settings import DAY_MS
 from durable.testing import upsert
 from durable.testing.credentials import SECRET
-from support.rows import commit, doc, fill, item, task, tasks
+from support.rows import commit, doc, example_app, fill, item, task, tasks
 from support.servers import d1_cost, eventually, references, refused, stored_ids, together
 
 IMAGES = ACCEPT_INLINE | ACCEPT_EXTERNAL | ACCEPT_SQLITE
@@ -206,7 +206,7 @@ def test_an_image_holds_the_write_that_its_reply_acknowledges(server, partition,
 
 def test_an_image_build_gives_up_among_rows_that_it_omits(in_process, monkeypatch):
     monkeypatch.setattr(images, "ROWS_PER_READ", 5)
-    monkeypatch.setattr(images, "SPARE_READS", 3)
+    monkeypatch.setattr(images, "SPARE_ROWS", 15)
     world = in_process(App(lab.schema, limits=Limits(image_rows=10), mergers={"yjs-doc": max}))
     fill(world.device(), [item(str(n), org_id="o" if n < 3 else "other") for n in range(100)])
     device = world.device()
@@ -214,3 +214,14 @@ def test_an_image_build_gives_up_among_rows_that_it_omits(in_process, monkeypatc
     device.subscribe(lab.items, org_id="o", projectId="p")
     device.sync()
     assert (len(device.rows(lab.items)), world.bucket.puts) == (3, 0)
+
+
+@pytest.mark.parametrize("size", [30, 1000, 2100, 4200, 20_000])
+def test_an_image_is_near_the_size_of_its_rows(in_process, size):
+    world = in_process(example_app)
+    device, count = world.device(), min(2_000_000 // size, 4000)
+    fill(device, [task(f"{n:05}", meta=f'"{"x" * size}"') for n in range(count)])
+    device.pull = PullHeader(limit_snapshot_rows=10, accept=IMAGES)
+    device.subscribe(tasks, project_id="p")
+    (image,) = references(device.sync_once())
+    assert len(device.rows(tasks)) == count and image.byte_length < 1.35 * count * (size + 30) + 65_536

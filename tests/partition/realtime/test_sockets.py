@@ -186,7 +186,7 @@ def test_long_parts_leave_the_objects_storage_with_their_socket(world):
     del world.host.accepted[lost.id]
     world.restart()
     world.device().commit(task("a"))
-    assert world.host.storage.keys() <= {"witness", "due", "database", "activity"}
+    assert world.host.storage.keys() <= {"witness", "due", "database", "activity", "recount"}
 
 
 def test_an_attachment_from_another_release_closes_its_socket(world):
@@ -229,3 +229,27 @@ def test_sockets_that_could_not_be_told_are_closed(world, monkeypatch, listener)
     monkeypatch.setattr(*listener, broken)
     assert world.device().commit(task("a")) == "applied"
     assert client.socket.closed == (1013, "")
+
+
+def test_one_actor_cannot_take_all_of_a_partitions_sockets(in_process):
+    world = in_process(App(example_app.schema, limits=Limits(sockets=8, watch_sockets=8)))
+
+    def connect(route, actor, *arguments):
+        world.ask(route, *arguments, identity=world.identity(actor), accept=partial(world.host.accept, MemorySocket()))
+
+    for number in range(7):
+        connect(rpc.REALTIME, "flood", str(number))
+        connect(rpc.WATCH, "flood")
+    for route, arguments in (rpc.REALTIME, ["last"]), (rpc.WATCH, []):
+        with refused("sync.websocket_connection_limit", 429):
+            connect(route, "flood", *arguments)
+        connect(route, "other", *arguments)
+
+
+def test_what_sockets_register_is_held_to_the_isolates_budget_and_given_back(world):
+    clients = [Client(world, [f"{at}-{n}" for n in range(5000)]) for at in range(6)]
+    assert [client.socket.closed for client in clients] == [None] * 4 + [(1013, "sync.websocket_connection_limit")] * 2
+    assert 12_000_000 < world.budget.held < 13_000_000
+    for client in clients:
+        world.partition.closed(client.id)
+    assert world.budget.held == 0

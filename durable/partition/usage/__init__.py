@@ -1,0 +1,1 @@
+"""How much a partition stores, and how much it may."""

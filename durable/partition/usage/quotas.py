@@ -1,0 +1,83 @@
+"""A partition's quota: the app's, or one of its own."""
+
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+
+from durable.events import log_error
+from durable.partition.base.host import Host
+from durable.protocol.errors import QUOTA_EXCEEDED, SyncError
+from durable.settings import DAY_MS, Quota
+
+WARNING_SHARE = 0.8
+REPEAT_MS = DAY_MS
+"""Each event about a cap comes at most this often, unless the cap changes."""
+_OWN, _EVENTS = "quota", "quota-events"
+
+Cap = Literal["row_bytes", "blob_bytes", "clients"]
+
+
+class OverQuota(Exception):
+    """Something would grow the partition past a cap. Its text is for the client."""
+
+    def __init__(self, cap: Cap, most: int, *, is_final: bool) -> None:
+        super().__init__(f"{QUOTA_EXCEEDED}: this would take the tenant past its {cap} of {most}")
+        self.cap = cap
+        self.is_final = is_final
+
+    def as_refusal(self, final_code: str) -> SyncError:
+        """For a whole request. The protocol's codes are a closed list, so the message names the cause."""
+        return SyncError(final_code if self.is_final else "sync.rate_limited", str(self))
+
+
+class Quotas:
+    """One of the partition's own is in the object's storage, where an import or a restore leaves it alone."""
+
+    def __init__(self, default: Quota | None, host: Host) -> None:
+        self._default = default or Quota()
+        self._host = host
+
+    @cached_property
+    def own(self) -> Quota | None:
+        return msgspec.json.decode(self._host.load(_OWN) or b"null", type=Quota | None)
+
+    @property
+    def current(self) -> Quota:
+        return self.own or self._default
+
+    def replace(self, quota: Quota | None) -> None:
+        """None goes back to the app's."""
+        self._host.store(_OWN, None if quota is None else msgspec.json.encode(quota))
+        self.own = quota
+
+    def check(self, cap: Cap, size: int) -> None:
+        """Takes the size that something would give the partition. Raises OverQuota."""
+        most: int | None = getattr(self.current, cap)
+        if most is not None and size > most:
+            self._report("quota.exceeded", cap, most, size)
+            raise OverQuota(cap, most, is_final=self.current.when_full == "reject")
+        if most is not None and size >= WARNING_SHARE * most:
+            self._report("quota.warning", cap, most, size)
+
+    @property
+    def is_short_of_bytes(self) -> bool:
+        """Whether a commit has lately met the present cap."""
+        most = self.current.row_bytes
+        if most is None:
+            return False
+        at, then = self._reported.get("quota.exceeded/row_bytes", (0, 0))
+        return then == most and self._host.now() - at < 3 * REPEAT_MS
+
+    @cached_property
+    def _reported(self) -> dict[str, tuple[int, int]]:
+        """The time of each event, and the cap that it was about."""
+        return msgspec.json.decode(self._host.load(_EVENTS) or b"{}", type=dict[str, tuple[int, int]])
+
+    def _report(self, event: str, cap: Cap, most: int, size: int) -> None:
+        key, now = f"{event}/{cap}", self._host.now()
+        at, then = self._reported.get(key, (0, 0))
+        if then != most or not 0 <= now - at < REPEAT_MS:
+            self._reported[key] = now, most
+            self._host.store(_EVENTS, msgspec.json.encode(self._reported))
+            log_error(event, partition=self._host.name, cap=cap, limit=most, size=size)
