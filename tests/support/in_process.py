@@ -26,7 +26,7 @@ class InProcess(InProcessServer):
     def settle(self):
         """Lets the work that runs beside requests end."""
         while self.host.tasks:
-            self.run(asyncio.wait(self.host.tasks))
+            self.run(asyncio.wait(set(self.host.tasks)))
 
     def ring(self):
         """Moves the clock to the alarm, and runs it."""

@@ -70,6 +70,8 @@ class Watcher:
         self.unjudged: list[Touched] = []
         """Commits that came while its scopes were not known."""
         self.dirty: dict[str, None] = {}
+        self.put_off: set[str] = set()
+        """The watches that wait for the alarm, since their actor is past its rate cap."""
         self.running = False
         self.sent_bytes = 0
         self.counted_bytes = 0

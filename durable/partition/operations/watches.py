@@ -126,7 +126,7 @@ class Watches:
         if not entries or not self.has_sockets:
             return
         touched = touched_by(entries)
-        for watcher in self._watchers.values():
+        for watcher in list(self._watchers.values()):
             if not any(self._reads(entry, touched) for entry in watcher.state.entries.values()):
                 continue
             if watcher.access is not None and not self._gate.is_outdated(watcher.access):
@@ -190,14 +190,14 @@ class Watches:
         """Marks the watches that can see one of the changes. In doubt a watch runs, and so reports what is wrong."""
         allowed = watcher.access and watcher.access.allowed
         for watch_id, entry in watcher.state.entries.items():
-            if watch_id not in watcher.dirty and self._reads(entry, touched):
+            if watch_id not in watcher.dirty and watch_id not in watcher.put_off and self._reads(entry, touched):
                 with suppress(SyncError):
                     if allowed is not None and not can_see(self._queries.visible(entry.request, allowed), touched):
                         continue
                 watcher.dirty[watch_id] = None
 
     def _rerun(self, is_due: Callable[[Watcher, WatchEntry], bool]) -> None:
-        for watcher in self._watchers.values():
+        for watcher in list(self._watchers.values()):
             if due := {key: None for key, entry in watcher.state.entries.items() if is_due(watcher, entry)}:
                 watcher.dirty |= due
                 self._start(watcher)
@@ -241,7 +241,8 @@ class Watches:
 
     async def _run(self, watcher: Watcher, watch_id: str, entry: WatchEntry) -> None:
         identity, failure = watcher.state.identity, None
-        if not entry.is_new and self._is_put_off(watcher, entry):
+        watcher.put_off.discard(watch_id)
+        if not entry.is_new and self._is_put_off(watcher, watch_id, entry):
             return
         try:
             if entry.is_new:
@@ -267,16 +268,21 @@ class Watches:
         else:
             self._send(watcher, operations.encode("snapshot", watchId=watch_id, **fields))
 
-    def _is_put_off(self, watcher: Watcher, entry: WatchEntry) -> bool:
+    def _is_put_off(self, watcher: Watcher, watch_id: str, entry: WatchEntry) -> bool:
         """A rerun past the rate cap comes later. The client keeps its last snapshot meanwhile, and gets no error."""
         try:
-            self._limiter.admit(watcher.state.identity.actor)
+            self._limiter.admit_rerun(watcher.state.identity.actor)
         except SyncError:
+            watcher.put_off.add(watch_id)
             if not entry.failed:
                 entry.failed = True
                 watcher.save()
             self._alarm.within(Job.WATCHES, CAPPED_MS)
             return True
+        # Those that ran longest ago go first, so that a busy watch does not take all of its actor's allowance.
+        watcher.state.entries[watch_id] = watcher.state.entries.pop(watch_id)
+        if self._watchers.pop(watcher.id, None):
+            self._watchers[watcher.id] = watcher
         return False
 
     def _send(self, watcher: Watcher, message: bytes) -> None:

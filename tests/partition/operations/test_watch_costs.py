@@ -98,15 +98,28 @@ def test_equal_watches_share_a_run_across_sockets_and_actors(in_process):
 
 
 def test_a_rerun_past_the_rate_cap_comes_later(in_process):
-    world = in_process(make(rate_cap=RateCap(per_second=2, burst=6)))
+    world = in_process(make(rate_cap=RateCap(per_second=2, burst=7)))
     writer = world.device()
     watcher = Watcher(world, *({"least": -n} for n in range(4)))
-    assert calls_of(world, writer, task("a")) == 1  # The socket and its four watches have taken five.
+    assert calls_of(world, writer, task("a")) == 1  # The socket and its four watches have taken five. One is kept.
     assert watcher.snapshots() == [["a"]]
     world.restart()  # The debt is not forgotten with the object's memory.
     world.pass_time(1000)
     world.settle()
     assert watcher.snapshots() == [["a"]] * 3
+
+
+@pytest.mark.parametrize("sockets", [1, 2])
+def test_a_busy_watch_leaves_some_of_the_cap_to_its_actors_other_work(in_process, sockets):
+    world = in_process(make(rate_cap=RateCap(per_second=1, burst=8)))
+    params = {"project_id": "p"}, {"project_id": "q"}
+    watchers = [Watcher(world, *each, projects="pq") for each in ([params] if sockets == 1 else zip(params))]
+    for number in range(60):
+        calls_of(world, world.device(f"writer{number}"), task("quiet", project="q") if number == 30 else task("busy"))
+        world.pass_time(250)
+        world.settle()
+    assert ["quiet"] in watchers[-1].snapshots()
+    assert world.device("bob").commit(task("own")) == "applied"
 
 
 @pytest.mark.parametrize("hibernates", [False, True])
