@@ -84,7 +84,7 @@ class Quota(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     def __post_init__(self) -> None:
         for name in ("row_bytes", "blob_bytes", "clients"):
             if (value := getattr(self, name)) is not None and (type(value) is not int or not 0 <= value < 2**53):
-                raise ValueError(f"Quota.{name} must be an integer of 0 or more, or None")
+                raise ValueError(f"Quota.{name} must be an integer from 0 to 2**53 - 1, or None")
         if self.when_full not in ("wait", "reject"):
             raise ValueError("Quota.when_full must be 'wait' or 'reject'")
 

@@ -76,6 +76,9 @@ class RowSource(Protocol):
     def calls(self) -> int:
         """The D1 calls that it has made."""
 
+    async def rule_out_shortage(self) -> None:
+        """Raises a passing fault if it may have made more calls for lack of memory."""
+
     def has(self, table: Table[Any]) -> bool: ...
 
     def before(self) -> "RowSource":
@@ -209,6 +212,8 @@ class Reads:
     async def _read(self, read: Callable[[], Awaitable[T]]) -> T:
         budget, calls = self._budget, self._source.calls
         budget.reads += 1
+        if calls >= budget.last_call:
+            await self._deadline.wait_for_storage(self._source.rule_out_shortage(), misuse=())
         if calls >= budget.last_call or budget.reads > MAX_VIEW_READS or budget.rows > MAX_VIEW_ROWS:
             raise QueryError("too_many_reads")
         try:

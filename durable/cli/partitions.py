@@ -193,8 +193,8 @@ def prune(api: AdminApi, name: str) -> None:
 def _cap(_: click.Context, __: click.Parameter, given: str | None) -> int | str | None:
     if given is None or given.lower() == _NO_CAP:
         return given and _NO_CAP
-    if not re.fullmatch(r"[0-9]+(_[0-9]+)*", given):
-        raise click.BadParameter(f"give a whole number, such as 5_000_000_000, or {_NO_CAP}")
+    if not re.fullmatch(r"[0-9]+(_[0-9]+)*", given) or len(given.replace("_", "")) > 15:
+        raise click.BadParameter(f"give a whole number of up to 15 digits, such as 5_000_000_000, or {_NO_CAP}")
     return int(given)
 
 
@@ -220,7 +220,7 @@ def quota(api: AdminApi, name: str, use_default: bool, as_json: bool, **options:
             json.dumps({"quota": status["quota"], "own": status["has_own_quota"], "used": used}, indent=2)
         )
     caps = {key: _NO_CAP if status["quota"][key] is None else status["quota"][key] for key in used}
-    _show(({"of": key, "used": used[key], "cap": caps[key]} for key in used), ("of", "used", "cap"), False)
+    _show(({"what": key, "used": used[key], "cap": caps[key]} for key in used), ("what", "used", "cap"), False)
     whose = "its own" if status["has_own_quota"] else "the app's"
     verb = "waits" if status["quota"]["when_full"] == "wait" else "is rejected"
     return click.echo(f"This quota is {whose}. A commit past a cap {verb}.")

@@ -43,6 +43,7 @@ from durable.partition.sync_round import Rounds
 from durable.partition.usage.blob_sizes import BlobSizes
 from durable.partition.usage.client_ids import ClientCap
 from durable.partition.usage.quotas import Quotas
+from durable.settings import Quota
 from durable.storage.store import Store
 
 PARTS_BYTES = 24_000
@@ -88,7 +89,7 @@ class Parts:
         self.blobs = Blobs(app, host, ledger, alarm, bindings.bucket, queue, blob_sizes)
         self.pruning = Pruning(app, host, account, ledger, alarm, self._clients, queue, quotas)
         self.reactions = ReactionRunner(app, host, account, ledger, alarm, queue, bindings.env)
-        self.writer = Writer(app, host, ledger, queue)
+        self.writer = Writer(app, host, ledger, queue, self._client_cap)
         gate = Gate(app, host, ledger, self.resolver)
         queries = Queries(app, host, account, ledger, gate)
         self.calls = Calls(app, host, gate, self.limiter, queries, self.writer)
@@ -116,10 +117,23 @@ class Parts:
         importer = Importer(app, host, self._placement, self.alarm, self.blobs, self._bucket, events)
         deleter = Deleter(host, self.name, importer, self._bucket, self._deleting)
         controls = Controls(
-            self.reactions.retry, self._revoke, self.pruning.step, self.rotate_epoch, self.recount, self.quotas
+            self.reactions.retry,
+            self._revoke,
+            self.pruning.step,
+            self.rotate_epoch,
+            self.recount,
+            self.quotas,
+            self.set_quota,
         )
         listings = Listings(app, reader, self._failures, lambda: self.hub.cursors())
         return AdminActions(reader, listings, Exporter(app, host, reader), importer, deleter, self.activity, controls)
+
+    def set_quota(self, quota: Quota | None) -> None:
+        """A client whose commit waits tries again only at its next round, so the sockets are woken."""
+        before = self.quotas.current
+        self.quotas.replace(quota)
+        if self.quotas.current != before:
+            self.hub.wake_all()
 
     @property
     def cached_bytes(self) -> int:

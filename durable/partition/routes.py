@@ -173,7 +173,7 @@ async def _rotate_epoch(parts: Parts, *_: object) -> str:
 
 @_serves(rpc.SET_QUOTA)
 async def _set_quota(parts: Parts, _: RouteCall, arguments: tuple[str]) -> None:
-    parts.quotas.replace(msgspec.json.decode(*arguments, type=Quota | None))
+    parts.set_quota(msgspec.json.decode(*arguments, type=Quota | None))
 
 
 @_serves(rpc.ADMIN)

@@ -20,7 +20,7 @@ from durable.partition.base.shares import Counted
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Answer, Push, PutOff
 from durable.partition.commit.reply import push_result
-from durable.partition.memory.reservation import WorkMemory
+from durable.partition.memory.reservation import BodyMemory, WorkMemory
 from durable.partition.pull.mend import Refusals
 from durable.partition.pull.pages import Pager, Stores
 from durable.partition.pull.pull import REPLY_COPIES, Pull
@@ -108,7 +108,8 @@ class Rounds:
         if stale or (request.wire == 1 and head.rotated) or not self._app.schema.serves(header.schema_version):
             return self._turn_away(request, head, reset=stale)
         try:
-            return await self._serve(round, PinnedReader(ledger, head))
+            with BodyMemory(round.memory.account, round.identity.actor) as held_results:
+                return await self._serve(round, PinnedReader(ledger, head), held_results)
         except EpochChanged:
             return self._turn_away(request, await ledger.known(), reset=True)
 
@@ -125,7 +126,7 @@ class Rounds:
         note(outcome="reset" if floor is None else "schema_floor")
         return RoundResult([self.opening(request.wire, head.epoch, reset=reset, floor=floor), END])
 
-    async def _serve(self, round: _Round, reader: PinnedReader) -> RoundResult:
+    async def _serve(self, round: _Round, reader: PinnedReader, held_results: BodyMemory) -> RoundResult:
         identity, request, _, memory, acknowledges = round
         app, header, epoch = self._app, request.header, reader.head.epoch
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
@@ -137,13 +138,13 @@ class Rounds:
         results = [
             push_result(commit.client_commit_id, each, app.schema, header.schema_version) for commit, each in pushed
         ]
-        if (size := sum(map(len, results))) > SMALL_RESULTS_BYTES:
+        # Counted as a body, they leave the pull free to wait for memory.
+        if (size := sum(map(len, results))) > SMALL_RESULTS_BYTES and not held_results.take(REPLY_COPIES * size):
             memory.hold(REPLY_COPIES * size)
-        record = (
-            await self._clients.register(reader, header.client_id, identity.actor, registration)
-            if request.pull
-            else None
-        )
+        record = None
+        if request.pull:
+            await self._client_cap.admit_subscriptions(reader, header.client_id, identity.actor, registration)
+            record = await self._clients.register(reader, header.client_id, identity.actor, registration)
         sections = None
         if request.pull and record:
             # A bootstrap's cursor is its pin, and the rows up to there are still on their way.

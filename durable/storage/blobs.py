@@ -73,6 +73,16 @@ def sizes(blob_ids: list[str]) -> Statement:
     return Statement(f"SELECT blob_id, size FROM {BLOB_SIZES} WHERE {_IDS}", (to_json(blob_ids),))
 
 
+def absent(present: Iterable[str], after: str, last: str | None, idle_before: int, limit: int) -> Statement:
+    """The ids in a range that have a size, but neither a blob nor an upload that may be under way."""
+    return Statement(
+        f"SELECT blob_id FROM {BLOB_SIZES} s WHERE _sync_partition = ?1 AND blob_id > ?3 AND blob_id <= ?4 "
+        "AND blob_id NOT IN (SELECT value FROM json_each(?2)) AND NOT EXISTS (SELECT 1 FROM _sync_blobs b "
+        "WHERE b._sync_partition = ?1 AND b.blob_id = s.blob_id AND idle_since > ?5) LIMIT ?6",
+        (to_json(list(present)), after, last or "~", idle_before, limit),
+    )
+
+
 def set_sizes(by_id: Mapping[str, int], epoch: str, *, only_larger: bool = False) -> list[Statement]:
     """Records each size, and changes the total by as much. A size of 0 drops the record."""
     old = f"coalesce((SELECT size FROM {BLOB_SIZES} WHERE _sync_partition = ?1 AND blob_id = j.key), 0)"

@@ -157,9 +157,9 @@ def failed_work_keeps_its_memory(patch):
 def a_round_holds_work_while_its_group_waits(patch):
     serve = Rounds._serve
 
-    async def reserve_first(rounds, round, reader):
+    async def reserve_first(rounds, round, *rest):
         await round.memory.reserve(round.memory.account.budget.capacity)
-        return await serve(rounds, round, reader)
+        return await serve(rounds, round, *rest)
 
     patch.setattr(Rounds, "_serve", reserve_first)
 

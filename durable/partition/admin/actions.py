@@ -56,6 +56,7 @@ class Controls(NamedTuple):
     rotate: Callable[[], Awaitable[str]]
     recount: Recount
     quotas: Quotas
+    set_quota: Callable[[Quota | None], None]
 
 
 class AdminActions(NamedTuple):
@@ -98,7 +99,7 @@ async def _status(admin: AdminActions, _: Nothing) -> object:
 
 async def _set_quota(admin: AdminActions, asked: SetQuota) -> object:
     await admin.reader.read([])
-    admin.controls.quotas.replace(asked.quota)
+    admin.controls.set_quota(asked.quota)
     return {"quota": admin.controls.quotas.current}
 
 

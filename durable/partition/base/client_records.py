@@ -97,6 +97,14 @@ class Clients:
         record, registration = await self._fetch(reader, client_id, actor, None)
         return record, msgspec.json.decode(registration, type=Registration) if registration else None
 
+    async def would_grow(self, reader: PinnedReader, client_id: str, actor: str, registration: bytes) -> bool:
+        """Whether it is longer than the stored one. If so, the reader has a fresh head."""
+        record = self._cached(reader.head.epoch, client_id)
+        if record and record.registration_digest == hashlib.sha256(registration).digest():
+            return False
+        _, stored = await self._fetch(reader, client_id, actor, None)
+        return len(registration) > len((stored or "").encode())
+
     def move(self, epoch: str, client_id: str, record: ClientRecord, cursor: int | None) -> None:
         stale = self._host.now() - record.saved_at > clients_sql.REFRESH_MS
         if self._enter(epoch) and (cursor != record.cursor or stale):

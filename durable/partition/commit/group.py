@@ -104,6 +104,9 @@ class _Group:
         push = queued.push
         try:
             outcome = await self._decide(queued)
+        except OverQuota as over:
+            self._room |= {other: 0 for other in self._room if other.client == push.client}
+            return PutOff(over_quota=str(over))
         except (Superseded, Outgrown):
             raise
         except Exception as error:
@@ -143,8 +146,10 @@ class _Group:
             verdict = await self._stage(queued, proposal) if isinstance(proposal, list) else proposal
         except OverQuota as over:
             if not over.is_final:
-                return PutOff(over_quota=str(over))
+                raise
             verdict = _rejected_for(over, proposal)
+        if not verdict.seq:
+            self._workspace.quotas.check_margin(self._partition_bytes)
         self._verdicts[key] = verdict if verdict.seq is not None else _naming_its_row(verdict, queued, proposal)
         if self._workspace.quotas.current.row_bytes is not None:
             self._partition_bytes += sizes.of_results([(key, self._verdicts[key])])

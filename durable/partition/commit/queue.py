@@ -212,6 +212,9 @@ class CommitQueue:
         if over := {
             queued: each.over_quota for queued, each in group.outcomes if isinstance(each, PutOff) and each.over_quota
         }:
+            clients = {queued.push.client for queued in over}
+            for push, waiter in self._waiters.items():
+                waiter.room = 0 if push.client in clients else waiter.room
             self._note_failures(list(over), Unavailable(next(iter(over.values()))))
 
     def _release(self, push: Push, error: Exception | None = None) -> None:

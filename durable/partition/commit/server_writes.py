@@ -15,9 +15,11 @@ from durable.identity import Identity
 from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
+from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Answer, Plan, Push, PutOff
 from durable.partition.rows.staged_state import StagedState
+from durable.partition.usage.client_ids import ClientCap
 from durable.protocol.errors import SyncError
 from durable.protocol.requests import PushCommit
 from durable.protocol.scopes import ANY, ScopeSets
@@ -32,11 +34,12 @@ def compact(*parts: str) -> str:
 class Writer:
     """Queues the commits of commands and of `Edge.commit`."""
 
-    def __init__(self, app: App, host: Host, ledger: Ledger, queue: CommitQueue) -> None:
+    def __init__(self, app: App, host: Host, ledger: Ledger, queue: CommitQueue, client_cap: ClientCap) -> None:
         self._app = app
         self._host = host
         self._ledger = ledger
         self._queue = queue
+        self._client_cap = client_cap
 
     async def commit(self, identity: Identity, request: ServerCommit) -> Answer:
         schema = self._app.schema
@@ -54,8 +57,10 @@ class Writer:
     async def submit(
         self, identity: Identity, allowed: ScopeSets, key: CommitKey, plan: Plan, caller_id: str | None = None
     ) -> Answer:
-        epoch = (await self._ledger.known()).epoch
-        push = Push(identity, key[0], epoch, self._app.schema.version, allowed, plan, caller_id)
+        head = await self._ledger.known()
+        if caller_id is not None:
+            await self._client_cap.admit(PinnedReader(self._ledger, head), caller_id, identity.actor)
+        push = Push(identity, key[0], head.epoch, self._app.schema.version, allowed, plan, caller_id)
         (outcome,) = await self._queue.submit(push, [PushCommit(key[1], [])])
         if isinstance(outcome, PutOff) and outcome.over_quota:
             raise SyncError("sync.rate_limited", outcome.over_quota)

@@ -73,6 +73,8 @@ async def stage_commit(
             staged = await _Staging(workspace, runner, queued, writes).run(seq)
         if isinstance(staged, StagedCommit) and staged.added_bytes > 0 and any(write.payload for write in writes):
             workspace.quotas.check("row_bytes", partition_bytes + staged.added_bytes)
+        elif isinstance(staged, StagedCommit) and staged.added_bytes > 0 and staged.added_rows >= 0:
+            workspace.quotas.check_margin(partition_bytes)
     except BaseException as error:
         overlay.discard()
         if isinstance(error, Rejected):
@@ -279,6 +281,7 @@ class _Staging:
                     await state.fill(*wanted.popitem())
                 waiting = 0
                 if state.cache.held_bytes - held_before > most:
+                    self._memory.rule_out_shortage()
                     self._reject("sync.invalid_request", f"the commit replaces more than {most} bytes of stored rows")
 
     def _lacks_values(self, write: Write) -> StoredRow | None:

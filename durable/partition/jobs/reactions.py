@@ -14,7 +14,7 @@ from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.memory.account import Account
-from durable.partition.memory.reservation import BodyMemory
+from durable.partition.memory.reservation import BodyMemory, LastingMemory
 from durable.storage import reactions as reactions_sql
 from durable.storage.reactions import Stored
 
@@ -35,6 +35,8 @@ class ReactionRunner:
         self._app = app
         self._host = host
         self._account = account
+        self._memory = LastingMemory(account, "sockets")
+        """Handlers overlap without end, so no request may have to wait for theirs."""
         self._ledger = ledger
         self._alarm = alarm
         self._queue = queue
@@ -63,6 +65,8 @@ class ReactionRunner:
     async def _start_due(self) -> None:
         limits, now = self._app.limits, self._host.now()
         lease_ms, room = limits.reaction_ms + LEASE_MARGIN_MS, limits.running_reactions - self._running
+        if self._memory.room <= 0:
+            room = 0 if self._running else 1
         if self._claim is None or self._claim[1] <= now + limits.reaction_ms:
             self._claim = self._host.token(), now + lease_ms
         lease, claim = self._claim[0], reactions_sql.claim(now, room, *self._claim)
@@ -77,13 +81,13 @@ class ReactionRunner:
             self._alarm.within(Job.REACTIONS, max(following[0][0] - now, 0) if len(claimed) < room else lease_ms)
 
     async def _run(self, reaction: Stored, lease: str) -> None:
-        # As a request's body is, since a handler may wait for a commit, and must not hold up the largest ones.
-        with (
-            BodyMemory(self._account, "") as memory,
-            Span("job", job="reaction", type=reaction.type, seq=reaction.seq, attempt=reaction.attempts),
-        ):
-            memory.resize(REQUEST_BYTES + _PAYLOAD_COPIES * len(reaction.payload))
-            await self._deliver(reaction, lease)
+        size = REQUEST_BYTES + _PAYLOAD_COPIES * len(reaction.payload)
+        self._memory.set(self._memory.size + size)
+        try:
+            with Span("job", job="reaction", type=reaction.type, seq=reaction.seq, attempt=reaction.attempts):
+                await self._deliver(reaction, lease)
+        finally:
+            self._memory.set(max(self._memory.size - size, 0))
 
     async def _deliver(self, reaction: Stored, lease: str) -> None:
         retention = self._app.retention

@@ -18,6 +18,8 @@ from durable.storage.head import Head
 ROWS_PER_STEP = 20_000
 """Of all tables together."""
 BLOBS_PER_STEP = 1000
+UPLOAD_MS = 3_600_000
+"""An upload that began longer ago, and has left no blob, has failed."""
 _KEY = "recount"
 
 
@@ -104,11 +106,14 @@ class Recount:
             return False
         prefix = blob_key(self._ledger.store.partition, "")
         found, more = await self._bucket.first_sizes(prefix, BLOBS_PER_STEP, progress.after_blob)
-        if by_id := {key.removeprefix(prefix): size for key, size in found.items()}:
-            try:
+        by_id, began = {key.removeprefix(prefix): size for key, size in found.items()}, self._host.now() - UPLOAD_MS
+        after, last = progress.after_blob.removeprefix(prefix), max(by_id, default=None) if more else None
+        try:
+            _, (absent,) = await self._ledger.read([blobs_sql.absent(by_id, after, last, began, BLOBS_PER_STEP)])
+            if by_id := by_id | {record[0]: 0 for record in absent}:
                 await self._ledger.write_unfenced(blobs_sql.set_sizes(by_id, progress.epoch))
-            except NotUpgraded:
-                return False  # A later pruning pass tries again.
+        except NotUpgraded:
+            return False  # A later pruning pass tries again.
         progress.after_blob = max(found, default=progress.after_blob) if more else None
         self._save(progress)
         return more

@@ -20,7 +20,7 @@ class Outgrown(Unavailable):
 
 
 class LastingMemory(Claim):
-    """What a partition's sockets hold. They cannot wait, so they ask for `room` and are refused."""
+    """What a partition's sockets or handlers hold. They cannot wait, so they ask for `room` and are refused."""
 
     __slots__ = ("_account",)
 
@@ -103,11 +103,11 @@ class BodyMemory(Reservation):
 class WorkMemory(Reservation):
     """Holds what a request reads and builds. It waits only while it holds nothing, which rules out a deadlock."""
 
-    __slots__ = ("_floor", "used")
+    __slots__ = ("_floor", "_lacked", "used")
 
     def __init__(self, account: Account, actor: str = "") -> None:
         super().__init__(account, "work", actor)
-        self.used = self._floor = 0
+        self.used = self._floor = self._lacked = 0
 
     async def run(self, work: Callable[[], Awaitable[T]], size: int = 0) -> T:
         """Runs work that may be started again, with `size` at first. Raises Busy."""
@@ -150,12 +150,19 @@ class WorkMemory(Reservation):
         if self.used + most > self.size:
             self.account.claims[self] = None
             self.account.budget.take_spare(self, self.used + most)
+        if self.used + most > self.size:
+            self._lacked = max(self._lacked, most)
         size = max(least, min(most, self.size - self.used))
         self.use(size)
         try:
             yield size
         finally:
             self.used = max(self.used - size, 0)
+
+    def rule_out_shortage(self) -> None:
+        """Before a refusal for a limit that reads made with less than they wanted could have met. Raises Outgrown."""
+        if self._lacked:
+            raise Outgrown(self.used + self._lacked)
 
     def hold(self, size: int) -> None:
         """Counts what is held already, such as the result of a `using` block, and gives back what is spare."""
@@ -178,5 +185,5 @@ class WorkMemory(Reservation):
             self.account.wake()
 
     def release(self, *, wake: bool = True) -> None:
-        self.used = self._floor = 0
+        self.used = self._floor = self._lacked = 0
         super().release(wake=wake)

@@ -155,6 +155,11 @@ class Hub:
                     if session.dependencies:
                         self._reauthorizer.recheck([session], self._ledger.announced)
 
+    def wake_all(self) -> None:
+        with self._burst():
+            for session in self._sessions.by_id.values():
+                self._sender.wake(session)
+
     def close_all(self, actor: str | None, code: int, reason: str) -> None:
         with self._burst():
             for session in self._sessions.by_id.values():

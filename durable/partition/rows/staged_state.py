@@ -7,7 +7,7 @@ from durable.app.reads import TooLarge, Total
 from durable.limits import Limits
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
-from durable.partition.memory.reservation import WorkMemory
+from durable.partition.memory.reservation import Outgrown, WorkMemory
 from durable.partition.rows.overlay import Overlay
 from durable.partition.rows.read_cache import ReadCache
 from durable.protocol.rows import Values
@@ -18,6 +18,8 @@ from durable.storage.rows import StoredRow
 
 SMALLEST_PAGE = 8
 LARGEST_PAGE = 2000
+SHORT_PAGE = 100
+"""While memory is short, a scan starts with this. Most find far fewer rows than their limit."""
 
 Claim = Literal["free", "taken", "handed over"]
 """A unique key is handed over when D1 has it in a row that the group has since changed."""
@@ -38,6 +40,9 @@ class StagedState:
     @property
     def calls(self) -> int:
         return self.cache.reader.calls
+
+    async def rule_out_shortage(self) -> None:
+        self.cache.memory.rule_out_shortage()
 
     def has(self, table: Table[Any]) -> bool:
         sql = self.cache.reader.tables.get(table.name)
@@ -68,7 +73,13 @@ class StagedState:
         found: list[StoredRow] = []
         cursor, size = after, max(limit, SMALLEST_PAGE)
         while len(found) < limit:
-            page = await self.cache.page(lookup, cursor, size)
+            try:
+                page = await self.cache.page(lookup, cursor, size)
+            except Outgrown:
+                if cursor != after or size <= SHORT_PAGE:
+                    raise
+                size = SHORT_PAGE
+                continue
             found += (row for row in page if row.row_id not in layer.rows)
             if len(page) < size:
                 break

@@ -1,8 +1,12 @@
-"""The cap on a partition's client ids."""
+"""What a quota allows of clients' records."""
 
 from durable.partition.base.client_records import Clients
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.usage.quotas import OverQuota, Quotas
+from durable.protocol.errors import QUOTA_EXCEEDED, SyncError
+
+FREE_SUBSCRIPTION_BYTES = 16_000
+"""A client may always store so much, since reads go on in a full partition."""
 
 
 class ClientCap:
@@ -22,3 +26,13 @@ class ClientCap:
                 self._quotas.check("clients", count + 1)
             except OverQuota as over:
                 raise over.as_refusal("sync.forbidden") from None
+
+    async def admit_subscriptions(self, reader: PinnedReader, client_id: str, actor: str, registration: bytes) -> None:
+        """Raises SyncError for a long list that would add to a partition that is past its margin."""
+        if (
+            len(registration) > FREE_SUBSCRIPTION_BYTES
+            and self._quotas.current.row_bytes is not None
+            and await self._clients.would_grow(reader, client_id, actor, registration)
+            and self._quotas.is_past_margin(reader.head.size)
+        ):
+            raise SyncError("sync.rate_limited", f"{QUOTA_EXCEEDED}: the tenant has no room for so many subscriptions")

@@ -13,16 +13,18 @@ from durable.settings import DAY_MS, Quota
 WARNING_SHARE = 0.8
 REPEAT_MS = DAY_MS
 """Each event about a cap comes at most this often, unless the cap changes."""
-_OWN, _EVENTS = "quota", "quota-events"
+LEAST_MARGIN_BYTES = 16_000
+_OWN, _EVENTS, _FULL = "quota", "quota-events", "quota-full"
 
 Cap = Literal["row_bytes", "blob_bytes", "clients"]
+_UNITS: dict[Cap, str] = {"row_bytes": "bytes", "blob_bytes": "bytes of blobs", "clients": "client ids"}
 
 
 class OverQuota(Exception):
     """Something would grow the partition past a cap. Its text is for the client."""
 
     def __init__(self, cap: Cap, most: int, *, is_final: bool) -> None:
-        super().__init__(f"{QUOTA_EXCEEDED}: this would take the tenant past its {cap} of {most}")
+        super().__init__(f"{QUOTA_EXCEEDED}: this would take the tenant past its cap of {most} {_UNITS[cap]}")
         self.cap = cap
         self.is_final = is_final
 
@@ -59,6 +61,34 @@ class Quotas:
             raise OverQuota(cap, most, is_final=self.current.when_full == "reject")
         if most is not None and size >= WARNING_SHARE * most:
             self._report("quota.warning", cap, most, size)
+
+    def is_past_margin(self, size: int) -> bool:
+        """Whether a full partition has grown by a tenth of its cap through what no cap stops, such as rejections."""
+        most = self.current.row_bytes
+        if most is None or size <= most:
+            self._note_full(None)
+            return False
+        if self._full is None or self._full[0] != most or size < self._full[1]:
+            self._note_full((most, size))
+        return self._full is not None and size > self._full[1] + max(most // 10, LEAST_MARGIN_BYTES)
+
+    def check_margin(self, size: int) -> None:
+        """Raises an OverQuota that is never final, since a rejection would itself be stored."""
+        if self.is_past_margin(size):
+            raise OverQuota("row_bytes", self.current.row_bytes or 0, is_final=False)
+
+    @cached_property
+    def _full(self) -> tuple[int, int] | None:
+        """The cap, and the least size that the partition has had since it passed that."""
+        found: tuple[int, int] | None = msgspec.json.decode(
+            self._host.load(_FULL) or b"null", type=tuple[int, int] | None
+        )
+        return found
+
+    def _note_full(self, full: tuple[int, int] | None) -> None:
+        if self.current.row_bytes is not None and full != self._full:
+            self._host.store(_FULL, full and msgspec.json.encode(full))
+            self._full = full
 
     @property
     def is_short_of_bytes(self) -> bool:

@@ -1,9 +1,11 @@
 """Caps on what one tenant stores."""
 
+import asyncio
 import gzip
 import json
 
 import httpx
+import msgspec
 import pytest
 
 import operated as operated_app
@@ -12,7 +14,7 @@ from durable.backup.api import AdminApi
 from durable.client import Client, ClientError
 from durable.protocol.jsontext import content_id
 from durable.settings import DAY_MS
-from durable.testing import delete, upsert
+from durable.testing import Reply, SyncError, delete, upsert
 from support import ROOT
 from support.admin import admin, events, operate
 from support.projects import durable
@@ -49,7 +51,7 @@ def test_a_commit_past_the_cap_waits_while_reads_and_deletes_go_on(in_process):
     assert reply.outcomes == ["applied", "applied", RETRY, RETRY]
     (record,) = reply.results[2].results
     assert record.retryable and record.message == (
-        "quota.exceeded: this would take the tenant past its row_bytes of 50000"
+        "quota.exceeded: this would take the tenant past its cap of 50000 bytes"
     )
     one.apply(reply)
     assert list(one.rows(tasks)) == ["a", "b"]
@@ -74,6 +76,69 @@ def test_or_is_rejected_for_good(in_process):
     world.partition.parts.quotas.replace(Quota())
     assert device.send([too_much]).outcomes == ["quota.exceeded"]
     assert world.sql("SELECT id FROM tasks") == [("a",), ("small",)]
+
+
+@pytest.mark.parametrize(
+    ("operation", "outcome"),
+    [(big("b"), "quota.exceeded"), (task("b", base=5), "sync.row_missing"), (delete(tasks, "absent"), "applied")],
+)
+def test_what_no_cap_stops_waits_once_it_has_added_a_tenth(in_process, operation, outcome):
+    world, _ = capped(in_process, row_bytes=200_000, when_full="reject")
+    device = world.device()
+    assert device.commit(big("a", 95_000)) == "applied"
+    outcomes = []
+    for _round in range(5):
+        outcomes += device.send([commit(operation) for _ in range(100)]).outcomes
+        world.restart()
+    assert outcomes == [outcome] * outcomes.index(RETRY) + [RETRY] * outcomes.count(RETRY)
+    assert 220_000 < world.sql("SELECT row_bytes FROM _sync_partitions")[0][0] < 221_000
+    assert [device.commit(delete(tasks, "a")), device.commit(task("c"))] == ["applied", "applied"]
+
+
+def test_the_margin_of_a_tenant_whose_cap_is_lowered_starts_at_its_size(in_process):
+    world, _ = capped(in_process)
+    device, reader = world.device(), world.device()
+    many = [f"{number:01000}" for number in range(30)]
+    reader.subscribe(tasks, project_id=["p", *many])
+    reader.sync()
+    device.commit(big("a", 500_000))
+    world.partition.parts.set_quota(Quota(row_bytes=1000, when_full="reject"))
+    assert device.commit(task("b")) == "quota.exceeded"
+    first, second, plain = world.device(), world.device(), world.device()
+    for each, projects in ((first, many), (second, many), (plain, "p")):
+        each.subscribe(tasks, project_id=projects)
+    first.sync()
+    with refused("sync.rate_limited", 429):
+        second.sync()
+    world.restart()
+    for each in (reader, plain):
+        each.sync()
+        assert list(each.rows(tasks)) == ["a"]
+
+
+def test_a_commit_that_waits_holds_up_its_clients_next_request(in_process):
+    world, _ = capped(in_process, row_bytes=10_000)
+    device = world.device()
+    bodies = [device.encode([commit(each)]) for each in (big("a"), delete(tasks, "a"))]
+
+    async def both():
+        return await asyncio.gather(*map(world.sync, bodies))
+
+    assert [Reply(each).outcomes for each in world.run(both())] == [[RETRY], [RETRY]]
+
+
+class Named(msgspec.Struct):
+    id: str
+
+
+def test_a_commands_client_id_counts(in_process):
+    world, _ = capped(in_process, clients=1)
+    add = world.app.command("add", Named, authorize=lambda caller, params: True)
+    add(lambda command, params: [Put(tasks, tasks.row(params.id, "p", "Title", False))])
+    first = world.device()
+    assert [first.command("add", id=name)["status"] for name in "ab"] == ["applied", "applied"]
+    with pytest.raises(SyncError, match="past its cap of 1 client ids"):
+        world.device().command("add", id="c")
 
 
 def test_past_the_cap_an_edit_passes_only_if_it_frees_more_than_it_logs(in_process):
@@ -103,7 +168,7 @@ def test_known_clients_go_on_and_a_new_one_is_turned_away(in_process, when_full,
     for attempt in (late.sync, lambda: late.commit(task("b"))):
         with refused(code) as caught:
             attempt()
-        assert caught.value.message == "quota.exceeded: this would take the tenant past its clients of 2"
+        assert caught.value.message == "quota.exceeded: this would take the tenant past its cap of 2 client ids"
     puller.sync()
     calls = world.database.calls
     assert [pusher.commit(task(name)) for name in "cd"] == ["applied"] * 2
@@ -180,6 +245,15 @@ def test_uploads_of_every_kind_are_counted_and_capped(operated, partition):
     assert (put(b"e").json()["code"], put(b"e", iter([b"e"])).status_code) == ("blob.too_large", 413)
     assert (put(b"a" * 3000).status_code, used(), len(operated.r2_objects(partition))) == (200, 7000, 3)
     assert [event["size"] for event in events(operated, event="quota.warning", partition=partition)] == [9000]
+
+
+def test_a_new_quota_wakes_the_sockets_whose_commits_may_wait(operated, partition):
+    device = operated.device(partition)
+    device.sync()
+    with device.connect() as live:
+        live.drain()
+        operate("quota", partition, "--row-bytes", "5_000_000")
+        assert live.receive().reason == "catchup-required"
 
 
 def test_the_apps_own_writes_and_sockets_are_capped_too(offices, partition):

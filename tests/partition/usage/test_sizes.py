@@ -3,7 +3,7 @@
 import pytest
 
 import lab
-from durable import App, Reaction, Retention
+from durable import App, Reaction, Retention, rpc
 from durable.backup.api import AdminApi
 from durable.partition.jobs import recount
 from durable.settings import DAY_MS
@@ -114,6 +114,16 @@ def test_a_blob_counts_once_and_until_it_is_swept(in_process):
     assert listed["blob_bytes"] == 5300
     world.pass_time(40 * DAY_MS)
     assert (status(world)["blob_bytes"], len(world.bucket.objects)) == (300, 1)
+
+
+def test_a_recount_drops_an_upload_that_never_ended(in_process):
+    world = in_process(App(example_app.schema))
+    world.device().commit(task("a"))
+    world.ask(rpc.EXPECT_BLOB, "sha256:" + "0" * 64, "9000")
+    api = AdminApi(world.http, "")
+    for ms, size in ((60_000, 9000), (3_600_000, 0)):
+        world.pass_time(ms)
+        assert api.post("recount", "tenant")["done"] and api.status("tenant")["blob_bytes"] == size
 
 
 def test_blobs_are_served_before_the_upgrade_and_counted_after_it(in_process):
