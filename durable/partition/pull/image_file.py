@@ -40,8 +40,9 @@ class ImageFile:
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; "
             f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA cache_size = -{_CACHE_KIB}"
         )
-        # Without a rowid, each row of over a quarter of a page would get a second page to itself.
-        self._database.execute(f"CREATE TABLE {name} ({', '.join(definitions)}, _syncular_version INTEGER NOT NULL)")
+        self._create = (
+            f"CREATE TABLE IF NOT EXISTS {name} ({', '.join(definitions)}, _syncular_version INTEGER NOT NULL)"
+        )
 
     @property
     def size(self) -> int:
@@ -52,6 +53,10 @@ class ImageFile:
 
     def add(self, rows: Sequence[StoredRow]) -> None:
         """A row that moved to another scope value during the walk may come twice."""
+        if not self.rows:
+            # Without a rowid the key needs no index, but a row of over a quarter page gets a second page to itself.
+            are_short = all(row.size < _PAGE_BYTES // 8 for row in rows)
+            self._database.execute(self._create + " WITHOUT ROWID" * are_short)
         narrow, self.rows = self._layout.narrow, self.rows + len(rows)
         self._database.executemany(self._insert, ((*narrow(row.values), row.version) for row in rows))
 
