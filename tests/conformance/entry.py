@@ -43,11 +43,11 @@ async def garbling_batch(self, statements):
     return found
 
 
-async def delaying_run(self, identity, request, origin, *, acknowledges=False):
+async def delaying_run(self, identity, request, *rest, acknowledges=False):
     """One scenario pipelines two rounds on a socket, and needs the first to be unanswered when the second arrives."""
     if acknowledges and request.header.client_id == "client-raw":
         await asyncio.sleep(0.25)
-    return await plain_run(self, identity, request, origin, acknowledges=acknowledges)
+    return await plain_run(self, identity, request, *rest, acknowledges=acknowledges)
 
 
 d1.D1.batch = garbling_batch
@@ -92,8 +92,12 @@ def authenticate(request, env):
     return Identity(runtime.bearer_token(request), world.partition)
 
 
+def database(env):
+    return d1.D1(interop.binding(env, "DB"), "DB", Limits().database_warning_bytes)
+
+
 async def sql(env, *statements):
-    return await d1.D1(interop.binding(env, "DB")).batch([Statement(text) for text in statements])
+    return await database(env).batch([Statement(text) for text in statements])
 
 
 def definitions(schema):
@@ -167,7 +171,7 @@ async def rows(env, table):
 
     reader = RowSql(table, world.app.schema.version)
     query = f"SELECT {reader.select} FROM {reader.name} t WHERE ?1 = ?2 ORDER BY {reader.key}"
-    (records,) = await d1.D1(interop.binding(env, "DB")).batch([Statement(query, (1, 1, READ_BYTES))])
+    (records,) = await database(env).batch([Statement(query, (1, 1, READ_BYTES))])
     return [
         {
             "rowId": row.row_id,
