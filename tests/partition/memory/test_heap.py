@@ -1,6 +1,7 @@
 """Small versions of the loads of `scripts/bench tenants`, on workerd."""
 
 import asyncio
+import shutil
 import socket
 from functools import partial
 from urllib.parse import urlsplit
@@ -93,3 +94,13 @@ def test_four_mib_of_emoji_replaced_in_one_commit():
     with Server(ROOT, inspector=True) as server:
         heap = under(server, partial(loads.emoji, more_commits=2))
         assert heap <= 96 and heap + server.javascript_bytes() / MIB < 122
+
+
+def test_the_budget_follows_what_the_imports_have_taken(tmp_path):
+    for name in ("worker", "migrations"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    shutil.copy(ROOT / "wrangler.toml", tmp_path)
+    with (tmp_path / "worker/app.py").open("a") as source:
+        source.write(f"IMPORTS = bytearray({22 * MIB})\n")
+    with Server(tmp_path, d1_latency_ms=50) as server:
+        assert under(server, partial(loads.pushes, count=12)) < 76
