@@ -15,6 +15,7 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import Registration, taken_client_id
 from durable.storage import clients as clients_sql
+from durable.storage.rows import octets
 
 CACHED_BYTES = 4 * MIB
 UNSAVED_CURSORS = 5000
@@ -103,7 +104,7 @@ class Clients:
         if record and record.registration_digest == hashlib.sha256(registration).digest():
             return False
         _, stored = await self._fetch(reader, client_id, actor, None)
-        return len(registration) > len((stored or "").encode())
+        return len(registration) > octets(stored or "")
 
     def move(self, epoch: str, client_id: str, record: ClientRecord, cursor: int | None) -> None:
         stale = self._host.now() - record.saved_at > clients_sql.REFRESH_MS

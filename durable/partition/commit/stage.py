@@ -71,10 +71,11 @@ async def stage_commit(
     try:
         with HookRunner(workspace.host, workspace.app.limits.hook_ms) as runner:
             staged = await _Staging(workspace, runner, queued, writes).run(seq)
-        if isinstance(staged, StagedCommit) and staged.added_bytes > 0 and any(write.payload for write in writes):
-            workspace.quotas.check("row_bytes", partition_bytes + staged.added_bytes)
-        elif isinstance(staged, StagedCommit) and staged.added_bytes > 0 and staged.added_rows >= 0:
-            workspace.quotas.check_margin(partition_bytes)
+        if isinstance(staged, StagedCommit) and staged.added_bytes > 0:
+            if any(write.payload for write in writes):
+                workspace.quotas.check("row_bytes", partition_bytes + staged.added_bytes)
+            elif staged.added_rows >= 0:
+                workspace.quotas.check_margin(partition_bytes)
     except BaseException as error:
         overlay.discard()
         if isinstance(error, Rejected):
@@ -122,10 +123,11 @@ class _Staging:
 
         frame = CommitFrame(seq, self._host.now(), self._push.identity.actor, self._tables, self._changes)
         entry = Logged.of(frame, self._app.schema.version, self._state.cache.reader.head.database_version)
-        size = self._size + sum([len(payload_of(each)) for each in reactions])
+        planned = [(each.key, each.type, payload_of(each)) for each in reactions]
+        size = self._size + sum([len(payload) for *_, payload in planned])
         rows = sum([bool(write.new) - bool(write.old) for write in self._staged])
         added = self._added_bytes + sizes.of_commit(entry)
-        added += sum([sizes.of_reaction(each.key, each.type, payload_of(each)) for each in reactions])
+        added += sum([sizes.of_reaction(*each) for each in planned])
         released, handed_over = self._released_blobs, self._handed_over
         return StagedCommit(
             self._key, entry, self._staged, reactions, changed_actors, released, handed_over, size, rows, added
