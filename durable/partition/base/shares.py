@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from durable.partition.memory.tally import Tally
 from durable.protocol.errors import SyncError
 
 
@@ -17,18 +18,15 @@ class Counted:
     def __init__(self, limit: int, refusal: str) -> None:
         self._limit = limit
         self._refusal = refusal
-        self._total = 0
-        self._actors: dict[str, int] = {}
+        self._held: Tally[str] = Tally()
 
     @contextmanager
     def holding(self, actor: str, count: int = 1) -> Iterator[None]:
-        own = self._actors.get(actor, 0)
-        if (self._total and self._total + count > self._limit) or (own and own + count > actor_share(self._limit)):
+        total, own = self._held.total, self._held.of(actor)
+        if (total and total + count > self._limit) or (own and own + count > actor_share(self._limit)):
             raise SyncError("sync.rate_limited", self._refusal)
-        self._total, self._actors[actor] = self._total + count, own + count
+        self._held.add(actor, count)
         try:
             yield
         finally:
-            self._total -= count
-            if own := self._actors.pop(actor) - count:
-                self._actors[actor] = own
+            self._held.add(actor, -count)

@@ -2,9 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Literal, TypeVar
+from typing import Literal
 
-K = TypeVar("K")
+from durable.partition.memory.tally import Tally
 
 UNLIMITED = 2**30 - 1
 
@@ -45,17 +45,17 @@ class Pool:
         """Whether the waiter whose turn it is does not fit. Then nobody may pass it."""
         self.grower: Claim | None = None
         """The one holder that may wait for more. It comes before every other waiter."""
-        self._tenants: dict[str, int] = {}
-        self._actors: dict[tuple[str, str], int] = {}
+        self._tenants: Tally[str] = Tally()
+        self._actors: Tally[tuple[str, str]] = Tally()
         self._waiting: dict[str, dict[str, deque[Claim]]] = {}
 
     def count(self, claim: Claim, change: int) -> None:
         self.total += change
-        _count(self._tenants, claim.owner[0], change)
-        _count(self._actors, claim.owner, change)
+        self._tenants.add(claim.owner[0], change)
+        self._actors.add(claim.owner, change)
 
     def held_by(self, tenant: str) -> int:
-        return self._tenants.get(tenant, 0)
+        return self._tenants.of(tenant)
 
     def others(self, claim: Claim) -> int:
         return self.total - claim.size if claim.pool is self else self.total
@@ -63,7 +63,7 @@ class Pool:
     def shares(self, claim: Claim, limit: int) -> tuple[int, int]:
         """The most that the claim may hold for its tenant's and its actor's sake. A first claim may have any size."""
         own, share = claim.size if claim.pool is self else 0, share_of(limit)
-        tenant, actor = self._tenants.get(claim.owner[0], 0) - own, self._actors.get(claim.owner, 0) - own
+        tenant, actor = self._tenants.of(claim.owner[0]) - own, self._actors.of(claim.owner) - own
         return share - tenant if tenant else UNLIMITED, share_of(share) - actor if actor else UNLIMITED
 
     def is_open_to(self, claim: Claim) -> bool:
@@ -105,10 +105,3 @@ class Pool:
 
     def tenants_in_line(self) -> Iterator[str]:
         return iter(self._waiting)
-
-
-def _count(sizes: dict[K, int], key: K, change: int) -> None:
-    if size := sizes.get(key, 0) + change:
-        sizes[key] = size
-    else:
-        sizes.pop(key, None)

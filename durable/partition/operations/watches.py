@@ -1,6 +1,5 @@
 """Live queries over sockets of their own (REMOTE.md §6)."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -18,6 +17,7 @@ from durable.partition.base.rate_cap import RateLimiter
 from durable.partition.base.shares import actor_share
 from durable.partition.memory.account import Account
 from durable.partition.memory.reservation import LastingMemory
+from durable.partition.memory.tally import Tally
 from durable.partition.operations.gate import Gate
 from durable.partition.operations.queries import Queries
 from durable.partition.operations.watcher import (
@@ -57,7 +57,7 @@ class Watches:
         self._limiter = limiter
         self._queries = queries
         self._memory = LastingMemory(account, "sockets")
-        self._actor_bytes: Counter[str] = Counter()
+        self._actor_bytes: Tally[str] = Tally()
         self._running = 0
 
     @cached_property
@@ -173,14 +173,12 @@ class Watches:
 
     def _has_room(self, actor: str) -> bool:
         room = self._memory.room
-        return room > 0 and self._actor_bytes[actor] < actor_share(self._memory.size + room)
+        return room > 0 and self._actor_bytes.of(actor) < actor_share(self._memory.size + room)
 
     def _count(self, watcher: Watcher, size: int) -> None:
-        change, watcher.counted_bytes, actor = size - watcher.counted_bytes, size, watcher.state.identity.actor
-        self._memory.set(self._memory.size + change)
-        self._actor_bytes[actor] += change
-        if not self._actor_bytes[actor]:
-            del self._actor_bytes[actor]
+        self._actor_bytes.add(watcher.state.identity.actor, size - watcher.counted_bytes)
+        watcher.counted_bytes = size
+        self._memory.set(self._actor_bytes.total)
 
     def _reads(self, entry: WatchEntry, touched: Touched) -> bool:
         hook = hooks_of(self._app).operations.get(entry.request.operation_id)

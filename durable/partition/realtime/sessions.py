@@ -1,6 +1,6 @@
 """The partition's open sockets. After hibernation they are rebuilt from their attachments, with no D1 call."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -11,6 +11,7 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.base.shares import actor_share
 from durable.partition.memory.account import Account
 from durable.partition.memory.reservation import LastingMemory
+from durable.partition.memory.tally import Tally
 from durable.partition.realtime.audiences import Audience, Audiences
 from durable.partition.realtime.dependents import Dependents
 from durable.partition.realtime.presence import Presences
@@ -38,8 +39,7 @@ class Sessions:
         self._limits = app.limits
         self._overflow = AttachmentOverflow(host)
         self._weights: dict[Session, int] = {}
-        self._weight = 0
-        self._actors: Counter[str] = Counter()
+        self._actors: Tally[str] = Tally()
         """The weight of each one's sockets, and of the audiences that they have made."""
         self._founders: dict[Audience, str] = {}
         self._memory = LastingMemory(account, "sockets")
@@ -51,9 +51,9 @@ class Sessions:
 
     def room(self, actor: str) -> int:
         """What the actor's sockets may still take in memory."""
-        held = self._weight
+        held = self._actors.total
         room = min(self._limits.socket_bytes - held, self._memory.room)
-        return min(room, actor_share(held + room) - self._actors[actor])
+        return min(room, actor_share(held + room) - self._actors.of(actor))
 
     def check_room(self, actor: str, client_id: str) -> None:
         of_actor = [session for session in self.by_id.values() if session.state.actor == actor]
@@ -107,11 +107,8 @@ class Sessions:
             self._count(session.state.actor, audience.weight)
 
     def _count(self, actor: str, change: int) -> None:
-        self._weight += change
-        self._actors[actor] += change
-        if not self._actors[actor]:
-            del self._actors[actor]
-        self._memory.set(self._weight)
+        self._actors.add(actor, change)
+        self._memory.set(self._actors.total)
 
     def close(self, session: Session, code: int, reason: str) -> None:
         """Nothing more is sent to it. The others hear that it left at `settle`, outside any loop over them."""
