@@ -137,8 +137,8 @@ async def stalled_uploads(crowd: Crowd) -> Jobs:
     return [stall]
 
 
-async def unread_replies(crowd: Crowd) -> Jobs:
-    """Forty replies of 4 MB are asked for, and never read."""
+async def unread_replies(crowd: Crowd, stalled_body: int = 0) -> Jobs:
+    """Forty replies of 4 MB are asked for, and never read. Then a body of the given size stops midway."""
     tenant = crowd.seeded(4000, 1000)
     epoch = (await crowd.client(tenant)).epoch
     pull = [PullHeader(accept=ACCEPT_INLINE), Subscription("s", tasks.TABLE, {tasks.SCOPE: [PROJECT]})]
@@ -147,6 +147,8 @@ async def unread_replies(crowd: Crowd) -> Jobs:
         for number in range(40):
             body = encode_message(WIRE, "request", [ReqHeader(f"unread-{number}", 1, epoch), *pull])
             await crowd.stall(tenant, body, len(body), f"actor-{number % 10}")
+        if stalled_body:
+            await crowd.stall(tenant, bytes(stalled_body // 2), stalled_body, "actor-0")
         await asyncio.sleep(STALL_SECONDS)
 
     return [stall]
@@ -176,4 +178,5 @@ LOADS = {
     "one-tenants-requests": Load(partial(small_requests, count=500)),
     "stalled-uploads": Load(stalled_uploads),
     "unread-replies": Load(unread_replies),
+    "replies-and-body": Load(partial(unread_replies, stalled_body=10 * MIB)),
 }

@@ -10,8 +10,8 @@ from durable.partition.memory.budget import Budget, Cache
 from durable.partition.memory.pool import Claim
 from durable.protocol.errors import SyncError
 
-FIRST_IN_LINE_WAITS = 3
-"""The one whose turn it is waits so many times as long, which outlasts a stalled body that is in its way."""
+FIRST_OF_TENANT_WAITS = 5
+"""Each tenant's first waiter waits so many times as long, which outlasts the slowest transfer that is in its way."""
 POLL_MS = 4
 """An object looks this often for each tenant that is ahead of it in line."""
 LONGEST_POLL_MS = 200
@@ -36,7 +36,7 @@ class Busy(SyncError):
 
 
 class _Waiter(NamedTuple):
-    """A claim's task, and the times until which it waits behind others and as the first in line."""
+    """A claim's task, and the times until which it waits behind its tenant's others and as their first."""
 
     done: asyncio.Future[bool]
     until: int
@@ -82,7 +82,7 @@ class Account:
     async def wait(self, claim: Claim, size: int, waited_ms: int) -> None:
         """Until the claim has that size. Raises Busy."""
         now = self.timers.now()
-        until, latest = now - waited_ms + self._wait_ms, now - waited_ms + FIRST_IN_LINE_WAITS * self._wait_ms
+        until, latest = now - waited_ms + self._wait_ms, now - waited_ms + FIRST_OF_TENANT_WAITS * self._wait_ms
         served = self.budget.join(claim, size, latest + _LATE_MS)
         if served and claim.queue is not None:
             waiter = self._waiters[claim] = _Waiter(asyncio.get_running_loop().create_future(), until, latest)
@@ -117,7 +117,8 @@ class Account:
             self._checked_at = now
             self.budget.reclaim(now)
             late = [(claim, each) for claim, each in self._waiters.items() if now >= each.until]
-            for claim, waiter in [pair for pair in late if now >= pair[1].latest or not self.budget.is_next(pair[0])]:
+            is_first = self.budget.is_first_of_its_tenant
+            for claim, waiter in [pair for pair in late if now >= pair[1].latest or not is_first(pair[0])]:
                 if claim.queue is not None and not waiter.done.done():
                     waiter.done.set_result(False)
                     self.budget.leave(claim)

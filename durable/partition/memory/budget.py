@@ -65,7 +65,7 @@ class Budget:
             self._collect()
         small, large = self.small[claim.kind], self.large[claim.kind]
         for pool in (small, large) if size <= self._most_small[claim.kind] else (large,):
-            if pool.is_open_to(claim) and size <= min(self._room(pool, claim), *pool.shares(claim, self._limit(pool))):
+            if pool.is_open_to(claim) and size <= min(self._room(pool, claim), *self._shares(pool, claim)):
                 self.set(claim, size, pool)
                 return True
         return False
@@ -76,7 +76,7 @@ class Budget:
         if pool.is_open_to(claim) and not pool.is_blocked and not self._bodies.is_blocked:
             limit = self._limit(pool)
             spare = limit - pool.others(claim) - max(self.cached - self.capacity // 8, 0)
-            if (size := min(most, spare, share_of(share_of(limit)), *pool.shares(claim, limit))) > claim.size:
+            if (size := min(most, spare, share_of(share_of(limit)), *self._shares(pool, claim))) > claim.size:
                 self.set(claim, size, pool)
 
     def set(self, claim: Claim, size: int, pool: Pool | None = None) -> None:
@@ -134,8 +134,9 @@ class Budget:
                 del self._claims[claim]
             self._serve()
 
-    def is_next(self, claim: Claim) -> bool:
-        return claim.queue is not None and claim.queue.next_in_line(self._limit(claim.queue)) is claim
+    def is_first_of_its_tenant(self, claim: Claim) -> bool:
+        """Whether it waits for the others, and not for its own tenant's requests."""
+        return claim.queue is not None and claim.queue.first_of(claim.owner[0], self._own_shares) is claim
 
     def reclaim(self, now: int) -> None:
         """Takes back what the objects that were reset have left."""
@@ -168,7 +169,30 @@ class Budget:
     def _limit(self, pool: Pool) -> int:
         if pool is self._bodies:
             return self.capacity * 2 // 5
-        return self._shared() - self._bodies.total if pool is self._work else self._small_limit
+        if pool is not self._work:
+            return self._small_limit
+        # Or else one body that is larger than its pool would shut out all work for as long as it stalls.
+        return self._shared() - min(self._bodies.total, self._limit(self._bodies))
+
+    def _own_shares(self, pool: Pool, claim: Claim) -> tuple[int, int]:
+        return pool.shares(claim, self._limit(pool))
+
+    def _shares(self, pool: Pool, claim: Claim) -> tuple[int, int]:
+        """Large bodies take their memory from large work. So a body waits until its owner's work would still be
+        within its share, and that work gets no more than it could keep beside the body. Other actors' work is held
+        back only when the body no longer waits for its own actor's."""
+        if pool is self._work:
+            body = self._bodies.first_of(claim.owner[0], self._own_shares) if self.waiters.total else None
+            if body and (body.owner == claim.owner or body.wanted <= self._shares(self._bodies, body)[1]):
+                return pool.shares(claim, self._limit(pool) - body.wanted)
+        of_tenant, of_actor = self._own_shares(pool, claim)
+        if pool is not self._bodies:
+            return of_tenant, of_actor
+        left, (for_tenant, for_actor) = self._shared() - pool.others(claim), self._work.least_limits(claim.owner)
+        return (
+            min(of_tenant, left - for_tenant) if for_tenant else of_tenant,
+            min(of_actor, left - for_actor) if for_actor else of_actor,
+        )
 
     def _shared(self) -> int:
         """What large bodies and large work have between them."""
@@ -189,14 +213,14 @@ class Budget:
 
     def _is_in_the_way_of_a_body(self) -> bool:
         bodies = self._bodies
-        claim = bodies.next_in_line(self._limit(bodies)) if bodies.is_blocked else None
+        claim = bodies.next_in_line(self._shares) if bodies.is_blocked else None
         return claim is not None and (
             not (others := bodies.others(claim)) or others + claim.wanted <= self._limit(bodies)
         )
 
     def _serve(self) -> None:
         for pool in (*self.small.values(), self._bodies, self._work):
-            while (claim := pool.next_in_line(self._limit(pool))) and claim.wanted <= self._room(pool, claim):
+            while (claim := pool.next_in_line(self._shares)) and claim.wanted <= self._room(pool, claim):
                 pool.leave(claim, served=True)
                 self.waiters.count(claim, -1)
                 until = claim.expires_at

@@ -9,6 +9,8 @@ from durable.partition.memory.tally import Tally
 UNLIMITED = 2**30 - 1
 
 Kind = Literal["body", "work", "sockets", "unread"]
+Shares = Callable[["Pool", "Claim"], tuple[int, int]]
+"""The most that a claim may hold of a pool, for its tenant's sake and for its actor's."""
 
 
 def share_of(limit: int) -> int:
@@ -61,10 +63,14 @@ class Pool:
         return self.total - claim.size if claim.pool is self else self.total
 
     def shares(self, claim: Claim, limit: int) -> tuple[int, int]:
-        """The most that the claim may hold for its tenant's and its actor's sake. A first claim may have any size."""
+        """As `Shares`, for this pool alone. A first claim may have any size."""
         own, share = claim.size if claim.pool is self else 0, share_of(limit)
         tenant, actor = self._tenants.of(claim.owner[0]) - own, self._actors.of(claim.owner) - own
         return share - tenant if tenant else UNLIMITED, share_of(share) - actor if actor else UNLIMITED
+
+    def least_limits(self, owner: tuple[str, str]) -> tuple[int, int]:
+        """The limits at which what the tenant holds, and what the actor holds, would be all of its share."""
+        return self._tenants.of(owner[0]) * 4 // 3, self._actors.of(owner) * 16 // 9
 
     def is_open_to(self, claim: Claim) -> bool:
         """Whether it may take some without waiting its turn."""
@@ -90,17 +96,24 @@ class Pool:
         if (served or not actors) and self._waiting.pop(tenant):
             self._waiting[tenant] = actors
 
-    def next_in_line(self, limit: int) -> Claim | None:
+    def next_in_line(self, shares: Shares) -> Claim | None:
         """The first waiter that is within its shares."""
-        if self.grower and self.grower.wanted <= min(self.shares(self.grower, limit)):
+        if self.grower and self.grower.wanted <= min(shares(self, self.grower)):
             return self.grower
-        for actors in self._waiting.values():
-            for claims in actors.values():
-                of_tenant, of_actor = self.shares(claims[0], limit)
-                if claims[0].wanted <= of_actor:
-                    if claims[0].wanted <= of_tenant:
-                        return claims[0]
-                    break
+        for tenant in self._waiting:
+            if claim := self.first_of(tenant, shares):
+                return claim
+        return None
+
+    def first_of(self, tenant: str, shares: Shares) -> Claim | None:
+        """The tenant's waiter whose turn it is, unless the tenant has its share."""
+        grower = self.grower
+        if grower and grower.owner[0] == tenant and grower.wanted <= min(shares(self, grower)):
+            return grower
+        for claims in self._waiting.get(tenant, {}).values():
+            of_tenant, of_actor = shares(self, claims[0])
+            if claims[0].wanted <= of_actor:
+                return claims[0] if claims[0].wanted <= of_tenant else None
         return None
 
     def tenants_in_line(self) -> Iterator[str]:

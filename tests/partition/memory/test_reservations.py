@@ -93,11 +93,44 @@ def test_what_is_larger_than_the_budget_runs_alone_and_small_requests_pass_it(is
     assert 100 <= huge < 120 and 1100 <= later < 1140 and small == [3, 500, 3, 500]
 
 
-def test_the_wait_is_bounded_and_the_first_in_line_outlasts_a_stall(isolate):
-    waiting = [isolate.hold(tenant, 30 * MIB, after=1) for tenant in "bc"]
-    _, first, second = isolate.run(isolate.hold("a", 30 * MIB, 25_000), *waiting)
-    assert 25_000 <= first < 25_100 and second == "busy"
-    assert isolate.run(isolate.hold("a", 30 * MIB, 40_000), isolate.hold("b", 30 * MIB, after=1))[1] == "busy"
+@pytest.mark.parametrize("size", [400 * KIB, MIB, 4 * MIB])
+@pytest.mark.parametrize("body", [MIB, 10 * MIB, 17 * MIB])
+@pytest.mark.parametrize(("work_at", "body_at"), [(0, 10), (10, 0)])
+@pytest.mark.parametrize("mib", [48, 26, 16])
+def test_nor_do_its_bodies_and_replies_together(isolate, size, body, work_at, body_at, mib):
+    isolate.budget = Budget(mib * MIB)
+    stalls = [isolate.hold("a", size, 20_000, actor=str(n % 10), after=work_at) for n in range(100)]
+    stalls += [isolate.hold("a", body, 20_000, actor=str(n), kind=BodyMemory, after=body_at) for n in range(20)]
+    others = [isolate.hold(tenant, mib * MIB // 40, after=50) for tenant in "bc"]
+    assert isolate.run(*stalls, *others)[-2:] == [50, 50]
+
+
+def test_nor_do_those_of_an_actor(isolate):
+    stalls = [isolate.hold("a", MIB, 20_000, actor="flood") for _ in range(50)]
+    stalls.append(isolate.hold("a", 10 * MIB, 20_000, actor="flood", kind=BodyMemory, after=10))
+    assert isolate.run(*stalls, isolate.hold("a", 2 * MIB, actor="colleague", after=50))[-1] == 50
+
+
+def test_a_tenants_steady_work_makes_room_for_its_own_body(isolate):
+    async def steady(number):
+        await isolate.loop.sleep(number)
+        for _ in range(20):
+            await isolate.hold("a", MIB, actor=str(number % 5))
+
+    *_, body = isolate.run(*map(steady, range(60)), isolate.hold("a", 17 * MIB, kind=BodyMemory, after=150))
+    assert 150 < body < 300
+
+
+def test_the_wait_is_bounded_and_each_tenants_first_outlasts_the_slowest_transfer(isolate):
+    waiting = [isolate.hold(tenant, 30 * MIB, after=1) for tenant in "bcb"]
+    _, first, second, third = isolate.run(isolate.hold("a", 30 * MIB, 40_000), *waiting)
+    assert 40_000 <= first < second < 40_200 and third == "busy"
+    assert isolate.run(isolate.hold("a", 30 * MIB, 60_000), isolate.hold("b", 30 * MIB, after=1))[1] == "busy"
+
+
+def test_a_small_commit_is_not_refused_behind_large_work_that_a_stall_holds_up(isolate):
+    stall, large = isolate.hold("a", 4 * MIB, 40_000), isolate.hold("b", 60 * MIB, after=1)
+    assert "busy" not in isolate.run(stall, large, *(isolate.hold(tenant, MIB, after=2) for tenant in "cde"))
 
 
 def test_so_is_the_number_that_wait(isolate, monkeypatch):

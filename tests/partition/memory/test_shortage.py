@@ -126,6 +126,25 @@ def test_a_small_commit_whose_validator_scans_passes_in_a_full_budget(in_process
     assert (reply.outcomes, waited, found[-1]) == (["applied"], False, 30)
 
 
+def test_and_one_that_scans_much_passes_another_tenants_stalled_replies_and_body(in_process):
+    app, found = App(example_app.schema), []
+
+    @app.validate_commit
+    async def scan(commit):
+        found.append(len(await commit.scan(labels, {"project_id": "p"}, limit=1000)))
+
+    world = in_process(app)
+    device = world.device()
+    fill(device, [label(str(number), str(number)) for number in range(900)])
+    account = Account(world.budget, "other", world.host, 1)
+    replies = [WorkMemory(account, str(number)) for number in range(100)]
+    assert 70 < sum(each.take(400_000) for each in replies) < 100
+    body = BodyMemory(account, "")
+    assert world.budget.join(body, 11_000_000, NEVER)
+    reply, waited = served(world, device.encode([commit(task("a"))]), [*replies, body])
+    assert (reply.outcomes, waited, found[-1]) == (["applied"], False, 900)
+
+
 def test_a_pull_waits_its_turn_behind_a_long_conflict_too(in_process):
     world = in_process(App(example_app.schema))
     device = world.device()
