@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from durable.protocol.rows import Values
 from durable.schema.columns import Column, SchemaError
+from durable.schema.scratch import scratch_database
 from durable.schema.sqltext import quote, tokens
 
 _CLOCK_FUNCTIONS = frozenset({"date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"})
@@ -75,7 +76,7 @@ def _columns_read(sql: str, columns: Sequence[Column]) -> list[str]:
         read.add(column if action == sqlite3.SQLITE_READ else None)
         return sqlite3.SQLITE_OK
 
-    with closing(sqlite3.connect(":memory:")) as trial:
+    with closing(scratch_database()) as trial:
         trial.execute(f"CREATE TABLE _sync_trial ({', '.join(quote(column.name) for column in columns)})")
         # An index refuses subqueries and whatever may give another answer next time.
         trial.execute(f"CREATE INDEX _sync_index ON _sync_trial (({sql}))")

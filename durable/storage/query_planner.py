@@ -8,6 +8,7 @@ from typing import Any
 from durable.schema import ddl, search
 from durable.schema.columns import SchemaError
 from durable.schema.schema import Schema
+from durable.schema.scratch import scratch_database
 from durable.schema.sqltext import quote
 from durable.schema.table import Table
 
@@ -45,7 +46,7 @@ def tables_named(schema: Schema, statement: Callable[[list[str]], str], params: 
     """
     known = {name.encode().lower(): table for name, table in schema.tables.items()}
     found: list[Table[Any]] = []
-    with closing(sqlite3.connect(":memory:")) as connection:
+    with closing(scratch_database()) as connection:
         connection.execute("SELECT 1 FROM json_each('1'), json_tree('1')")  # Their first use reads sqlite_master.
         connection.set_authorizer(_no_built_in_tables)
         while True:
@@ -83,7 +84,7 @@ def best_plan(
 
     With no statistics SQLite takes a partition for a few rows, and would often walk it whole.
     """
-    with closing(sqlite3.connect(":memory:")) as connection:
+    with closing(scratch_database()) as connection:
         for table in tables:
             indexes = (index.create() for index in ddl.stored_indexes(table))
             for sql in (ddl.create_table(table), *indexes, *([search.create(table)] if table.search else [])):
