@@ -118,19 +118,15 @@ class Signed(NamedTuple):
         with tokens.reading(token):
             parts = jwt.api_jws.decode_complete(token, options={"verify_signature": False})
         if not any(parts["header"].get("alg") == name for name in algorithms) or "crit" in parts["header"]:
-            raise ValueError(f"the token's algorithm is not {' or '.join(algorithms)}")
+            advice = f"The argument algorithms of jwks() can allow {', '.join(KEY_KINDS)}"
+            raise tokens.refusal(f"the token's algorithm is not {' or '.join(algorithms)}", advice)
         return cls(token, parts["header"], parts["signature"])
 
     @property
     def message(self) -> bytes:
         return self.token.rpartition(".")[0].encode()
 
-    def claims(self, issuer: str, audience: str) -> dict[str, Any]:
+    def claims(self) -> dict[str, Any]:
         """Only once the signature holds."""
         with tokens.reading(self.token):
-            return jwt.decode(
-                self.token,
-                options={"verify_signature": False, "verify_iss": True, "verify_aud": True},
-                issuer=issuer,
-                audience=audience,
-            )
+            return jwt.decode(self.token, options={"verify_signature": False})

@@ -15,6 +15,7 @@ from durable.protocol import jsontext
 
 SECRET_VARIABLE = "SYNC_JWT_SECRET"
 MAX_TOKEN_LENGTH = 100_000
+MAX_LEEWAY_SECONDS = 300
 
 
 class _AnySecret(HMACAlgorithm):
@@ -37,6 +38,20 @@ def to_base64url(data: bytes) -> str:
 
 def from_base64url(text: str) -> bytes:
     return base64.urlsafe_b64decode(text + "==")
+
+
+def refusal(cause: str, advice: str = "") -> ValueError:
+    """The client is told the cause. The advice names the server's settings, and only `durable token` shows it."""
+    error = ValueError(cause)
+    if advice:
+        error.add_note(advice)
+    return error
+
+
+def leeway_ms(seconds: float) -> int:
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 <= seconds <= MAX_LEEWAY_SECONDS:
+        raise ValueError(f"leeway_seconds must be a number from 0 to {MAX_LEEWAY_SECONDS}")
+    return int(seconds * 1000)
 
 
 @contextmanager
@@ -76,13 +91,14 @@ def _time_ms(claims: Mapping[str, Any], name: str) -> int:
     return math.floor(max(min(seconds, 2**42), 0) * 1000)
 
 
-def identity_of(claims: Mapping[str, Any], now_ms: int) -> Identity:
+def identity_of(claims: Mapping[str, Any], now_ms: int, leeway_ms: int = 0) -> Identity:
     """Raises ValueError for claims that have expired, are not valid yet, or have the wrong shape."""
-    expires_at = _time_ms(claims, "exp")
+    expires_at = _time_ms(claims, "exp") + leeway_ms
     if now_ms >= expires_at:
-        raise ValueError("the token has expired")
-    if "nbf" in claims and now_ms < _time_ms(claims, "nbf"):
-        raise ValueError("the token is not valid yet")
+        raise refusal("the token has expired", f"That was {(now_ms - expires_at) / 1000:,.0f} s ago")
+    if "nbf" in claims and (early_ms := _time_ms(claims, "nbf") - leeway_ms - now_ms) > 0:
+        advice = f"It will be in {early_ms / 1000:,.0f} s. Where clocks differ, set leeway_seconds"
+        raise refusal("the token is not valid yet", advice)
     try:
         given = msgspec.convert(claims.get("scopes", {}), dict[str, str | list[str]])
     except msgspec.ValidationError:

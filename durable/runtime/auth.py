@@ -1,6 +1,6 @@
 """Ready-made `authenticate` hooks."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,7 +10,8 @@ import msgspec
 from pyodide.ffi import JsException, to_js
 from workers import Request
 
-from durable.auth import tokens
+from durable.auth import claims, tokens
+from durable.auth.claims import Claim
 from durable.auth.jwks import FETCH_MS, KEY_KINDS, MAX_KEY_SET_BYTES, Key, KeySet, Signed
 from durable.events import log_error
 from durable.identity import Identity
@@ -20,8 +21,6 @@ from durable.settings import JWKS_VARIABLES
 
 Authenticate = Callable[[Request, Any], Awaitable[Identity | None] | Identity | None]
 """Takes the request and the env. None refuses the request."""
-Claim = str | Callable[[dict[str, Any]], object]
-"""A claim's name, or a function of all the claims."""
 
 REMEMBERED_TOKENS = 500
 REMEMBERED_LENGTH = 1000
@@ -44,14 +43,24 @@ def cookie_token(request: Request, env: object, name: str) -> str | None:
     raw = request.js_object
     pairs = (pair.strip().partition("=") for pair in interop.header(raw.headers, "cookie").split(";"))
     token = next((value.strip('"') for key, _, value in pairs if key == name), None)
-    if token and (raw.method != "GET" or web.is_upgrade(raw)):
-        origin = interop.header(raw.headers, "origin")
-        if origin != web.origin_of(raw.url) and origin not in web.allowed_origins(env) - {"*", "", "null"}:
-            raise SyncError("sync.forbidden", "a cookie counts only from this origin, or one in SYNC_CORS_ORIGINS")
+    if token:
+        _check_origin(raw, env)
     return token or None
 
 
-def _token(request: Any, env: Any, cookie: str | None) -> str | None:
+def _check_origin(raw: Any, env: object) -> None:
+    if raw.method != "GET" or web.is_upgrade(raw):
+        origin = interop.header(raw.headers, "origin")
+        if origin != web.origin_of(raw.url) and origin not in web.allowed_origins(env) - {"*", "", "null"}:
+            raise SyncError("sync.forbidden", "a cookie counts only from this origin, or one in SYNC_CORS_ORIGINS")
+
+
+def _token(request: Any, env: Any, cookie: str | None, header: str | None = None) -> str | None:
+    raw = request.js_object
+    if header and (token := interop.header(raw.headers, header)):
+        if interop.header(raw.headers, "origin"):  # A proxy has made the header from the browser's cookie.
+            _check_origin(raw, env)
+        return token
     return bearer_token(request) or (cookie_token(request, env, cookie) if cookie else None)
 
 
@@ -59,22 +68,25 @@ def _refusal(error: ValueError) -> SyncError:
     return SyncError("sync.auth_required", str(error)[:200])
 
 
-def _verified(token: str, secret: str) -> Identity:
-    return tokens.identity_of(tokens.verify(token, secret), interop.now())
+def _verified(token: str, secret: str, leeway_ms: int) -> Identity:
+    return tokens.identity_of(tokens.verify(token, secret), interop.now(), leeway_ms)
 
 
 _recent = lru_cache(maxsize=REMEMBERED_TOKENS)(_verified)
 
 
-def _remembered(token: str, secret: str) -> Identity:
-    identity = _recent(token, secret)
+def _remembered(token: str, secret: str, leeway_ms: int) -> Identity:
+    identity = _recent(token, secret, leeway_ms)
     if (identity.expires_at_ms or 0) <= interop.now():
         raise ValueError("the token has expired")
     return msgspec.json.decode(msgspec.json.encode(identity), type=Identity)  # The app's own hook may change it.
 
 
-def hs256(secret_variable: str = tokens.SECRET_VARIABLE, *, cookie: str | None = None) -> Authenticate:
+def hs256(
+    secret_variable: str = tokens.SECRET_VARIABLE, *, cookie: str | None = None, leeway_seconds: float = 0
+) -> Authenticate:
     """Accepts JWTs signed with the named secret, whose claims are `sub`, `partition`, `scopes` and `exp`."""
+    leeway_ms = tokens.leeway_ms(leeway_seconds)
 
     def authenticate(request: Any, env: Any) -> Identity | None:
         secret = interop.setting(env, secret_variable)
@@ -86,9 +98,9 @@ def hs256(secret_variable: str = tokens.SECRET_VARIABLE, *, cookie: str | None =
         if token is None:
             return None
         try:
-            return (_remembered if len(token) <= REMEMBERED_LENGTH else _verified)(token, secret)
+            return (_remembered if len(token) <= REMEMBERED_LENGTH else _verified)(token, secret, leeway_ms)
         except ValueError as error:
-            raise _refusal(error) from None
+            raise _refusal(error) from error
 
     return authenticate
 
@@ -97,52 +109,58 @@ def jwks(
     url: str | None = None,
     *,
     issuer: str | None = None,
-    audience: str | None = None,
+    audience: str | Sequence[str] | None = None,
+    audience_claim: str = "aud",
     algorithms: Sequence[str] = ("RS256",),
     actor: Claim = "sub",
     partition: Claim = "partition",
     scopes: Claim = "scopes",
     cookie: str | None = None,
+    header: str | None = None,
+    require: Mapping[str, object] | None = None,
+    leeway_seconds: float = 0,
     refetch_seconds: float = 30,
 ) -> Authenticate:
     """Accepts JWTs that one of the keys at `url` has signed.
 
     `url`, `issuer` and `audience` default to the variables SYNC_JWKS_URL, SYNC_JWT_ISSUER and SYNC_JWT_AUDIENCE.
+    For tokens with no `aud`, `audience_claim` names the claim that must hold the audience in its place.
     """
     if not algorithms or not set(algorithms) <= KEY_KINDS.keys():
         raise ValueError(f"algorithms must be a list out of {', '.join(KEY_KINDS)}")
+    if not isinstance(audience_claim, str) or audience_claim in ("", "iss"):
+        raise ValueError("audience_claim must name the claim that says whom a token is for, such as azp or client_id")
+    leeway_ms = tokens.leeway_ms(leeway_seconds)
 
     @lru_cache(maxsize=4)
     def keys_at(address: str) -> KeySet:
         return KeySet(partial(_download, address), interop.now, int(refetch_seconds * 1000))
 
     async def authenticate(request: Any, env: Any) -> Identity | None:
-        given = zip((url, issuer, audience), JWKS_VARIABLES, strict=True)
-        address, *expected = (value or interop.setting(env, name) for value, name in given)
-        if not all(expected) or not _is_secure(address):
+        address, issued_by, listed = (interop.setting(env, name) for name in JWKS_VARIABLES)
+        address, issued_by = url or address, issuer or issued_by
+        # An aud may have a comma in it. The origins and client ids that stand in for one have none.
+        parties = audience or (listed if audience_claim == "aud" else listed.replace(",", " ").split())
+        if not (issued_by and parties and _is_secure(address)):
             log_error("auth.unconfigured", reason=f"set {', '.join(JWKS_VARIABLES)}; the URL must be https")
             return None
-        token = _token(request, env, cookie)
+        token = _token(request, env, cookie, header)
         if token is None:
             return None
         try:
             signed = Signed.of(token, algorithms)
             if not await keys_at(address).accepts(signed.header, partial(_verifies, signed)):
-                raise ValueError("none of the provider's keys has signed the token")
-            claims = signed.claims(*expected)
-            mapped = {"sub": _claim(claims, actor), "partition": _claim(claims, partition)}
-            return tokens.identity_of({**claims, **mapped, "scopes": _claim(claims, scopes) or {}}, interop.now())
+                raise tokens.refusal("none of the provider's keys has signed the token", f"They come from {address}")
+            said = signed.claims()
+            claims.check_values(said, {**(require or {}), "iss": issued_by})
+            claims.check_audience(said, audience_claim, [parties] if isinstance(parties, str) else parties)
+            mapped = {"sub": claims.text(said, actor, "actor"), "partition": claims.text(said, partition, "partition")}
+            said |= {**mapped, "scopes": claims.read(said, scopes) or {}}
+            return tokens.identity_of(said, interop.now(), leeway_ms)
         except ValueError as error:
-            raise _refusal(error) from None
+            raise _refusal(error) from error
 
     return authenticate
-
-
-def _claim(claims: dict[str, Any], claim: Claim) -> object:
-    try:
-        return claims.get(claim) if isinstance(claim, str) else claim(claims)
-    except KeyError as error:
-        raise ValueError(f"the token has no claim {error}") from None
 
 
 def _is_secure(url: str) -> bool:
