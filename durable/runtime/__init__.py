@@ -3,5 +3,6 @@
 from durable.runtime.auth import Authenticate, bearer_token, cookie_token, hs256, jwks
 from durable.runtime.edge import Edge
 from durable.runtime.object import PartitionObject
+from durable.runtime.service import Service
 
-__all__ = ["Authenticate", "Edge", "PartitionObject", "bearer_token", "cookie_token", "hs256", "jwks"]
+__all__ = ["Authenticate", "Edge", "PartitionObject", "Service", "bearer_token", "cookie_token", "hs256", "jwks"]

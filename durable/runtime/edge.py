@@ -213,3 +213,12 @@ class Edge:
             raise SyncError("sync.auth_required", "the credentials have expired")
         note(partition=identity.partition, actor=identity.actor)
         return identity
+
+
+def app_of(edge: Edge) -> App:
+    return edge._app
+
+
+async def identify(edge: Edge, request: Request, env: object) -> Identity:
+    """What the edge's sign-in makes of a request. Raises SyncError."""
+    return await edge._identify(request, env)

@@ -29,6 +29,10 @@ class PartitionObject(DurableObject):
     app: ClassVar[App]
     bucket: ClassVar[str] = "BUCKET"
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        # The SDK's has no types, so without this a strict type checker faults every app's subclass.
+        super().__init_subclass__(**options)  # type: ignore[no-untyped-call]
+
     async def fetch(self, request: Any) -> Any:
         raw = request.js_object
         try:

@@ -1,0 +1,66 @@
+"""Writes as plain objects, from code that has none of the app's Python classes."""
+
+from typing import Any
+
+import msgspec
+
+from durable.app.mutations import Delete, Mutation, Put
+from durable.protocol.rows import Value
+from durable.schema.columns import Column
+from durable.schema.schema import Schema
+from durable.schema.table import Table
+
+
+class _Write(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    put: str | None = None
+    delete: str | None = None
+    row: dict[str, Any] | None = None
+    id: str | int | None = None
+    if_version: int | None = None
+    if_absent: bool = False
+    columns: list[str] | None = None
+
+
+def mutations_of(schema: Schema, writes: object) -> list[Mutation]:
+    """Each is `{put: TABLE, row}` or `{delete: TABLE, id}`, with the options of Put or Delete. Raises ValueError."""
+    try:
+        parsed = msgspec.convert(writes, list[_Write])
+    except msgspec.ValidationError as error:
+        raise ValueError(f"the writes are not valid: {error}") from None
+    return [_mutation(schema, write) for write in parsed]
+
+
+def _mutation(schema: Schema, write: _Write) -> Mutation:
+    if (name := write.put or write.delete) is not None and name not in schema.tables:
+        raise ValueError(f"the schema has no table {name!r}")
+    if write.put and write.row is not None and write == msgspec.structs.replace(write, delete=None, id=None):
+        table = schema.tables[write.put]
+        row = row_of(table, write.row)
+        return Put(table, row, if_version=write.if_version, if_absent=write.if_absent, columns=write.columns)
+    if write.delete and write.id is not None and write == _Write(None, write.delete, None, write.id, write.if_version):
+        return Delete(schema.tables[write.delete], write.id, if_version=write.if_version)
+    raise ValueError("a write is {put: TABLE, row} or {delete: TABLE, id}")
+
+
+def row_of(table: Table[Any], given: dict[str, Any]) -> Any:
+    """`given` has the columns' names, and values as a client has them. A field's default stands in for one left out."""
+    if unknown := given.keys() - table.positions.keys():
+        raise ValueError(f"table {table.name!r} has no column {min(unknown)!r}")
+    values: list[Value] = []
+    for column, field in zip(table.columns, msgspec.structs.fields(table.row), strict=True):
+        if column.name in given or field.required:
+            values.append(_value(table, column, given.get(column.name)))
+        else:
+            has_factory = field.default is msgspec.NODEFAULT
+            values.append(column.to_wire(field.default_factory() if has_factory else field.default))
+    return table.to_row(tuple(values))
+
+
+def _value(table: Table[Any], column: Column, given: Any) -> Value:
+    value: Value = bytes(given) if isinstance(given, memoryview) else given
+    if column.type == "float" and type(value) is int:
+        value = float(value)  # JavaScript has one kind of number.
+    if not column.takes(value):
+        cause = "is missing" if value is None else f"is no {column.type_name}"
+        raise ValueError(f"the value of {table.name}.{column.name} {cause}")
+    return value
