@@ -18,10 +18,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.fixture(scope="session")
 def _durable_app(pytestconfig: pytest.Config) -> tuple["App", list[str]]:
     from durable.migrate import applying, migrations
-    from durable.project.config import Project, ProjectError
+    from durable.project.errors import ProjectError
+    from durable.project.source import Source, nearest_config
 
     try:
-        project = Project.find(pytestconfig.rootpath)
+        project = Source.read(nearest_config(pytestconfig.rootpath))
         app = project.load_app()
         if problems := applying.check_files(project.migrations, app.schema):
             raise ProjectError(f"{problems[0]}; run `durable migrate new`")
@@ -33,10 +34,10 @@ def _durable_app(pytestconfig: pytest.Config) -> tuple["App", list[str]]:
 @pytest.fixture(scope="session")
 def workerd_server(pytestconfig: pytest.Config, _durable_app: object) -> Iterator["Server"]:
     """The app on real workerd, shared by all tests. It takes the tests' own tokens, whatever the app's sign-in."""
-    from durable.project.config import Project
+    from durable.project.source import nearest_config
     from durable.testing import Server
 
-    with Server(Project.find(pytestconfig.rootpath).root, bare=True) as server:
+    with Server(nearest_config(pytestconfig.rootpath), bare=True) as server:
         yield server
 
 

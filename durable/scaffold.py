@@ -11,12 +11,15 @@ from durable.migrate import migrations
 from durable.migrate.inventory import Inventory
 from durable.migrate.plan import Plan
 from durable.project.bundle import DISTRIBUTION, KIT
-from durable.project.config import Project, ProjectError, read_text
+from durable.project.config import add_secret
+from durable.project.errors import ProjectError
+from durable.project.files import read_text
+from durable.project.source import Source
 
 TEMPLATE = KIT / "template"
 
 
-def create(folder: Path) -> Project:
+def create(folder: Path) -> None:
     if folder.exists() and (
         not folder.is_dir() or any(entry.name not in (".git", ".venv") for entry in folder.iterdir())
     ):
@@ -24,13 +27,10 @@ def create(folder: Path) -> Project:
     for name, text in _files(worker_name(folder)).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
-    project = Project(folder)
-    first = migrations.compose(project.migrations, "initial", Plan(Inventory(), project.load_app().schema))
-    project.migrations.mkdir()
-    first.path.write_text(first.text, encoding="utf-8", newline="\n")
-    project.ensure_secret()
-    project.remember_python()
-    return project
+    source = Source.read(folder / "wrangler.toml", "")
+    migrations.compose(source.migrations, "initial", Plan(Inventory(), source.load_app().schema)).write()
+    add_secret(folder / ".dev.vars")
+    source.remember_python()
 
 
 def worker_name(folder: Path) -> str:

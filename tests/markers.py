@@ -6,14 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from playwright.sync_api import sync_playwright
 
 from durable.devserver.workerd import Workerd
 from durable.project import toolchain
+from durable.project.config import Configuration, Project
 from durable.testing import Server
 
 HERE = Path(__file__).parent
-STARTERS = {"workerd": (Server, Workerd), "browser": (sync_playwright,)}
+STARTERS = {"workerd": (Server, Workerd, Project, Configuration, CliRunner), "browser": (sync_playwright,)}
 NOT_QUICK = ("workerd", "browser", "install", "slow")
 REFUSAL = "a quick test may not use Node or install anything; give it the marker workerd or install"
 

@@ -8,7 +8,7 @@ import msgspec
 
 from durable.client.errors import ClientError, unreachable
 from durable.client.retry import retrying
-from durable.project.config import ProjectError
+from durable.project.errors import ProjectError
 from durable.rpc import MSGPACK
 from durable.schema.shape import TableShape
 from durable.settings import ADMIN_VARIABLE

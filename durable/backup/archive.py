@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import msgspec
 
-from durable.project.config import ProjectError
+from durable.project.errors import ProjectError
 from durable.protocol.rows import Value
 from durable.schema.shape import TableShape
 

@@ -15,7 +15,7 @@ import msgspec
 
 from durable.backup import archive
 from durable.backup.api import AdminApi, AdminError
-from durable.project.config import ProjectError
+from durable.project.errors import ProjectError
 from durable.protocol.jsontext import blob_id
 from durable.storage.transfer import KEPT
 

@@ -13,7 +13,7 @@ from durable.backup import archive
 from durable.backup.api import AdminApi, AdminError
 from durable.backup.export import Progress
 from durable.backup.verify import Verified
-from durable.project.config import ProjectError
+from durable.project.errors import ProjectError
 
 STEP_LINES = 1000
 STEP_BYTES = 1_000_000

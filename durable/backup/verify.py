@@ -14,7 +14,7 @@ from durable.app.writes import examine_row, unique_keys
 from durable.backup import archive
 from durable.backup.api import Described
 from durable.migrate.versions import stored_type
-from durable.project.config import ProjectError
+from durable.project.errors import ProjectError
 from durable.protocol.errors import SyncError
 from durable.schema.schema import Schema
 from durable.schema.shape import TableShape

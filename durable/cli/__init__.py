@@ -1,14 +1,15 @@
 """The `durable` command."""
 
-import shlex
+import io
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from durable import scaffold
-from durable.cli.common import current_project, printable
+from durable.cli.common import chosen, config_options, printable, shell_word
 from durable.cli.demo import demo
 from durable.cli.dev import dev
 from durable.cli.doctor import doctor
@@ -17,12 +18,20 @@ from durable.cli.partitions import partitions
 from durable.cli.queries import explain
 from durable.cli.token import token
 from durable.project import bundle, toolchain
-from durable.project.config import ProjectError
+from durable.project.errors import ProjectError
+from durable.project.source import Source, nearest_config
 from durable.schema.columns import SchemaError
 
 
 class _Commands(click.Group):
     """Shows the kit's errors as one message, with no traceback."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):  # Into a pipe or file, Windows would write its own code page.
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
+        # There click would also take `price*100` for a pattern, and `$x` in a secret for a variable.
+        return super().main(*args, **kwargs, windows_expand_args=False)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -58,13 +67,15 @@ def init(base: Path, folder: Path) -> None:
     """Start a new app in FOLDER."""
     scaffold.create(base / folder)
     click.echo("Created the app. Its tables are in worker/schema.py, and its rules in worker/app.py. Next:")
-    click.echo(f"  cd {shlex.quote(str(folder))} && durable dev")
+    click.echo(f"  cd {shell_word(folder)}\n  durable dev")
 
 
 @main.command()
+@config_options
 def build() -> None:
     """Fill python_modules/ with the kit and its dependencies. Wrangler runs this before it deploys."""
-    bundle.build(current_project())
+    start, env = chosen()
+    bundle.build(Source.read(nearest_config(start) if start.is_dir() else start, env))
 
 
 @main.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)

@@ -15,7 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from durable.app import App
 from durable.auth import tokens
-from durable.cli.common import current_project, http_client, printable, signing_secret, target_options
+from durable.cli.common import current_project, http_client, named_target, printable, signing_secret, target_options
 from durable.client.endpoint import Endpoint
 from durable.migrate.adopt import source_table
 from durable.migrate.adopt.copying import Adoption, PartitionWriter
@@ -23,8 +23,10 @@ from durable.migrate.adopt.proposal import propose
 from durable.migrate.inventory import DatabaseObject
 from durable.migrate.python_source import python_source
 from durable.migrate.survey import survey
-from durable.migrate.targets import Target, open_target
-from durable.project.config import Project, ProjectError, read_text
+from durable.migrate.targets import Target
+from durable.project.config import Project
+from durable.project.errors import ProjectError
+from durable.project.files import read_text
 from durable.protocol.rows import Value
 from durable.schema.table import Table
 
@@ -80,8 +82,8 @@ def adopt(
         raise click.UsageError("pass either --partition or --partition-column")
     if destination.token and destination.partition is None:
         raise click.UsageError("a token names one partition, so --token needs --partition")
-    with open_target(project, remote=remote, state=state) as target:
-        inventory = survey(target, database.binding)
+    with named_target(project, remote, state, only=database) as target:
+        inventory = survey(target, database.binding, database.migrations_table)
         found = inventory.find(source)
         if found is None or found.kind != "table" or found.owner != "app":
             raise ProjectError(f"{database.binding} has no plain table called {source!r}")
@@ -143,6 +145,7 @@ def _copy(project: Project, target: Target, binding: str, source: DatabaseObject
     run = repr(
         (type(target).__name__, binding, source.name, name, to.url, to.partition, to.partition_column, to.constants)
     )
+    run += project.config.env
     checkpoint = project.root / ".wrangler" / f"adopt-{hashlib.sha256(run.encode()).hexdigest()[:16]}"
     checkpoint.parent.mkdir(exist_ok=True)
     after = read_text(checkpoint) if checkpoint.exists() and not to.restart else None

@@ -8,8 +8,8 @@ import httpx
 from msgspec.structs import replace
 
 from durable.auth import tokens
-from durable.cli.common import current_project, http_client, signing_secret
-from durable.project.config import ProjectError
+from durable.cli.common import config_options, current_project, http_client, signing_secret
+from durable.project.errors import ProjectError
 from durable.protocol.errors import SyncError
 from durable.schema.schema import Schema
 from durable.testing.device import Device, upsert
@@ -20,6 +20,7 @@ DEMO_TABLES = {"tasks", "task_events"}
 @click.command()
 @click.option("--url", default="http://127.0.0.1:8787", show_default=True, help="Where the server runs.")
 @click.option("--secret", envvar=tokens.SECRET_VARIABLE, help="The server's signing secret.  [default: from .dev.vars]")
+@config_options
 def demo(url: str, secret: str | None) -> None:
     """Play two clients against the example app: a write, a sync, a conflict and a rejected commit."""
     project = current_project()

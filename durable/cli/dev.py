@@ -1,27 +1,39 @@
 """`durable dev`: the app on this machine."""
 
 import os
-import shlex
 import signal
 import socket
 import subprocess
 import sys
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
 
 import click
 
 from durable.app import App
 from durable.auth.tokens import SECRET_VARIABLE
-from durable.cli.common import command_name, current_project, state_option
+from durable.cli.common import (
+    chosen,
+    command_name,
+    config_options,
+    current_project,
+    name_databases,
+    same_flags,
+    shell_word,
+    state_option,
+    warn,
+)
 from durable.cli.demo import DEMO_TABLES
 from durable.devserver.saves import Saves
 from durable.devserver.workerd import Workerd
 from durable.migrate import applying
 from durable.migrate.targets import Local
 from durable.project import toolchain
-from durable.project.config import Project, ProjectError
+from durable.project.config import Project
+from durable.project.errors import ProjectError
+from durable.project.source import sync_databases
 from durable.schema.columns import SchemaError
 
 
@@ -35,6 +47,7 @@ def _parse_variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ..
 @click.command()
 @click.option("--port", type=click.IntRange(0, 65535), default=8787, show_default=True, help="0 picks a free one.")
 @state_option
+@config_options
 @click.option(
     "--var", "overrides", multiple=True, callback=_parse_variables, metavar="NAME=VALUE", help="Overrides .dev.vars."
 )
@@ -64,9 +77,13 @@ def _start(
 ) -> Workerd:
     """Without `overrides`, only the databases run."""
     variables = None if overrides is None else project.variables() | overrides
-    workerd = Workerd(project, state, variables=variables, port=port, latency_ms=latency_ms)
+    workerd = Workerd(project, state, variables=variables, port=port, latency_ms=latency_ms, finds_others=True)
     try:
-        _migrate(project, app, workerd)
+        _migrate(project, app, workerd, project.variables() | (overrides or {}))
+        for note in workerd.notes:
+            warn(f"Note: {note}.")
+        for cron in project.wrangler["triggers"].get("crons") or () if variables is not None else ():
+            warn(f"To fire the cron {cron!r}, open {workerd.url}/cdn-cgi/local/scheduled?{urlencode({'cron': cron})}")
     except BaseException:
         workerd.stop()
         raise
@@ -75,7 +92,7 @@ def _start(
 
 def _serve(project: Project, app: App, state: Path, overrides: dict[str, str], port: int, latency_ms: float) -> None:
     """Starts the server again on each save. After a mistake, it waits for the next."""
-    root, saves = project.root, Saves(project)
+    saves = Saves(project)
     workerd: Workerd | None = None
     try:
         workerd = _start(project, app, state, overrides, port, latency_ms)
@@ -86,7 +103,7 @@ def _serve(project: Project, app: App, state: Path, overrides: dict[str, str], p
                 continue
             click.echo("Reloading ...", err=True)
             try:
-                project = Project(root)
+                project = current_project()
                 saves.close()
                 saves = Saves(project)  # Its folders may be others now.
                 app = project.load_app()  # The old code serves on if the new does not even load.
@@ -107,15 +124,17 @@ def _serve(project: Project, app: App, state: Path, overrides: dict[str, str], p
 def _greet(project: Project, app: App, url: str, overrides: dict[str, str]) -> None:
     click.echo(f"Ready on {url}")
     if app.schema.tables.keys() >= DEMO_TABLES:
-        secret = f" --secret {shlex.quote(overrides[SECRET_VARIABLE])}" if SECRET_VARIABLE in overrides else ""
-        click.echo(f"Play two clients against it:\n  {command_name(project, 'demo')} --url {url}{secret}")
+        secret = f" --secret {shell_word(overrides[SECRET_VARIABLE])}" if SECRET_VARIABLE in overrides else ""
+        click.echo(f"Play two clients against it:\n  {command_name(project, 'demo')} --url {url}{secret}{same_flags()}")
 
 
-def _migrate(project: Project, app: App, workerd: Workerd) -> None:
+def _migrate(project: Project, app: App, workerd: Workerd, variables: dict[str, Any]) -> None:
     """Prints to standard error, so that the first line of standard output is the ready line."""
-    warn = partial(click.echo, err=True)
+    listed = [each for each in project.bound_databases if each.binding in sync_databases(variables)]
+    databases = list(dict.fromkeys(project.databases + listed))
+    name_databases(project, databases, remote=False)
     try:
-        for database in project.databases:
+        for database in databases:
             for failure in applying.apply(Local(workerd), database, warn):
                 warn(failure)
     except ProjectError as error:
@@ -139,6 +158,7 @@ def _check_port(port: int) -> None:
 
 
 def _run_wrangler(project: Project, port: int, state: Path, overrides: dict[str, str]) -> None:
-    options = ["--ip", "127.0.0.1", "--port", str(port), "--persist-to", str(state.resolve())]
+    options = [f"--config={project.config.path}", *([f"--env={env}"] if (env := chosen()[1]) is not None else [])]
+    options += ["--ip", "127.0.0.1", "--port", str(port), "--persist-to", str(state.resolve())]
     options += (part for name, value in overrides.items() for part in ("--var", f"{name}:{value}"))
     sys.exit(subprocess.call([*toolchain.wrangler(), "dev", *options], cwd=project.root, env=toolchain.environment()))

@@ -6,10 +6,9 @@ from pathlib import Path
 import click
 import msgspec
 
-from durable.cli.common import current_project, json_option, printable, target_options
+from durable.cli.common import current_project, json_option, named_target, printable, target_options
 from durable.migrate.inventory import DatabaseObject, Inventory
 from durable.migrate.survey import survey
-from durable.migrate.targets import open_target
 from durable.schema.schema import Schema
 
 
@@ -20,8 +19,11 @@ def inspect(remote: bool, state: Path | None, as_json: bool) -> None:
     """List the database's objects, who made each, and any drift from the schema. Only reads."""
     project = current_project()
     schema = project.load_app().schema
-    with open_target(project, remote=remote, state=state) as target:
-        found = {database.binding: survey(target, database.binding) for database in project.databases}
+    with named_target(project, remote, state) as target:
+        found = {
+            database.binding: survey(target, database.binding, database.migrations_table)
+            for database in project.databases
+        }
     if as_json:
         report = {
             binding: {

@@ -5,13 +5,14 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from durable.cli.adopt import adopt
-from durable.cli.common import current_project, target_options
+from durable.cli.common import config_options, current_project, named_target, target_options, warn
 from durable.cli.inspect import inspect
 from durable.cli.queries import scanning_queries
 from durable.cli.reindex import reindex
@@ -20,8 +21,8 @@ from durable.migrate import alter, applying, migrations
 from durable.migrate.choices import Choices
 from durable.migrate.plan import Plan
 from durable.migrate.survey import replay
-from durable.migrate.targets import open_target
-from durable.project.config import Project, ProjectError
+from durable.project.config import Project
+from durable.project.errors import ProjectError
 from durable.schema.sqltext import literal
 
 
@@ -52,7 +53,7 @@ def _plan(project: Project, given: dict[str, tuple[str, ...]]) -> Plan:
     if None in pairs("rename").values():
         raise click.UsageError("--rename takes TABLE=NEW or TABLE.COLUMN=NEW")
     choices = Choices(pairs("rename"), given["preserve"], given["drop"], pairs("replace"))
-    return Plan(replay(migrations.files_of(project.databases[0])), project.load_app().schema, choices)
+    return Plan(replay(migrations.read_folder(project.migrations)), project.load_app().schema, choices)
 
 
 def _show(title: str, lines: list[str]) -> None:
@@ -74,17 +75,26 @@ def plan(remote: bool, state: Path | None, sql: bool, **given: tuple[str, ...]) 
         click.echo("\n" + migrations.compose(project.migrations, "", found).text)
     if not (found.changes or found.upgrades or found.problems):
         click.echo("The migration files match the schema.")
-    with open_target(project, remote=remote, state=state) as target:
+    with named_target(project, remote, state) as target:
         for database in project.databases:
             files, held = applying.status(target, database)
             steps = [f"record {name} in {database.migrations_table}" for name in applying.unlisted(files, held)]
-            steps += (f"run {file.name}" for file in files if file.name not in held.applied)
+            pending = [file for file in files if file.name not in held.applied]
+            steps += (f"run {file.name}" for file in pending)
             steps += (f"build the missing index {index.name}" for index in applying.missing_indexes(held))
             place = f"the {'remote' if remote else 'local'} {database.binding}"
             _show(f"On {place}, `migrate apply` would:", steps)
             _show("It would refuse, because:", applying.importing(held) + applying.rewritten(files, held))
             if not steps:
                 click.echo(f"Nothing is pending on {place}.")
+
+
+def _new_name_advice(error: str, renames: tuple[str, ...]) -> str:
+    missing = re.search(r'no such (?:column|table): (?:\S+\.)?"?([^"\s]+)', error)
+    for target, _, name in (text.partition("=") for text in renames):
+        if missing and missing[1].lower() == target.rpartition(".")[2].lower():
+            return f". Renames come first, so use the new name, {name}, in the SQL"
+    return ""
 
 
 def _expected(text: str) -> str:
@@ -95,6 +105,7 @@ def _expected(text: str) -> str:
 
 @migrate.command()
 @click.argument("title", default="")
+@config_options
 @_choice_options
 @click.option(
     "--assert",
@@ -107,6 +118,7 @@ def _expected(text: str) -> str:
 def new(title: str, assertions: tuple[tuple[str, str], ...], **given: tuple[str, ...]) -> None:
     """Write the next numbered file in migrations/."""
     project = current_project()
+    warn(f"Using the migrations of {project.databases[0].binding} of {project.config.place}")
     found = _plan(project, given)
     if found.problems:
         raise ProjectError("\n  ".join(["nothing was written:", *found.problems]))
@@ -117,9 +129,11 @@ def new(title: str, assertions: tuple[tuple[str, str], ...], **given: tuple[str,
     file = migrations.compose(project.migrations, title, found, checks)
     # Running it here finds a mistyped expression before a file exists. Assertions are only compiled.
     trial = file.text + "".join(f"SELECT ({query}) LIMIT 0;\n" for query, _ in queries)
-    replay(migrations.read_folder(project.migrations), migrations.Migration(file.path, trial))
-    project.migrations.mkdir(parents=True, exist_ok=True)
-    file.path.write_text(file.text, encoding="utf-8", newline="\n")
+    try:
+        replay(migrations.read_folder(project.migrations), replace(file, text=trial))
+    except ProjectError as error:
+        raise ProjectError(f"{error}{_new_name_advice(str(error), given['rename'])}") from None
+    file.write()
     return _show(f"Wrote {os.path.relpath(file.path)}:", found.changes + found.upgrades or ["assert only"])
 
 
@@ -128,7 +142,7 @@ def new(title: str, assertions: tuple[tuple[str, str], ...], **given: tuple[str,
 def apply(remote: bool, state: Path | None) -> None:
     """Run the pending files, and build any index that is missing."""
     project, failures = current_project(), []
-    with open_target(project, remote=remote, state=state, create=True) as target:
+    with named_target(project, remote, state, create=True) as target:
         for database in project.databases:
             failures += applying.apply(target, database, click.echo, on_request=True)
     if failures:
@@ -144,7 +158,7 @@ def check(remote: bool, state: Path | None) -> None:
     project = current_project()
     app = project.load_app()
     problems = applying.check_files(project.migrations, app.schema) + scanning_queries(app)
-    with open_target(project, remote=remote, state=state) as target:
+    with named_target(project, remote, state) as target:
         for database in project.databases:
             files, held = applying.status(target, database)
             problems += applying.edited(files, held) + applying.vanished(files, held)
@@ -160,10 +174,10 @@ def check(remote: bool, state: Path | None) -> None:
 def seal(remote: bool, state: Path | None) -> None:
     """Accept your edits to generated files, unless the database has applied them."""
     project, problems = current_project(), []
-    unsealed = [file for file in migrations.files_of(project.databases[0]) if not file.is_sealed]
+    unsealed = [file for file in migrations.read_folder(project.migrations) if not file.is_sealed]
     if not unsealed:
         return
-    with open_target(project, remote=remote, state=state) as target:
+    with named_target(project, remote, state) as target:
         for database in project.databases:
             problems += applying.rewritten(*applying.status(target, database))
     if problems:
@@ -173,5 +187,5 @@ def seal(remote: bool, state: Path | None) -> None:
         )
         raise ProjectError("\n  ".join(["nothing was sealed:", *problems, *([] if remote else [start_over])]))
     for file in unsealed:
-        file.path.write_text(file.resealed(), encoding="utf-8", newline="\n")
+        file.resealed().write()
         click.echo(f"Sealed {file.name}")

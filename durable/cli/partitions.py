@@ -1,11 +1,10 @@
 """`durable partitions`: a running server's tenants, through its admin API."""
 
 import json
-import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import wraps
 from itertools import islice
@@ -24,9 +23,8 @@ from durable.backup import restore
 from durable.backup.api import AdminApi
 from durable.backup.export import Export, Progress
 from durable.backup.verify import verify
-from durable.cli.common import current_project, http_client, json_option, printable
-from durable.project.config import ProjectError
-from durable.settings import ADMIN_VARIABLE
+from durable.cli.common import admin_secret, config_options, http_client, json_option, printable
+from durable.project.errors import ProjectError
 
 _WIDEST = 100_000
 _NO_CAP = "none"
@@ -40,15 +38,6 @@ def partitions() -> None:
     """See, back up, restore and delete a running server's partitions."""
 
 
-def _secret() -> str:
-    secret = os.environ.get(ADMIN_VARIABLE)
-    with suppress(ProjectError):
-        secret = secret or current_project().variables().get(ADMIN_VARIABLE)
-    if not secret:
-        raise ProjectError(f"set {ADMIN_VARIABLE} to the server's admin secret")
-    return str(secret).strip()
-
-
 def _command(name: str | None = None) -> Callable[[Callable[..., None]], click.Command]:
     """The function gets the API as its first argument."""
 
@@ -56,10 +45,11 @@ def _command(name: str | None = None) -> Callable[[Callable[..., None]], click.C
         @click.option(
             "--url", envvar="SYNC_URL", default="http://127.0.0.1:8787", show_default=True, help="The server."
         )
+        @config_options
         @wraps(run)
         def connected(url: str, **options: Any) -> None:
             with http_client(url) as http:
-                run(AdminApi(http, _secret()), **options)
+                run(AdminApi(http, admin_secret()), **options)
 
         return partitions.command(name)(connected)
 

@@ -4,7 +4,7 @@ import click
 
 from durable.app import App, hooks_of
 from durable.app.registry import QueryHook
-from durable.cli.common import current_project, printable
+from durable.cli.common import config_options, current_project, printable
 from durable.storage.query_planner import ALIAS, scans
 
 _OWN_STEPS = ("_sync_result", "_sync_size", "SCALAR SUBQUERY", "LIST SUBQUERY")
@@ -29,6 +29,7 @@ def scanning_queries(app: App) -> list[str]:
 
 @click.command()
 @click.argument("names", nargs=-1)
+@config_options
 @click.option("--sql", is_flag=True, help="Show the statement that D1 gets, too.")
 def explain(names: tuple[str, ...], sql: bool) -> None:
     """Show how SQLite would run the app's queries, or those named."""

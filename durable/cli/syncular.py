@@ -1,15 +1,15 @@
 """`durable migrate import-ir` and `export`: schemas to and from Syncular's tools."""
 
 import json
-import shlex
 from pathlib import Path
 
 import click
 
-from durable.cli.common import current_project
+from durable.cli.common import config_options, current_project, shell_word
 from durable.migrate import syncular
 from durable.migrate.python_source import python_source
-from durable.project.config import ProjectError, read_text
+from durable.project.errors import ProjectError
+from durable.project.files import read_text
 from durable.schema.shape import TableShape
 from durable.schema.syncular import load_ir
 
@@ -26,6 +26,7 @@ def import_ir(file: Path) -> None:
 
 @click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@config_options
 def export(folder: Path) -> None:
     """Write the schema into FOLDER as the inputs of Syncular's client generator."""
     schema = current_project().load_app().schema
@@ -44,5 +45,5 @@ def export(folder: Path) -> None:
     path.write_text(json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", encoding="utf-8", newline="\n")
     # The generator locks each migration that it has seen. Here the history lives in the app's own migrations.
     (folder / _LOCK).unlink(missing_ok=True)
-    place = f"--manifest-dir {shlex.quote(str(folder))}"
+    place = f"--manifest-dir {shell_word(folder)}"
     click.echo(f"Wrote {path}. Next:\n  syncular migrations baseline {place}\n  syncular generate {place}")

@@ -5,8 +5,8 @@ import time
 import click
 
 from durable.auth import tokens
-from durable.cli.common import current_project, signing_secret
-from durable.project.config import ProjectError
+from durable.cli.common import config_options, current_project, signing_secret
+from durable.project.errors import ProjectError
 
 
 @click.command()
@@ -17,6 +17,7 @@ from durable.project.config import ProjectError
 )
 @click.option("--seconds", type=click.IntRange(1), default=3600, show_default=True, help="How long it lasts.")
 @click.option("--secret", envvar=tokens.SECRET_VARIABLE, help="The server's signing secret.  [default: from .dev.vars]")
+@config_options
 def token(actor: str, partition: str, pairs: tuple[str, ...], seconds: int, secret: str | None) -> None:
     """Print an HS256 token that the app accepts."""
     project = current_project()

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from watchfiles import Change, watch
 
-from durable.project.bundle import UPLOADED_SUFFIXES
+from durable.project import upload
 from durable.project.config import Project
+from durable.project.source import CONFIG_NAMES
 
-SETTINGS = ("wrangler.toml", "pyproject.toml", ".dev.vars")
+IGNORED = ("__pycache__", *upload.NOT_SOURCE)
 WAIT_MS = 100
 
 
@@ -15,8 +16,12 @@ class Saves:
     """Sees every save from the moment that it is made."""
 
     def __init__(self, project: Project) -> None:
-        self._sources = [project.main.parent.resolve(), project.migrations.resolve()]
-        settings = [(project.root / name).resolve() for name in SETTINGS]  # One may be a link.
+        self._project = project
+        self._sources = [upload.module_root(project).resolve(), project.migrations.path.resolve()]
+        env = project.config.env
+        secrets = (".dev.vars", f".dev.vars.{env}", ".env", ".env.local", f".env.{env}", f".env.{env}.local")
+        names = (project.config.path.name, *CONFIG_NAMES, "pyproject.toml", *secrets)
+        settings = [(project.root / name).resolve() for name in names]  # One may be a link.
         self._named = {*settings, *self._sources}
         # The root is watched apart, since all that is installed lies below it.
         self._watches = [
@@ -39,5 +44,8 @@ class Saves:
         if path in self._named:
             return True
         inside = [path.relative_to(folder) for folder in self._sources if path.is_relative_to(folder)]
-        is_hidden = all(any(part == "__pycache__" or part.startswith(".") for part in each.parts) for each in inside)
-        return not is_hidden and path.suffix in (*UPLOADED_SUFFIXES, "")  # A whole folder may be moved.
+        return any(
+            path.suffix in (".sql", "") or upload.module_type(self._project, each.as_posix())  # A folder may be moved.
+            for each in inside
+            if not any(part in IGNORED or part.startswith(".") for part in each.parts)
+        )

@@ -5,21 +5,27 @@ import os
 import secrets
 import signal
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import httpx
 
-from durable.devserver import bytecode
-from durable.project import bundle, toolchain
-from durable.project.config import Project, ProjectError, SqlError
+from durable.devserver.workers import LocalWorker, python_code
+from durable.project import toolchain
+from durable.project.config import Project
+from durable.project.errors import ProjectError, SqlError
 
 STOP_SECONDS = 10
 
 
 class Workerd:
-    """With `variables`, runs the project's Worker. Without, only its databases. `entry` replaces its main module."""
+    """With `variables`, runs the project's Worker. Without, only its databases.
+
+    `entry` replaces its main module, and `others` run beside it. With `finds_others`, it and the other dev servers of
+    this machine can call each other.
+    """
 
     def __init__(
         self,
@@ -33,6 +39,9 @@ class Workerd:
         for_tests: bool = False,
         entry: Path | None = None,
         inspector: bool = False,
+        others: Sequence[LocalWorker] = (),
+        finds_others: bool = False,
+        serves_assets: bool = True,
     ) -> None:
         self.key = secrets.token_urlsafe(16)
         config: dict[str, Any] = {
@@ -40,22 +49,24 @@ class Workerd:
             "port": port,
             "inspector": inspector,
             "state": str(state.resolve() / "v3"),  # Where wrangler's --persist-to puts it.
-            "compatibilityDate": project.compatibility_date,
-            "databases": {database.binding: database.local_id for database in project.bound_databases},
-            "buckets": project.buckets,
-            "objects": {},
+            "worker": {
+                "name": "databases",
+                "compatibilityDate": toolchain.newest_date().isoformat(),
+                "d1Databases": {database.binding: database.local_id for database in project.bound_databases},
+            },
+            "others": [other.options for other in others],
             "instruments": {"key": self.key, "latencyMs": latency_ms, "record": for_tests},
         }
-        if variables is not None:
-            files = {name: str(path) for name, path in bundle.upload(project).items()}
-            files |= {entry.name: str(entry)} if entry else {}
-            config |= {
-                "entry": (entry or project.main).stem,
-                "files": files,
-                "bytecode": str(bytecode.prepared(files)),
-                "objects": project.objects,
-                "variables": variables,
-            }
+        worker = None if variables is None else LocalWorker(project.config, variables)
+        served = [worker, *others] if worker else []
+        names = {each.name for each in served}
+        if worker:
+            if not serves_assets:
+                worker.options.pop("assets", None)
+            config |= {"worker": worker.options, "python": python_code(project, entry)}
+            # Miniflare starts without a Worker that another is bound to only if it has somewhere to look for it.
+            if finds_others or any(each.calls() - names for each in served):
+                config["registry"] = worker.registry if finds_others else str(state.resolve() / "registry")
         self._process = subprocess.Popen(
             [toolchain.node(), Path(__file__).with_name("node") / "serve.mjs"],
             stdin=subprocess.PIPE,
@@ -75,11 +86,18 @@ class Workerd:
         # workerd may drop a kept connection as a request arrives, and these requests cannot all be repeated.
         headers = {"x-dev-key": self.key, "connection": "close"}
         self._http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
-        if variables is not None and (problem := self.control("loadError")):
-            self.stop()
-            raise ProjectError(
-                f"the Worker does not start: {problem.replace('/session/metadata', str(project.main.parent))}"
-            )
+        self.other_urls: dict[str, str] = started["others"]
+        self.notes: list[str] = []
+        """On each binding that does not work here as it does on Cloudflare."""
+        if worker:
+            loaded = started["loaded"]
+            if problem := loaded["error"]:
+                self.stop()
+                folder = str(project.main.parent)
+                raise ProjectError(f"the Worker does not start: {problem.replace('/session/metadata', folder)}")
+            self.partition_classes: dict[str, str] = loaded["partitions"]
+            """The kit's among the object classes, each with the binding of its bucket."""
+            self.notes += worker.notes(loaded["bindings"], names, finds_others=finds_others)
 
     def command(self, message: object) -> dict[str, Any]:
         process = self._process
@@ -107,7 +125,10 @@ class Workerd:
 
     def kill(self) -> None:
         """SIGKILL for Node and workerd at once. Only for a process started `for_tests`, which has its own group."""
-        os.killpg(self._process.pid, signal.SIGKILL)
+        if sys.platform == "win32":
+            toolchain.run("end workerd", ["taskkill", "/F", "/T", "/PID", str(self._process.pid)])
+        else:
+            os.killpg(self._process.pid, signal.SIGKILL)
         self.stop()
 
     def stop(self) -> None:

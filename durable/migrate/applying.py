@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from contextlib import suppress
 
 from durable.migrate import migrations
 from durable.migrate.alter import ASSERTION, assertion
 from durable.migrate.inventory import Inventory
 from durable.migrate.migrations import Migration
 from durable.migrate.plan import Plan
-from durable.migrate.survey import cascades, replay, survey
+from durable.migrate.survey import Cascade, cascades, replay, survey
 from durable.migrate.targets import Target
-from durable.project.config import DatabaseBinding, ProjectError, SqlError
+from durable.project.config import DatabaseBinding
+from durable.project.errors import NoAnswer, ProjectError, SqlError
+from durable.project.migration_folder import MigrationFolder
 from durable.schema import ddl
 from durable.schema.ddl import StoredIndex
 from durable.schema.schema import Schema
@@ -28,7 +30,7 @@ _NO_IMPORT = assertion(
 
 def status(target: Target, database: DatabaseBinding) -> tuple[list[Migration], Inventory]:
     """A database's files, and what it holds."""
-    return migrations.files_of(database), survey(target, database.binding, database.migrations_table)
+    return migrations.read_folder(database.migrations), survey(target, database.binding, database.migrations_table)
 
 
 def _record(table: str, names: Sequence[str]) -> list[str]:
@@ -40,7 +42,7 @@ def _record(table: str, names: Sequence[str]) -> list[str]:
     ]
 
 
-def check_files(folder: Path, schema: Schema) -> list[str]:
+def check_files(folder: MigrationFolder, schema: Schema) -> list[str]:
     """Each way in which the files are not the ones for this schema."""
     files = migrations.read_folder(folder)
     found = replay(files)
@@ -54,7 +56,7 @@ def check_files(folder: Path, schema: Schema) -> list[str]:
     return problems or [f"the files give a database in which {cause}" for cause in found.drift(schema.tables.values())]
 
 
-def upgrade_note(folder: Path) -> str | None:
+def upgrade_note(folder: MigrationFolder) -> str | None:
     """Says what the kit could add to its own tables. That is never a fault."""
     upgrades = replay(migrations.read_folder(folder)).upgrades()
     return f"`migrate new` would write {'; '.join(upgrades)}. The app runs without it" if upgrades else None
@@ -142,7 +144,9 @@ def apply(
     files, found = status(target, database)
     pending = [file for file in files if file.name not in found.applied]
     problems = importing(found) if pending or on_request else []
-    if problems := problems + rewritten(files, found) + _clashes(pending, found) + cascades(found, pending):
+    drops = cascades(found, pending)
+    problems += rewritten(files, found) + _clashes(pending, found) + _losses(target, binding, found, drops)
+    if problems:
         raise ProjectError("nothing was applied:\n  " + "\n  ".join(problems))
     if names := unlisted(files, found):
         target.batch(binding, _record(table, names))
@@ -150,15 +154,12 @@ def apply(
     failures: dict[str, str] = {}
     for file in pending:
         statements, indexes = file.sections()
+        for drop in reversed([drop for drop in drops if drop.migration == file.name]):
+            statements.insert(drop.statement, assertion(f"{drop}. Rows in the way", drop.any_row, "0"))
         # The name goes in first, so that of two concurrent runs the second fails before it changes anything.
         opening = [*_record(table, [file.name]), _NO_IMPORT]
         closing = [MIGRATIONS_DDL, migrations.checksum_statement(file.name, file.checksum)]
-        try:
-            target.batch(binding, [*opening, *statements, *closing])
-        except SqlError as error:
-            raise ProjectError(
-                f"{file.name} failed on {binding}, and none of it was applied: {_cause(error)}"
-            ) from None
+        _run(target, database, file, [*opening, *statements, *closing])
         say(f"Applied {file.name} to {binding}")
         failures |= _build(target, binding, indexes)
     if pending:
@@ -175,6 +176,35 @@ def apply(
     ]
 
 
+def _losses(target: Target, binding: str, database: Inventory, drops: Sequence[Cascade]) -> list[str]:
+    """The drops that stored rows are in the way of. Those that a file adds are found by an assertion when it runs."""
+    stored = [
+        drop
+        for drop in drops
+        if (child := database.find(drop.child)) and {column.name for column in child.columns} >= set(drop.columns)
+    ]
+    answers = target.batch(binding, [f"{drop.any_row} AS found" for drop in stored]) if stored else []
+    return list(dict.fromkeys(str(drop) for drop, (row,) in zip(stored, answers, strict=True) if row["found"]))
+
+
+def _run(target: Target, database: DatabaseBinding, file: Migration, statements: Sequence[str]) -> None:
+    """A file records itself in its own transaction, so without an answer the record says whether it has run."""
+    binding = database.binding
+    try:
+        target.batch(binding, statements)
+    except SqlError as error:
+        raise ProjectError(f"{file.name} failed on {binding}, and none of it was applied: {_cause(error)}") from None
+    except NoAnswer as error:
+        with suppress(NoAnswer):
+            if file.name in survey(target, binding, database.migrations_table).applied:
+                return
+        raise NoAnswer(
+            f"the outcome of {file.name} on {binding} is unknown: {error}\n"
+            "It runs whole or not at all, and never twice, so `migrate plan` will tell and `migrate apply` is safe. "
+            "If it needs more than D1's 30 s, add --in-steps"
+        ) from None
+
+
 def _cause(error: SqlError) -> str:
     failed = re.search(f"({ASSERTION}.*)': SQLITE_ERROR", str(error), re.DOTALL)
     return failed[1].replace("''", "'") if failed else str(error)
@@ -189,6 +219,11 @@ def _build(target: Target, binding: str, statements: Sequence[str]) -> dict[str,
         if len(statements) == 1:
             return {statements[0]: str(error)}
         return {sql: cause for alone in statements for sql, cause in _build(target, binding, [alone]).items()}
+    except NoAnswer as error:
+        raise NoAnswer(
+            f"whether an index was built in {binding} is unknown: {error}\n`migrate apply` builds any that is missing. "
+            "If it needs more than D1's 30 s, add --in-steps"
+        ) from None
     return {}
 
 

@@ -1,17 +1,17 @@
 """The files in migrations/."""
 
-import glob
 import hashlib
-import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import apsw
 
 from durable.migrate.plan import Plan
-from durable.project.config import DatabaseBinding, ProjectError, read_text
+from durable.project.errors import ProjectError
+from durable.project.files import read_text
+from durable.project.migration_folder import MigrationFolder
 from durable.schema.sqltext import literal, tokens
 
 INDEX_SECTION = "-- Indexes on existing tables. The kit builds what follows this line apart from the rest."
@@ -42,17 +42,17 @@ def checksum_statement(name: str, checksum: str) -> str:
 class Migration:
     """One file, and its checksum."""
 
-    path: Path
+    folder: Path
+    name: str
     text: str
 
     @property
-    def name(self) -> str:
-        return self.path.name
+    def path(self) -> Path:
+        return self.folder / self.name
 
-    @property
-    def number(self) -> int | None:
-        digits = re.match(r"[0-9]+", self.name)
-        return int(digits[0]) if digits else None
+    def write(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_text(self.text, encoding="utf-8", newline="\n")
 
     @property
     def checksum(self) -> str:
@@ -60,9 +60,9 @@ class Migration:
         lines = filter(None, (line.rstrip() for line in _SEAL.sub("", self.text).split("\n")))
         return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
-    def resealed(self) -> str:
+    def resealed(self) -> "Migration":
         """A generated file records its own checksum, so that an edit shows even where wrangler applied it."""
-        return _SEAL.sub(lambda _: f"{checksum_statement(self.name, self.checksum)};\n", self.text)
+        return replace(self, text=_SEAL.sub(lambda _: f"{checksum_statement(self.name, self.checksum)};\n", self.text))
 
     @property
     def is_sealed(self) -> bool:
@@ -92,32 +92,14 @@ class Migration:
         return statements, indexes
 
 
-def read_folder(folder: Path) -> list[Migration]:
-    """In wrangler's order: by number, then by name."""
-    found = [Migration(path, read_text(path)) for path in folder.glob("*.sql")]
-    return sorted(found, key=lambda migration: (migration.number is None, migration.number or 0, migration.name))
+def read_folder(folder: MigrationFolder) -> list[Migration]:
+    return [Migration(folder.path, name, read_text(folder.path / name)) for name in folder.names()]
 
 
-def files_of(database: DatabaseBinding) -> list[Migration]:
-    """The files of its folder, provided that wrangler would run the same ones."""
-    files, pattern = read_folder(database.migrations), database.migrations_pattern
-    if pattern is not None:
-        # Path.glob takes no absolute pattern.
-        matches = glob.glob(pattern.replace("\\", "/"), root_dir=database.root, recursive=True)  # noqa: PTH207
-        selected = {os.path.normpath(path) for name in matches if (path := database.root / name).is_file()}
-        if selected != {os.path.normpath(file.path) for file in files}:
-            raise ProjectError(
-                f"{database.binding} has migrations_pattern = {pattern!r}, which the kit does not support: it reads "
-                "every .sql file directly in migrations_dir, and no other. Give it a database without that setting"
-            )
-    return files
-
-
-def compose(folder: Path, title: str, plan: Plan, more: Sequence[str] = ()) -> Migration:
+def compose(folder: MigrationFolder, title: str, plan: Plan, more: Sequence[str] = ()) -> Migration:
     """The next file of the folder, not yet written."""
-    number = 1 + max((migration.number or 0 for migration in read_folder(folder)), default=0)
-    path = folder / f"{number:04}_{re.sub(r'[^a-z0-9]+', '_', title.lower()).strip('_') or 'schema'}.sql"
-    statements = [*plan.statements, *more, checksum_statement(path.name, "")]
+    name = folder.next_name(re.sub(r"[^a-z0-9]+", "_", title.lower()).strip("_") or "schema")
+    statements = [*plan.statements, *more, checksum_statement(name, "")]
     indexes = [index.create() for index in plan.indexes]
     for statement in statements + indexes:
         if ";" in statement or "\r" in statement or "BEGIN TRANSACTION" in statement:
@@ -126,4 +108,4 @@ def compose(folder: Path, title: str, plan: Plan, more: Sequence[str] = ()) -> M
     parts = [f"{statement};" for statement in statements]
     if indexes:
         parts += INDEX_SECTION, *(f"{statement};" for statement in indexes)
-    return Migration(path, Migration(path, "\n\n".join(parts) + "\n").resealed())
+    return Migration(folder.path, name, "\n\n".join(parts) + "\n").resealed()

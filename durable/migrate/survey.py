@@ -1,8 +1,9 @@
 """Taking the inventory of a real database, or of the one that migration files would make."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import apsw
 import msgspec
@@ -11,10 +12,10 @@ from durable.migrate.alter import ASSERTION, LEAVING
 from durable.migrate.inventory import ColumnInfo, DatabaseObject, ForeignKey, Inventory
 from durable.migrate.migrations import Migration
 from durable.migrate.targets import Rows, Target
-from durable.project.config import ProjectError
+from durable.project.errors import ProjectError
 from durable.schema.shape import TableShape
 from durable.schema.sqltext import quote
-from durable.schema.system import IMPORT_PREFIX, STORAGE_FORMAT
+from durable.schema.system import IMPORT_PREFIX, STEPS_PREFIX, STORAGE_FORMAT
 from durable.settings import DEFAULT_MIGRATIONS_TABLE
 
 _OBJECTS = "SELECT type, name, tbl_name, sql FROM sqlite_master ORDER BY type != 'table', rowid"
@@ -46,11 +47,29 @@ def replay(migrations: Iterable[Migration], new: Migration | None = None) -> Inv
         return _survey(lambda statements: [_query(connection, sql) for sql in statements], DEFAULT_MIGRATIONS_TABLE)
 
 
-def cascades(before: Inventory, migrations: Iterable[Migration]) -> list[str]:
-    """Each DROP TABLE in the files that would delete or change rows of another table, whatever PRAGMA they set."""
-    found: list[str] = []
-    lasting = (each for each in before.objects.values() if not each.table.startswith(IMPORT_PREFIX))
-    with closing(_copy(lasting)) as connection:
+class Cascade(NamedTuple):
+    """A DROP TABLE that would delete or change the rows of another table that refer to it."""
+
+    migration: str
+    statement: int
+    parent: str
+    child: str
+    columns: list[str]
+
+    def __str__(self) -> str:
+        return f"{self.migration} drops {self.parent!r}, which would cascade into {self.child!r}"
+
+    @property
+    def any_row(self) -> str:
+        """A query for whether there is such a row."""
+        refers = " AND ".join(f"{quote(column)} IS NOT NULL" for column in self.columns)
+        return f"SELECT EXISTS (SELECT 1 FROM {quote(self.child)} WHERE {refers})"
+
+
+def cascades(before: Inventory, migrations: Iterable[Migration]) -> list[Cascade]:
+    """Those of the files, whatever PRAGMA they set: D1 always enforces foreign keys."""
+    found: list[Cascade] = []
+    with closing(empty_copy(before)) as connection:
         dropped: list[str] = []
 
         def watch(action: int, name: str | None, *_: object) -> int:
@@ -60,22 +79,26 @@ def cascades(before: Inventory, migrations: Iterable[Migration]) -> list[str]:
 
         connection.authorizer = watch
         for migration in migrations:
-            for statement in migration.sections()[0]:
+            for at, statement in enumerate(migration.sections()[0]):
                 with suppress(apsw.Error):  # The real database is the judge of everything else.
-                    connection.execute(statement).fetchall()
+                    connection.execute(statement, can_cache=False).fetchall()
                 while dropped:
                     parent = dropped.pop()
-                    children = connection.execute(
-                        "SELECT DISTINCT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) f "
-                        "WHERE m.type = 'table' AND f.\"table\" = ? COLLATE NOCASE "
-                        "AND f.on_delete NOT IN ('NO ACTION', 'RESTRICT')",
+                    keys = connection.execute(
+                        'SELECT m.name, json_group_array(f."from") FROM sqlite_master m, '
+                        "pragma_foreign_key_list(m.name) f WHERE m.type = 'table' AND f.\"table\" = ? COLLATE NOCASE "
+                        "AND f.on_delete NOT IN ('NO ACTION', 'RESTRICT') GROUP BY m.name, f.id",
                         (parent,),
                     )
-                    found += (
-                        f"{migration.name} drops {parent!r}, which would cascade into {child!r}"
-                        for (child,) in children
-                    )
+                    found += (Cascade(migration.name, at, parent, child, json.loads(key)) for child, key in keys)
     return found
+
+
+def empty_copy(database: Inventory) -> apsw.Connection:
+    """Its definitions, with no rows, and without what an import or a migration has made for a while."""
+    passing = (IMPORT_PREFIX, STEPS_PREFIX)
+    found = database.objects.values()
+    return _copy(each for each in found if not each.table.startswith(passing) and not each.name.startswith(passing))
 
 
 def _query(connection: apsw.Connection, sql: str, *params: str) -> Rows:

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from durable.devserver.workerd import Workerd
-from durable.project import toolchain
-from durable.project.config import Project, ProjectError, SqlError
+from durable.project import wrangler
+from durable.project.config import Project
+from durable.project.errors import NoAnswer, ProjectError, SqlError
 
-MAX_COMMAND_BYTES = 130_000
-"""Linux passes a program no longer argument."""
+ANSWER_SECONDS = 120
+"""D1 ends a batch after 30 s, so by now the answer is lost."""
 
 Rows = list[dict[str, Any]]
 
@@ -49,25 +50,28 @@ class Wrangler:
         self._flags = flags
 
     def batch(self, binding: str, statements: Sequence[str]) -> list[Rows]:
-        sql = ";\n".join(statements) + ";"
-        if len(sql.encode()) > MAX_COMMAND_BYTES:
+        project, sql = self._project, ";\n".join(statements) + ";"
+        # Wrangler takes the first entry that has the word as its name or as its binding.
+        meant = next(each for each in project.bound_databases if binding in (each.name, each.binding))
+        if meant.binding != binding:
             raise ProjectError(
-                f"this migration is longer than {MAX_COMMAND_BYTES} bytes; "
-                f"split it, or apply it with `wrangler d1 migrations apply {binding} --remote`"
+                f"wrangler would take {binding} for the database_name of {meant.binding}; "
+                f"in {project.config.place}, move {binding} above it"
             )
-        command = [*toolchain.wrangler(), "d1", "execute", binding, *self._flags, "--json", f"--command={sql}"]
-        done = subprocess.run(
-            command, cwd=self._project.root, env=toolchain.environment(), stdin=subprocess.DEVNULL, capture_output=True
-        )
+        command = ["d1", "execute", binding, *project.config.flags, *self._flags, "--json", f"--command={sql}"]
+        try:
+            done = wrangler.run(command, project.root, seconds=ANSWER_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise NoAnswer(f"wrangler had no answer after {ANSWER_SECONDS} s") from None
         try:
             answer = json.loads(done.stdout)
         except ValueError:
-            answer = {"error": {"text": (done.stdout + done.stderr).decode(errors="replace").strip()}}
+            answer = {"error": {"text": (done.stdout + done.stderr).strip()}}
         if isinstance(answer, list) and not done.returncode:
             return [result.get("results") or [] for result in answer]
         error = answer.get("error", {}) if isinstance(answer, dict) else {}
         cause = " ".join(str(part.get("text", "")) for part in (error, *error.get("notes", ())))
-        raise SqlError(cause) if "SQLITE_" in cause else ProjectError(f"wrangler failed: {cause}")
+        raise SqlError(cause) if "SQLITE_" in cause else NoAnswer(f"through wrangler: {cause}")
 
 
 @contextmanager

@@ -1,9 +1,10 @@
-"""What gets deployed: the Worker's folder, and python_modules/ with the kit and its dependencies."""
+"""python_modules/, with the kit and the Worker's dependencies."""
 
 import importlib.metadata
 import json
+import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -12,7 +13,8 @@ from uv import find_uv_bin
 
 from durable.app import hooks_of
 from durable.project import toolchain
-from durable.project.config import Project, ProjectError
+from durable.project.errors import ProjectError
+from durable.project.source import Source
 
 DISTRIBUTION = "durable-edge-sync"
 KIT = Path(__file__).parent.parent
@@ -24,8 +26,6 @@ DEPLOYED = (
 LIBRARIES = ("cachetools", "msgspec", "pyjwt", "workers-runtime-sdk")
 """Those of the kit's dependencies that they need."""
 YJS_BUNDLE = "workers/durable_yjs.mjs"
-UPLOADED_SUFFIXES = (".py", ".txt", ".html", ".sql", ".bin", ".wasm")
-"""What wrangler takes from the Worker's folder."""
 
 _TARGET = ["--python-version", "3.14", "--python-platform", "wasm32-pyemscripten_2026_0", "--only-binary", ":all:"]
 _MARKERS = {
@@ -38,7 +38,7 @@ _MARKERS = {
 }
 
 
-def _requirements(project: Project) -> list[str]:
+def _requirements(project: Source) -> list[str]:
     """The kit's and the app's dependencies inside the Worker. The kit itself is copied from where it is installed."""
     own = map(Requirement, importlib.metadata.requires(DISTRIBUTION) or ())
     wanted = [requirement for requirement in own if canonicalize_name(requirement.name) in LIBRARIES]
@@ -56,11 +56,13 @@ def _requirements(project: Project) -> list[str]:
     )
 
 
-def _files(folder: Path) -> Iterator[tuple[str, Path]]:
-    for path in sorted(folder.rglob("*")):
-        name = path.relative_to(folder)
-        if path.is_file() and not any(part == "__pycache__" or part.startswith(".") for part in name.parts):
-            yield name.as_posix(), path
+def files_in(folder: Path, skipped: Collection[str] = ()) -> Iterator[tuple[str, Path]]:
+    """By their names from there. Hidden files, bytecode and folders with a skipped name are left out."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in ("__pycache__", *skipped))
+        for path in (Path(parent, name) for name in sorted(names) if name[0] != "."):
+            if path.is_file():
+                yield path.relative_to(folder).as_posix(), path
 
 
 def _bundle_yjs() -> Path:
@@ -86,7 +88,7 @@ def _bundle_yjs() -> Path:
     )
 
 
-def _modules(project: Project) -> dict[str, Path]:
+def modules(project: Source) -> dict[str, Path]:
     requirements = _requirements(project)
     wheels = toolchain.installed(
         "wheels",
@@ -97,16 +99,16 @@ def _modules(project: Project) -> dict[str, Path]:
             [find_uv_bin(), "pip", "install", *_TARGET, "--target", folder, *requirements],
         ),
     )
-    wanted = dict(_files(wheels))
-    wanted |= {f"durable/{name}": path for name, path in _files(KIT) if name.split("/")[0] in DEPLOYED}
+    wanted = dict(files_in(wheels))
+    wanted |= {f"durable/{name}": path for name, path in files_in(KIT) if name.split("/")[0] in DEPLOYED}
     if hooks_of(project.load_app()).needs_yjs:
         wanted[YJS_BUNDLE] = _bundle_yjs()
     return wanted
 
 
-def build(project: Project) -> None:
+def build(project: Source) -> None:
     """Makes python_modules/ hold exactly what the Worker needs, whatever was there before."""
-    wanted = _modules(project)
+    wanted = modules(project)
     for path in sorted(project.modules.rglob("*"), reverse=True):
         if path.is_dir() and not path.is_symlink():
             if not any(path.iterdir()):
@@ -119,11 +121,3 @@ def build(project: Project) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             target.unlink(missing_ok=True)  # It may be a hard link into another tool's cache.
             shutil.copyfile(source, target)
-
-
-def upload(project: Project) -> dict[str, Path]:
-    """The files that wrangler would upload after a build, by their names in the Worker."""
-    if not project.main.is_file():
-        raise ProjectError(f"{project.main} does not exist, though wrangler.toml names it as main")
-    own = {name: path for name, path in _files(project.main.parent) if path.suffix in UPLOADED_SUFFIXES}
-    return own | {f"python_modules/{name}": path for name, path in _modules(project).items()}

@@ -1,31 +1,17 @@
-"""An app's folder, read through its wrangler.toml."""
+"""An app's Worker, as the wrangler that the kit ships reads its configuration."""
 
-import importlib
-import io
-import json
 import secrets
-import sys
-import tomllib
-import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import dotenv
-
-from durable.app import App
 from durable.auth.tokens import SECRET_VARIABLE
-from durable.settings import DEFAULT_MIGRATIONS_TABLE, database_names
-
-T = TypeVar("T")
-
-
-class ProjectError(Exception):
-    """Something that the user can fix. The command line prints it without a traceback."""
-
-
-class SqlError(ProjectError):
-    """D1 refused a batch."""
+from durable.project import wrangler
+from durable.project.errors import ProjectError
+from durable.project.files import read_text
+from durable.project.migration_folder import MigrationFolder
+from durable.project.source import NO_CONFIG, Source, config_in, nearest_config, sync_databases
+from durable.settings import DATABASES_VARIABLE, DEFAULT_MIGRATIONS_TABLE
 
 
 @dataclass(frozen=True)
@@ -35,159 +21,138 @@ class DatabaseBinding:
     binding: str
     local_id: str
     """The name under which wrangler's own local commands find the same database."""
-    migrations: Path
+    migrations: MigrationFolder
     migrations_table: str = DEFAULT_MIGRATIONS_TABLE
     """Where wrangler records the files that have run."""
-    migrations_pattern: str | None = None
-    """Wrangler's glob for the files, from `root`."""
-    root: Path = Path()
-
-
-def _database_binding(root: Path, entry: dict[str, Any]) -> DatabaseBinding:
-    for name in ("migrations_table", "migrations_pattern"):
-        if not isinstance(entry.get(name, ""), str):
-            raise ProjectError(f"wrangler.toml: {name} must be text")
-    return DatabaseBinding(
-        entry["binding"],
-        entry.get("preview_database_id") or entry.get("database_id") or entry["binding"],
-        root / entry.get("migrations_dir", "migrations"),
-        entry.get("migrations_table") or DEFAULT_MIGRATIONS_TABLE,
-        entry.get("migrations_pattern"),
-        root,
-    )
-
-
-def read_text(path: Path) -> str:
-    """UTF-8, as wrangler wants of the same files, with or without a byte order mark and with any line ending."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except OSError as error:
-        raise ProjectError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise ProjectError(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8") from None
-    if "\0" in text:
-        raise ProjectError(f"{path} has a NUL character in it; save it as UTF-8")
-    return text
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise ProjectError(f"{path} is not valid TOML: {error}") from None
-
-
-class Project:
-    """Gives an app's configuration, variables and App."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root.resolve()
-        self.wrangler = read_toml(self.root / "wrangler.toml")
-        try:
-            self.main = self.root / self.wrangler["main"]
-            self.bound_databases = [_database_binding(self.root, entry) for entry in self.wrangler["d1_databases"]]
-            self.objects = {
-                entry["name"]: entry["class_name"] for entry in self.wrangler["durable_objects"]["bindings"]
-            }
-            self.buckets = {
-                entry["binding"]: entry.get("bucket_name", entry["binding"])
-                for entry in self.wrangler.get("r2_buckets", ())
-            }
-            self.compatibility_date = str(self.wrangler["compatibility_date"])
-        except KeyError as error:
-            raise ProjectError(f"{self.root / 'wrangler.toml'} lacks the setting {error}") from None
-        except (TypeError, AttributeError):
-            raise ProjectError(f"{self.root / 'wrangler.toml'} has a binding of the wrong shape") from None
-        try:
-            names, _ = database_names(lambda name: str(self.wrangler.get("vars", {}).get(name, "")))
-        except ValueError as error:
-            raise ProjectError(f"wrangler.toml: {error}") from None
-        self.databases = list(map(self.database, names))
-        """Those that hold partitions. Migrations leave any other bound database alone."""
-        self.migrations = self.databases[0].migrations
-        self.modules = self.root / "python_modules"
-        self.state = self.root / ".wrangler" / "state"
+    name: str | None = None
+    remote_id: str | None = None
 
     @classmethod
-    def find(cls, start: Path) -> "Project":
-        for folder in (start, *start.parents):
-            if (folder / "wrangler.toml").is_file():
-                return cls(folder)
-        raise ProjectError("no wrangler.toml here or above; run this in an app's folder")
+    def of(cls, root: Path, entry: dict[str, Any]) -> "DatabaseBinding":
+        return cls(
+            entry["binding"],
+            entry.get("preview_database_id") or entry.get("database_id") or entry["binding"],
+            MigrationFolder.of(root, entry),
+            entry.get("migrations_table") or DEFAULT_MIGRATIONS_TABLE,
+            entry.get("database_name"),
+            entry.get("database_id"),
+        )
 
-    def pyproject(self) -> dict[str, Any]:
-        path = self.root / "pyproject.toml"
-        return read_toml(path) if path.exists() else {}
+
+class Configuration:
+    """One environment of any Worker's configuration file. `start` is a file, or the folder that wrangler runs in."""
+
+    def __init__(self, start: Path, env: str | None = None) -> None:
+        start = start.absolute()
+        folder = start if start.is_dir() else start.parent
+        self._asked = {"cwd": str(folder), "config": None if start.is_dir() else str(start), "env": env}
+        answer = wrangler.ask("config", **self._asked)
+        if answer is None:
+            raise ProjectError(NO_CONFIG)
+        self.path = Path(answer["path"])
+        self.root = self.path.parent
+        self.env: str = answer.get("env", "")
+        self.settings: dict[str, Any] = answer["config"]
+        """With the environment's inheritance and wrangler's defaults."""
+        self.written: dict[str, Any] = answer["raw"]
+        """The whole file."""
+        self.warnings: list[str] = answer["warnings"]
+        if start.is_dir() and (nearest := nearest_config(start.resolve())).parent != self.root:
+            self.warnings.append(f"wrangler prefers {self.path} to {nearest}; pass --config to choose")
+
+    @classmethod
+    def in_folder(cls, folder: Path, env: str | None = None) -> "Configuration":
+        """The folder's own, whatever lies above it. A file stands for itself."""
+        path = config_in(folder) if folder.is_dir() else folder
+        if path is None:
+            raise ProjectError(f"{folder} has no wrangler.toml, wrangler.jsonc or wrangler.json")
+        return cls(path, env)
+
+    def ask(self, question: str, **more: object) -> Any:
+        return wrangler.ask(question, **self._asked, **more)
+
+    @property
+    def flags(self) -> list[str]:
+        """Make wrangler's command line use this file and environment."""
+        return [f"--config={self.path}", f"--env={self.env}"]
+
+    @property
+    def place(self) -> str:
+        """For messages."""
+        return f"the environment {self.env} of {self.path.name}" if self.env else self.path.name
+
+    def variables(self) -> dict[str, Any]:
+        """The local Worker's: `vars`, then those of `.dev.vars` or `.env`."""
+        found: dict[str, Any] = self.ask("variables")["values"]
+        return found
+
+    def secrets_file(self) -> Path:
+        """Where a new local secret would be read, and hide none."""
+        return Path(self.ask("variables")["file"])
+
+
+class Project(Source):
+    """A Worker that has the kit in it."""
+
+    def __init__(self, config: Configuration | Path) -> None:
+        self.config = config = Configuration.in_folder(config) if isinstance(config, Path) else config
+        self.wrangler = settings = config.settings
+        if not str(settings.get("main")).endswith(".py"):
+            raise ProjectError(
+                f"{config.path} is not a Python Worker's, since its main is no .py file; "
+                "run this in the sync Worker's folder, or add one with `durable join`"
+            )
+        self.bound_databases = [DatabaseBinding.of(config.root, entry) for entry in settings["d1_databases"]]
+        self.objects: dict[str, str] = {
+            entry["name"]: entry["class_name"]
+            for entry in settings["durable_objects"]["bindings"]
+            if entry.get("script_name") in (None, settings.get("name"))
+        }
+        """The classes of this Worker's own Durable Objects, by binding."""
+        self.buckets: list[str] = [entry["binding"] for entry in settings["r2_buckets"]]
+        self.databases = list(map(self.database, sync_databases(settings["vars"])))
+        """Those that hold partitions. Migrations leave any other bound database alone."""
+        self.state = config.root / ".wrangler" / "state"
+        super().__init__(config.root, Path(settings["main"]), self.databases[0].migrations)
 
     def database(self, binding: str) -> DatabaseBinding:
         for database in self.bound_databases:
             if database.binding == binding:
                 return database
-        raise ProjectError(f"wrangler.toml binds no D1 database as {binding}")
+        advice = "an environment inherits no bindings or vars" if self.config.env else "`durable join` adds the kit's"
+        if others := [name for name in self.config.settings.get("definedEnvironments", ()) if not self.config.env]:
+            advice = f"pass --env with one of {', '.join(others)}, or run `durable join`"
+        raise ProjectError(f"{self.config.place} binds no D1 database as {binding}; {advice}")
 
-    def _setting(self, name: str, default: T) -> T:
-        value = self.pyproject().get("tool", {}).get("durable", {}).get(name, default)
-        if not value or not isinstance(value, type(default)):
-            raise ProjectError(f"[tool.durable] {name} in pyproject.toml must be like {json.dumps(default)}")
-        return value
+    def unreached(self) -> list[str]:
+        """Settings by which a deployment may use databases that the kit's commands do not know of."""
+        found = []
+        if (self.wrangler.get("previews") or {}).get("d1_databases"):
+            found.append("`previews` has d1_databases, which the kit does not migrate; bind them in an environment too")
+        if self.wrangler.get("keep_vars") and DATABASES_VARIABLE not in self.wrangler["vars"]:
+            found.append(f"with `keep_vars`, a {DATABASES_VARIABLE} set in the dashboard is not seen; set it in vars")
+        unsafe = self.wrangler["unsafe"]
+        if any(each["type"] == "d1" for each in unsafe.get("bindings") or ()) or "bindings" in (
+            unsafe.get("metadata") or {}
+        ):
+            found.append("`unsafe` has bindings that the kit does not read; list its databases in d1_databases")
+        return found
 
     def variables(self) -> dict[str, Any]:
-        """The local Worker's variables: wrangler.toml's, then those of `.dev.vars`."""
-        path = self.root / ".dev.vars"
-        local = dotenv.dotenv_values(stream=io.StringIO(read_text(path) if path.exists() else ""), interpolate=False)
-        return {**self.wrangler.get("vars", {}), **{name: value for name, value in local.items() if value is not None}}
+        return self.config.variables()
 
     def ensure_secret(self) -> None:
-        """Writes a random signing secret into `.dev.vars`, unless there is one."""
-        if self.variables().get(SECRET_VARIABLE):
-            return
-        path = self.root / ".dev.vars"
-        before = read_text(path).rstrip("\n") + "\n" if path.exists() else ""
-        path.touch(mode=0o600)
-        path.write_text(f"{before}{SECRET_VARIABLE}={secrets.token_urlsafe(32)}\n", encoding="utf-8")
+        """Adds a random signing secret to the local ones, unless there is one, or it would not be read."""
+        if self.loads_secret(SECRET_VARIABLE) and not self.variables().get(SECRET_VARIABLE):
+            add_secret(self.config.secrets_file())
 
-    def remember_python(self) -> None:
-        """So that an app's build.py finds the kit when wrangler runs outside its environment."""
-        (self.root / ".wrangler").mkdir(exist_ok=True)
-        (self.root / ".wrangler" / "python").write_text(sys.executable, encoding="utf-8")
-
-    def load_app(self) -> App:
-        """Imports the app under this Python. `[tool.durable] app = "module:name"` says where it is."""
-        module, _, name = self._setting("app", "app:app").partition(":")
-        folder = str(self.main.parent)
-        before = set(sys.modules)
-        sys.path.insert(0, folder)
-        writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-        try:
-            importlib.invalidate_caches()
-            app = getattr(importlib.import_module(module), name or "app", None)
-        except Exception as error:
-            raise ProjectError(f"cannot load the app: {_describe(error, self.main.parent)}") from error
-        finally:
-            sys.path.remove(folder)
-            sys.dont_write_bytecode = writes_bytecode
-            # Apps use the same few module names, and one process may load several apps.
-            added = set(sys.modules) - before
-            own = {
-                name.partition(".")[0]
-                for name in added
-                if str(getattr(sys.modules[name], "__file__", "")).startswith(folder)
-            }
-            for loaded in (name for name in added if name.partition(".")[0] in own):
-                del sys.modules[loaded]
-        if not isinstance(app, App):
-            raise ProjectError(f"{self.main.parent / module}.py has no App called {name or 'app'}")
-        return app
+    def loads_secret(self, name: str) -> bool:
+        """Once a configuration lists its secrets, wrangler passes over any other."""
+        return "secrets" not in self.wrangler or name in self.wrangler["secrets"].get("required", ())
 
 
-def _describe(error: Exception, folder: Path) -> str:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(str(folder))]
-    if isinstance(error, SyntaxError):
-        return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
-    advice = (
-        "; `pip install` it here too, or import it inside a function"
-        if isinstance(error, ModuleNotFoundError) and frames
-        else ""
-    )
-    place = f"{frames[-1].filename}, line {frames[-1].lineno}: " if frames else ""
-    return f"{place}{type(error).__name__}: {error}{advice}"
+def add_secret(path: Path) -> None:
+    gap = "\n" if path.exists() and read_text(path)[-1:] not in ("", "\n") else ""
+    path.touch(mode=0o600)
+    with path.open("a", encoding="utf-8") as file:
+        file.write(f"{gap}{SECRET_VARIABLE}={secrets.token_urlsafe(32)}\n")

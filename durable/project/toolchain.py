@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from durable.project.config import ProjectError
+from durable.project.errors import ProjectError
 
 NPM_FILES = Path(__file__).with_name("npm")
 OLDEST_NODE = (22, 19)
@@ -78,12 +78,14 @@ def node() -> Path:
         channel = ["--override-channels", "-c", "conda-forge"]
         run("install Node", [conda, "create", "-y", "-q", "-p", folder, *channel, f"nodejs>={oldest}"])
 
-    return installed("node", oldest.encode(), "Node from conda-forge", install) / "bin" / "node"
+    program = "node.exe" if sys.platform == "win32" else "bin/node"
+    return installed("node", oldest.encode(), "Node from conda-forge", install) / program
 
 
 def environment() -> dict[str, str]:
     """For child processes: the right Node first on PATH, and nothing that calls out unasked."""
-    return {**os.environ, **_OFFLINE, "PATH": f"{node().parent}{os.pathsep}{os.environ.get('PATH', '')}"}
+    path = f"{node().parent}{os.pathsep}{os.environ.get('PATH', '')}"
+    return {"NODE_COMPILE_CACHE": str(tools_folder() / "compiled"), **os.environ, **_OFFLINE, "PATH": path}
 
 
 def npm(what: str, folder: Path, *arguments: str) -> None:

@@ -19,6 +19,8 @@ BLOB_SIZES = "_sync_blob_sizes"
 FENCE = "_sync_fence"
 """The name of the constraints that stop a batch staged on a state that no longer holds."""
 
+STEPS_PREFIX = "_sync_steps:"
+"""Of the tables and triggers of a migration that runs in steps."""
 IMPORT_PREFIX = "_sync_import:"
 """Of the tables that the server makes for an import, and drops after it."""
 OLD_ROWS = ":old:"

@@ -13,9 +13,11 @@ import httpx
 from durable.auth import tokens
 from durable.devserver.inspector import live_bytes
 from durable.devserver.workerd import Workerd
+from durable.devserver.workers import script_worker
 from durable.migrate import applying
 from durable.migrate.targets import Local
-from durable.project.config import Project, ProjectError
+from durable.project.config import Configuration, Project
+from durable.project.errors import ProjectError
 from durable.testing.credentials import SECRET
 from durable.testing.device import Device
 from durable.testing.faults import CONNECTION_LOST, FaultMode, FaultPoint, text_to_match
@@ -34,9 +36,8 @@ def _bare_entry(project: Project, folder: Path) -> Path:
         folder / "_bare_entry.py",
         Template(Path(__file__).with_name("bare_entry.py.txt").read_text("utf-8")),
     )
-    bindings = ", ".join(f"{binding!r}: {name}" for binding, name in project.objects.items())
-    classes = ", ".join(dict.fromkeys(project.objects.values()))
-    path.write_text(template.substitute(entry=project.main.stem, classes=classes, bindings=bindings), "utf-8")
+    bindings = ", ".join(f"{binding!r}: own.{name}" for binding, name in project.objects.items())
+    path.write_text(template.substitute(entry=repr(project.main.stem), bindings=bindings), "utf-8")
     return path
 
 
@@ -44,7 +45,9 @@ class Server:
     """Starts the app in `folder` with its migrations applied. Use it as a context manager.
 
     Its data lasts as long as it does, unless `state` names a folder. `.dev.vars` is not read.
-    With `bare`, the kit's routes and HS256 sign-in stand in for the app's own Worker.
+    With `bare`, the kit's routes and HS256 sign-in stand in for the app's own Worker. `env` is wrangler's environment.
+    `workers` are the folders of JavaScript Workers to run beside it, for service bindings in either direction.
+    In place of a folder, its configuration file will do.
     """
 
     def __init__(
@@ -57,8 +60,10 @@ class Server:
         migrate: bool = True,
         bare: bool = False,
         inspector: bool = False,
+        env: str | None = None,
+        workers: Sequence[str | Path] = (),
     ) -> None:
-        self._project = Project(Path(folder))
+        self._project = Project(Configuration.in_folder(Path(folder), env))
         self.app = self._project.load_app()
         self._scratch = tempfile.TemporaryDirectory(prefix="durable-")
         self._state = Path(state or self._scratch.name)
@@ -69,6 +74,8 @@ class Server:
         self._entry = _bare_entry(self._project, Path(self._scratch.name)) if bare else None
         secret = {tokens.SECRET_VARIABLE: SECRET}
         self._variables = {**self._project.wrangler.get("vars", {}), **secret, **(variables or {})}
+        built = Path(self._scratch.name)
+        self._others = [script_worker(Configuration.in_folder(Path(other), env), built) for other in workers]
         self._start(port=0)
         self.url = self._workerd.url
         self.http = httpx.Client(
@@ -97,10 +104,23 @@ class Server:
         self._workerd.stop()
         self._scratch.cleanup()
 
-    def migrate(self) -> list[str]:
-        """Applies pending migrations under the running app. Returns a report on each index that failed."""
-        target = Local(self._workerd)
-        return [failure for database in self._project.databases for failure in applying.apply(target, database)]
+    def migrate(self, *bindings: str) -> list[str]:
+        """Applies pending migrations under the running app. Returns a report on each index that failed.
+
+        It migrates the databases that hold partitions, unless others are named.
+        """
+        target, databases = Local(self._workerd), [*map(self._project.database, bindings)] or self._project.databases
+        return [failure for database in databases for failure in applying.apply(target, database)]
+
+    def url_of(self, worker: str) -> str:
+        """Where one of `workers` is served, by the name in its configuration."""
+        return self._workerd.other_urls[worker]
+
+    def scheduled(self, cron: str = "") -> None:
+        """Runs the Worker's `scheduled` handler as that cron trigger would, at the app's time. Raises if it fails."""
+        fired = self.http.get("/cdn-cgi/local/scheduled", params={"cron": cron, "time": round(self.now() * 1000)})
+        if fired.is_error:
+            raise RuntimeError(f"the scheduled handler ended with {fired.text!r}:\n{self.log()[-2000:]}")
 
     def token(
         self,
@@ -137,7 +157,10 @@ class Server:
 
     def r2_objects(self, partition: str) -> dict[str, str]:
         """The partition's first 1,000 keys in R2, each with a version that changes when it is written."""
-        asked = {"binding": next(iter(self._project.buckets)), "prefix": f"{quote(partition, safe='')}/"}
+        asked = {
+            "binding": self._workerd.partition_classes[self._kit_object()[1]],
+            "prefix": f"{quote(partition, safe='')}/",
+        }
         objects: dict[str, str] = self._workerd.control("objects", asked)
         return objects
 
@@ -185,13 +208,12 @@ class Server:
         """Moves the app's clock and timers on, or back. Returns once these partitions' alarms have run what is due."""
         ms = round(seconds * 1000)
         self._ahead_ms += ms
-        binding = next(iter(self._project.objects))
+        binding = self._kit_object()[0] if partitions else None
         self._workerd.control("clock", {"ms": ms, "binding": binding, "partitions": partitions})
 
     def evict(self, partition: str) -> None:
         """Discards the object's memory as hibernation does. Its sockets stay open."""
-        class_name = next(iter(self._project.objects.values()))
-        self._workerd.command({"className": class_name, "name": partition, "webSockets": "hibernate"})
+        self._workerd.command({"className": self._kit_object()[1], "name": partition, "webSockets": "hibernate"})
 
     def crash(self) -> None:
         """Kills workerd with SIGKILL, and starts it again on the same data and port."""
@@ -212,6 +234,11 @@ class Server:
     def log(self) -> str:
         return self._log.read_text(encoding="utf-8", errors="replace")
 
+    def _kit_object(self) -> tuple[str, str]:
+        """The binding and class of the partitions, among the Worker's objects."""
+        bound = list(self._project.objects.items())
+        return next((each for each in bound if each[1] in self._workerd.partition_classes), bound[0])
+
     def _start(self, port: int) -> None:
         with self._log.open("ab") as output:
             try:
@@ -225,7 +252,9 @@ class Server:
                     for_tests=True,
                     entry=self._entry,
                     inspector=self._inspector,
+                    others=self._others,
                 )
+                output.writelines(f"Note: {note}.\n".encode() for note in self._workerd.notes)
             except Exception as error:
                 error.add_note(self.log())
                 raise

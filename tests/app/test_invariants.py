@@ -15,7 +15,8 @@ from durable.migrate.migrations import compose
 from durable.migrate.plan import Plan
 from durable.migrate.survey import replay, survey
 from durable.migrate.targets import Local
-from durable.project.config import SqlError
+from durable.project.errors import SqlError
+from durable.project.migration_folder import MigrationFolder
 from durable.testing import delete, upsert
 from office import File, Folder, Trail, files, folders, jobs, trail
 from support.rows import comment_edits, comments, note, put
@@ -174,7 +175,7 @@ def test_checks_and_search_follow_their_table_through_migrations():
         schema = Schema(version=version, floor=version, tables=[table])
         plan = Plan(replay(done) if done else Inventory(), schema, Choices(choices, (), (), {}))
         assert plan.problems == []
-        file = compose(Path("no such folder"), "", plan)
+        file = compose(MigrationFolder(Path("no such folder")), "", plan)
         with database:
             database.execute(file.text).fetchall()
         done.append(file)

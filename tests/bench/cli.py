@@ -23,7 +23,7 @@ from bench.loads import LOADS
 from bench.trial import Size, Target
 from bench.works import DISTANT_MS, WORKS, usual
 from durable.auth.tokens import SECRET_VARIABLE
-from durable.project.config import ProjectError
+from durable.project.errors import ProjectError
 from durable.testing import Server
 
 _announce = partial(click.echo, err=True)

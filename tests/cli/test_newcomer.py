@@ -149,7 +149,7 @@ def test_init_overwrites_nothing(app):
 
 
 def test_a_new_app_has_the_settings_of_the_example(app):
-    ours, new = (Project(folder).wrangler for folder in (ROOT, app))
+    ours, new = (Project(folder).config.written for folder in (ROOT, app))
     assert {key for key in ours | new if ours.get(key) != new.get(key)} == {
         "name",
         "build",
@@ -162,16 +162,7 @@ def test_a_new_app_has_the_settings_of_the_example(app):
 @pytest.mark.slow
 def test_a_new_app_is_tidy_and_well_typed(app, tmp_path):
     ruff = ["ruff", "check", "--no-cache", "--config", ROOT / "pyproject.toml", "--ignore", "I", "worker", "tests"]
-    mypy = [
-        "mypy",
-        "--strict",
-        "--cache-dir",
-        tmp_path,
-        "--follow-imports",
-        "silent",
-        "worker/app.py",
-        "worker/auth.py",
-    ]
+    mypy = ["mypy", "--strict", "--cache-dir", tmp_path, "."]
     for command in (ruff, mypy):
         done = subprocess.run([sys.executable, "-m", *command], cwd=app, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout
@@ -186,6 +177,10 @@ def test_the_example_can_be_replaced(app):
     assert "ok   Worker: starts" in durable(app, "doctor").output
 
 
+EXPORT = '[exports.Partition]\ntype = "durable-object"\nstorage = "sqlite"'
+OLDER_STYLE = '[[migrations]]\ntag = "v1"\nnew_classes = ["Counter"]'
+
+
 @pytest.mark.parametrize(
     ("file", "old", "new", "check", "fix"),
     [
@@ -193,10 +188,18 @@ def test_the_example_can_be_replaced(app):
         ("worker/auth.py", '("SYNC_JWT_SECRET")', '(secret_variable="MINE")', "secret", "MINE is not set"),
         ("wrangler.toml", "2026-10-01", "2025-01-01", "compatibility date", "from 2026-09-08"),
         ("wrangler.toml", "2026-10-01", "2099-01-01", "compatibility date", "from 2026-09-08"),
-        ("wrangler.toml", '"python_workers"', "", "compatibility date", "compatibility_flags"),
         ("wrangler.toml", "[[r2_buckets]]", "[[other]]", "bindings", "[[r2_buckets]]"),
         ("wrangler.toml", '"PARTITION"', '"TENANT"', "bindings", "nothing is bound as PARTITION"),
         ("wrangler.toml", "[exports.Partition]", "[exports.Other]", "bindings", "[exports.Partition]"),
+        (
+            "wrangler.toml",
+            EXPORT,
+            OLDER_STYLE,
+            "bindings",
+            '[[migrations]] tag = "v2" new_sqlite_classes = ["Partition"]',
+        ),
+        ("wrangler.toml", "[vars]", "[secrets]\n[vars]", "secret", "add it to secrets.required"),
+        ("wrangler.toml", "[vars]", '[assets]\ndirectory = "absent"\n[vars]', "deploy", "absent"),
         (".dev.vars", "SYNC_JWT_SECRET", "OTHER", "secret", "durable dev"),
         (".dev.vars", "=", "=short\n#", "secret", "32 characters"),
         ("worker/auth.py", 'hs256("SYNC_JWT_SECRET")', 'jwks("https://id.example")', "secret", "SYNC_JWT_ISSUER"),

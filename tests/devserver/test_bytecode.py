@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from durable.devserver import bytecode
-from durable.project import bundle
+from durable.project import upload
 from durable.project.config import Project
 from durable.testing import Server
 from support import ROOT
@@ -13,7 +13,7 @@ EDGE = "python_modules/durable/runtime/edge.py"
 
 
 def test_an_edited_module_runs_as_edited(tmp_path, monkeypatch):
-    files = {name: str(path) for name, path in bundle.upload(Project(ROOT)).items()}
+    files = {name: str(path) for name, path in upload.files(Project(ROOT)).items()}
     folder = bytecode.prepared(files)
     cached = json.loads((folder / "modules.json").read_text())
     assert any(name.startswith("python_modules/durable/runtime/__pycache__/edge.") for name in cached)
@@ -21,6 +21,6 @@ def test_an_edited_module_runs_as_edited(tmp_path, monkeypatch):
     edited.write_text(Path(files[EDGE]).read_text().replace("there is no such route", "there is no SUCH route"))
     files[EDGE] = str(edited)
     assert bytecode.prepared(files) == folder
-    monkeypatch.setattr(bundle, "upload", lambda _: files)
+    monkeypatch.setattr(upload, "files", lambda _: files)
     with Server(ROOT) as server:
         assert "no SUCH route" in server.http.get("/nowhere").text

@@ -17,6 +17,7 @@ from durable.client import Client
 from durable.migrate.migrations import compose
 from durable.migrate.plan import Plan
 from durable.migrate.survey import replay
+from durable.project.migration_folder import MigrationFolder
 from durable.protocol.jsontext import content_id
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SQLITE, PullHeader
 from durable.schema.columns import render_key
@@ -36,7 +37,7 @@ def migrations(case):
         schema = Schema(version=1, tables=[shape.table() for shape in shapes])
         plan = Plan(replay(files), schema)
         assert plan.problems == []
-        files.append(compose(Path("no such folder"), f"step {len(files)}", plan))
+        files.append(compose(MigrationFolder(Path("no such folder")), f"step {len(files)}", plan))
     found = replay(files)
     assert (Plan(found, schema).changes, list(found.drift(schema.tables.values()))) == ([], [])
     return files

@@ -96,7 +96,7 @@ def adopting(tmp_path_factory):
         server._workerd.batch("OLD", [(sql, ()) for sql in (LEGACY, *indexes)])
         proposal = durable(
             folder, "migrate", "adopt", "old todos", "--from", "OLD", "--scope", "list_id", "--as", "todos"
-        ).output
+        ).stdout
     rules = """
 from durable import App, Reject, Schema
 app = App(Schema(version=1, tables=[todos]))

@@ -12,7 +12,9 @@ from durable.migrate import applying
 from durable.migrate.survey import survey
 from durable.migrate.targets import Wrangler
 from durable.project import toolchain
-from durable.project.config import Project, SqlError
+from durable.project.config import Project
+from durable.project.errors import SqlError
+from durable.project.source import Source
 from durable.testing import Device, Server, delete, upsert
 from support import ROOT
 from support.projects import durable, make_project
@@ -43,13 +45,13 @@ V3 = V2.replace("title", "name").replace("version=2", "version=3, floor=3")
 
 def declare(folder, source):
     (folder / "worker/app.py").write_text(source)
-    return Project(folder).load_app().schema
+    return Source.read(folder / "wrangler.toml").load_app().schema
 
 
 def run(folder, *arguments, status=0):
     result = durable(folder, "migrate", *arguments)
     assert result.exit_code == status, result.output
-    return result.output
+    return result.output if status else result.stdout
 
 
 def client(server, schema, cursor=-1, client_id=None):
@@ -170,6 +172,9 @@ def test_looking_writes_nothing(tmp_path):
     assert "no migration of the kit's has been applied" in run(folder, "inspect")
     run(folder, "check", status=1)
     assert 'no such column: "typo"' in run(folder, "new", "--replace", 'docs.stars="typo"', status=1)
+    declare(folder, V3)
+    renaming = ["--rename", "docs.title=name", "--replace", "docs.name=upper(title)"]
+    assert "use the new name, name, in the SQL" in run(folder, "new", *renaming, status=1)
     assert sorted(folder.rglob("*")) == before
 
 

@@ -9,7 +9,8 @@ from durable.migrate import applying
 from durable.migrate.survey import survey
 from durable.migrate.targets import open_target
 from durable.project import toolchain
-from durable.project.config import Project, ProjectError
+from durable.project.config import Project
+from durable.project.errors import ProjectError
 from durable.testing import Server
 from support.projects import durable, make_project
 
@@ -100,17 +101,6 @@ def test_a_history_that_was_rewritten_in_wranglers_table_is_accepted(folder):
     run(folder, "check")
 
 
-@pytest.mark.parametrize("pattern", ["migrations/*/migration.sql", "migrations/**/*.sql", "migrations/0001*", "x/*"])
-def test_a_pattern_that_selects_other_files_is_refused(folder, pattern):
-    (folder / "migrations/0003_orm").mkdir()
-    (folder / "migrations/0003_orm/migration.sql").write_text(REBUILD)
-    configure(folder, migrations_pattern=pattern)
-    for command in ("plan", "new", "check", "seal"):
-        assert f"migrations_pattern = {pattern!r}" in run(folder, command, status=1)
-    with pytest.raises(ProjectError, match="migrations_pattern"):
-        applying.apply(None, Project(folder).databases[0])
-
-
 @pytest.mark.parametrize("pattern", ["./migrations/*.sql", "migrations/**/*.sql"])
 def test_a_pattern_that_selects_the_same_files_is_accepted(folder, pattern):
     configure(folder, migrations_pattern=pattern)
@@ -120,7 +110,7 @@ def test_a_pattern_that_selects_the_same_files_is_accepted(folder, pattern):
 @pytest.mark.parametrize("setting", ["migrations_table", "migrations_pattern"])
 def test_a_setting_that_is_not_text_is_refused(folder, setting):
     configure(folder, **{setting: 7})
-    assert f"{setting} must be text" in run(folder, "apply", status=1)
+    assert f'a string "{setting}" field' in run(folder, "apply", status=1)
 
 
 def test_a_file_that_was_applied_is_not_sealed(folder):

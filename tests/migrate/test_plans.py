@@ -14,7 +14,9 @@ from durable.migrate import applying, migrations
 from durable.migrate.choices import Choices
 from durable.migrate.plan import Plan
 from durable.migrate.survey import replay, survey
-from durable.project.config import DatabaseBinding, ProjectError, SqlError
+from durable.project.config import DatabaseBinding
+from durable.project.errors import ProjectError, SqlError
+from durable.project.migration_folder import MigrationFolder
 from support import ROOT
 from support.projects import first_migration
 from support.rows import example_app
@@ -36,7 +38,7 @@ class World:
     """A migrations folder, and a database at version 1 with two rows."""
 
     def __init__(self, folder):
-        self.binding = DatabaseBinding("DB", "DB", folder)
+        self.binding = DatabaseBinding("DB", "DB", MigrationFolder(folder))
         self.connection = apsw.Connection(":memory:")
         self.connection.pragma("foreign_keys", True)
         self.sent = []
@@ -72,7 +74,7 @@ class World:
         file = migrations.compose(self.binding.migrations, "step", plan)
         file.path.write_text(file.text)
         assert applying.check_files(self.binding.migrations, self.schema) == []
-        assert_portable(self.binding.migrations)
+        assert_portable(self.binding.migrations.path)
         return file
 
     def migrate(self, schema, **choices):
@@ -105,13 +107,13 @@ def world(tmp_path):
 
 
 def test_the_examples_migrations_match_its_schema():
-    assert applying.check_files(ROOT / "migrations", example_app.schema) == []
+    assert applying.check_files(MigrationFolder(ROOT / "migrations"), example_app.schema) == []
     assert_portable(ROOT / "migrations")
 
 
 def test_awkward_names_are_quoted(tmp_path):
     (tmp_path / "0001_schema.sql").write_text(first_migration(lab.schema))
-    assert applying.check_files(tmp_path, lab.schema) == []
+    assert applying.check_files(MigrationFolder(tmp_path), lab.schema) == []
     assert_portable(tmp_path)
 
 
@@ -285,14 +287,38 @@ def test_a_drop_takes_nothing_of_the_apps_along(world, own):
     assert world.dump() == before
 
 
-def test_a_hand_written_rebuild_that_would_cascade_is_refused_before_anything_runs(world, tmp_path):
-    (tmp_path / "0002_own.sql").write_text(
-        "CREATE TABLE parents (id PRIMARY KEY); CREATE TABLE kids (parent REFERENCES parents ON DELETE SET NULL);"
-    )
-    (tmp_path / "0003_rebuild.sql").write_text("PRAGMA foreign_keys=OFF;\nDROP TABLE Parents;")
-    with pytest.raises(ProjectError, match=r"0003_rebuild.sql drops 'parents', which would cascade into 'kids'"):
+FAMILY = "CREATE TABLE parents (id PRIMARY KEY); CREATE TABLE kids (parent REFERENCES parents ON DELETE SET NULL);"
+ROWS = "INSERT INTO parents VALUES (1); INSERT INTO kids VALUES (1), (NULL);"
+REBUILD = """PRAGMA foreign_keys=OFF;
+CREATE TABLE new_parents (id PRIMARY KEY, name); INSERT INTO new_parents (id) SELECT id FROM parents;
+DROP TABLE Parents; ALTER TABLE new_parents RENAME TO parents;"""
+CASCADE = r"0003_rebuild.sql drops 'parents', which would cascade into 'kids'"
+
+
+def test_a_rebuild_that_would_cascade_into_stored_rows_is_refused_before_anything_runs(world, tmp_path):
+    world.sql(FAMILY + ROWS)
+    (tmp_path / "0002_first.sql").write_text("CREATE TABLE first (id)")
+    (tmp_path / "0003_rebuild.sql").write_text(REBUILD)
+    with pytest.raises(ProjectError, match=CASCADE):
         applying.apply(world, world.binding)
-    assert survey(world, "DB").find("parents") is None
+    assert survey(world, "DB").find("first") is None
+
+
+def test_a_rebuild_that_would_cascade_into_rows_that_an_earlier_file_adds_does_not_run(world, tmp_path):
+    (tmp_path / "0002_own.sql").write_text(FAMILY + ROWS)
+    (tmp_path / "0003_rebuild.sql").write_text(REBUILD)
+    with pytest.raises(ProjectError, match=CASCADE):
+        applying.apply(world, world.binding)
+    assert world.batch("DB", ["SELECT parent FROM kids"]) == [[{"parent": 1}, {"parent": None}]]
+
+
+@pytest.mark.parametrize("rows", ["", "INSERT INTO parents VALUES (1); INSERT INTO kids VALUES (NULL);"])
+def test_a_history_that_rebuilt_a_parent_applies_where_no_row_refers_to_it(world, tmp_path, rows):
+    (tmp_path / "0002_own.sql").write_text(FAMILY + rows)
+    (tmp_path / "0003_rebuild.sql").write_text(REBUILD)
+    (tmp_path / "0004_again.sql").write_text(REBUILD)
+    assert applying.apply(world, world.binding) == []
+    assert [column.name for column in survey(world, "DB").find("parents").columns] == ["id", "name"]
 
 
 def test_the_apps_index_is_not_mistaken_for_a_declared_one(world):
@@ -352,16 +378,16 @@ def test_files_survive_editors_but_not_edits(world, tmp_path):
     path = tmp_path / "0001_step.sql"
     text = path.read_text()
     path.write_text(text.rstrip().replace(";\n", "; \n"), "utf-8-sig", newline="\r\n")
-    assert applying.check_files(tmp_path, world.schema) == applying.apply(world, world.binding) == []
+    assert applying.check_files(MigrationFolder(tmp_path), world.schema) == applying.apply(world, world.binding) == []
     path.write_text(text + "CREATE TABLE sneaked (id);\n")
-    assert "0001_step.sql was edited" in applying.check_files(tmp_path, world.schema)[0]
+    assert "0001_step.sql was edited" in applying.check_files(MigrationFolder(tmp_path), world.schema)[0]
     with pytest.raises(ProjectError, match="edited after it was applied"):
         applying.apply(world, world.binding)
 
 
 def test_a_hand_written_change_to_a_synced_table_fails_the_check(world, tmp_path):
     (tmp_path / "0002_own.sql").write_text("ALTER TABLE things DROP COLUMN size")
-    (problem,) = applying.check_files(tmp_path, world.schema)
+    (problem,) = applying.check_files(MigrationFolder(tmp_path), world.schema)
     assert "column 'size' is missing" in problem
 
 
@@ -374,4 +400,6 @@ def test_splitting_understands_quotes_comments_and_triggers():
 
 def test_a_semicolon_in_an_expression_is_refused(world, tmp_path):
     with pytest.raises(ProjectError, match=r"char\(59\)"):
-        migrations.compose(tmp_path, "", world.plan(breaking(note=str), replace={"things.note": "'a;b'"}))
+        migrations.compose(
+            MigrationFolder(tmp_path), "", world.plan(breaking(note=str), replace={"things.note": "'a;b'"})
+        )

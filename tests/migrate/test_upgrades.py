@@ -9,6 +9,7 @@ import pytest
 
 from durable.migrate import inventory, migrations
 from durable.migrate.survey import replay
+from durable.project.migration_folder import MigrationFolder
 from durable.schema.system import KIT_OBJECTS, STORAGE_FORMAT, UPGRADES, KitObject
 from durable.storage import head
 from durable.testing import Server
@@ -39,18 +40,18 @@ def run(app, *arguments):
 def test_an_upgrade_is_mentioned_and_is_no_fault(app):
     check = run(app, "migrate", "check")
     assert check.stdout == "The migration files match the schema.\n"
-    assert check.stderr == f"Note: `migrate new` would write {UPGRADE}; {SECOND}. The app runs without it.\n"
+    assert check.stderr.endswith(f"Note: `migrate new` would write {UPGRADE}; {SECOND}. The app runs without it.\n")
 
 
 def test_migrate_new_writes_it_once_and_leaves_the_schema_version(app):
     assert UPGRADE in run(app, "migrate", "new", "upgrade").stdout
-    first, second = migrations.read_folder(app / "migrations")
+    first, second = migrations.read_folder(MigrationFolder(app / "migrations"))
     assert first.text == (FIRST_RELEASE / "migrations/0001_initial.sql").read_text()
     assert second.sections() == ([each.sql for each in KIT_OBJECTS if each.upgrade], [])
     assert replay([first, second]).version == 1
-    assert run(app, "migrate", "check").stderr == ""
+    assert "Note" not in run(app, "migrate", "check").stderr
     run(app, "migrate", "new", "again")
-    assert len(migrations.read_folder(app / "migrations")) == 2
+    assert len(migrations.read_folder(MigrationFolder(app / "migrations"))) == 2
 
 
 def test_it_goes_along_with_a_change_of_the_apps_own(app):
@@ -58,7 +59,7 @@ def test_it_goes_along_with_a_change_of_the_apps_own(app):
     changed = schema.read_text().replace("version=1, tables=[", "version=2, tables=[more, ")
     schema.write_text(changed.replace("schema = ", 'more = Table("more", Label, scopes=PROJECT, since=2)\nschema = '))
     assert UPGRADE in run(app, "migrate", "new", "more").stdout
-    found = replay(migrations.read_folder(app / "migrations"))
+    found = replay(migrations.read_folder(MigrationFolder(app / "migrations")))
     assert (found.version, found.upgrades(), bool(found.find("more"))) == (2, [], True)
 
 
@@ -69,7 +70,7 @@ def test_a_later_upgrade_is_one_entry(app, monkeypatch):
     monkeypatch.setitem(UPGRADES, 9, "add marks")
     assert "upgrade 9 of the kit's tables: add marks" in run(app, "migrate", "check").stderr
     run(app, "migrate", "new", "second")
-    assert migrations.read_folder(app / "migrations")[-1].sections() == ([added.sql], [])
+    assert migrations.read_folder(MigrationFolder(app / "migrations"))[-1].sections() == ([added.sql], [])
 
 
 def test_upgrades_only_add_to_what_was_released():

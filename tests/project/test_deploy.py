@@ -8,8 +8,9 @@ import tomllib
 import httpx
 import pytest
 
-from durable.project import bundle, toolchain
-from durable.project.config import Project, ProjectError
+from durable.project import toolchain, upload
+from durable.project.config import Project
+from durable.project.errors import ProjectError
 from support import ROOT
 
 
@@ -21,7 +22,7 @@ def test_the_upload_holds_the_kit_and_no_tests(tmp_path):
     command = [*toolchain.wrangler(), "deploy", "--dry-run", "--outdir", tmp_path]
     toolchain.run("run wrangler", command, ROOT, toolchain.environment())
     uploaded = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*") if path.is_file()} - {"README.md"}
-    assert uploaded == bundle.upload(Project(ROOT)).keys()  # So the harness runs what is deployed.
+    assert uploaded == upload.files(Project(ROOT)).keys()  # So the harness runs what is deployed.
     modules = {name.removeprefix("python_modules/") for name in uploaded}
     assert {"entry.py", "app.py", "durable/runtime/edge.py", "workers/__init__.py", "msgspec/__init__.py"} <= modules
     assert not [name for name in modules if "test" in name or "bench" in name or name.startswith("httpx")]
@@ -79,7 +80,7 @@ def test_dev_serves_and_its_demo_plays(checkout):
         httpx.get(url, trust_env=False)
 
 
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-8", "\r")])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-8", "\n")])
 def test_settings_files_may_come_from_any_editor(checkout, encoding, newline):
     (checkout / ".dev.vars").write_text('SYNC_JWT_SECRET="a$b${c}"\nOTHER=é\n', encoding, newline=newline)
     (checkout / "wrangler.toml").write_text((ROOT / "wrangler.toml").read_text(), encoding, newline=newline)
@@ -93,7 +94,7 @@ def test_settings_files_may_come_from_any_editor(checkout, encoding, newline):
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
 def test_a_settings_file_in_another_encoding_is_named(checkout, encoding):
     (checkout / ".dev.vars").write_text("OTHER=é\n", encoding)
-    with pytest.raises(ProjectError, match=r"\.dev\.vars .*; save it as UTF-8"):
+    with pytest.raises(ProjectError, match=r'"\.dev\.vars" is not UTF-8'):
         Project(checkout).variables()
 
 

@@ -8,6 +8,7 @@ from durable import Unavailable
 from durable.migrate.inventory import Inventory
 from durable.migrate.migrations import compose
 from durable.migrate.plan import Plan
+from durable.project.migration_folder import MigrationFolder
 from durable.testing.fakes import SqliteD1
 from durable.testing.faults import EFFECTS
 from simulation.app import SCHEMA
@@ -36,7 +37,7 @@ _FAILURES = ("Network connection lost.", "D1_ERROR: D1 DB is overloaded.", "D1_E
 @cache
 def _database():
     """One for all seeds, since preparing its statements costs more than a seed does."""
-    d1 = SqliteD1([compose(Path("no such folder"), "", Plan(Inventory(), SCHEMA)).text, _INSTRUMENTS])
+    d1 = SqliteD1([compose(MigrationFolder(Path("no such folder")), "", Plan(Inventory(), SCHEMA)).text, _INSTRUMENTS])
     return d1, _dump(d1.connection)
 
 

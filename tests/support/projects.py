@@ -10,12 +10,13 @@ from durable.cli import main
 from durable.migrate.inventory import Inventory
 from durable.migrate.migrations import compose
 from durable.migrate.plan import Plan
-from durable.project.config import Project
+from durable.project.migration_folder import MigrationFolder
+from durable.project.source import Source
 from support import ROOT
 
 
 def first_migration(schema):
-    return compose(Path("no such folder"), "", Plan(Inventory(), schema)).text
+    return compose(MigrationFolder(Path("no such folder")), "", Plan(Inventory(), schema)).text
 
 
 def make_project(folder, app_source):
@@ -25,7 +26,9 @@ def make_project(folder, app_source):
     shutil.copyfile(ROOT / "wrangler.toml", folder / "wrangler.toml")
     shutil.copyfile(ROOT / "tests/apps/lab_entry.py", folder / "worker/entry.py")
     (folder / "worker/app.py").write_text(app_source)
-    (folder / "migrations/0001_schema.sql").write_text(first_migration(Project(folder).load_app().schema))
+    (folder / "migrations/0001_schema.sql").write_text(
+        first_migration(Source.read(folder / "wrangler.toml").load_app().schema)
+    )
     return folder
 
 

@@ -6,12 +6,12 @@ import uuid
 import brief
 import lab
 import office
-from durable.project.config import Project
+from durable.project.source import Source
 from durable.protocol.requests import PushCommit
 from durable.testing import upsert
 from support import ROOT
 
-example_app = Project(ROOT).load_app()
+example_app = Source.read(ROOT / "wrangler.toml").load_app()
 tasks, task_events, labels, notes, comments, comment_edits = example_app.schema.tables.values()
 
 

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import inspect
+import json
 import os
 import random
 import re
@@ -16,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-state = types.SimpleNamespace(importing=True, entry=None, workers=None, relaxed_call=None)
+state = types.SimpleNamespace(importing=True, entry=None, workers=None, relaxed_call=None, refused=None)
 
 
 def is_excused() -> bool:
@@ -60,41 +61,71 @@ def prepare(root: str) -> None:
     state.relaxed_call = importlib.import_module("pyodide.code").relaxed_call
 
 
-def load(entry: str, *classes: str) -> str | None:
-    """What is wrong, if anything."""
+def may_have_entropy() -> bool:
+    """Asked for native code, at import. Cloudflare logs such a call, and its caller fails or goes without."""
+    if not is_excused() and not state.refused:
+        state.refused = (
+            _place(traceback.extract_stack()) + "native code asks for entropy, which it cannot have at import"
+        )
+        print(f"Entropy call failed: {state.refused}", file=sys.stderr)
+    return is_excused()
+
+
+def load(entry: str, wanted: str) -> str:
+    """JSON: what is wrong, or the entry classes. `wanted` maps the names that must be among them to their kinds."""
     forbid_entropy()
     try:
         state.entry = importlib.import_module(entry)
     except Exception as error:
-        return describe(error)
+        return json.dumps({"error": describe(error)})
     if threads := sys.modules.get("anyio.to_thread"):
         vars(threads)["run_sync"] = run_in_line  # As the SDK does on Cloudflare.
     gc.collect()
-    bases = {"Default": "WorkerEntrypoint", **dict.fromkeys(classes, "DurableObject")}
-    for name, base in bases.items():
-        found = getattr(state.entry, name, None)
-        if not (isinstance(found, type) and issubclass(found, getattr(state.workers, base))):
-            return f"{entry}.py has no class {name} that is a {base}"
-    return None
+    names = getattr(state.entry, "__all__", None) or [name for name in dir(state.entry) if name[0] != "_"]
+    classes = {each.__name__: each for name in names if isinstance(each := getattr(state.entry, name), type)}
+    kinds = {
+        name: kind
+        for name, each in classes.items()
+        for kind in ("WorkerEntrypoint", "DurableObject", "WorkflowEntrypoint")
+        if issubclass(each, getattr(state.workers, kind)) and each is not getattr(state.workers, kind)
+    }
+    for name, kind in json.loads(wanted).items():
+        if kinds.get(name) != kind:
+            return json.dumps({"error": f"{entry}.py has no class {name} that is a {kind}"})
+    kit = getattr(sys.modules.get("durable.runtime"), "PartitionObject", ())
+    return json.dumps(
+        {
+            "error": None,
+            "classes": kinds,
+            "methods": {name: public_methods(classes[name]) for name in kinds},
+            "partitions": {
+                name: inspect.getattr_static(each, "bucket") for name, each in classes.items() if issubclass(each, kit)
+            },
+        }
+    )
+
+
+def public_methods(owner: type) -> list[str]:
+    return [name for name in dir(owner) if name[0] != "_" and inspect.isfunction(inspect.getattr_static(owner, name))]
 
 
 async def run_in_line(function: Callable[..., object], *args: object, **_: object) -> object:
     return function(*args)
 
 
+def _place(frames: traceback.StackSummary) -> str:
+    """The last of the app's own lines."""
+    own = [each for each in frames if each.filename.startswith("/session") and "python_modules" not in each.filename]
+    return "".join(f"{each.filename}, line {each.lineno}: " for each in own[-1:])
+
+
 def describe(error: Exception) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [
-        (f.filename, f.lineno)
-        for f in frames
-        if f.filename.startswith("/session") and "python_modules" not in f.filename
-    ]
-    cause = f"{type(error).__name__}: {error}"
+    place = _place(traceback.extract_tb(error.__traceback__))
     if isinstance(error, SyntaxError):
-        own, cause = [(error.filename or "", error.lineno)], f"{type(error).__name__}: {error.msg}"
-    elif isinstance(error, ModuleNotFoundError):
-        cause = f"the Worker has no module {error.name!r}; add its package to the dependencies in pyproject.toml"
-    return "".join(f"{name}, line {line}: " for name, line in own[-1:]) + cause
+        return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
+    if isinstance(error, ModuleNotFoundError):
+        return f"{place}the Worker has no module {error.name!r}; add its package to the dependencies in pyproject.toml"
+    return f"{place}{type(error).__name__}: {error}"
 
 
 def start() -> None:

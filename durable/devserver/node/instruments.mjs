@@ -86,6 +86,8 @@ class Statement {
   }
 }
 
+const member = (owner, name) => (name === "constructor" ? owner[name] : (owner[name]?.bind?.(owner) ?? owner[name]));
+
 /** A proxy, so that the SDK still knows the binding by its constructor's name. */
 function instrument(binding, database) {
   const own = {
@@ -95,7 +97,7 @@ function instrument(binding, database) {
       return call(binding, real, () => database.batch(real));
     },
   };
-  return new Proxy(database, { get: (target, name) => (Object.hasOwn(own, name) ? own[name] : target[name]) });
+  return new Proxy(database, { get: (_, name) => (Object.hasOwn(own, name) ? own[name] : member(database, name)) });
 }
 
 /** workerd has no jurisdictions. Here every one is the namespace itself, and what was asked for is noted. */
@@ -106,8 +108,7 @@ function withJurisdictions(namespace) {
       return namespace.getByName(id, options);
     },
   });
-  const member = (name) => (name === "constructor" ? namespace[name] : (namespace[name]?.bind?.(namespace) ?? namespace[name]));
-  return new Proxy(namespace, { get: (_, name) => (name === "jurisdiction" ? jurisdiction : member(name)) });
+  return new Proxy(namespace, { get: (_, name) => (name === "jurisdiction" ? jurisdiction : member(namespace, name)) });
 }
 
 const envs = new WeakMap();
@@ -165,11 +166,9 @@ const controls = {
   },
 };
 
-/** Answers a /__dev/ route, or returns undefined for any other request. */
+/** Answers a /__dev/ route. */
 export function control(request, env, more = {}) {
-  if (!request.url.includes("/__dev/")) return undefined;
-  const [, name] = new URL(request.url).pathname.match(/^\/__dev\/(\w+)$/) ?? [];
-  if (name === undefined) return undefined;
+  const name = new URL(request.url).pathname.slice("/__dev/".length);
   if (name === "d1") return Response.json(totals);
   // The rest can change data, and any web page can send a request to this machine.
   const routes = { ...controls, ...more };

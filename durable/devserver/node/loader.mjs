@@ -26,8 +26,12 @@ function shims() {
       instantiateStreaming: async (_, imports) => link(wasm, imports),
     }),
     fetch: async () => ({ ok: true, arrayBuffer: async () => stdlib }),
-    // As on Cloudflare, native code such as pydantic's gets a fixed seed at import. Python's own calls are refused.
-    fill: (bytes) => (phase === "serve" ? crypto.getRandomValues(bytes) : bytes.fill(1)),
+    // As on Cloudflare, only the native code that the SDK lists, such as pydantic's, gets a fixed seed at import.
+    fill(bytes) {
+      if (phase === "serve") return crypto.getRandomValues(bytes);
+      if (phase === "import" && !may_have_entropy()) throw new Error("Disallowed operation called within global scope");
+      return bytes.fill(1);
+    },
     // As on Cloudflare, time.time() gains 1 ms per read while the real clock stands still.
     now() {
       if (clock.at !== Date.now()) clock = { at: Date.now(), reads: 0 };
@@ -87,8 +91,8 @@ function unpack({ contents, ...rest }) {
   return rest;
 }
 
-const { entry, classes } = unpack(JSON.parse(files));
-const { prepare, load, start, construct, call } = py.runPython(
+const { entry, wanted } = unpack(JSON.parse(files));
+const { prepare, load, may_have_entropy, start, construct, call } = py.runPython(
   `${glueSource}\ntypes.SimpleNamespace(**globals())`,
   { globals: py.toPy({}) },
 );
@@ -126,24 +130,30 @@ function checkSnapshot(kept) {
 prepare(ROOT);
 const before = heldByPython();
 phase = "import";
-/** Why the app cannot run, if it cannot. The harness asks, so that it can say so in one line. */
-export const loadError = (await load.callPromising(entry, ...classes)) ?? null;
-if (!loadError) checkSnapshot(heldByPython().difference(before));
+/** The app's entry classes, or why it cannot run. The harness asks, so that it can say so in one line. */
+export const loaded = JSON.parse(await load.callPromising(entry, JSON.stringify(wanted)));
+if (!loaded.error) checkSnapshot(heldByPython().difference(before));
 
 export const heapBytes = () => py._module.HEAP8.length;
 
 // These get JavaScript's own arguments. Every other method, private ones too, is callable over RPC.
-const RAW = new Set(["connect", "alarm", "webSocketMessage", "webSocketClose", "webSocketError"]);
+const RAW = {
+  WorkerEntrypoint: ["connect"],
+  DurableObject: ["connect", "alarm", "webSocketMessage", "webSocketClose", "webSocketError"],
+  WorkflowEntrypoint: ["run"],
+};
 
 /**
- * The JavaScript class for a Python entry class. `envFor(env, args)` gives the env that Python sees,
- * `prepare(ctx)` comes before the first call, and `around(method, args, ctx, next, env)` runs each.
+ * The JavaScript class for a Python entry class. `envFor(env, args)` gives the env that Python sees. For a Durable
+ * Object, `prepareObject(ctx)` comes before the first call, and `aroundObject(method, args, ctx, next)` runs each.
  */
-export function expose(name, { envFor, around, prepare }) {
-  return class extends (name === "Default" ? workers.WorkerEntrypoint : workers.DurableObject) {
+export function expose(name, { envFor, aroundObject, prepareObject }) {
+  const kind = wanted[name];
+  const around = kind === "DurableObject" ? aroundObject : (method, args, ctx, next) => next();
+  class Exposed extends workers[kind] {
     constructor(ctx, env) {
       super(ctx, env);
-      prepare?.(ctx);
+      if (kind === "DurableObject") prepareObject(ctx);
       let pending;
       async function invoke(method, args) {
         if (phase !== "serve") {
@@ -152,18 +162,17 @@ export function expose(name, { envFor, around, prepare }) {
         }
         const instance = await (pending ??= construct.callPromising(name, ctx, envFor(env, args)));
         if (typeof instance[method] !== "function") throw new TypeError(`Method ${method} does not exist`);
-        return RAW.has(method)
+        return RAW[kind].includes(method)
           ? instance[method].callWithOptions({ relaxed: true, promising: true }, ...args)
           : call.callPromising(instance, method, ...args);
       }
       return new Proxy(this, {
         get: (self, method) =>
-          typeof method === "string"
-            ? (...args) => around(method, args, ctx, () => invoke(method, args), env)
-            : self[method],
+          typeof method === "string" ? (...args) => around(method, args, ctx, () => invoke(method, args)) : self[method],
       });
     }
-
-    fetch() {}
-  };
+  }
+  // workerd looks at the class to learn which events it handles.
+  for (const method of loaded.methods?.[name] ?? []) Exposed.prototype[method] = () => {};
+  return Exposed;
 }

@@ -1,28 +1,21 @@
 // Starts miniflare. The first line of standard input holds the settings, and later lines are commands.
 // Each gets one line of JSON on standard output. The server stops when standard input closes.
-import { readFileSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { createInterface } from "node:readline";
+import { bundledModules, controlModules, databaseModules, pythonModules } from "./modules.mjs";
 
-const NAME = "app";
 const lines = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
 const config = JSON.parse((await lines.next()).value);
+const { worker, python, others } = config;
 const require = createRequire(`${config.nodeModules}/`);
 const { Miniflare, convertV4MiniflareOptions } = require("miniflare");
 
-const module = (type, path, contents) => ({ type, path, contents });
-const own = (name) => readFileSync(new URL(name, import.meta.url), "utf8");
-const pyodide = (name) => readFileSync(`${config.nodeModules}/pyodide/${name}`);
 const reply = (value) => console.log(JSON.stringify(value));
-
-/** Pyodide alone gets the loader's clock, entropy, fetch and wasm compiler; the app sees the real ones. */
-const shimmed = (name) =>
-  "const { WebAssembly, fetch, location, now, fill } = globalThis.loaderShims;" +
-  String(pyodide(name)).replaceAll("Date.now()", "now()").replaceAll("crypto.getRandomValues(", "fill(");
 
 /** Python sees the uploaded files under one root. A traceback should name the files that the user edits. */
 const withRealPaths = (text, quote = String) =>
-  text.replace(/\/session\/metadata\/([^"\\\n]+)/g, (path, name) => (config.files?.[name] ? quote(config.files[name]) : path));
+  text.replace(/\/session\/metadata\/([^"\\\n]+)/g, (path, name) => (python?.files[name] ? quote(python.files[name]) : path));
 
 /** On the dev server, an event's traceback follows its line as plain text. */
 function readable(message) {
@@ -36,81 +29,116 @@ function readable(message) {
   }
 }
 
-function appModules() {
-  // Of python_modules/, wrangler treats only the SDK's scripts as JavaScript.
-  const isScript = ([name]) => /^python_modules\/workers\/.*\.m?js$/.test(name);
-  const files = Object.entries(config.files);
-  const contents = files.filter((file) => !isScript(file)).map(([name, path]) => [name, readFileSync(path, "base64")]);
-  contents.push(...Object.entries(JSON.parse(readFileSync(`${config.bytecode}/modules.json`, "utf8"))));
-  const classes = [...new Set(Object.values(config.objects))];
-  const main = `
-    import { aroundObject, control, envFor, prepareObject } from "./_instruments.mjs";
-    import { expose, heapBytes, loadError } from "./_loader.mjs";
-    const around = (method, [request], ctx, next, env) =>
-      (method === "fetch" && control(request, env, { heap: heapBytes, loadError: () => loadError })) || next();
-    const object = (name) => expose(name, { envFor, around: aroundObject, prepare: prepareObject });
-    export default expose("Default", { envFor, around });
-    ${classes.map((name) => `export const ${name} = object("${name}"), Twin${name} = object("${name}");`).join("\n")}`;
-  return [
-    module("ESModule", "_main.mjs", main),
-    module("ESModule", "_loader.mjs", own("loader.mjs")),
-    module("Text", "_glue.py.txt", own("glue.py")),
-    ...["pyodide.mjs", "pyodide.asm.mjs"].map((name) => module("ESModule", name, shimmed(name))),
-    module("CompiledWasm", "pyodide.asm.wasm", pyodide("pyodide.asm.wasm")),
-    module("Data", "python_stdlib.zip", readFileSync(`${config.bytecode}/python_stdlib.zip`)),
-    module("Text", "pyodide-lock.json", String(pyodide("pyodide-lock.json"))),
-    module("Text", "_files.json", JSON.stringify({ entry: config.entry, classes, contents: Object.fromEntries(contents) })),
-    ...files.filter(isScript).map(([name, path]) => module("ESModule", name, readFileSync(path, "utf8"))),
-  ];
+const isOwn = ({ scriptName }) => [undefined, worker.name].includes(scriptName);
+const objects = Object.entries(worker.durableObjects ?? {}).filter(([, object]) => isOwn(object));
+const durableObjects = { ...worker.durableObjects };
+for (const [binding, { className, useSQLite = true }] of objects) {
+  for (const [name, exported] of [[binding, className], [`TWIN_${binding}`, `Twin${className}`]]) {
+    // The first release kept local objects under this name, not under wrangler's.
+    const unsafeUniqueKey = existsSync(`${config.state}/do/app-${exported}`) ? `app-${exported}` : undefined;
+    durableObjects[name] = { className: exported, useSQLite, unsafeUniqueKey };
+  }
 }
 
-const withoutApp = `import { control } from "./_instruments.mjs";
-  export default { fetch: (request, env) => control(request, env) ?? new Response("Not found", { status: 404 }) };`;
-const settings = { ...config.instruments, databases: Object.keys(config.databases), objects: Object.keys(config.objects) };
-const durableObjects = Object.entries(config.objects).flatMap(([binding, className]) => [
-  [binding, { className, useSQLite: true }],
-  [`TWIN_${binding}`, { className: `Twin${className}`, useSQLite: true }],
-]);
+/** The classes that the configurations ask of the Python Worker, each with its kind. */
+const wanted = { Default: "WorkerEntrypoint" };
+for (const { className } of [...objects.map(([, object]) => object), ...(worker.additionalUnboundDurableObjects ?? [])]) {
+  wanted[className] = "DurableObject";
+}
+for (const { className } of Object.values(worker.workflows ?? {}).filter(isOwn)) wanted[className] = "WorkflowEntrypoint";
+for (const className of Object.keys(worker.workflowExports ?? {})) wanted[className] = "WorkflowEntrypoint";
+for (const { name, entrypoint } of [worker, ...others].flatMap((each) => Object.values(each.serviceBindings ?? {}))) {
+  if (name === worker.name && entrypoint && entrypoint !== "default") wanted[entrypoint] = "WorkerEntrypoint";
+}
 
-const miniflare = new Miniflare(
+const settings = { ...config.instruments, databases: Object.keys(worker.d1Databases), objects: objects.map(([name]) => name) };
+// Those flags would make workerd download its own Python. The last is the one that they imply and the SDK reads.
+const given = (worker.compatibilityFlags ?? []).filter((flag) => !/python_workers/.test(flag));
+const flags = [...given, ...["nodejs_als", "python_workflows_implicit_dependencies"].filter((flag) => !given.some((each) => each.endsWith(flag)))];
+const built = await Promise.all(others.map(({ bundle }) => bundledModules(bundle)));
+// Tests run side by side, so their Workers get no fixed ports.
+const portless = config.instruments.record ? { connectHandlers: undefined } : {};
+
+const options = () =>
   convertV4MiniflareOptions({
-    name: NAME,
     cf: false,
     telemetry: { enabled: false },
     host: "127.0.0.1",
     port: config.port,
     inspectorPort: config.inspector ? 0 : undefined,
     resourcePersistencePath: config.state,
-    compatibilityDate: config.compatibilityDate,
-    compatibilityFlags: ["nodejs_als"],
-    unsafeEvalBinding: "UNSAFE_EVAL",
-    bindings: config.variables,
-    d1Databases: config.databases,
-    r2Buckets: config.buckets,
-    durableObjects: Object.fromEntries(durableObjects),
+    unsafeDevRegistryPath: config.registry,
+    unsafeTriggerHandlers: true,
     handleStructuredLogs: ({ message }) => console.error(readable(message)),
-    modules: [
-      ...(config.entry ? appModules() : [module("ESModule", "_main.mjs", withoutApp)]),
-      module("ESModule", "_instruments.mjs", own("instruments.mjs")),
-      module("ESModule", "_clock.mjs", own("clock.mjs")),
-      module("Text", "_settings.json", JSON.stringify(settings)),
+    workers: [
+      {
+        ...worker,
+        ...portless,
+        compatibilityFlags: flags,
+        unsafeEvalBinding: "UNSAFE_EVAL",
+        durableObjects,
+        modulesRules: undefined,
+        modulesRoot: worker.rootPath,
+        modules: python
+          ? pythonModules(config, wanted, objects.map(([, object]) => object.className), settings)
+          : databaseModules(settings),
+      },
+      // A Worker of its own takes /__dev/, which the app's static assets would otherwise answer.
+      {
+        name: "durable-dev-routes",
+        compatibilityDate: worker.compatibilityDate,
+        routes: ["*/__dev/*"],
+        serviceBindings: { APP: { name: worker.name, entrypoint: "DevRoutes" } },
+        unsafeRegisterWorker: false,
+        modules: controlModules(),
+      },
+      ...others.map(({ bundle, modulesRules, ...other }, at) => ({
+        ...other,
+        ...portless,
+        modulesRoot: other.rootPath,
+        modules: built[at],
+        unsafeDirectSockets: [{ host: "127.0.0.1", port: 0, proxy: true }],
+      })),
     ],
-  }),
-);
+  });
 
-const stop = (code) => miniflare.dispose().catch(() => {}).finally(() => process.exit(code));
+let miniflare;
+const stop = async (code) => {
+  await miniflare?.dispose().catch(() => {});
+  process.exit(code);
+};
 for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.on(signal, () => stop(0));
 
+async function askLoader() {
+  const request = { method: "POST", body: "null", headers: { "x-dev-key": settings.key } };
+  return (await miniflare.dispatchFetch("http://localhost/__dev/loaded", request)).json();
+}
+
 try {
-  const { origin } = await miniflare.ready;
-  reply({ url: origin, inspector: config.inspector ? new URL(`/core:user:${NAME}`, await miniflare.getInspectorURL()) : null });
+  miniflare = new Miniflare(options());
+  await miniflare.ready;
+  let loaded = python && (await askLoader());
+  // Only the running module can say which entrypoints it has for Workers that are not here.
+  const more = Object.entries(loaded?.classes ?? {}).filter(([name, kind]) => kind === "WorkerEntrypoint" && !wanted[name]);
+  if (more.length && !config.instruments.record) {
+    Object.assign(wanted, Object.fromEntries(more));
+    await miniflare.setOptions(options());
+    loaded = await askLoader();
+  }
+  const urls = others.map(async ({ name }) => [name, (await miniflare.unsafeGetDirectURL(name)).origin]);
+  reply({
+    url: (await miniflare.ready).origin,
+    inspector: config.inspector ? new URL(`/core:user:${worker.name}`, await miniflare.getInspectorURL()) : null,
+    others: Object.fromEntries(await Promise.all(urls)),
+    loaded,
+  });
 } catch (error) {
   reply({ error: withRealPaths(error.message) });
   await stop(1);
 }
 for await (const line of lines) {
   const { className, name, webSockets } = JSON.parse(line);
-  await miniflare.unsafeEvictDurableObject(NAME, className, { name, webSockets }).then(
+  await miniflare.unsafeEvictDurableObject(worker.name, className, { name, webSockets }).then(
     () => reply({}),
     (error) => reply({ error: error.message }),
   );

@@ -12,7 +12,7 @@ from durable.client.retry import retrying
 from durable.limits import MAX_PARTITION_BYTES, Limits
 from durable.migrate.adopt.source_table import Unfit, identifying, natural, value_of
 from durable.migrate.inventory import DatabaseObject
-from durable.project.config import ProjectError
+from durable.project.errors import ProjectError
 from durable.protocol.errors import RETRY_LATER
 from durable.protocol.requests import PullHeader, PushCommit, PushOperation, ReqHeader
 from durable.protocol.responses import Conflict, Failed, PushResult

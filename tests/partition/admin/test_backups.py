@@ -16,7 +16,7 @@ from durable.backup.verify import verify
 from durable.errors import Unavailable
 from durable.partition.base.host import Databases
 from durable.partition.base.placement import Placement
-from durable.project.config import ProjectError
+from durable.project.errors import ProjectError
 from durable.schema import ddl
 from durable.schema.shape import TableShape
 from durable.storage import head

@@ -9,7 +9,7 @@ from websockets.sync.client import connect
 import office
 from durable import App, SchemaError
 from durable.app import hooks_of
-from durable.cli import reindex
+from durable.migrate import reindexing
 from durable.migrate.targets import Local
 from durable.protocol import operations
 from durable.schema import search
@@ -223,6 +223,6 @@ def test_search_is_current_and_scoped_before_its_limit(offices, partition, monke
     offices.sql(search.drop(files))
     with retryable():
         writer.commit(put(File("e")))
-    monkeypatch.setattr(reindex, "ROWS_PER_STEP", 200)
-    reindex.rebuild(Local(offices._workerd), "DB", files)
+    monkeypatch.setattr(reindexing, "ROWS_PER_STEP", 200)
+    reindexing.rebuild(Local(offices._workerd), "DB", files)
     assert (found(), offices.sql(count)) == ([["a"], [], []], [{"extra": 0}])

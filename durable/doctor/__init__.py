@@ -1,0 +1,1 @@
+"""What would keep an app from running or deploying, and how to fix it."""
