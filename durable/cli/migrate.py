@@ -20,6 +20,7 @@ from durable.cli.syncular import export, import_ir
 from durable.migrate import alter, applying, migrations
 from durable.migrate.choices import Choices
 from durable.migrate.plan import Plan
+from durable.migrate.steps import ROWS, under_way
 from durable.migrate.survey import replay
 from durable.project.config import Project
 from durable.project.errors import ProjectError
@@ -80,11 +81,12 @@ def plan(remote: bool, state: Path | None, sql: bool, **given: tuple[str, ...]) 
             files, held = applying.status(target, database)
             steps = [f"record {name} in {database.migrations_table}" for name in applying.unlisted(files, held)]
             pending = [file for file in files if file.name not in held.applied]
-            steps += (f"run {file.name}" for file in pending)
+            steps += (f"{'go on with' if under_way(held) == file.checksum else 'run'} {file.name}" for file in pending)
             steps += (f"build the missing index {index.name}" for index in applying.missing_indexes(held))
             place = f"the {'remote' if remote else 'local'} {database.binding}"
             _show(f"On {place}, `migrate apply` would:", steps)
             _show("It would refuse, because:", applying.importing(held) + applying.rewritten(files, held))
+            _show("Warning:", applying.size_warnings(target, database.binding, pending, held))
             if not steps:
                 click.echo(f"Nothing is pending on {place}.")
 
@@ -137,14 +139,26 @@ def new(title: str, assertions: tuple[tuple[str, str], ...], **given: tuple[str,
     return _show(f"Wrote {os.path.relpath(file.path)}:", found.changes + found.upgrades or ["assert only"])
 
 
+def _ask_about_size(warnings: list[str]) -> None:
+    for warning in warnings:
+        warn(f"Warning: {warning}.")
+    if sys.stdin.isatty():
+        click.confirm("Run it as one batch all the same?", abort=True, err=True)
+
+
 @migrate.command()
 @target_options
-def apply(remote: bool, state: Path | None) -> None:
+@click.option("--in-steps", is_flag=True, help="Change large tables a part at a time, while commits go on.")
+@click.option("--step-rows", type=click.IntRange(1), help=f"How many rows a part has.  [default: {ROWS}]")
+def apply(remote: bool, state: Path | None, in_steps: bool, step_rows: int | None) -> None:
     """Run the pending files, and build any index that is missing."""
     project, failures = current_project(), []
+    rows = step_rows or (ROWS if in_steps else None)
     with named_target(project, remote, state, create=True) as target:
         for database in project.databases:
-            failures += applying.apply(target, database, click.echo, on_request=True)
+            failures += applying.apply(
+                target, database, click.echo, on_request=True, step_rows=rows, warn=_ask_about_size
+            )
     if failures:
         click.echo("\n".join(failures), err=True)
         sys.exit(1)

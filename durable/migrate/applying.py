@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
-from durable.migrate import migrations
+from durable.migrate import migrations, size, steps
 from durable.migrate.alter import ASSERTION, assertion
 from durable.migrate.inventory import Inventory
 from durable.migrate.migrations import Migration
 from durable.migrate.plan import Plan
+from durable.migrate.steps import Steps
 from durable.migrate.survey import Cascade, cascades, replay, survey
 from durable.migrate.targets import Target
 from durable.project.config import DatabaseBinding
@@ -20,6 +21,7 @@ from durable.schema.schema import Schema
 from durable.schema.sqltext import literal, quote
 from durable.schema.system import IMPORT_PREFIX, MIGRATIONS_DDL, OLD_ROWS
 
+_INDEX_JOB = "indexes"
 _NO_IMPORT = assertion(
     "imports under way",
     "SELECT count(*) FROM sqlite_master "
@@ -128,17 +130,29 @@ def missing_indexes(database: Inventory) -> list[StoredIndex]:
     return [index for index in declared if not database.has_index(index)]
 
 
+def size_warnings(target: Target, binding: str, pending: Sequence[Migration], database: Inventory) -> list[str]:
+    """On each pending file, and on the missing indexes, if that may be too much for one batch."""
+    work = {file.name: [sql for section in file.sections() for sql in section] for file in pending}
+    if steps.under_way(database):
+        return []
+    work["building the missing indexes"] = [] if pending else [index.create() for index in missing_indexes(database)]
+    return list(size.warnings(target, binding, database, work))
+
+
 def apply(
     target: Target,
     database: DatabaseBinding,
     say: Callable[[str], None] = lambda line: None,
     *,
     on_request: bool = False,
+    step_rows: int | None = None,
+    warn: Callable[[list[str]], None] | None = None,
 ) -> list[str]:
     """Runs the pending files, then builds any missing index. Returns a report on each index that is still missing.
 
     A file that fails raises, and leaves nothing of itself behind. Unless `on_request`, an import is in the way only
-    of pending files: a server must be able to start, to finish it.
+    of pending files: a server must be able to start, to finish it. With `step_rows`, a table that has more changes in
+    steps. Without, `warn` hears beforehand of work that may be too large. Steps that were begun go on either way.
     """
     binding, table = database.binding, database.migrations_table
     files, found = status(target, database)
@@ -148,22 +162,66 @@ def apply(
     problems += rewritten(files, found) + _clashes(pending, found) + _losses(target, binding, found, drops)
     if problems:
         raise ProjectError("nothing was applied:\n  " + "\n  ".join(problems))
+    in_steps = bool(step_rows or steps.under_way(found))
+    stepper = Steps(target, binding, step_rows or steps.ROWS, say)
+    if warn and not in_steps and (warnings := size_warnings(target, binding, pending, found)):
+        warn(warnings)
     if names := unlisted(files, found):
         target.batch(binding, _record(table, names))
         say(f"Recorded {', '.join(names)} in {table} of {binding}")
+
+    def tidied(job: str | None) -> Inventory:
+        """The database now, with no remains of steps but those of `job`."""
+        now = survey(target, binding, table)
+        if steps.has_remains(now) and (job is None or steps.under_way(now) != job):
+            stepper.tidy(now)
+            return survey(target, binding, table)
+        return now
+
     failures: dict[str, str] = {}
     for file in pending:
         statements, indexes = file.sections()
         for drop in reversed([drop for drop in drops if drop.migration == file.name]):
             statements.insert(drop.statement, assertion(f"{drop}. Rows in the way", drop.any_row, "0"))
+        if in_steps or steps.has_remains(found):
+            with _steps_of(file.name):
+                found, after = tidied(file.checksum), replay(files[: files.index(file) + 1])
+                statements = (
+                    stepper.prepare(file.checksum, statements, indexes, found, after) if in_steps else statements
+                )
         # The name goes in first, so that of two concurrent runs the second fails before it changes anything.
         opening = [*_record(table, [file.name]), _NO_IMPORT]
         closing = [MIGRATIONS_DDL, migrations.checksum_statement(file.name, file.checksum)]
         _run(target, database, file, [*opening, *statements, *closing])
         say(f"Applied {file.name} to {binding}")
         failures |= _build(target, binding, indexes)
-    if pending:
-        found = survey(target, binding, table)
+    if pending or steps.has_remains(found):
+        with _steps_of("tidying up"):
+            found = tidied(_INDEX_JOB)
+    if in_steps and (wanted := [index.create() for index in missing_indexes(found) if index.create() not in failures]):
+        with _steps_of("building the missing indexes"):
+            if last := stepper.prepare(_INDEX_JOB, [], wanted, found, found):
+                target.batch(binding, [_NO_IMPORT, *last])
+                found = tidied(None)
+    return _build_missing(target, binding, found, failures, say)
+
+
+@contextmanager
+def _steps_of(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (SqlError, NoAnswer) as error:
+        cause = _cause(error) if isinstance(error, SqlError) else error
+        raise ProjectError(
+            f"{what} stopped between two steps, and nothing is lost: {cause}\n"
+            "Remove the cause and apply again, which goes on from there. Until then, lookups may have no index"
+        ) from None
+
+
+def _build_missing(
+    target: Target, binding: str, found: Inventory, failures: dict[str, str], say: Callable[[str], None]
+) -> list[str]:
+    """`failures` has the cause for each statement that has been tried."""
     missing = missing_indexes(found)
     untried = [index for index in missing if index.create() not in failures and not found.find(index.name)]
     failures |= _build(target, binding, [index.create() for index in untried])
