@@ -1,11 +1,13 @@
 """`durable token`: a token for trying the server out."""
 
+import sys
 import time
 
 import click
 
 from durable.auth import tokens
 from durable.cli.common import config_options, current_project, signing_secret
+from durable.cli.explain_token import explain_token
 from durable.project.errors import ProjectError
 
 
@@ -17,9 +19,26 @@ from durable.project.errors import ProjectError
 )
 @click.option("--seconds", type=click.IntRange(1), default=3600, show_default=True, help="How long it lasts.")
 @click.option("--secret", envvar=tokens.SECRET_VARIABLE, help="The server's signing secret.  [default: from .dev.vars]")
+@click.option(
+    "--explain", "given", metavar="TOKEN", help="Say why the sign-in refuses this token. - reads it from input."
+)
+@click.option("--url", help="With --explain, ask this server, and not the app as it runs here.")
 @config_options
-def token(actor: str, partition: str, pairs: tuple[str, ...], seconds: int, secret: str | None) -> None:
-    """Print an HS256 token that the app accepts."""
+def token(
+    actor: str,
+    partition: str,
+    pairs: tuple[str, ...],
+    seconds: int,
+    secret: str | None,
+    given: str | None,
+    url: str | None,
+) -> None:
+    """Print an HS256 token that the app accepts, or explain why it refuses one."""
+    if given is not None:
+        text = sys.stdin.read() if given == "-" else given
+        sys.exit(0 if explain_token(text, None if url else current_project(), url) else 1)
+    if url:
+        raise click.UsageError("--url goes with --explain")
     project = current_project()
     variables = sorted(project.load_app().schema.variables)
     scopes = {} if pairs else {variable: ["*"] for variable in variables}
