@@ -13,6 +13,7 @@ from durable.cli.common import chosen, config_options, printable, shell_word
 from durable.cli.demo import demo
 from durable.cli.dev import dev
 from durable.cli.doctor import doctor
+from durable.cli.join import join
 from durable.cli.migrate import migrate
 from durable.cli.partitions import partitions
 from durable.cli.queries import explain
@@ -86,5 +87,5 @@ def wrangler(folder: Path, arguments: tuple[str, ...]) -> None:
     raise SystemExit(subprocess.call([*toolchain.wrangler(), *arguments], cwd=folder, env=toolchain.environment()))
 
 
-for _command in (demo, dev, doctor, explain, migrate, partitions, token):
+for _command in (demo, dev, doctor, explain, join, migrate, partitions, token):
     main.add_command(_command)

@@ -63,7 +63,7 @@ def site(tmp_path_factory, provider):
         shutil.copytree(ROOT / name, folder / name)
     shutil.copy(ROOT / "wrangler.toml", folder)
     (folder / "pyproject.toml").write_text('[project]\ndependencies = ["fastapi<1"]')
-    (folder / "worker/entry.py").write_text(examples("docs/deploy.md")[0])
+    (folder / "worker/entry.py").write_text(examples("docs/joining.md")[0])
     (folder / "worker/auth.py").write_text(
         examples("docs/signin.md")[0].replace("cookie=", "refetch_seconds=0, cookie=")
     )

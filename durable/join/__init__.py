@@ -1,0 +1,1 @@
+"""Adding the kit to a Worker project that exists."""
