@@ -17,6 +17,7 @@ from durable.cli.join import join
 from durable.cli.migrate import migrate
 from durable.cli.partitions import partitions
 from durable.cli.queries import explain
+from durable.cli.smoke import smoke
 from durable.cli.token import token
 from durable.project import bundle, toolchain
 from durable.project.errors import ProjectError
@@ -87,5 +88,5 @@ def wrangler(folder: Path, arguments: tuple[str, ...]) -> None:
     raise SystemExit(subprocess.call([*toolchain.wrangler(), *arguments], cwd=folder, env=toolchain.environment()))
 
 
-for _command in (demo, dev, doctor, explain, join, migrate, partitions, token):
+for _command in (demo, dev, doctor, explain, join, migrate, partitions, smoke, token):
     main.add_command(_command)

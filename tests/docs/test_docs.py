@@ -12,7 +12,7 @@ import durable
 from durable import App
 from durable.cli import main
 from durable.partition.admin.actions import ACTIONS
-from durable.project.config import Project
+from durable.project.source import Source
 from durable.testing import Tenant, delete, upsert
 from durable.testing.in_process import InProcessServer
 from support import ROOT
@@ -43,7 +43,7 @@ def test_the_references_examples():
 def test_the_testing_pages_examples(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "worker")
     try:
-        run_tests(run_examples("docs/testing.md", app=Project(ROOT).load_app()))
+        run_tests(run_examples("docs/testing.md", app=Source.read(ROOT / "wrangler.toml").load_app()))
     finally:
         del sys.modules["schema"]
 
@@ -85,10 +85,13 @@ def commands(group, *path):
 def test_the_reference_lists_each_command_with_its_flags():
     rows = [line.split("|")[1:3] for line in section("docs/reference.md", "Commands").splitlines() if line[:3] == "| `"]
     listed = {re.match(r"[a-z -]+", name)[0].strip(): quoted(flags) for names, flags in rows for name in quoted(names)}
-    assert listed == {
+    flags = {
         name: [each.opts[0] for each in command.params if isinstance(each, click.Option)]
         for name, command in commands(main)
     }
+    shared = ("--env", "--config")
+    assert listed == {name: [each for each in own if each not in shared] for name, own in flags.items()}
+    assert {name for name, own in flags.items() if not {*shared} <= {*own}} == {"init", "wrangler", "migrate import-ir"}
     assert [name for name, command in commands(main) if not command.help] == []
 
 
@@ -111,7 +114,7 @@ def test_the_files_that_a_page_names_exist(page):
         for each in quoted(page.read_text())
         if re.fullmatch(r"[a-z_/]+\.py|(durable|tests|scripts)/[a-z_/]*", each)
     ]
-    of_an_app = {"build.py"}
+    of_an_app = {"build.py", "sync_build.py", "sync_entry.py"}
     assert {name for name in named if not any((ROOT / home / name).exists() for home in homes)} <= of_an_app
 
 
