@@ -55,6 +55,7 @@ def python_code(project: Project, entry: Path | None) -> dict[str, Any]:
         "entry": (entry or project.main).stem,
         "files": files,
         "scripts": {name: kind for name in own if (kind := upload.module_type(project, name)) in _SCRIPT_TYPES},
+        "library": str(bytecode.library()),
         "bytecode": str(bytecode.prepared(files)),
     }
 

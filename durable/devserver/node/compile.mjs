@@ -1,4 +1,4 @@
-// Has the loader's own Pyodide compile its library, and the modules that FOLDER/sources.json lists, into FOLDER.
+// Has the loader's own Pyodide compile the modules that FOLDER/sources.json lists, or else its library, into FOLDER.
 // Usage: node compile.mjs NODE_MODULES FOLDER
 import { readFileSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
@@ -9,7 +9,10 @@ const { compile_library, compile_module } = py.runPython(
   `${readFileSync(new URL("compile.py", import.meta.url), "utf8")}\nimport types; types.SimpleNamespace(**globals())`,
 );
 
-writeFileSync(`${folder}/python_stdlib.zip`, compile_library().toJs());
-const sources = Object.entries(JSON.parse(readFileSync(`${folder}/sources.json`, "utf8")));
-const compiled = sources.map(([name, path]) => compile_module(name, readFileSync(path, "base64"))?.toJs());
-writeFileSync(`${folder}/modules.json`, JSON.stringify(Object.fromEntries(compiled.filter(Boolean))));
+const sources = JSON.parse(readFileSync(`${folder}/sources.json`, "utf8"));
+if (sources) {
+  const compiled = Object.entries(sources).map(([name, path]) => compile_module(name, readFileSync(path, "base64"))?.toJs());
+  writeFileSync(`${folder}/modules.json`, JSON.stringify(Object.fromEntries(compiled.filter(Boolean))));
+} else {
+  writeFileSync(`${folder}/python_stdlib.zip`, compile_library().toJs());
+}

@@ -5,46 +5,15 @@ import importlib
 import inspect
 import json
 import os
-import random
-import re
 import shutil
 import site
 import sys
 import tempfile
 import traceback
 import types
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-state = types.SimpleNamespace(importing=True, entry=None, workers=None, relaxed_call=None, refused=None)
-
-
-def is_excused() -> bool:
-    """Whether a module is being imported for which Cloudflare's SDK lets a few calls through."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>")
-    return any(frame.f_globals.get("__name__") in state.excused for frame in frames)
-
-
-def forbid(owner: object, name: str, error: type[Exception], allowed: Callable[..., bool] | None = None) -> None:
-    real = getattr(owner, name)
-
-    def guard(*args: Any, **kwargs: Any) -> Any:
-        if state.importing and not (allowed and allowed(*args, **kwargs)) and not is_excused():
-            raise error(f"{name}() needs entropy, which is not available at import time")
-        return real(*args, **kwargs)
-
-    setattr(owner, name, guard)
-
-
-def forbid_entropy() -> None:
-    urandom = os.urandom
-    vars(os)["urandom"] = lambda size: bytes(size) if state.importing else urandom(size)
-    forbid(os, "urandom", OSError, lambda *_: sys._getframe(2).f_globals["__name__"] == "multiprocessing.process")
-    forbid(random, "_urandom", OSError)
-    forbid(random.Random, "seed", OSError, lambda self, a=None, version=2: a is not None)
-    for name in set(random.__all__) - {"Random", "SystemRandom"}:
-        forbid(random, name, RuntimeError)
+state = types.SimpleNamespace(entry=None, workers=None, relaxed_call=None)
 
 
 def prepare(root: str) -> None:
@@ -55,31 +24,16 @@ def prepare(root: str) -> None:
     sys.path.append(root)
     for path in [*Path(root).rglob("*"), Path(root)]:
         path.chmod(0o555)
-    patches = Path(root, "python_modules/_workers_sdk_entropy_import_context.py").read_text("utf-8")
-    state.excused = set(re.findall(r'@register_(?:exec|create)_patch\("(.+)"\)', patches))
     state.workers = importlib.import_module("workers")
     state.relaxed_call = importlib.import_module("pyodide.code").relaxed_call
 
 
-def may_have_entropy() -> bool:
-    """Asked for native code, at import. Cloudflare logs such a call, and its caller fails or goes without."""
-    if not is_excused() and not state.refused:
-        state.refused = (
-            _place(traceback.extract_stack()) + "native code asks for entropy, which it cannot have at import"
-        )
-        print(f"Entropy call failed: {state.refused}", file=sys.stderr)
-    return is_excused()
-
-
 def load(entry: str, wanted: str) -> str:
     """JSON: what is wrong, or the entry classes. `wanted` maps the names that must be among them to their kinds."""
-    forbid_entropy()
     try:
         state.entry = importlib.import_module(entry)
     except Exception as error:
         return json.dumps({"error": describe(error)})
-    if threads := sys.modules.get("anyio.to_thread"):
-        vars(threads)["run_sync"] = run_in_line  # As the SDK does on Cloudflare.
     gc.collect()
     names = getattr(state.entry, "__all__", None) or [name for name in dir(state.entry) if name[0] != "_"]
     classes = {each.__name__: each for name in names if isinstance(each := getattr(state.entry, name), type)}
@@ -109,18 +63,10 @@ def public_methods(owner: type) -> list[str]:
     return [name for name in dir(owner) if name[0] != "_" and inspect.isfunction(inspect.getattr_static(owner, name))]
 
 
-async def run_in_line(function: Callable[..., object], *args: object, **_: object) -> object:
-    return function(*args)
-
-
-def _place(frames: traceback.StackSummary) -> str:
-    """The last of the app's own lines."""
-    own = [each for each in frames if each.filename.startswith("/session") and "python_modules" not in each.filename]
-    return "".join(f"{each.filename}, line {each.lineno}: " for each in own[-1:])
-
-
 def describe(error: Exception) -> str:
-    place = _place(traceback.extract_tb(error.__traceback__))
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [each for each in frames if each.filename.startswith("/session") and "python_modules" not in each.filename]
+    place = "".join(f"{each.filename}, line {each.lineno}: " for each in own[-1:])
     if isinstance(error, SyntaxError):
         return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
     if isinstance(error, ModuleNotFoundError):
@@ -129,8 +75,6 @@ def describe(error: Exception) -> str:
 
 
 def start() -> None:
-    state.importing = False
-    random.seed()
     vars(tempfile)["_name_sequence"] = None
     shutil.rmtree("/tmp")  # Files written at import time do not outlive a deploy.
     Path("/tmp").mkdir()

@@ -8,9 +8,11 @@ import stdlib from "./python_stdlib.zip";
 import lock from "./pyodide-lock.json";
 import files from "./_files.json";
 import glueSource from "./_glue.py.txt";
+import rulesSource from "./_import_rules.py.txt";
 
 const ROOT = "/session/metadata";
 let phase = "boot";
+const entropy = { allowed: 0 };
 
 /** What Pyodide alone gets in place of the real clock, entropy, fetch and WebAssembly compiler. */
 function shims() {
@@ -26,10 +28,15 @@ function shims() {
       instantiateStreaming: async (_, imports) => link(wasm, imports),
     }),
     fetch: async () => ({ ok: true, arrayBuffer: async () => stdlib }),
-    // As on Cloudflare, only the native code that the SDK lists, such as pydantic's, gets a fixed seed at import.
+    // As on Cloudflare, a call at import gets a fixed value if the SDK has allowed it, and otherwise fails.
     fill(bytes) {
       if (phase === "serve") return crypto.getRandomValues(bytes);
-      if (phase === "import" && !may_have_entropy()) throw new Error("Disallowed operation called within global scope");
+      if (phase === "import" && !entropy.allowed) {
+        console.error("Entropy call failed: native code asks for it at import, where Cloudflare has none");
+        py._module._dump_traceback();
+        throw new Error("Disallowed operation called within global scope");
+      }
+      entropy.allowed = Math.max(entropy.allowed - 1, 0);
       return bytes.fill(1);
     },
     // As on Cloudflare, time.time() gains 1 ms per read while the real clock stands still.
@@ -92,10 +99,9 @@ function unpack({ contents, ...rest }) {
 }
 
 const { entry, wanted } = unpack(JSON.parse(files));
-const { prepare, load, may_have_entropy, start, construct, call } = py.runPython(
-  `${glueSource}\ntypes.SimpleNamespace(**globals())`,
-  { globals: py.toPy({}) },
-);
+const run = (source) => py.runPython(`${source}\ntypes.SimpleNamespace(**globals())`, { globals: py.toPy({}) });
+const { prepare, load, start, construct, call } = run(glueSource);
+const rules = run(rulesSource);
 
 function heldByPython() {
   const held = new Set();
@@ -127,7 +133,9 @@ function checkSnapshot(kept) {
   }
 }
 
+rules.take_patches(entropy);
 prepare(ROOT);
+rules.forbid_entropy();
 const before = heldByPython();
 phase = "import";
 /** The app's entry classes, or why it cannot run. The harness asks, so that it can say so in one line. */
@@ -158,6 +166,7 @@ export function expose(name, { envFor, aroundObject, prepareObject }) {
       async function invoke(method, args) {
         if (phase !== "serve") {
           phase = "serve";
+          rules.end();
           start();
         }
         const instance = await (pending ??= construct.callPromising(name, ctx, envFor(env, args)));

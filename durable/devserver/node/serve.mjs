@@ -97,7 +97,7 @@ const options = () =>
         ...portless,
         modulesRoot: other.rootPath,
         modules: built[at],
-        unsafeDirectSockets: [{ host: "127.0.0.1", port: 0, proxy: true }],
+        unsafeDirectSockets: [{ host: "127.0.0.1", port: 0 }],
       })),
     ],
   });
