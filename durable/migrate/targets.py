@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
+import click
+
 from durable.devserver.workerd import Workerd
 from durable.project import wrangler
 from durable.project.config import Project
@@ -66,7 +68,7 @@ class Wrangler:
         try:
             answer = json.loads(done.stdout)
         except ValueError:
-            answer = {"error": {"text": (done.stdout + done.stderr).strip()}}
+            answer = {"error": {"text": click.unstyle(done.stdout + done.stderr).strip()}}
         if isinstance(answer, list) and not done.returncode:
             return [result.get("results") or [] for result in answer]
         error = answer.get("error", {}) if isinstance(answer, dict) else {}

@@ -10,6 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import click
+
 from durable.project import toolchain
 from durable.project.errors import ProjectError
 
@@ -66,7 +68,7 @@ def run(
         [toolchain.node(), "--no-warnings", _SCRIPTS / "command.cjs", toolchain.node_modules()],
         input=json.dumps({"words": arguments, "offline": offline}),
         cwd=cwd,
-        env={**toolchain.environment(), "FORCE_COLOR": "0"},
+        env=toolchain.environment(),
         capture_output=True,
         encoding="utf-8",
         errors="replace",
@@ -78,5 +80,5 @@ def check(what: str, arguments: Sequence[str], cwd: Path, *, offline: bool = Fal
     """The output of a command that must succeed."""
     done = run(arguments, cwd, offline=offline)
     if done.returncode:
-        raise ProjectError(f"could not {what}:\n{(done.stderr or done.stdout).strip()[-3000:]}")
+        raise ProjectError(f"could not {what}:\n{click.unstyle(done.stderr or done.stdout).strip()[-3000:]}")
     return done.stdout

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 import threading
 import time
@@ -17,7 +18,7 @@ from durable.errors import Unavailable
 from durable.protocol.requests import PullHeader
 from durable.testing import Device, Server
 from support import ROOT
-from support.projects import examples
+from support.projects import durable, examples
 from support.rows import fill, task, tasks
 from support.servers import references, refused, retryable, stored_ids, together
 
@@ -27,6 +28,11 @@ KEYS = {
     "EdDSA": ed25519.Ed25519PrivateKey.generate(),
 }
 ORIGIN = "https://app.example"
+BY_PROVIDER = """ways = []
+{}
+def authenticate(request, env):
+    return ways[int(request.headers.get("x-provider") or 0)](request, env)
+"""
 
 
 def public(algorithm, key, kid):
@@ -64,8 +70,13 @@ def site(tmp_path_factory, provider):
     shutil.copy(ROOT / "wrangler.toml", folder)
     (folder / "pyproject.toml").write_text('[project]\ndependencies = ["fastapi<1"]')
     (folder / "worker/entry.py").write_text(examples("docs/joining.md")[0])
+    first, *recipes = (code for code in examples("docs/signin.md") if "jwks(" in code)
+    local = [
+        re.sub('"https://[^"]*"', f'"http://127.0.0.1:{provider.server_port}/keys"', code, count=1) for code in recipes
+    ]
+    parts = [first.replace("cookie=", "refetch_seconds=0, cookie="), *local]
     (folder / "worker/auth.py").write_text(
-        examples("docs/signin.md")[0].replace("cookie=", "refetch_seconds=0, cookie=")
+        BY_PROVIDER.format("".join(f"{code}ways.append(authenticate)\n" for code in parts))
     )
     variables = {
         "SYNC_JWKS_URL": f"http://127.0.0.1:{provider.server_port}/keys",
@@ -79,7 +90,8 @@ def site(tmp_path_factory, provider):
         Server(folder, variables=variables) as server,
         httpx.Client(base_url=f"{server.url}/api/sync", trust_env=False, timeout=60) as http,
     ):
-        server.mounted = http
+        server.mounted, server.folder = http, folder
+        (folder / ".dev.vars").write_text("".join(f"{name}={value}\n" for name, value in variables.items()))
         yield server
 
 
@@ -122,6 +134,98 @@ def test_bad_tokens_are_refused(site):
     ]:
         with refused("sync.auth_required", 401):
             device(site, bad).sync()
+
+
+COGNITO = "https://cognito-idp.eu-west-1.amazonaws.com/eu-west-1_example"
+PROVIDERS = {
+    "Clerk": (
+        "RS256",
+        {"iss": "https://clerk.example.com", "azp": "http://localhost:5173", "sid": "sess_1", "v": 2, "fva": [7, -1]},
+        lambda tenant: {"o": {"id": tenant, "rol": "admin", "slg": "acme"}, "nbf": time.time() + 1},
+        [{"azp": None}, {"azp": "https://other.example"}, {"sts": "pending"}, {"o": None}, {"nbf": 2**40}],
+    ),
+    "Auth0": (
+        "RS256",
+        {
+            "iss": "https://example.eu.auth0.com/",
+            "aud": ["https://sync.example.com", "https://example.eu.auth0.com/userinfo"],
+        },
+        lambda tenant: {"org_id": tenant, "azp": "client", "scope": "openid"},
+        [{"iss": "https://example.eu.auth0.com"}, {"aud": "client"}, {"aud": None}, {"org_id": None}],
+    ),
+    "Cognito": (
+        "RS256",
+        {"iss": COGNITO, "client_id": "1example23456789", "token_use": "access", "cognito:groups": ["p"], "version": 2},
+        lambda tenant: {"tenant": tenant, "username": "ann", "scope": "aws.cognito.signin.user.admin"},
+        [{"client_id": "other"}, {"client_id": None, "aud": "1example23456789"}, {"token_use": "id"}],
+    ),
+    "Firebase": (
+        "RS256",
+        {"iss": "https://securetoken.google.com/example-project", "aud": "example-project", "user_id": "ann"},
+        lambda tenant: {"tenant": tenant, "firebase": {"identities": {}, "sign_in_provider": "password"}},
+        [{"iss": "https://securetoken.google.com/other", "aud": "other"}, {"tenant": None}],
+    ),
+    "Supabase": (
+        "ES256",
+        {"iss": "https://example.supabase.co/auth/v1", "aud": "authenticated", "role": "authenticated", "aal": "aal1"},
+        lambda tenant: {"app_metadata": {"provider": "email", "tenant": tenant}, "is_anonymous": False},
+        [{"is_anonymous": True}, {"role": "anon"}, {"app_metadata": {}, "user_metadata": {"tenant": "acme"}}],
+    ),
+    "Better Auth": (
+        "EdDSA",
+        {"iss": "https://app.example.com", "aud": "https://app.example.com", "id": "ann", "emailVerified": True},
+        lambda tenant: {"activeOrganizationId": tenant},
+        [{"aud": "https://other.example"}, {"activeOrganizationId": None}],
+    ),
+    "Cloudflare Access": (
+        "RS256",
+        {"iss": "https://example.cloudflareaccess.com", "aud": ["the-aud-tag"], "type": "app"},
+        lambda tenant: {"sub": "", "common_name": "ann"},
+        [{"aud": ["another-tag"]}, {"common_name": None}],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PROVIDERS)
+def test_the_manuals_recipe(site, partition, name):
+    algorithm, fixed, own, refusable = PROVIDERS[name]
+    is_access = name == "Cloudflare Access"
+
+    def client(headers=(), **changes):
+        claims = {"aud": None, "org_id": None, "projects": None, **fixed, **own(partition), **changes}
+        signed, chosen = (
+            token(algorithm, **claims),
+            {"x-provider": str(list(PROVIDERS).index(name) + 1), **dict(headers)},
+        )
+        return device(site, **chosen, **{"cf-access-jwt-assertion" if is_access else "bearer": signed})
+
+    assert client().commit(task("a")) == "applied"
+    assert stored_ids(site, "company" if is_access else partition, "tasks") == ["a"]
+    with client().connect() as socket:
+        assert socket.hello.actor_id == "ann"
+    for changes in [*refusable, {"exp": time.time() - 10}]:
+        with refused("sync.auth_required", 401):
+            client(**changes).sync()
+    if is_access:
+        client({"origin": ORIGIN}).sync()
+        with refused("sync.forbidden", 403):
+            client({"origin": "https://other.example"}).sync()
+
+
+def test_token_explains_a_refusal(site):
+    done = durable(site.folder, "token", "--explain", f"Bearer {token(aud=None, azp=ORIGIN)}\n")
+    assert (done.exit_code, f'azp: "{ORIGIN}"' in done.stdout) == (1, True)
+    assert done.stdout.endswith(
+        "Refused: the token has no aud claim. It has azp, which audience_claim='azp' checks in its place.\n"
+    )
+    for given, last in ((token(), "Accepted."), (token(exp=1), "has expired."), ("opaque", "Not enough segments.")):
+        assert durable(site.folder, "token", "--explain", given, "--url", site.mounted.base_url).stdout.endswith(
+            f"{last}\n"
+        )
+
+
+def test_fastapi_needs_no_entropy_that_cloudflare_refuses(site):
+    assert "Entropy" not in site.log()
 
 
 def test_a_rotation_is_followed_and_an_outage_is_no_refusal(site, provider):
