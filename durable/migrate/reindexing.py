@@ -17,12 +17,12 @@ def rebuild(target: Target, binding: str, table: Table[Any]) -> None:
     both, after = f"{PARTITION}, {key}", "true"
     target.batch(binding, [search.drop(table), search.create(table)])
     while True:
-        rest = f"FROM {name} WHERE {after}"
-        select = f"SELECT hex({PARTITION}) AS tenant, hex({key}) AS row_id"
-        (last,) = target.batch(binding, [f"{select} {rest} ORDER BY {both} LIMIT 1 OFFSET {ROWS_PER_STEP - 1}"])
-        end = ", ".join(f"CAST(x'{row[part]}' AS TEXT)" for row in last for part in ("tenant", "row_id"))
-        source = f"(SELECT * {rest}{f' AND ({both}) <= ({end})' if last else ''}) t"
-        target.batch(binding, [search.remove(table, source, f"t.{PARTITION}", f"t.{key}"), search.add(table, source)])
-        if not last:
+        rest = f"FROM {name} WHERE {after} ORDER BY {both}"
+        source = f"(SELECT * {rest} LIMIT {ROWS_PER_STEP}) t"
+        ending = f"SELECT hex({PARTITION}) AS tenant, hex({key}) AS row_id {rest} LIMIT 1 OFFSET {ROWS_PER_STEP - 1}"
+        replacing = [search.remove(table, source, f"t.{PARTITION}", f"t.{key}"), search.add(table, source)]
+        if not (last := target.batch(binding, [*replacing, ending])[-1]):
             return
+        # With the affinity of a cast, SQLite would seek by the partition alone. The plus sign takes it away.
+        end = ", ".join(f"+CAST(x'{last[0][part]}' AS TEXT)" for part in ("tenant", "row_id"))
         after = f"({both}) > ({end})"
