@@ -81,13 +81,14 @@ class Shadow:
         create, *changes = self.changed(WORK)
         ahead = f"(p, k) > (SELECT p, k FROM {place})"
         copy_keys = ", ".join(self._key_in_copy())
+        # Given a column's affinity, SQLite would seek by the partition alone. The plus signs take that away.
         return [
             f"DELETE FROM {taken}",
             f"DELETE FROM {self._copy} WHERE ({copy_keys}) IN (SELECT p, k FROM {written})",
             f"INSERT INTO {taken} SELECT p, k FROM {written} LIMIT {rows}",
             f"DELETE FROM {written} WHERE (p, k) IN (SELECT p, k FROM {taken})",
             f"INSERT INTO {taken} SELECT {keys} FROM {self._table} "
-            f"WHERE ({keys}) > (SELECT p, k FROM {place}) ORDER BY {keys} LIMIT {rows}",
+            f"WHERE ({keys}) > ((SELECT +p FROM {place}), (SELECT +k FROM {place})) ORDER BY {keys} LIMIT {rows}",
             create,
             f"INSERT INTO {quote(WORK)} SELECT * FROM {self._table} WHERE ({keys}) IN (SELECT p, k FROM {taken})",
             *changes,

@@ -125,8 +125,13 @@ class Steps:
         self._drop(first)
         tables = [each for each in remains if each.kind == "table" and each not in first]
         for each in (each for each in tables if ddl.PARTITION in each.key):
-            keys, name = ", ".join(quote(column or "") for column in each.key), quote(each.name)
-            some = f"DELETE FROM {name} WHERE ({keys}) IN (SELECT {keys} FROM {name} LIMIT {self._rows})"
+            name, (partition, key) = quote(each.name), (quote(column or "") for column in each.key)
+            keys, first_rows = (
+                f"{partition}, {key}",
+                f"SELECT {partition}, {key} FROM {name} ORDER BY 1, 2 LIMIT {self._rows}",
+            )
+            last = f"SELECT +{partition}, +{key} FROM ({first_rows}) ORDER BY 1 DESC, 2 DESC LIMIT 1"
+            some = f"DELETE FROM {name} WHERE ({keys}) <= ({last})"
             while self._target.batch(self._binding, [some, f"SELECT 1 FROM {name} LIMIT 1"])[1]:
                 pass
         self._drop(tables)

@@ -7,9 +7,8 @@ from typing import Annotated
 import pytest
 
 from durable import Check, Index, Schema, Since
-from durable.migrate import applying, size
+from durable.migrate import applying, reindexing, size
 from durable.migrate.survey import survey
-from durable.migrate.targets import Local
 from durable.project.errors import NoAnswer, ProjectError
 from durable.testing import Server, upsert
 from support.projects import make_project
@@ -109,19 +108,6 @@ def test_it_ends_as_one_batch_would_wherever_it_is_cut(tmp_path, schema, choices
     assert at > 10
 
 
-def test_no_batch_goes_through_more_than_its_rows(tmp_path):
-    def most_work(rows):
-        world, steps = Busy(tmp_path / str(rows)), []
-        numbers = f"WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {rows})"
-        world.sql(f"{numbers} INSERT INTO things SELECT 'v', i, 'p', i, i, 1 FROM n")
-        world.write(breaking(size=int | None), replace={"things.size": None})
-        world.connection.set_progress_handler(lambda: bool(steps.append(len(world.sent))), 100)
-        applying.apply(world, world.binding, step_rows=100)
-        return max(map(steps.count, set(steps)))
-
-    assert most_work(4000) < 1.2 * most_work(400)
-
-
 def test_a_row_that_does_not_fit_stops_it_until_it_is_mended_or_the_file_is_taken_back(tmp_path):
     world = Busy(tmp_path)
     world.sql("UPDATE things SET size = 'big' WHERE id = 'r9'")
@@ -170,22 +156,28 @@ def test_the_warning_comes_first_and_counts_each_pass(tmp_path, monkeypatch, lar
     assert all("0002_step.sql goes 4 times through 'things'" in warnings[0] for warnings, _ in heard)
 
 
-def test_commits_go_on_between_the_steps_on_d1(tmp_path):
-    folder = make_project(tmp_path, V1)
+def test_on_d1_commits_go_on_between_steps_that_each_read_few_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(reindexing, "ROWS_PER_STEP", 200)
+    folder, outcomes, read = make_project(tmp_path, V1), [], []
     with Server(folder, state=folder / ".wrangler/state") as server:
         docs, device = server.app.schema.tables["docs"], client(server, server.app.schema)
-        assert device.commit(*(upsert(docs, docs.row(f"d{n}", "p", f"title {n}")) for n in range(9))) == "applied"
-        declare(folder, V1.replace('"title", unique=True)]', '"title", unique=True), Index("more", "title", "id")]'))
+        numbers = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 6000)"
+        server.sql(f"{numbers} INSERT INTO docs SELECT 'large', i, 'p', i, 1 FROM n")
+        declare(folder, V1.replace("unique=True)]", 'unique=True), Index("more", "title", "id")], search=["title"]'))
         run(folder, "new")
-        outcomes, project = [], server._project
+
+        class Counting:
+            def batch(self, binding, statements):
+                sent = {"binding": binding, "statements": [(sql, ()) for sql in statements]}
+                results = server._workerd.control("sql", sent)["results"]
+                read.extend((each["meta"]["rows_read"], sql) for each, sql in zip(results, statements, strict=True))
+                return [each["results"] for each in results]
 
         def commit(line):
-            row = docs.row("d0", "p", line)
-            outcomes.append((device.commit(upsert(docs, row)), device.commit(upsert(docs, docs.row("x", "p", line)))))
+            outcomes.append([device.commit(upsert(docs, docs.row(key, "p", line))) for key in ("d", "duplicate")])
 
-        assert applying.apply(Local(server._workerd), project.databases[0], commit, step_rows=4) == []
-        assert outcomes == [("applied", "sync.constraint_violation")] * 4
-        assert server.sql("SELECT count(*) AS n, min(title) AS t FROM docs INDEXED BY more") == [
-            {"n": 9, "t": "Applied 0002_schema.sql to DB"}
-        ]
+        assert applying.apply(Counting(), server._project.databases[0], commit, step_rows=200) == []
+        assert len(outcomes) > 30 and all(each == ["applied", "sync.constraint_violation"] for each in outcomes)
+        assert {sql for rows, sql in read if rows > 1500} == set()
+        assert server.sql("SELECT count(*) AS n FROM docs INDEXED BY more") == [{"n": 6001}]
         assert server.sql("SELECT name FROM sqlite_master WHERE name GLOB '_sync_steps*'") == []
