@@ -229,7 +229,7 @@ class Server:
         """What JavaScript holds in the isolate beside Python's heap, after a collection. It needs `inspector`."""
         if self._workerd.inspector_url is None:
             raise RuntimeError("start the Server with inspector=True")
-        return live_bytes(self._workerd.inspector_url)
+        return live_bytes(self._workerd.inspector_url, self.heap_bytes)
 
     def log(self) -> str:
         return self._log.read_text(encoding="utf-8", errors="replace")
