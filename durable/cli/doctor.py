@@ -10,7 +10,15 @@ from typing import NamedTuple
 
 import click
 
-from durable.cli.common import current_project, json_option, name_databases, printable, same_flags, target_options
+from durable.cli.common import (
+    chosen,
+    current_project,
+    json_option,
+    name_databases,
+    printable,
+    same_flags,
+    target_options,
+)
 from durable.cli.queries import scanning_queries
 from durable.devserver.workerd import Workerd
 from durable.doctor import secrets, settings
@@ -19,6 +27,7 @@ from durable.migrate.targets import open_target
 from durable.project import toolchain, wrangler
 from durable.project.config import Project
 from durable.project.errors import ProjectError
+from durable.project.source import nearest_config
 
 
 class Finding(NamedTuple):
@@ -33,7 +42,7 @@ class Finding(NamedTuple):
         click.echo(f"{verdict}  {self.check}: {printable(self.detail)}")
 
 
-def _node(_: Project) -> str:
+def _node() -> str:
     return toolchain.run("run Node", [toolchain.node(), "--version"]).strip()
 
 
@@ -81,7 +90,7 @@ def _migrations(project: Project, remote: bool, state: Path | None, flags: str) 
 
 def findings(project: Project, remote: bool, state: Path | None, flags: str) -> Iterator[Finding]:
     checks: dict[str, Callable[[Project], str]] = {
-        "Node": _node,
+        "Node": lambda _: _node(),
         "bindings": settings.bindings,
         "compatibility date": settings.compatibility,
         "secret": partial(secrets.secret, remote=remote, flags=flags),
@@ -101,14 +110,35 @@ def findings(project: Project, remote: bool, state: Path | None, flags: str) -> 
                 yield Finding(name, False, " ".join(str(error).split()))
 
 
+def _all_findings(remote: bool, state: Path | None) -> Iterator[Finding]:
+    """Without Node, or with a configuration that wrangler refuses, that is all there is to say."""
+    start, _ = chosen()
+    if start.is_dir():
+        nearest_config(start)
+    failing = "Node"
+    try:
+        node = _node()
+        failing = "bindings"
+        project = current_project()
+    except ProjectError as error:
+        if failing != "Node":
+            yield Finding("Node", True, node)
+        cause = " ".join(str(error).split())
+        if "python_workers" in cause:
+            failing, cause = "compatibility date", f"{cause} Add it to compatibility_flags"
+        yield Finding(failing, False, cause)
+    else:
+        name_databases(project, project.databases, remote=remote)
+        yield from findings(project, remote, state, same_flags())
+
+
 @click.command()
 @target_options
 @json_option
 def doctor(remote: bool, state: Path | None, as_json: bool) -> None:
     """Check Node, the settings, the secret, the code, the deploy and the migrations, and say how to fix each."""
-    project, found = current_project(), []
-    name_databases(project, project.databases, remote=remote)
-    for finding in findings(project, remote, state, same_flags()):
+    found = []
+    for finding in _all_findings(remote, state):
         found.append(finding)
         if not as_json:
             finding.show()

@@ -215,6 +215,13 @@ def test_doctor_says_how_to_fix_it(app, file, old, new, check, fix):
     assert "durable migrate apply" in faults["migrations"]
 
 
+def test_doctor_reports_what_wrangler_refuses_in_its_usual_form(app):
+    (app / "wrangler.toml").write_text((app / "wrangler.toml").read_text().replace('"python_workers"', ""))
+    done = durable(app, "doctor", "--json")
+    found = {each["check"]: each["ok"] for each in json.loads(done.stdout)}
+    assert (done.exit_code, found) == (1, {"Node": True, "compatibility date": False})
+
+
 def test_token(app):
     printed = durable(app, "token", "--actor", "é", "--scope", "project_id=a=b", "--scope", "project_id=c").output
     claims = jwt.decode(printed.strip(), Project(app).variables()["SYNC_JWT_SECRET"], ["HS256"])
