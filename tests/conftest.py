@@ -28,6 +28,14 @@ def lacking(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_registry(tmp_path_factory):
+    """So that the tests' dev servers and the developer's do not find each other."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WRANGLER_REGISTRY_PATH", str(tmp_path_factory.mktemp("registry")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def fixtures():
     folder = os.environ.get("SSP2_FIXTURES")

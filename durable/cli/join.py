@@ -7,18 +7,19 @@ from pathlib import Path
 
 import click
 
-from durable.cli.common import chosen, config_options, name_databases, printable, shell_word, warn
+from durable.cli.common import chosen, config_options, named_target, printable, shell_word, warn
 from durable.cli.doctor import findings
-from durable.join import beside, bindings, inside
+from durable.join import beside, bindings, inside, starter
 from durable.join.changes import Changes
 from durable.migrate import applying, migrations
 from durable.migrate.inventory import Inventory
 from durable.migrate.plan import Plan
-from durable.migrate.targets import open_target
 from durable.project.config import Configuration, Project
 from durable.project.errors import ProjectError
 from durable.project.migration_folder import MigrationFolder
 from durable.settings import DATABASES_VARIABLE
+
+_FOR_PAGES = "start a Worker in a folder outside it with `durable init`, and list the site in SYNC_CORS_ORIGINS"
 
 
 @click.command()
@@ -33,7 +34,7 @@ def join(apart: bool, into: str, database: str | None, dry_run: bool, yes: bool)
     start, env = chosen()
     config = Configuration(start, env)
     if config.settings.get("pages_build_output_dir"):
-        raise ProjectError(f"{config.path} is a Pages project's; start a Worker beside it with `durable init`")
+        raise ProjectError(f"{config.path} is a Pages project's; {_FOR_PAGES}")
     if _was_made_by_init(config):
         return click.echo(f"{config.path.name} has the kit already. Nothing to change.")
     folder = (config.root / into).resolve()
@@ -41,7 +42,7 @@ def join(apart: bool, into: str, database: str | None, dry_run: bool, yes: bool)
     changes = beside.plan(config, folder, database) if apart else inside.plan(config, into, database)
     if not changes.files:
         return click.echo(f"{config.path.name} has joined already. Nothing to change.")
-    for line in [*changes.lines(), "", *(f"Note: {note}." for note in changes.notes)]:
+    for line in [*changes.lines(), "", *(f"Note: {note}." for note in dict.fromkeys(changes.notes))]:
         click.echo(printable(line.expandtabs(2)))
     if dry_run:
         return None
@@ -82,9 +83,10 @@ def _make(changes: Changes, config: Configuration, target: Path) -> Project:
     """Writes the files, has wrangler and `doctor` judge them, and only then touches the local database."""
     before = _histories(config)
     changes.make()
-    for path in {config.path, target}:
-        for level in bindings.levels(config.written):
-            Configuration(path, level.env)
+    environments = []
+    for level in bindings.levels(config.written):
+        Configuration(config.path, level.env)
+        environments.append(Project(Configuration(target, level.env)))
     project = Project(Configuration(target, chosen()[1]))
     if not project.migrations.names():
         first = migrations.compose(project.migrations, "initial", Plan(Inventory(), project.load_app().schema))
@@ -92,18 +94,19 @@ def _make(changes: Changes, config: Configuration, target: Path) -> Project:
         first.write()
     if _histories(config) != before:
         raise ProjectError("a migrations_pattern of the project's would take the kit's files for its own")
-    changes.keep(project.config.secrets_file())
-    project.ensure_secret()
+    for each in (project, *environments):
+        changes.keep(each.config.secrets_file())
+        each.ensure_secret()
     warn("Starting the Worker and building it, to see that it works ...")
     for finding in findings(project, remote=False, state=None, flags=""):
         if finding.check == "migrations":
             break
         if not finding.ok:
             raise ProjectError(f"{finding.check}: {finding.detail}")
-    name_databases(project, project.databases, remote=False)
-    with open_target(project, remote=False, state=None, create=True) as local:
-        for each in project.databases:
-            applying.apply(local, each, warn)
+    warn(f"Migrating the local data of {os.path.relpath(target)} ...")
+    for each in {each.databases[0].local_id: each for each in reversed(environments)}.values():
+        with named_target(each, remote=False, state=None, create=True) as local:
+            applying.apply(local, each.databases[0], warn)
     return project
 
 
@@ -115,5 +118,6 @@ def _next_steps(project: Project, apart: bool) -> Iterator[str]:
     if apart:
         yield f"  cd {shell_word(os.path.relpath(project.root))}"
     yield "  durable dev"
+    yield f"A POST to {starter.PREFIX}/sync there answers 401 until it has a token from `durable token`."
     if apart:
-        yield "Then start your own dev server as usual. Your Worker has env.SYNC, with the methods in service.d.ts."
+        yield "Then start your own dev server as usual. Your Worker has env.SYNC, which takes fetch and commit."

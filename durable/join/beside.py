@@ -64,7 +64,8 @@ def _check(config: Configuration, folder: Path) -> None:
         served = [level.written.get("assets", {}).get("directory"), level.written.get("site", {}).get("bucket")]
         if any(folder.is_relative_to((config.root / each).resolve()) for each in served if each is not None):
             raise ProjectError(
-                f"{folder} would be published as static assets, secrets and all; choose another with --into"
+                f"{folder} would be published as static assets, secrets and all; "
+                "choose a folder outside those with --into, such as ../sync"
             )
 
 

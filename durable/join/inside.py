@@ -19,7 +19,7 @@ from durable.project.files import read_text, read_toml
 from durable.scaffold import kit_requirement
 
 ENTRY, BUILD_SCRIPT, MIGRATIONS = "sync_entry.py", "sync_build.py", "sync_migrations"
-BESIDE = "`durable join --beside` leaves this Worker as it is, and puts the kit in a second one"
+BESIDE = "`durable join --beside` puts the kit in a second Worker, and only binds this one to it"
 
 
 def plan(config: Configuration, package: str, database: str | None) -> Changes:
@@ -39,12 +39,14 @@ def plan(config: Configuration, package: str, database: str | None) -> Changes:
             root / "pyproject.toml", [*_dependency(root), Setting(("tool", "durable", "app"), f"{package}.app:app")]
         )
         changes.ignore(root / ".gitignore", starter.IGNORED)
-        changes.notes.append(f"{starter.PREFIX}/ goes to the kit, and every other route to {main.name} as before")
+        changes.notes.append(
+            f"the kit answers its routes under {starter.PREFIX}/, and {main.name} every other as before"
+        )
         changes.notes.append("each build makes python_modules/ anew, from the dependencies in pyproject.toml")
     settings = list(bindings.class_declarations(config.written))
     for level in bindings.levels(config.written):
         name = bindings.resource_name(bindings.worker_name(config), level.env)
-        settings += _inherited(level, changes)
+        settings += [*_inherited(level, changes), *_workflow_flag(level, config)]
         settings += bindings.kit_bindings(
             level, name, MIGRATIONS, bindings.shared_database(config, level.env, database)
         )
@@ -111,7 +113,10 @@ def _inherited(level: Level, changes: Changes) -> Iterator[Setting]:
         yield level.setting("main", value=str(main.with_name(ENTRY)))
     if (date := written.get("compatibility_date")) and date < OLDEST_DATE.isoformat():
         yield level.setting("compatibility_date", value=OLDEST_DATE.isoformat())
-        changes.notes.append(f"compatibility_date moves on from {date}, so all of the Worker runs on Python 3.14")
+        changes.notes.append(
+            f"compatibility_date moves on from {date}, so all of the Worker runs on Python 3.14, and with every other "
+            "change that Cloudflare has dated since. Test it, or use --beside"
+        )
     build = written.get("build", {})
     if (build or not level.env) and BUILD_SCRIPT not in build.get("command", ""):
         ours = bindings.BUILD.format(Path(os.path.relpath(BUILD_SCRIPT, build.get("cwd", "."))).as_posix())
@@ -120,6 +125,17 @@ def _inherited(level: Level, changes: Changes) -> Iterator[Setting]:
         )
     if "observability" in written and "redact_query_string" not in written["observability"]:
         yield level.setting("observability", "redact_query_string", value=True)
+        changes.notes.append("the Worker's logs lose their query strings, since a socket's holds its token")
     first = written.get("assets", {}).get("run_worker_first")
     if isinstance(first, list) and not {"/*", "/api/*", f"{starter.PREFIX}/*"} & set(first):
         yield level.setting("assets", "run_worker_first", END, value=f"{starter.PREFIX}/*")
+
+
+def _workflow_flag(level: Level, config: Configuration) -> Iterator[Setting]:
+    """A later date would change how a workflow's steps name their dependencies, and `depends=` would fail."""
+    written, every = level.written, bindings.levels(config.written)
+    flag, flags = "python_workflows_implicit_dependencies", written.get("compatibility_flags")
+    date = written.get("compatibility_date", config.written.get("compatibility_date", ""))
+    has_workflows = any(each.written.get("workflows") for each in every)
+    if has_workflows and flags and date < "2026-02-25" and not any(each.endswith(flag) for each in flags):
+        yield level.setting("compatibility_flags", END, value=f"no_{flag}")

@@ -25,6 +25,10 @@ def add_app(changes: Changes, folder: Path, package: str) -> None:
     """`package` goes before each module's name in an import."""
     for name in ("schema.py", "app.py", "auth.py", "edge.py"):
         changes.create(folder / name, text_of(name, package=package))
+    if " @ file:" in kit_requirement():
+        changes.notes.append(
+            "pyproject.toml names the kit by a path on this machine; give it a URL that your team can reach"
+        )
 
 
 def check_free(path: Path, option: str = "") -> None:

@@ -1,6 +1,7 @@
 """A JavaScript Worker joins, and commits through its service binding. Its code is the manual's."""
 
 import re
+import sys
 
 import httpx
 import pytest
@@ -8,7 +9,8 @@ import pytest
 from durable.project.config import Configuration, Project
 from durable.testing import Device, Server
 from support import ROOT
-from support.projects import contents, durable, write
+from support.projects import contents, dev_server, durable, wrangler_dev, write
+from support.servers import eventually
 
 CONFIG = """\ufeff# The site.
 name = "site"
@@ -76,3 +78,13 @@ def test_it_commits_and_passes_the_routes_on(site):
         assert device.rows(notes) == {"a": notes.row("a", "support", "é")}
         assert "synced_notes.text is no string" in own.post("/notes", json={"id": "c", "text": 1}).text + server.log()
         assert own.get("/").text == "Home"
+
+
+def test_the_two_dev_servers_find_each_other(site):
+    with dev_server([sys.executable, "-m", "durable", "dev", "--port=0"], site / "sync"), wrangler_dev(site) as url:
+
+        def commit():
+            answer = httpx.post(f"{url}/notes", json={"id": "d", "text": "Hello"}, trust_env=False, timeout=60)
+            return answer.is_success and answer.json()
+
+        assert eventually(commit)["status"] == "applied"

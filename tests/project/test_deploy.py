@@ -52,6 +52,7 @@ def checkout(tmp_path):
 def test_dev_serves_and_its_demo_plays(checkout):
     durable = [sys.executable, "-m", "durable"]
     (checkout / ".dev.vars").write_text("SYNC_CORS_ORIGINS=https://file.example")
+    (first_releases := checkout / "data/v3/do/app-Partition").mkdir(parents=True)
     options = ["--port", "0", "--state", "data", "--var", "SYNC_CORS_ORIGINS=https://flag.example", "--d1-latency", "1"]
     with subprocess.Popen([*durable, "dev", *options], cwd=checkout, stdout=subprocess.PIPE, text=True) as dev:
         try:
@@ -75,7 +76,7 @@ def test_dev_serves_and_its_demo_plays(checkout):
     assert preflight.headers["access-control-allow-origin"] == "https://flag.example"
     assert busy.returncode == 1 and busy.stderr.startswith(b"Error: cannot listen on port")
     assert len(Project(checkout).variables()["SYNC_JWT_SECRET"]) >= 40
-    assert any((checkout / "data").rglob("*.sqlite"))
+    assert any(len(path.stem) == 64 for path in first_releases.glob("*.sqlite"))
     with pytest.raises(httpx.ConnectError):
         httpx.get(url, trust_env=False)
 

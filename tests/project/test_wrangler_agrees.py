@@ -16,7 +16,7 @@ from durable.project.config import Configuration, Project
 from durable.project.errors import ProjectError
 from durable.project.source import Source, nearest_config
 from support import ROOT
-from support.projects import durable, write
+from support.projects import durable, wrangler_dev, write
 
 BASE = {"name": "a", "main": "src/a.py", "compatibility_date": "2026-10-01", "compatibility_flags": ["python_workers"]}
 TOML = 'name = "t"\nmain = "t.py"\ncompatibility_flags = ["python_workers"]\n[[d1_databases]]\nbinding = "DB"\n'
@@ -142,13 +142,8 @@ def test_the_same_variables(tmp_path, files, more, secrets):
     project.ensure_secret()
     assert "SYNC_JWT_SECRET" in (tmp_path / secrets).read_text()
     write(tmp_path, {"wrangler.json": config(main="show.js", compatibility_flags=[], env={"staging": staging})})
-    command = [*toolchain.wrangler(), "dev", "--env=staging", "--ip=127.0.0.1", "--port=0", "--inspector-port=0"]
-    with subprocess.Popen(command, cwd=tmp_path, env=toolchain.environment(), stdout=subprocess.PIPE, text=True) as dev:
-        try:
-            url = next(found[1] for line in dev.stdout if (found := re.search(r"Ready on (\S+)", line)))
-            theirs = httpx.get(url, trust_env=False, timeout=60).json()
-        finally:
-            dev.terminate()
+    with wrangler_dev(tmp_path, "--env=staging") as url:
+        theirs = httpx.get(url, trust_env=False, timeout=60).json()
     del theirs["DB"]
     assert theirs == project.variables() == {**before, "SYNC_JWT_SECRET": theirs["SYNC_JWT_SECRET"]}
 

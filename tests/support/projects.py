@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -10,6 +12,7 @@ from durable.cli import main
 from durable.migrate.inventory import Inventory
 from durable.migrate.migrations import compose
 from durable.migrate.plan import Plan
+from durable.project import toolchain
 from durable.project.migration_folder import MigrationFolder
 from durable.project.source import Source
 from support import ROOT
@@ -39,6 +42,22 @@ def durable(folder, *arguments):
 
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+@contextmanager
+def dev_server(command, folder):
+    """Yields the URL of `durable dev` or of `wrangler dev`."""
+    with subprocess.Popen(command, cwd=folder, env=toolchain.environment(), stdout=subprocess.PIPE, text=True) as dev:
+        try:
+            yield next(found[1] for line in dev.stdout if (found := re.search(r"Ready on (\S+)", line)))
+        finally:
+            dev.terminate()
+
+
+def wrangler_dev(folder, *flags):
+    return dev_server(
+        [*toolchain.wrangler(), "dev", "--ip=127.0.0.1", "--port=0", "--inspector-port=0", *flags], folder
+    )
 
 
 def write(folder, files):

@@ -41,7 +41,7 @@ export function pythonModules({ python, nodeModules }, wanted, twinned, settings
   const main = `
     import { aroundObject, control, envFor, prepareObject } from "./_instruments.mjs";
     import { expose, heapBytes, loaded } from "./_loader.mjs";
-    const routes = { heap: heapBytes, loaded: (_, env) => ({ ...loaded, bindings: Object.keys(env) }) };
+    const routes = { heap: heapBytes, loadError: () => loaded.error, loaded: (_, env) => ({ ...loaded, bindings: Object.keys(env) }) };
     export const DevRoutes = { fetch: (request, env) => control(request, env, routes) };
     const hooks = { envFor, aroundObject, prepareObject };
     ${exported

@@ -52,9 +52,10 @@ for (const { name, entrypoint } of [worker, ...others].flatMap((each) => Object.
 }
 
 const settings = { ...config.instruments, databases: Object.keys(worker.d1Databases), objects: objects.map(([name]) => name) };
-// Those flags would make workerd download its own Python. The last is the one that they imply and the SDK reads.
+// Those flags would make workerd download its own Python. Of the flags that they imply, the SDK reads one.
+const implied = worker.compatibilityDate >= "2026-02-25" ? ["python_workflows_implicit_dependencies"] : [];
 const given = (worker.compatibilityFlags ?? []).filter((flag) => !/python_workers/.test(flag));
-const flags = [...given, ...["nodejs_als", "python_workflows_implicit_dependencies"].filter((flag) => !given.some((each) => each.endsWith(flag)))];
+const flags = [...given, ...["nodejs_als", ...implied].filter((flag) => !given.some((each) => each.endsWith(flag)))];
 const built = await Promise.all(others.map(({ bundle }) => bundledModules(bundle)));
 // Tests run side by side, so their Workers get no fixed ports.
 const portless = config.instruments.record ? { connectHandlers: undefined } : {};

@@ -8,7 +8,7 @@ import pytest
 import brief
 import lab
 from durable import App, Crdt, Row, Schema, SchemaError, Table
-from durable.project import bundle, toolchain
+from durable.project import bundle, toolchain, upload
 from durable.testing import upsert
 from support import ROOT
 from support.rows import doc, note, notes
@@ -176,7 +176,7 @@ def test_an_apps_own_merger(briefs, partition):
 
 
 def test_only_an_app_that_needs_yjs_ships_it(server, briefs):
-    uploads = [bundle.upload(each._project) for each in (server, briefs)]
+    uploads = [upload.files(each._project) for each in (server, briefs)]
     assert [f"python_modules/{bundle.YJS_BUNDLE}" in upload for upload in uploads] == [True, False]
 
 

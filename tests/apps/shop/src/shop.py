@@ -19,9 +19,13 @@ class Prices(WorkerEntrypoint):
 
 class Flow(WorkflowEntrypoint):
     async def run(self, event, step):
-        @step.do()
-        async def note():
-            await self.env.CACHE.put("flow", "ran")
+        @step.do("first")
+        async def first():
+            return "ran"
+
+        @step.do("note", depends=[first])
+        async def note(outcome):
+            await self.env.CACHE.put("flow", outcome)
 
         await note()
 
