@@ -44,17 +44,15 @@ def edited(path: Path, before: bytes, settings: Sequence[Setting]) -> bytes:
     """The file's bytes with these settings."""
     if not settings:
         return before
-    try:
-        text = before.decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError as error:
-        raise ProjectError(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8") from None
+    # Wrangler takes a comment in another encoding, so its bytes are kept.
+    text = before.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n")
     if path.suffix == ".toml":
         for setting in settings:
             text = _toml_with(path, text, setting)
     else:
         text = wrangler.ask("edit", text=text, settings=settings)
     mark = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""
-    return mark + (text.replace("\n", "\r\n") if b"\r\n" in before else text).encode()
+    return mark + (text.replace("\n", "\r\n") if b"\r\n" in before else text).encode("utf-8", "surrogateescape")
 
 
 def _toml_with(path: Path, text: str, setting: Setting) -> str:

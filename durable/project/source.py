@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import sys
+import tomllib
 import traceback
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ import json5
 
 from durable.app import App
 from durable.project.errors import ProjectError
-from durable.project.files import read_text, read_toml
+from durable.project.files import read_toml
 from durable.project.migration_folder import MigrationFolder
 from durable.settings import database_names
 
@@ -55,7 +56,8 @@ class Source:
         """Takes two paths from a configuration file. Whatever acts on a database asks wrangler, through `Project`."""
         root, env = path.parent.resolve(), os.environ.get("CLOUDFLARE_ENV") if env is None else env
         try:
-            top: Any = read_toml(path) if path.suffix == ".toml" else json5.loads(read_text(path))
+            text = path.read_text("utf-8-sig", "replace")  # As wrangler reads it.
+            top: Any = (tomllib if path.suffix == ".toml" else json5).loads(text)
             if env and "env" in top and env not in top["env"]:
                 raise ProjectError(f"{path} has no environment called {env!r}")
             chosen = top.get("env", {}).get(env, top)

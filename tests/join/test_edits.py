@@ -37,6 +37,12 @@ def test_toml(text):
 
 
 @pytest.mark.workerd
+@pytest.mark.parametrize(("name", "text"), [("wrangler.toml", "# Café\n"), ("wrangler.jsonc", "// Café\n{}")])
+def test_a_comment_in_another_encoding_keeps_its_bytes(name, text):
+    assert "Café".encode("cp1252") in edited(Path(name), text.encode("cp1252"), ADDED)
+
+
+@pytest.mark.workerd
 @pytest.mark.parametrize(
     "text",
     [
