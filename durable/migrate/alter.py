@@ -8,6 +8,7 @@ because D1's remote parser splits those wrongly.
 from durable.schema import ddl
 from durable.schema.columns import Column
 from durable.schema.sqltext import literal, quote
+from durable.schema.system import IMPORT_PREFIX, OLD_ROWS
 
 ASSERTION = "assertion failed: "
 LEAVING = "_sync_leaving"
@@ -20,6 +21,14 @@ def assertion(what: str, query: str, expected: str) -> str:
     """
     message = f"{literal(f'{ASSERTION}{what}: expected {expected}, found ')} || quote(found)"
     return f"SELECT json_extract('{{}}', {message})\nFROM (SELECT ({query}) AS found) WHERE found IS NOT {expected}"
+
+
+NO_IMPORT = assertion(
+    "imports under way",
+    "SELECT count(*) FROM sqlite_master "
+    f"WHERE type = 'table' AND name GLOB '{IMPORT_PREFIX}*' AND instr(name, '{OLD_ROWS}')",
+    "0",
+)
 
 
 def values_fit(table: str, column: Column, name: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from durable.migrate import migrations, size, steps
-from durable.migrate.alter import ASSERTION, assertion
+from durable.migrate.alter import ASSERTION, NO_IMPORT, assertion
 from durable.migrate.inventory import Inventory
 from durable.migrate.migrations import Migration
 from durable.migrate.plan import Plan
@@ -22,12 +22,6 @@ from durable.schema.sqltext import literal, quote
 from durable.schema.system import IMPORT_PREFIX, MIGRATIONS_DDL, OLD_ROWS
 
 _INDEX_JOB = "indexes"
-_NO_IMPORT = assertion(
-    "imports under way",
-    "SELECT count(*) FROM sqlite_master "
-    f"WHERE type = 'table' AND name GLOB '{IMPORT_PREFIX}*' AND instr(name, '{OLD_ROWS}')",
-    "0",
-)
 
 
 def status(target: Target, database: DatabaseBinding) -> tuple[list[Migration], Inventory]:
@@ -178,7 +172,7 @@ def apply(
             return survey(target, binding, table)
         return now
 
-    failures: dict[str, str] = {}
+    failures = stepper.failures
     for file in pending:
         statements, indexes = file.sections()
         for drop in reversed([drop for drop in drops if drop.migration == file.name]):
@@ -190,18 +184,18 @@ def apply(
                     stepper.prepare(file.checksum, statements, indexes, found, after) if in_steps else statements
                 )
         # The name goes in first, so that of two concurrent runs the second fails before it changes anything.
-        opening = [*_record(table, [file.name]), _NO_IMPORT]
+        opening = [*_record(table, [file.name]), NO_IMPORT]
         closing = [MIGRATIONS_DDL, migrations.checksum_statement(file.name, file.checksum)]
         _run(target, database, file, [*opening, *statements, *closing])
         say(f"Applied {file.name} to {binding}")
-        failures |= _build(target, binding, indexes)
+        failures |= _build(target, binding, [each for each in indexes if each not in failures])
     if pending or steps.has_remains(found):
         with _steps_of("tidying up"):
             found = tidied(_INDEX_JOB)
     if in_steps and (wanted := [index.create() for index in missing_indexes(found) if index.create() not in failures]):
         with _steps_of("building the missing indexes"):
             if last := stepper.prepare(_INDEX_JOB, [], wanted, found, found):
-                target.batch(binding, [_NO_IMPORT, *last])
+                target.batch(binding, last)
                 found = tidied(None)
     return _build_missing(target, binding, found, failures, say)
 

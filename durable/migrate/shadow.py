@@ -16,6 +16,7 @@ from durable.schema.system import STEPS_PREFIX
 
 WORK = f"{STEPS_PREFIX}work"
 OLD = f"{STEPS_PREFIX}old:"
+_OWN_ASSERTION = rf"SELECT json_extract\('{{}}', '{alter.ASSERTION}(?:values|rows) of "
 _EVENTS = (("INSERT", "NEW"), ("UPDATE", "OLD"), ("UPDATE", "NEW"), ("DELETE", "OLD"))
 
 
@@ -25,7 +26,7 @@ def on_other_table(statement: str, table: str, other: str) -> str | None:
     forms = {
         rf"(ALTER TABLE ){name}( (?:ADD|DROP|RENAME) COLUMN .*)": quote(other),
         rf"(UPDATE ){name}( SET .*)": alias,
-        rf"(SELECT json_extract\(.*\nFROM \(SELECT \(SELECT count\(\*\) FROM ){name}( WHERE .* IS NOT 0)": alias,
+        rf"({_OWN_ASSERTION}.*\nFROM \(SELECT \(SELECT count\(\*\) FROM ){name}( WHERE .* IS NOT 0)": alias,
     }
     matches = ((re.fullmatch(form, statement, re.DOTALL), source) for form, source in forms.items())
     return next((found[1] + source + found[2] for found, source in matches if found), None)
@@ -39,7 +40,7 @@ class Shadow:
         self.changes = changes
         self.copy_name = f"{STEPS_PREFIX}new:{table.name}"
         self._columns = "".join(dropwhile(lambda token: token != "(", tokens(table.sql or "")))
-        self._indexes = indexes
+        self.indexes = indexes
         self._table, self._copy = quote(table.name), quote(self.copy_name)
         self._key = [quote(name or "") for name in table.key]
         self._keys = ", ".join(self._key)
@@ -60,7 +61,7 @@ class Shadow:
             *(f"DROP INDEX {quote(name)}" for name in present_indexes),
             *alter.take_away(self.name, self.name),
             *self.changed(self.copy_name),
-            *(index._replace(table=self.copy_name).create() for index in self._indexes),
+            *(index._replace(table=self.copy_name).create() for index in self.indexes),
             *(f"CREATE TABLE {name} {pairs}" for name in (self._written, self._place, self._taken)),
             f"INSERT INTO {self._place} VALUES ('', '')",
             *(self._trigger(name, *each) for name, each in self._triggers.items()),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from durable.schema import ddl
 from durable.schema.sqltext import quote, sum_of
-from durable.schema.system import KIT_OBJECTS
+from durable.schema.system import KIT_OBJECTS, STEPS_PREFIX
 from durable.storage.database import Record, Statement, fields, for_each, to_json
 from durable.storage.head import INSERT
 from durable.storage.rows import READ_BYTES, RowSql
@@ -47,7 +47,10 @@ KEPT = {
 }
 
 STATE = Statement("SELECT epoch, lock, lock_step FROM _sync_partitions WHERE _sync_partition = ?1")
-UNIQUE_INDEXES = Statement("SELECT name FROM sqlite_master WHERE sql GLOB 'CREATE UNIQUE *' AND ?1 IS NOT NULL")
+UNIQUE_INDEXES = Statement(
+    "SELECT name FROM sqlite_master WHERE sql GLOB 'CREATE UNIQUE *' "
+    f"AND tbl_name NOT GLOB '{STEPS_PREFIX}*' AND ?1 IS NOT NULL"
+)
 REMOVE = Statement("DELETE FROM _sync_partitions WHERE _sync_partition = ?1")
 
 

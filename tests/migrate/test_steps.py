@@ -145,6 +145,71 @@ def test_what_cannot_run_in_steps_is_refused_before_it_begins(tmp_path, own, sch
     assert world.dump() == before
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            "INSERT INTO things VALUES ('t', 'n', 'p', '', '5', 1); UPDATE \"things\" SET size = size * 2",
+            "has no steps",
+        ),
+        ('ALTER TABLE things RENAME size TO other; UPDATE "things" SET title = trim(title)', "has no steps"),
+        ('UPDATE "things" SET id = lower(id)', "cannot set its key"),
+    ],
+)
+def test_so_is_own_sql_that_would_end_differently(tmp_path, text, cause):
+    world = Busy(tmp_path)
+    (tmp_path / "0002_own.sql").write_text(text)
+    before = world.dump()
+    with pytest.raises(ProjectError, match=cause):
+        applying.apply(world, world.binding, step_rows=5)
+    assert world.dump() == before
+
+
+def cut_short(world, after_steps):
+    def say(_):
+        if next(steps) == after_steps:
+            raise KeyboardInterrupt
+
+    steps = itertools.count(1)
+    with pytest.raises(KeyboardInterrupt):
+        applying.apply(world, world.binding, say, step_rows=5)
+
+
+def test_a_table_that_has_grown_since_the_first_run_joins_the_steps(tmp_path):
+    world = Busy(tmp_path)
+    (tmp_path / "0002_own.sql").write_text('UPDATE "things" SET title = 1; UPDATE "others" SET title = 2')
+    cut_short(world, 2)
+    world.sql("INSERT INTO others SELECT * FROM things")
+    assert applying.apply(world, world.binding, step_rows=5) == []
+    assert world.sql("SELECT title, count(*) FROM things UNION SELECT title, count(*) FROM others") == [
+        ("1", 32),
+        ("2", 32),
+    ]
+
+
+def test_a_run_whose_job_was_discarded_does_not_write_into_the_next(tmp_path):
+    world, file = Busy(tmp_path), tmp_path / "0002_own.sql"
+    file.write_text("UPDATE \"things\" SET title = 'first'")
+
+    def overtake(_):
+        file.write_text("UPDATE \"things\" SET title = 'second'")
+        cut_short(world, 1)
+
+    with pytest.raises(ProjectError, match="no such table: _sync_steps:job"):
+        applying.apply(world, world.binding, overtake, step_rows=5)
+    assert applying.apply(world, world.binding) == []
+    assert world.sql("SELECT title, count(*) FROM things GROUP BY 1") == [("second", 32)]
+
+
+def test_duplicates_cost_only_their_unique_index(tmp_path):
+    world = Busy(tmp_path)
+    world.write(Schema(version=1, tables=[table(indexes=[Index("once", "project_id", unique=True)]), table("others")]))
+    for _ in ("with the file", "alone"):
+        (report,) = applying.apply(world, world.binding, step_rows=5)
+        assert "32 rows share 2 key(s)" in report
+        assert [index.name for index in applying.missing_indexes(survey(world, "DB"))] == ["once"]
+
+
 @pytest.mark.parametrize(("large", "warned"), [(32 * 4, 1), (33 * 4, 0)])
 def test_the_warning_comes_first_and_counts_each_pass(tmp_path, monkeypatch, large, warned):
     monkeypatch.setattr(size, "LARGE", large)
