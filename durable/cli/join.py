@@ -2,12 +2,13 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from durable.cli.common import chosen, config_options, named_target, printable, shell_word, warn
+from durable.cli.common import config_options, current_configuration, named_target, printable, shell_word, warn
 from durable.cli.doctor import findings
 from durable.join import beside, bindings, inside, starter
 from durable.join.changes import Changes
@@ -31,8 +32,7 @@ _FOR_PAGES = "start a Worker in a folder outside it with `durable init`, and lis
 @click.option("--yes", is_flag=True, help="Do not ask.")
 def join(apart: bool, into: str, database: str | None, dry_run: bool, yes: bool) -> None:
     """Add sync to this project's Worker, in every environment. It shows the changes, and asks."""
-    start, env = chosen()
-    config = Configuration(start, env)
+    config = current_configuration()
     if config.settings.get("pages_build_output_dir"):
         raise ProjectError(f"{config.path} is a Pages project's; {_FOR_PAGES}")
     if _was_made_by_init(config):
@@ -49,14 +49,16 @@ def join(apart: bool, into: str, database: str | None, dry_run: bool, yes: bool)
     if not (yes or click.confirm("Make these changes?", default=None if sys.stdin.isatty() else False)):
         raise click.Abort
     target = beside.config_path(folder) if apart else config.path
-    try:
-        project = _make(changes, config, target)
-    except BaseException as error:
-        changes.undo()
-        if isinstance(error, ProjectError):
-            other = "" if apart else f"\n{inside.BESIDE}"
-            raise ProjectError(f"the project cannot join, and its files are as they were: {error}{other}") from None
-        raise
+    with tempfile.TemporaryDirectory() as scratch:
+        changes.keep_folder(target.with_name("python_modules"), Path(scratch, "python_modules"))
+        try:
+            project = _make(changes, config, target)
+        except BaseException as error:
+            changes.undo()
+            if isinstance(error, ProjectError):
+                other = "" if apart else f"\n{inside.BESIDE}"
+                raise ProjectError(f"the project cannot join, and its files are as they were: {error}{other}") from None
+            raise
     return click.echo("\n".join(_next_steps(project, apart)))
 
 
@@ -87,7 +89,7 @@ def _make(changes: Changes, config: Configuration, target: Path) -> Project:
     for level in bindings.levels(config.written):
         Configuration(config.path, level.env)
         environments.append(Project(Configuration(target, level.env)))
-    project = Project(Configuration(target, chosen()[1]))
+    project = Project(Configuration(target, config.env))
     if not project.migrations.names():
         first = migrations.compose(project.migrations, "initial", Plan(Inventory(), project.load_app().schema))
         changes.keep(first.path)

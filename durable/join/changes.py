@@ -2,8 +2,8 @@
 
 import difflib
 import os
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from durable.join.edits import Setting, edited
@@ -17,7 +17,8 @@ class Changes:
         self.notes: list[str] = []
         """What the owner should know before agreeing."""
         self._before: dict[Path, bytes | None] = {}
-        self._folders: list[Path] = []
+        self._kept_folders: dict[Path, Path | None] = {}
+        """Each with its copy, or None if it is new."""
 
     def read(self, path: Path) -> bytes:
         return self.files.get(path) or (path.read_bytes() if path.exists() else b"")
@@ -55,7 +56,11 @@ class Changes:
         self._before.setdefault(path, path.read_bytes() if path.exists() else None)
         for folder in reversed([folder for folder in path.parents if not folder.exists()]):
             folder.mkdir()
-            self._folders.append(folder)
+            self._kept_folders[folder] = None
+
+    def keep_folder(self, path: Path, copy: Path) -> None:
+        """The same for a folder that a build will fill."""
+        self._kept_folders[path] = shutil.copytree(path, copy, symlinks=True) if path.exists() else None
 
     def make(self) -> None:
         for path, data in self.files.items():
@@ -68,6 +73,7 @@ class Changes:
                 path.unlink(missing_ok=True)
             else:
                 path.write_bytes(data)
-        for folder in reversed(self._folders):
-            with suppress(OSError):  # It holds what a build or the local database has left.
-                folder.rmdir()
+        for folder, copy in self._kept_folders.items():
+            shutil.rmtree(folder, ignore_errors=True)
+            if copy is not None:
+                shutil.copytree(copy, folder, symlinks=True, dirs_exist_ok=True)

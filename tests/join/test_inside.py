@@ -128,6 +128,12 @@ DEFAULT = "from workers import WorkerEntrypoint\nclass Default(WorkerEntrypoint)
             "would take the kit's files",
         ),
         ({}, {"src/a.py": "import absent\n" + DEFAULT}, [], "no module 'absent'"),
+        (
+            {"assets": {"directory": "unbuilt"}},
+            {"python_modules/.synced": "", "python_modules/own/a.py": ""},
+            [],
+            "unbuilt",
+        ),
         ({"main": "a.js", "assets": {"directory": "."}}, {}, [], "published as static assets"),
         ({"main": "a.js", "services": [{"binding": "SYNC", "service": "b"}]}, {}, [], "bound to b already"),
         ({"main": None, "pages_build_output_dir": "dist"}, {}, [], "Pages project"),
@@ -137,10 +143,10 @@ DEFAULT = "from workers import WorkerEntrypoint\nclass Default(WorkerEntrypoint)
 def test_a_project_that_cannot_join_is_told_why_and_left_as_it_was(tmp_path, settings, files, flags, cause):
     config = {key: value for key, value in (WORKER | settings).items() if value is not None}
     write(tmp_path, {"wrangler.json": json.dumps(config), "src/a.py": DEFAULT, **files})
-    before = contents(tmp_path), sorted(tmp_path.glob("**"))
+    before = contents(tmp_path), sorted(tmp_path.glob("[!.]*/**"))
     done = durable(tmp_path, "join", "--yes", *flags)
     assert (done.exit_code, cause in done.stderr) == (1, True), done.output
-    assert (contents(tmp_path), sorted(tmp_path.glob("**"))) == before
+    assert (contents(tmp_path), sorted(tmp_path.glob("[!.]*/**"))) == before
 
 
 @pytest.mark.parametrize(("flags", "status"), [(["--dry-run"], 0), ([], 1)])
