@@ -76,7 +76,7 @@ def chosen() -> tuple[Path, str | None]:
 
 
 def current_configuration() -> Configuration:
-    config = Configuration(*chosen())
+    config = Configuration(*chosen(), click.get_current_context().obj)
     for warning in config.warnings:
         warn(f"Warning: {warning}")
     return config

@@ -24,7 +24,7 @@ from durable.devserver.workerd import Workerd
 from durable.doctor import secrets, settings
 from durable.migrate import applying
 from durable.migrate.targets import open_target
-from durable.project import toolchain, wrangler
+from durable.project import toolchain
 from durable.project.config import Project
 from durable.project.errors import ProjectError
 from durable.project.source import nearest_config
@@ -67,9 +67,7 @@ def _worker(project: Project) -> str:
 def _deploy(project: Project) -> str:
     """Wrangler itself is the judge of what it would deploy."""
     project.remember_python()
-    wrangler.check(
-        "pass `wrangler deploy --dry-run`", ["deploy", "--dry-run", *project.config.flags], project.root, offline=True
-    )
+    project.config.command("deploy", "--dry-run", builds=True).check("pass `wrangler deploy --dry-run`", offline=True)
     return "wrangler's dry run passes"
 
 

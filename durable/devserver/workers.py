@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from durable.devserver import bytecode
-from durable.project import upload, wrangler
+from durable.project import upload
 from durable.project.config import Configuration, Project
 from durable.project.errors import ProjectError
 
@@ -66,6 +66,6 @@ def script_worker(config: Configuration, folder: Path) -> LocalWorker:
         raise ProjectError(f"{config.path} is a Python Worker's; only JavaScript Workers can run beside the app")
     worker = LocalWorker(config, config.settings["vars"])
     worker.options["bundle"] = str(folder / f"{worker.name}.bundle")
-    command = ["deploy", "--dry-run", f"--outfile={worker.options['bundle']}", *config.flags]
-    wrangler.check(f"build {worker.name}", command, config.root, offline=True)
+    command = config.command("deploy", "--dry-run", f"--outfile={worker.options['bundle']}", builds=True)
+    command.check(f"build {worker.name}", offline=True)
     return worker

@@ -4,7 +4,7 @@ import ast
 import json
 
 from durable.auth.tokens import SECRET_VARIABLE
-from durable.project import bundle, upload, wrangler
+from durable.project import bundle, upload
 from durable.project.config import Project
 from durable.project.errors import ProjectError
 from durable.project.files import read_text
@@ -39,7 +39,7 @@ def _wanted(project: Project) -> list[str]:
 
 
 def _deployed(project: Project) -> list[str]:
-    listed = wrangler.check("list the secrets", ["secret", "list", *project.config.flags], project.root)
+    listed = project.config.command("secret", "list").check("list the secrets")
     return [each["name"] for each in json.loads(listed[listed.rindex("\n[") if "\n[" in listed else 0 :])]
 
 

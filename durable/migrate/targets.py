@@ -10,7 +10,6 @@ from typing import Any, Protocol
 import click
 
 from durable.devserver.workerd import Workerd
-from durable.project import wrangler
 from durable.project.config import Project
 from durable.project.errors import NoAnswer, ProjectError, SqlError
 
@@ -60,9 +59,9 @@ class Wrangler:
                 f"wrangler would take {binding} for the database_name of {meant.binding}; "
                 f"in {project.config.place}, move {binding} above it"
             )
-        command = ["d1", "execute", binding, *project.config.flags, *self._flags, "--json", f"--command={sql}"]
+        command = project.config.command("d1", "execute", binding, *self._flags, "--json", f"--command={sql}")
         try:
-            done = wrangler.run(command, project.root, seconds=ANSWER_SECONDS)
+            done = command.run(seconds=ANSWER_SECONDS)
         except subprocess.TimeoutExpired:
             raise NoAnswer(f"wrangler had no answer after {ANSWER_SECONDS} s") from None
         try:

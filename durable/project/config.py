@@ -40,12 +40,15 @@ class DatabaseBinding:
 
 
 class Configuration:
-    """One environment of any Worker's configuration file. `start` is a file, or the folder that wrangler runs in."""
+    """One environment of any Worker's configuration file.
 
-    def __init__(self, start: Path, env: str | None = None) -> None:
+    `start` is the file, or a folder to look from. `cwd` is where wrangler would be run, if that is another folder.
+    """
+
+    def __init__(self, start: Path, env: str | None = None, cwd: Path | None = None) -> None:
         start = start.absolute()
-        folder = start if start.is_dir() else start.parent
-        self._asked = {"cwd": str(folder), "config": None if start.is_dir() else str(start), "env": env}
+        self._cwd = cwd or (start if start.is_dir() else start.parent)
+        self._asked = {"cwd": str(self._cwd), "config": None if start.is_dir() else str(start), "env": env}
         answer = wrangler.ask("config", **self._asked)
         if answer is None:
             raise ProjectError(NO_CONFIG)
@@ -71,10 +74,14 @@ class Configuration:
     def ask(self, question: str, **more: object) -> Any:
         return wrangler.ask(question, **self._asked, **more)
 
-    @property
-    def flags(self) -> list[str]:
-        """Make wrangler's command line use this file and environment."""
-        return [f"--config={self.path}", f"--env={self.env}"]
+    def command(self, *words: str, builds: bool = False) -> wrangler.Command:
+        """For wrangler's command line, with this file and environment. A build runs in the file's own folder.
+
+        Only --env loads `.env.NAME`, which may name another account. So the environment goes on as it was given.
+        """
+        by_variable = {"CLOUDFLARE_ENV": self.env} if self.env and self._asked["env"] is None else {}
+        flags = [f"--config={self.path}", *([] if by_variable else [f"--env={self.env}"])]
+        return wrangler.Command([*words, *flags], self.root if builds else self._cwd, by_variable)
 
     @property
     def place(self) -> str:

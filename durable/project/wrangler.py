@@ -5,10 +5,10 @@ import json
 import os
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -60,25 +60,29 @@ def ask(question: str, **arguments: object) -> Any:
     return answer.get("value")
 
 
-def run(
-    arguments: Sequence[str], cwd: Path, *, seconds: float | None = None, offline: bool = False
-) -> subprocess.CompletedProcess[str]:
-    """The arguments go through standard input, since Windows allows a command line only 32,767 characters."""
-    return subprocess.run(
-        [toolchain.node(), "--no-warnings", _SCRIPTS / "command.cjs", toolchain.node_modules()],
-        input=json.dumps({"words": arguments, "offline": offline}),
-        cwd=cwd,
-        env=toolchain.environment(),
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        timeout=seconds,
-    )
+class Command(NamedTuple):
+    """A run of wrangler's command line."""
 
+    words: Sequence[str]
+    cwd: Path
+    variables: Mapping[str, str] = {}
 
-def check(what: str, arguments: Sequence[str], cwd: Path, *, offline: bool = False) -> str:
-    """The output of a command that must succeed."""
-    done = run(arguments, cwd, offline=offline)
-    if done.returncode:
-        raise ProjectError(f"could not {what}:\n{click.unstyle(done.stderr or done.stdout).strip()[-3000:]}")
-    return done.stdout
+    def run(self, *, seconds: float | None = None, offline: bool = False) -> subprocess.CompletedProcess[str]:
+        """The words go through standard input, since Windows allows a command line only 32,767 characters."""
+        return subprocess.run(
+            [toolchain.node(), "--no-warnings", _SCRIPTS / "command.cjs", toolchain.node_modules()],
+            input=json.dumps({"words": self.words, "offline": offline}),
+            cwd=self.cwd,
+            env={**toolchain.environment(), **self.variables},
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=seconds,
+        )
+
+    def check(self, what: str, *, offline: bool = False) -> str:
+        """Its output, where it must succeed."""
+        done = self.run(offline=offline)
+        if done.returncode:
+            raise ProjectError(f"could not {what}:\n{click.unstyle(done.stderr or done.stdout).strip()[-3000:]}")
+        return done.stdout

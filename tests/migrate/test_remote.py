@@ -9,7 +9,7 @@ from durable.migrate import targets
 from durable.migrate.targets import Wrangler
 from durable.project.config import Configuration, Project
 from durable.project.errors import NoAnswer, ProjectError
-from support.cloudflare import Cloudflare
+from support.cloudflare import ACCOUNT, Cloudflare
 from support.projects import durable, write
 
 STAGING = [{"binding": "DB", "database_name": "shop-staging"}, {"binding": "shop-staging", "database_id": "live"}]
@@ -70,6 +70,14 @@ def test_each_way_to_get_no_answer_is_named(api, tmp_path, monkeypatch):
 def test_a_binding_that_wrangler_would_take_for_another_is_refused(api, tmp_path):
     with pytest.raises(ProjectError, match="for the database_name of DB"):
         Wrangler(Project(Configuration(tmp_path, "staging"))).batch("shop-staging", ["SELECT 1"])
+
+
+def test_only_the_flag_loads_an_environments_own_account(api, tmp_path, monkeypatch):
+    monkeypatch.delenv("CLOUDFLARE_ACCOUNT_ID")
+    monkeypatch.setenv("CLOUDFLARE_ENV", "staging")
+    write(tmp_path, {".env": f"CLOUDFLARE_ACCOUNT_ID={ACCOUNT}", ".env.staging": "CLOUDFLARE_ACCOUNT_ID=another"})
+    Wrangler(Project(tmp_path)).batch("DB", ["CREATE TABLE t1 (a)"])
+    assert tables(api, "test") == ["t1"]
 
 
 def test_doctor_looks_at_the_secrets_of_the_environments_worker(api, tmp_path):

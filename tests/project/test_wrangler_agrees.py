@@ -89,7 +89,7 @@ def test_the_same_database_files_and_record(tmp_path, files, cwd, env):
     project = Project(Configuration(tmp_path / cwd, env))
     (database,) = project.databases
     command = ["d1", "migrations", "apply", database.binding, "--local", *(["--env", env] if env else [])]
-    wrangler.check("apply", command, tmp_path / cwd)
+    wrangler.Command(command, tmp_path / cwd).check("apply")
     with open_target(project, remote=False, state=None) as target:
         ours, held = applying.status(target, database)
         (ran,) = target.batch(database.binding, ["SELECT name FROM ran ORDER BY rowid"])
@@ -109,6 +109,11 @@ def test_a_command_names_the_database_of_its_environment(tmp_path, monkeypatch):
     for env, cause in (("bare", "an environment inherits no bindings"), ("stage", 'with name "stage"')):
         done = durable(tmp_path, "migrate", "apply", "--env", env)
         assert (done.exit_code, cause in done.stderr) == (1, True), done.output
+
+
+def test_with_config_the_environment_still_comes_from_the_current_folder(tmp_path):
+    write(tmp_path, {"api/wrangler.json": config(env={"staging": STAGING}), ".env": "CLOUDFLARE_ENV=staging"})
+    assert "staging" in durable(tmp_path, "migrate", "reindex", "--config", tmp_path / "api/wrangler.json").stderr
 
 
 def test_a_new_migration_is_one_that_the_pattern_selects(tmp_path):
@@ -154,7 +159,7 @@ def test_the_same_upload_under_rules_and_exclusions(tmp_path):
     write(tmp_path, dict.fromkeys(files, "") | {"src/app.py": (ROOT / "tests/apps/brief.py").read_text()})
     write(tmp_path, {"wrangler.json": config(rules=rules, python_modules={"exclude": ["**/*.pyi", "jwt/**"]})})
     bundle.build(project := Project(tmp_path))
-    wrangler.check("deploy", ["deploy", "--dry-run", "--outdir=out"], tmp_path, offline=True)
+    wrangler.Command(["deploy", "--dry-run", "--outdir=out"], tmp_path).check("deploy", offline=True)
     uploaded = {
         path.relative_to(tmp_path / "out").as_posix() for path in (tmp_path / "out").rglob("*") if path.is_file()
     }
