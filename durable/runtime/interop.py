@@ -61,7 +61,7 @@ def setting(env: Any, name: str) -> str:
 def binding(env: Any, name: str) -> Any:
     found = getattr(raw_env(env), name, None)
     if found is None:
-        raise RuntimeError(f"the Worker has no binding called {name}; add it to wrangler.toml")
+        raise RuntimeError(f"the Worker has no binding called {name}; add it to wrangler's configuration")
     return found
 
 

@@ -15,7 +15,7 @@ async def merge(most_bytes: int, stored: bytes | None, incoming: bytes) -> bytes
     try:
         module = import_from_javascript(MODULE)
     except ImportError as error:
-        raise Unavailable("the Yjs bundle is missing; deploy through wrangler.toml's build command") from error
+        raise Unavailable("the Yjs bundle is missing; deploy through wrangler's build command") from error
     merged = module.merge(float(most_bytes), to_js(stored or b""), to_js(incoming))
     if merged is False:
         raise MergeTooLarge(f"the merge would take more than Limits.crdt_bytes, which is {most_bytes}")
