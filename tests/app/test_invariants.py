@@ -201,3 +201,8 @@ def test_checks_and_search_follow_their_table_through_migrations():
     migrate(things(Renamed), 2)
     database.execute("UPDATE things SET title = ''")
     assert database.execute("SELECT name FROM sqlite_master WHERE name LIKE '%search%'").fetchall() == []
+
+
+def test_declaring_a_check_asks_for_no_entropy(offices):
+    assert any(table.checks for table in offices.app.schema.tables.values())
+    assert "Entropy call failed" not in offices.log()

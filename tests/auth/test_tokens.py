@@ -28,3 +28,14 @@ def test_any_text_is_a_secret(secret):
 def test_an_empty_secret_verifies_nothing():
     with pytest.raises(ValueError, match="empty"):
         tokens.verify(signed_by_hand(""), "")
+
+
+def test_leeway_moves_both_ends_and_is_bounded():
+    claims = {"sub": "ann", "partition": "acme", "nbf": 10, "exp": 20}
+    assert [tokens.identity_of(claims, now, 2000).expires_at_ms for now in (8000, 21_999)] == [22_000] * 2
+    for now, cause in ((7999, "not valid yet"), (22_000, "expired")):
+        with pytest.raises(ValueError, match=cause):
+            tokens.identity_of(claims, now, 2000)
+    for seconds in (-1, 301, float("nan"), "5", True):
+        with pytest.raises(ValueError, match="leeway_seconds"):
+            tokens.leeway_ms(seconds)

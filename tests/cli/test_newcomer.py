@@ -174,7 +174,8 @@ def test_the_example_can_be_replaced(app):
     (app / "worker/app.py").write_text(examples("README.md")[0])
     (app / "migrations/0001_initial.sql").unlink()
     assert durable(app, "migrate", "new", "initial").exit_code == 0
-    assert "ok   Worker: starts" in durable(app, "doctor").output
+    lines = durable(app, "doctor").stdout.splitlines()
+    assert {"ok   Worker: starts", "ok   deploy: wrangler's dry run passes", "ok   advice: none"} <= set(lines)
 
 
 EXPORT = '[exports.Partition]\ntype = "durable-object"\nstorage = "sqlite"'

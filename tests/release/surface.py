@@ -24,7 +24,7 @@ from release import HERE
 
 DISTRIBUTION = "durable-edge-sync"
 PACKAGES = ("durable", "durable.runtime", "durable.client", "durable.testing")
-PLATFORM = ("js", "pyodide", "pyodide.ffi", "workers")
+PLATFORM = ("js", "pyodide", "pyodide.code", "pyodide.ffi", "workers")
 PROTOCOLS = ("__call__", "__enter__", "__exit__")
 SCRIPTS_WITH_HELP = ("bench", "build", "demo", "dev", "migrate", "simulate")
 """The others hand their arguments to another program."""

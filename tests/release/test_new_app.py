@@ -33,7 +33,9 @@ def test_it_builds_passes_its_checks_and_syncs(record, tmp_path, migrated):
     durable(app, "migrate", "check")
     released = (record / "myapp/migrations").iterdir()
     assert all((app / "migrations" / file.name).read_bytes() == file.read_bytes() for file in released)
-    checks = [line.partition(":")[0] for line in durable(app, "doctor").splitlines()]
+    report = durable(app, "doctor")
+    assert all(setting in report for setting in ("code_update_strategy", "redact_query_string", "invocation_logs"))
+    checks = [line.partition(":")[0] for line in report.splitlines()]
     wanted = [line.partition(":")[0] for line in (record / "doctor.txt").read_text().splitlines()]
     assert [check for check in checks if check in wanted] == wanted
     assert "1 passed" in run(app, "-m", "pytest", "-p", "no:cacheprovider")
