@@ -70,6 +70,14 @@ def test_the_rest_of_the_worker_is_served(shop):
     assert shop.http.get("/__dev/d1", headers={"sec-fetch-mode": "navigate"}).json()["calls"] > 0
 
 
+def test_a_fetch_that_takes_no_request_goes_on_working(joined, tmp_path):
+    folder = shutil.copytree(joined[0], tmp_path / "shop", ignore=shutil.ignore_patterns(".wrangler", "python_modules"))
+    with (folder / "src/shop.py").open("a") as source:
+        source.write("Default.fetch = lambda self: Response('bare')")
+    with Server(folder) as server:
+        assert (server.http.post("/any").text, server.http.post("/api/sync/sync").status_code) == ("bare", 401)
+
+
 def test_what_cannot_run_here_is_named(shop):
     notes = [line for line in shop.log().splitlines() if line.startswith("Note: ")]
     assert {line.split()[1] for line in notes} == {"AI", "BROWSER", "POSTGRES", "MAIL"}
