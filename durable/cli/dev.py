@@ -76,13 +76,14 @@ def _start(
     project: Project, app: App, state: Path, overrides: dict[str, str] | None, port: int, latency_ms: float
 ) -> Workerd:
     """Without `overrides`, only the databases run."""
-    variables = None if overrides is None else project.variables() | overrides
-    workerd = Workerd(project, state, variables=variables, port=port, latency_ms=latency_ms, finds_others=True)
+    variables = project.variables() | (overrides or {})
+    served = None if overrides is None else variables
+    workerd = Workerd(project, state, variables=served, port=port, latency_ms=latency_ms, finds_others=True)
     try:
-        _migrate(project, app, workerd, project.variables() | (overrides or {}))
+        _migrate(project, app, workerd, variables)
         for note in workerd.notes:
             warn(f"Note: {note}.")
-        for cron in project.wrangler["triggers"].get("crons") or () if variables is not None else ():
+        for cron in () if served is None else project.wrangler["triggers"].get("crons") or ():
             warn(f"To fire the cron {cron!r}, open {workerd.url}/cdn-cgi/local/scheduled?{urlencode({'cron': cron})}")
     except BaseException:
         workerd.stop()

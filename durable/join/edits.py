@@ -42,8 +42,6 @@ class Setting(NamedTuple):
 
 def edited(path: Path, before: bytes, settings: Sequence[Setting]) -> bytes:
     """The file's bytes with these settings."""
-    if not settings:
-        return before
     # Wrangler takes a comment in another encoding, so its bytes are kept.
     text = before.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n")
     if path.suffix == ".toml":

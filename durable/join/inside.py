@@ -50,8 +50,9 @@ def plan(config: Configuration, package: str, database: str | None) -> Changes:
         settings += bindings.kit_bindings(
             level, name, MIGRATIONS, bindings.shared_database(config, level.env, database)
         )
-        if "secrets" in level.written and SECRET_VARIABLE not in level.written["secrets"].get("required", ()):
-            settings += [level.setting("secrets", "required", END, value=SECRET_VARIABLE)] if main.name != ENTRY else []
+        secrets = level.written.get("secrets")
+        if main.name != ENTRY and secrets is not None and SECRET_VARIABLE not in secrets.get("required", ()):
+            settings.append(level.setting("secrets", "required", END, value=SECRET_VARIABLE))
     changes.edit(config.path, settings)
     return changes
 

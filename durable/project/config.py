@@ -71,8 +71,8 @@ class Configuration:
             raise ProjectError(f"{folder} has no wrangler.toml, wrangler.jsonc or wrangler.json")
         return cls(path, env)
 
-    def ask(self, question: str, **more: object) -> Any:
-        return wrangler.ask(question, **self._asked, **more)
+    def ask(self, question: str) -> Any:
+        return wrangler.ask(question, **self._asked)
 
     def command(self, *words: str, builds: bool = False) -> wrangler.Command:
         """For wrangler's command line, with this file and environment. A build runs in the file's own folder.
@@ -127,7 +127,7 @@ class Project(Source):
             if database.binding == binding:
                 return database
         advice = "an environment inherits no bindings or vars" if self.config.env else "`durable join` adds the kit's"
-        if others := [name for name in self.config.settings.get("definedEnvironments", ()) if not self.config.env]:
+        if not self.config.env and (others := self.wrangler.get("definedEnvironments")):
             advice = f"pass --env with one of {', '.join(others)}, or run `durable join`"
         raise ProjectError(f"{self.config.place} binds no D1 database as {binding}; {advice}")
 

@@ -56,8 +56,7 @@ def _check_origin(raw: Any, env: object) -> None:
 
 
 def _token(request: Any, env: Any, cookie: str | None, header: str | None = None) -> str | None:
-    raw = request.js_object
-    if header and (token := interop.header(raw.headers, header)):
+    if header and (token := interop.header((raw := request.js_object).headers, header)):
         if interop.header(raw.headers, "origin"):  # A proxy has made the header from the browser's cookie.
             _check_origin(raw, env)
         return token
