@@ -7,6 +7,7 @@ import wasm from "./pyodide.asm.wasm";
 import stdlib from "./python_stdlib.zip";
 import lock from "./pyodide-lock.json";
 import files from "./_files.json";
+import contents from "./_files.bin";
 import glueSource from "./_glue.py.txt";
 import rulesSource from "./_import_rules.py.txt";
 
@@ -90,11 +91,16 @@ const helper = {
 py.registerJsModule("_pyodide_entrypoint_helper", helper);
 py.registerJsModule("_cloudflare_compat_flags", flags);
 
-function unpack({ contents, ...rest }) {
-  for (const [name, data] of Object.entries(contents)) {
+/** The file system is given views, since copies would count as the Worker's memory. */
+function unpack({ sizes, ...rest }) {
+  let at = 0;
+  for (const [name, size] of sizes) {
     py.FS.mkdirTree(`${ROOT}/${name}`.replace(/\/[^/]*$/, ""));
-    py.FS.writeFile(`${ROOT}/${name}`, Uint8Array.fromBase64(data));
+    py.FS.writeFile(`${ROOT}/${name}`, new Uint8Array(contents, at, size), { canOwn: true });
+    at += size;
   }
+  const archive = py.FS.readdir("/lib").find((name) => name.endsWith(".zip"));
+  py.FS.writeFile(`/lib/${archive}`, new Uint8Array(stdlib), { canOwn: true });
   return rest;
 }
 

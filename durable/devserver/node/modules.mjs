@@ -32,8 +32,10 @@ export function pythonModules({ python, nodeModules }, wanted, twinned, settings
   // Of python_modules/, wrangler treats only the SDK's scripts as JavaScript.
   const scriptType = ([name]) => python.scripts[name] ?? (/^python_modules\/workers\/.*\.m?js$/.test(name) && "ESModule");
   const files = Object.entries(python.files);
-  const contents = files.filter((file) => !scriptType(file)).map(([name, path]) => [name, readFileSync(path, "base64")]);
-  contents.push(...Object.entries(JSON.parse(readFileSync(`${python.bytecode}/modules.json`, "utf8"))));
+  const contents = files.filter((file) => !scriptType(file)).map(([name, path]) => [name, readFileSync(path)]);
+  const bytecode = Object.entries(JSON.parse(readFileSync(`${python.bytecode}/modules.json`, "utf8")));
+  contents.push(...bytecode.map(([name, data]) => [name, Buffer.from(data, "base64")]));
+  const sizes = contents.map(([name, data]) => [name, data.length]);
   const exported = [
     ...Object.keys(wanted).map((name) => [name, name === "Default" ? "default" : name]),
     ...[...new Set(twinned)].map((name) => [name, `Twin${name}`]),
@@ -56,7 +58,8 @@ export function pythonModules({ python, nodeModules }, wanted, twinned, settings
     module("CompiledWasm", "pyodide.asm.wasm", pyodide("pyodide.asm.wasm")),
     module("Data", "python_stdlib.zip", readFileSync(python.library)),
     module("Text", "pyodide-lock.json", String(pyodide("pyodide-lock.json"))),
-    module("Text", "_files.json", JSON.stringify({ entry: python.entry, wanted, contents: Object.fromEntries(contents) })),
+    module("Text", "_files.json", JSON.stringify({ entry: python.entry, wanted, sizes })),
+    module("Data", "_files.bin", Buffer.concat(contents.map(([, data]) => data))),
     ...files.filter(scriptType).map((file) => module(scriptType(file), file[0], readFileSync(file[1], "utf8"))),
     ...instruments(settings),
   ];
