@@ -38,7 +38,7 @@ def check(table: Table[Any], stored: StoredCheck) -> Validator:
     reject = _rejection(stored.name, table, stored.fields)
 
     def validate(op: Operation[Any]) -> None:
-        if (new := write_of(op).new) and not stored.holds(new.values):
+        if (new := write_of(op).new) and not stored.holds(new.unpack().values):
             raise reject()
 
     return validate
@@ -74,7 +74,7 @@ def immutable(name: str, table: Table[Any], columns: Sequence[str]) -> Validator
 
     def validate(op: Operation[Any]) -> None:
         if (write := write_of(op)).replaced and write.new:
-            old, new = write.replaced.unpack().values, write.new.values
+            old, new = write.replaced.unpack().values, write.new.unpack().values
             if changed := [column for column in columns if old[positions[column]] != new[positions[column]]]:
                 raise reject(fields=changed)
 

@@ -1,6 +1,5 @@
 """One write, as the engine records it and as validators see it (§6.7, §6.8)."""
 
-from functools import cached_property
 from typing import Any, Generic, NamedTuple
 
 from durable.identity import Identity
@@ -50,6 +49,7 @@ class Operation(Generic[R]):
         self.version = new.version if new else None
         self._write = StagedWrite(index, table, row_id, old, new, replaced or old)
         self._stored: R | None = None
+        self._row: R | None = None
 
     @property
     def stored(self) -> R | None:
@@ -61,10 +61,15 @@ class Operation(Generic[R]):
             self._stored = self.table.to_row(old.values)
         return self._stored
 
-    @cached_property
+    @property
     def row(self) -> R | None:
         """The row that will be stored: scope columns kept, CRDT columns merged. None for a delete."""
-        return self.table.to_row(self._write.new.values) if self._write.new else None
+        new = self._write.new
+        if new is not None and new.packed:
+            return self.table.to_row(new.unpack().values)
+        if new is not None and self._row is None:
+            self._row = self.table.to_row(new.values)
+        return self._row
 
 
 class Upsert(Operation[R]):

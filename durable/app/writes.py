@@ -13,25 +13,33 @@ from durable.protocol.rows import Values
 from durable.protocol.verdict import Verdict
 from durable.schema.columns import render_key
 from durable.schema.schema import Schema
-from durable.schema.table import Index, Table
+from durable.schema.table import Index, Layout, Table
+from durable.storage.rows import LONG_VALUE_BYTES
 
 _WIDEST = Limits()
 
 
 class Write(msgspec.Struct):
-    """One operation of a commit, decoded. `values` is None for a delete."""
+    """One operation of a commit. `payload` is None for a delete."""
 
     table: Table[Any]
     row_id: str
     base_version: int | None
-    values: Values | None
-    """In the client's layout. None for a delete."""
     payload: bytes | memoryview | None
+    layout: Layout
+    """The client's."""
+    decoded: Values | None = None
+    """None for a long row too, which may take four times its bytes once decoded."""
     by_server: bool = False
     """Such a write may move a row to another scope, and is skipped if it changes nothing."""
     if_absent: bool = False
     only: frozenset[int] | None = None
     """The columns that it changes in a stored row, if not all."""
+
+    @property
+    def values(self) -> Values | None:
+        """In the client's layout."""
+        return self.decoded or (None if self.payload is None else self.layout.codec.decode(self.payload))
 
 
 def commit_size(commit: PushCommit) -> int:
@@ -90,11 +98,11 @@ def _examine(operation: PushOperation, schema: Schema, version: int, limits: Lim
         raise SyncError("sync.unknown_table", "the server has no such table")
     if is_too_long(operation.row_id):
         raise invalid(f"the row id is longer than {MAX_KEY_BYTES} bytes")
+    layout = table.layout(version)
     if operation.payload is None:
-        return Write(table, operation.row_id, None, None, None)
+        return Write(table, operation.row_id, None, None, layout)
     if len(operation.payload) > limits.row_bytes:
         raise invalid(f"the row is larger than {limits.row_bytes} bytes")
-    layout = table.layout(version)
     values = layout.codec.decode(operation.payload)
     full = layout.widen(values)
     if render_key(full[table.key_position]) != operation.row_id:
@@ -106,7 +114,8 @@ def _examine(operation: PushOperation, schema: Schema, version: int, limits: Lim
     for at in table.mapped_positions:  # The codec has checked only the type that they travel as.
         if not (column := table.columns[at]).takes(full[at]):
             raise invalid(f"the value of {table.name}.{column.name} is no {column.type_name}")
-    return Write(table, operation.row_id, operation.base_version, values, operation.payload)
+    kept = values if len(operation.payload) <= LONG_VALUE_BYTES else None
+    return Write(table, operation.row_id, operation.base_version, operation.payload, layout, kept)
 
 
 def unique_keys(table: Table[Any], values: Values) -> list[tuple[Index, Values]]:

@@ -141,6 +141,7 @@ class Table(Generic[R]):
         self.variables = {scope.variable: scope for scope in self.scopes}
         self.blob_positions = [at for at, column in enumerate(self.columns) if column.type == "blob_ref"]
         self.crdt_positions = [at for at, column in enumerate(self.columns) if column.type == "crdt"]
+        self.indexed_positions = {self.positions[name] for index in self.indexes.values() for name in index.columns}
         self.mapped_positions = [at for at, column in enumerate(self.columns) if column.mapped]
         self._newest = max(column.since for column in self.columns)
         self._layouts = {column.since: Layout(self.columns, column.since) for column in self.columns}

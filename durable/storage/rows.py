@@ -1,7 +1,7 @@
 """Reading and writing a synced table's rows by key."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from sys import getsizeof
 from typing import Any
 
@@ -45,11 +45,12 @@ class StoredRow(msgspec.Struct, frozen=True):
         """Whether `values` has them all. The key and scope columns are there in any case."""
         return not self.left_out and not self.packed
 
-    def pack(self) -> "StoredRow":
+    def pack(self, apart_from: Container[int] = ()) -> "StoredRow":
         if self.size <= LONG_VALUE_BYTES or not self.whole:
             return self
         wide = {at: value for at, value in enumerate(self.values) if isinstance(value, str) and not value.isascii()}
-        packed = {at: value.encode() for at, value in wide.items() if getsizeof(value) > LONG_VALUE_BYTES}
+        long = [at for at, value in wide.items() if getsizeof(value) > LONG_VALUE_BYTES and at not in apart_from]
+        packed = {at: wide[at].encode() for at in long}
         values = tuple([None if at in packed else value for at, value in enumerate(self.values)])
         return StoredRow(self.row_id, self.version, values, self.size, packed=tuple(packed.items()))
 
@@ -205,14 +206,15 @@ class RowSql:
 
     def upsert(self, rows: Sequence[StoredRow], *, moving: bool = False) -> list[Statement]:
         """Writes whole rows, in order. A stored row's scope columns change only if `moving`."""
-        items, hex_text = [], False
+        items = []
         for row in rows:
             items.append(self._pack(row, hex_text=False))
             # JSON spends six bytes on a control character, and hex two.
             if len(items[-1]) > 2 * row.size + 1024:
-                items, hex_text = [self._pack(row, hex_text=True) for row in rows], True
-                break
-        return [Statement(self._upserts[hex_text, moving], (chunk,)) for chunk in json_lists(items)]
+                items.clear()
+                as_hex = json_lists(self._pack(each, hex_text=True) for each in rows)
+                return [Statement(self._upserts[True, moving], (chunk,)) for chunk in as_hex]
+        return [Statement(self._upserts[False, moving], (chunk,)) for chunk in json_lists(items)]
 
     def reindex(self, row_ids: Sequence[str]) -> list[Statement]:
         """Makes the search index show these rows as they now are."""
@@ -232,7 +234,7 @@ class RowSql:
         return values
 
     def _pack(self, row: StoredRow, hex_text: bool) -> bytes:
-        values = self._cells(row)
+        values = self._cells(row.unpack())
         for at, pack in self._packers[hex_text]:
             if values[at] is not None:
                 values[at] = pack(values[at])

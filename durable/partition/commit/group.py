@@ -171,7 +171,7 @@ class _Group:
             writes = await queued.push.plan(self._workspace.state)
         except Rejected as rejected:
             return rejected.verdict
-        await prefetch(self._read.cache, writes, self._app.schema.version)
+        await prefetch(self._read.cache, writes)
         return writes
 
     async def _stage(self, queued: QueuedCommit, writes: list[Write]) -> Verdict:

@@ -42,9 +42,9 @@ async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit], 
         proposal = proposals[queued] = queued.refusal or examine(queued.commit, app.schema, version, app.limits)
         rows = upcoming[queued] = []
         for write in proposal if isinstance(proposal, list) else ():
-            plan.add(write, version)
-            if write.values is not None:
-                rows.append((write.table, write.table.layout(version).widen(write.values)))
+            plan.add(write)
+            if write.decoded:
+                rows.append((write.table, write.layout.widen(write.decoded)))
     keys = dict.fromkeys(queued.key for queued in commits if not is_too_long(queued.key[1]))
     client_ids = chain.from_iterable((queued.push.client_id, queued.push.caller_id) for queued in commits)
     # A stored row tends to be as long as the one that replaces it. A commit has a stored verdict or reads its rows.
@@ -65,12 +65,12 @@ async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit], 
     return GroupRead(head, proposals, actors, verdicts, cache)
 
 
-async def prefetch(cache: ReadCache, writes: Sequence[Write], version: int) -> None:
+async def prefetch(cache: ReadCache, writes: Sequence[Write]) -> None:
     """For writes that were not known when their group was read."""
     cache.memory.use(writes_cost(writes))
     plan = _ReadPlan()
     for write in writes:
-        plan.add(write, version, cache)
+        plan.add(write, cache)
     with reading(cache.memory, plan.rows, 0, sum([len(write.payload or b"") for write in writes])) as row_bytes:
         asked = plan.questions(cache.reader.tables, row_bytes)
         if statements := list(chain.from_iterable(asked)):
@@ -86,13 +86,13 @@ class _ReadPlan:
         self._claimed: dict[tuple[Table[Any], Index], dict[Values, None]] = {}
         self._attached: dict[str, None] = {}
 
-    def add(self, write: Write, version: int, known: ReadCache | None = None) -> None:
+    def add(self, write: Write, known: ReadCache | None = None) -> None:
         table = write.table
         if known is None or (table.name, write.row_id) not in known.rows:
             self._named.setdefault(table, {})[write.row_id] = None
-        if write.values is None:
+        if not (table.indexes or table.blob_positions) or (pushed := write.values) is None:
             return
-        values = table.layout(version).widen(write.values)
+        values = write.layout.widen(pushed)
         for blob in table.blobs_of(values) if table.blob_positions else ():
             if known is None or blob not in known.doomed:
                 self._attached[blob] = None

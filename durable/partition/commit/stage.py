@@ -155,7 +155,8 @@ class _Staging:
             self._authorize(table, old.values)
         if write.if_absent and old is not None:
             return
-        values = None if write.values is None else self._proposed(write, write.values, old)
+        pushed = write.values
+        values = None if pushed is None else self._proposed(write, pushed, old)
         if values is not None and (old is None or write.by_server):
             self._authorize(table, values)
         self._check_version(write, old)
@@ -168,11 +169,11 @@ class _Staging:
                 log_error("merger.failed", failure.__cause__ or failure, partition=partition, table=table.name)
                 self._reject("sync.crdt_merge_failed", "the column's value could not be merged")
         if not write.by_server or values != (old and old.values):
-            await self._apply(write, stored, values)
+            await self._apply(write, stored, values, is_as_pushed=values == pushed)
 
     def _proposed(self, write: Write, pushed: Values, old: StoredRow | None) -> Values:
         table = write.table
-        values = table.layout(self._push.schema_version).widen(pushed, old.values if old else None)
+        values = write.layout.widen(pushed, old.values if old else None)
         if old is None or (write.by_server and write.only is None):
             return values
         final = list(values)
@@ -195,9 +196,9 @@ class _Staging:
                 row=write.table.codec.encode(old.values),
             )
 
-    async def _apply(self, write: Write, old: StoredRow | None, values: Values | None) -> None:
+    async def _apply(self, write: Write, old: StoredRow | None, values: Values | None, *, is_as_pushed: bool) -> None:
         table, key = write.table, (write.table.name, write.row_id)
-        new, payload = (None, None) if values is None else self._sized(write, values, old)
+        new, payload = (None, None) if values is None else self._sized(write, values, old, is_as_pushed)
         staged = StagedWrite(self._index, table, write.row_id, old, new, old or (new and self._deleted.get(key)))
         if table.blob_positions:
             await self._check_blobs(table, old, new)
@@ -225,9 +226,11 @@ class _Staging:
         version = write.new.version if write.new else None
         self._changes.append(Change(at, write.row_id, "upsert" if write.new else "delete", version, scopes, payload))
 
-    def _sized(self, write: Write, final: Values, old: StoredRow | None) -> tuple[StoredRow, Buffer]:
+    def _sized(
+        self, write: Write, final: Values, old: StoredRow | None, is_as_pushed: bool
+    ) -> tuple[StoredRow, Buffer]:
         limits = self._app.limits
-        payload = write.payload if write.payload and final == write.values else write.table.codec.encode(final)
+        payload = write.payload if write.payload and is_as_pushed else write.table.codec.encode(final)
         self._size += len(payload)
         if (growth := len(payload) - len(write.payload or b"")) > 0:
             self._memory.use(WRITE_COPIES * growth)
@@ -235,17 +238,18 @@ class _Staging:
             self._reject("sync.invalid_request", f"the stored row would be larger than {limits.row_bytes} bytes")
         if self._size > limits.commit_bytes:
             self._reject("sync.invalid_request", f"the stored commit would be larger than {limits.commit_bytes} bytes")
-        return StoredRow(write.row_id, old.version + 1 if old else 1, final, len(payload) + ROW_OVERHEAD_BYTES), payload
+        row = StoredRow(write.row_id, old.version + 1 if old else 1, final, len(payload) + ROW_OVERHEAD_BYTES)
+        return row.pack(apart_from=write.table.indexed_positions), payload
 
     async def _append_audits(self) -> None:
         """They follow the commit's own writes, each under the index of the one that caused it."""
         appended = await self._validation.audit_rows()
-        await prefetch(self._state.cache, [write for _, write in appended], self._app.schema.version)
+        await prefetch(self._state.cache, [write for _, write in appended])
         for index, write in appended:
             self._index = index
             if self._state.peek(write.table, write.row_id):
                 self._reject("sync.constraint_violation", "an audit row with this id exists")
-            await self._apply(write, None, write.values)
+            await self._apply(write, None, write.values, is_as_pushed=True)
 
     async def _check_blobs(self, table: Table[Any], old: StoredRow | None, new: StoredRow | None) -> None:
         before, after = (list(table.blobs_of(row.unpack().values)) if row else [] for row in (old, new))
@@ -293,7 +297,7 @@ class _Staging:
             return None
         validated = hooks.commit_validators or table.name in hooks.row_validators
         observed = hooks.planners or table.name in hooks.audits or write.base_version is not None
-        return row if write.values is not None or validated or observed or table.blob_positions else None
+        return row if write.payload is not None or validated or observed or table.blob_positions else None
 
     def _each_write(self) -> Iterator[Write]:
         for index, write in enumerate(self._writes):

@@ -101,7 +101,7 @@ def _reindex(sql: Mapping[str, RowSql], writes: Sequence[StagedWrite], stored: _
 
     stale: dict[str, list[str]] = {}
     for (table, row_id), row in {(each.table, each.row_id): each.new for each in writes if each.table.search}.items():
-        if texts(table, row) != texts(table, stored[table, row_id]):
+        if (row and not row.whole) or texts(table, row) != texts(table, stored[table, row_id]):
             stale.setdefault(table.name, []).append(row_id)
     for name, row_ids in stale.items():
         yield from sql[name].reindex(row_ids)

@@ -62,7 +62,10 @@ class StagedState:
 
     async def get(self, table: Table[Any], row_id: str) -> StoredRow | None:
         staged = self.overlay.of(table).rows
-        return staged[row_id] if row_id in staged else await self.cache.get(table, row_id)
+        if row_id not in staged:
+            return await self.cache.get(table, row_id)
+        row = staged[row_id]
+        return row and row.unpack()
 
     async def get_many(self, table: Table[Any], row_ids: Collection[str]) -> list[StoredRow | None]:
         await self.cache.load(table, row_ids)
@@ -88,7 +91,7 @@ class StagedState:
         rows = sorted(found, key=lambda row: row.row_id)[:limit]
         if sum(row.size for row in rows) > self.cache.limits.scan_bytes:
             raise TooLarge
-        return await self.cache.complete(lookup.table, rows)
+        return await self.cache.complete(lookup.table, [row.unpack() for row in rows])
 
     async def total(self, lookup: Lookup, summed: int | None) -> Total:
         """How many rows match, and the sum of one of their columns."""

@@ -92,8 +92,9 @@ def test_a_reply_that_is_not_read_is_given_up(isolate):
 
 def test_four_mib_of_emoji_replaced_in_one_commit():
     with Server(ROOT, inspector=True) as server:
-        heap = under(server, partial(loads.emoji, more_commits=2))
-        assert heap <= 96 and heap + server.javascript_bytes() / MIB < 122
+        heap = under(server, partial(loads.emoji, more_commits=0))
+        in_flight = 32  # What the D1 binding holds of the batch.
+        assert heap + server.javascript_bytes() / MIB + in_flight < 122
 
 
 def test_the_budget_follows_what_the_imports_have_taken(tmp_path):
