@@ -14,6 +14,7 @@ from durable.limits import Limits
 from durable.protocol.errors import SyncError
 from durable.schema.checks import Check
 from durable.schema.columns import Crdt, Encrypted, Named, Row, SchemaError, Since
+from durable.schema.mapped_types import EpochMillis, Int64
 from durable.schema.schema import Schema
 from durable.schema.syncular import load_ir
 from durable.schema.table import Index, Table
@@ -34,8 +35,10 @@ __all__ = [
     "Delivery",
     "DurableError",
     "Encrypted",
+    "EpochMillis",
     "Identity",
     "Index",
+    "Int64",
     "Json",
     "Limits",
     "Merger",

@@ -90,7 +90,7 @@ def reference(
     """
     orphan, in_use = _rejection(name, child, [column]), _rejection(name, parent, [parent.primary_key])
     at, key = child.positions[column], parent.columns[parent.key_position]
-    if child.columns[at].type != key.type or not key.kind.is_key:
+    if child.columns[at].type_name != key.type_name or not key.kind.is_key:
         raise SchemaError(f"the reference {name!r} needs {column!r} to have the type of the key of {parent.name!r}")
     index = next((index.name for index in child.indexes.values() if index.columns == (column,)), None)
     if index is None:

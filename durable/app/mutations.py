@@ -8,8 +8,10 @@ import msgspec
 from durable.errors import DurableError
 from durable.protocol.frame import Op
 from durable.protocol.requests import PushOperation
-from durable.protocol.rows import Value
+from durable.protocol.rows import Values
 from durable.schema.columns import render_key
+from durable.schema.fields import Misfit
+from durable.schema.keys import Key, id_of, scope_texts
 from durable.schema.table import R, Table
 
 MAX_COPIED_ROWS = 500
@@ -68,22 +70,21 @@ class Put(Mutation):
     ) -> None:
         if not isinstance(row, table.row):
             raise ValueError(f"a row of {table.name!r} is a {table.row.__name__}")
-        values, named = table.to_values(row), None if columns is None else list(columns)
-        _check_values(table, dict(zip(table.positions, values, strict=True)))
+        values, named = stored_values(table, row), None if columns is None else list(columns)
         _check_columns(table, named or ())
         if if_absent and (if_version is not None or named is not None):
             raise ValueError("if_absent goes with neither if_version nor columns")
         payload = table.codec.encode(values)
-        self._change = RowChange(table.name, table.row_id(row), payload, _version(if_version), bool(if_absent), named)
+        self._change = RowChange(
+            table.name, render_key(values[table.key_position]), payload, _version(if_version), bool(if_absent), named
+        )
 
 
 class Delete(Mutation):
     """Deletes the row. `if_version` rejects the commit unless the row has that version."""
 
-    def __init__(self, table: Table[Any], row_id: str | int, *, if_version: int | None = None) -> None:
-        if not isinstance(row_id, str | int):
-            raise ValueError("a row id is text or an integer")
-        self._change = RowChange(table.name, render_key(row_id), None, _version(if_version))
+    def __init__(self, table: Table[Any], row_id: Key, *, if_version: int | None = None) -> None:
+        self._change = RowChange(table.name, id_of(table, row_id), None, _version(if_version))
 
 
 class Copy(Mutation):
@@ -96,15 +97,15 @@ class Copy(Mutation):
     def __init__(
         self,
         table: Table[Any],
-        scopes: Mapping[str, str | int | Sequence[str | int]] | None = None,
+        scopes: Mapping[str, Key | Sequence[Key]] | None = None,
         *,
         index: str | None = None,
-        key: Sequence[Value] = (),
+        key: Sequence[object] = (),
         id_prefix: str,
-        values: Mapping[str, Value] | None = None,
+        values: Mapping[str, object] | None = None,
         limit: int = 100,
     ) -> None:
-        if table.columns[table.key_position].type != "string" or not (isinstance(id_prefix, str) and id_prefix):
+        if table.columns[table.key_position].type_name != "string" or not (isinstance(id_prefix, str) and id_prefix):
             raise ValueError("a copy needs a table whose primary key is text, and an id_prefix")
         if type(limit) is not int or not 1 <= limit <= MAX_COPIED_ROWS:
             raise ValueError(f"a copy's limit must be an integer from 1 to {MAX_COPIED_ROWS}")
@@ -114,14 +115,10 @@ class Copy(Mutation):
         if not by_scope and (scopes or index not in table.indexes or len(key) != len(table.indexes[index].columns)):
             raise ValueError("a copy selects either by the table's scope variables, or by an index and its whole key")
         _check_columns(table, values or ())
-        changed = {name: _to_wire(table, name, value) for name, value in (values or {}).items()}
-        _check_values(table, changed)
+        changed = {name: _stored(table, name, value) for name, value in (values or {}).items()}
         if index is not None:
             key = [_to_wire(table, *pair) for pair in zip(table.indexes[index].columns, key, strict=True)]
-        wanted = {
-            variable: [render_key(each) for each in ([given] if isinstance(given, str | int) else given)]
-            for variable, given in (scopes or {}).items()
-        }
+        wanted = {variable: scope_texts(table, variable, given) for variable, given in (scopes or {}).items()}
         self._change = RowCopy(table.name, wanted, index, list(key), id_prefix, changed, limit)
 
 
@@ -179,12 +176,17 @@ def _check_columns(table: Table[Any], names: Iterable[str]) -> None:
             raise ValueError(f"table {table.name!r} has no column {name!r}")
 
 
-def _to_wire(table: Table[Any], column: str, value: object) -> Value:
+def stored_values(table: Table[R], row: R) -> Values:
+    """Raises ValueError for a value that does not fit."""
+    return tuple([_stored(table, *pair) for pair in zip(table.positions, msgspec.structs.astuple(row), strict=True)])
+
+
+def _to_wire(table: Table[Any], column: str, value: object) -> object:
     return table.columns[table.positions[column]].to_wire(value)
 
 
-def _check_values(table: Table[Any], values: Mapping[str, object]) -> None:
-    for name, value in values.items():
-        column = table.columns[table.positions[name]]
-        if not column.takes(value):
-            raise ValueError(f"the value of {table.name}.{name} is no {column.type_name}")
+def _stored(table: Table[Any], column: str, value: object) -> Any:
+    try:
+        return table.columns[table.positions[column]].stored(value)
+    except Misfit as misfit:
+        raise Misfit(f"the value of {table.name}.{misfit}", misfit.path) from None

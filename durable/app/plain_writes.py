@@ -7,6 +7,7 @@ import msgspec
 from durable.app.mutations import Delete, Mutation, Put
 from durable.protocol.rows import Value
 from durable.schema.columns import Column
+from durable.schema.fields import Misfit
 from durable.schema.schema import Schema
 from durable.schema.table import Table
 
@@ -60,7 +61,10 @@ def _value(table: Table[Any], column: Column, given: Any) -> Value:
     value: Value = bytes(given) if isinstance(given, memoryview) else given
     if column.type == "float" and type(value) is int:
         value = float(value)  # JavaScript has one kind of number.
-    if not column.takes(value):
-        cause = "is missing" if value is None else f"is no {column.type_name}"
-        raise ValueError(f"the value of {table.name}.{column.name} {cause}")
-    return value
+    try:
+        stored: Value = column.checked(column.to_wire(value))
+    except Misfit as misfit:
+        raise ValueError(
+            f"the value of {table.name}.{f'{column.name} is missing' if value is None else misfit}"
+        ) from None
+    return stored

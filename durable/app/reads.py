@@ -9,18 +9,17 @@ from durable.errors import DurableError
 from durable.limits import MAX_KEY_BYTES, MAX_ROW_BYTES, Limits
 from durable.protocol.rows import Value
 from durable.protocol.scopes import ScopeSets
-from durable.schema.columns import render_key
 from durable.schema.ddl import scope_index
-from durable.schema.table import Table
+from durable.schema.keys import Key, id_of, scope_texts
+from durable.schema.table import Table, comparable
 from durable.storage.database import Refused
 from durable.storage.lookups import Lookup
 from durable.storage.rows import StoredRow
 from durable.storage.visibility import narrow, permits
 
 T = TypeVar("T")
-Key = str | int
 ScopeFilter = Mapping[str, Key | Iterable[Key]]
-Total = tuple[int, int | float]
+Total = tuple[int, Any]
 """How many rows match, and the sum of one of their columns."""
 
 MAX_SCAN_LIMIT = 1000
@@ -37,7 +36,7 @@ _MESSAGES = {
     "invalid_limit": f"the limit must be an integer from 1 to {MAX_SCAN_LIMIT}",
     "invalid_value": "a value does not have its column's type, or is too large to look up",
     "table_not_found": "the table is not in the app's schema",
-    "column_not_numeric": "a sum needs an integer or float column of the table",
+    "column_not_numeric": "a sum needs an integer, float or decimal column of the table",
     "scan_too_large": "the read covers more than the app's limits allow",
     "too_many_reads": "the hooks read more often than the limits allow",
     "view_closed": "the view is closed, because its hook has returned or run past its deadline",
@@ -59,10 +58,11 @@ def _size(value: str | bytes) -> int:
         raise QueryError("invalid_value") from None
 
 
-def _key(value: object) -> str:
-    if not isinstance(value, str | int):
-        raise QueryError("invalid_value")
-    return render_key(value)
+def _valid(convert: Callable[..., T], *arguments: object) -> T:
+    try:
+        return convert(*arguments)
+    except ValueError:
+        raise QueryError("invalid_value") from None
 
 
 class TooLarge(Exception):
@@ -136,9 +136,7 @@ class Reads:
         used = [scope for scope in table.scopes if scope.variable in scopes]
         choices = []
         for scope in used:
-            given = scopes[scope.variable]
-            several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-            texts = {_key(value) for value in (given if several else [given])}  # type: ignore[union-attr]
+            texts = set(_valid(scope_texts, table, scope.variable, scopes[scope.variable]))
             if not texts:
                 raise QueryError("scan_requires_scope")
             if len(texts) > MAX_FILTER_VALUES:
@@ -147,7 +145,7 @@ class Reads:
             choices.append(frozenset(parse(text) for text in texts if _size(text) <= MAX_KEY_BYTES) - {None})
         return Lookup(table, tuple(scope.position for scope in used), tuple(choices), scope_index(table, used[-1]))
 
-    def by_index(self, table: Table[Any], name: str, values: tuple[Value, ...]) -> Lookup:
+    def by_index(self, table: Table[Any], name: str, values: tuple[object, ...]) -> Lookup:
         self._check(table)
         if table.payload_only:
             raise QueryError("index_not_materialized")
@@ -156,17 +154,18 @@ class Reads:
         positions = tuple(table.positions[column] for column in table.indexes[name].columns)
         if len(values) != len(positions):
             raise QueryError("index_value_count_mismatch")
-        values = tuple(table.columns[at].to_wire(value) for at, value in zip(positions, values, strict=True))
-        for at, value in zip(positions, values, strict=True):
-            if value is not None and not table.columns[at].holds(value):
-                raise QueryError("invalid_value")
+        row: list[Value] = [None] * len(table.columns)
+        for at, given in zip(positions, values, strict=True):
+            column = table.columns[at]
+            row[at] = value = None if given is None else _valid(column.kind.canonical, column.to_wire(given))
             if isinstance(value, str | bytes) and _size(value) > MAX_ROW_BYTES:
                 raise QueryError("invalid_value")
-        return Lookup(table, positions, tuple(frozenset([value]) for value in values), name)
+        wanted = comparable(table, tuple(row))
+        return Lookup(table, positions, tuple(frozenset([wanted[at]]) for at in positions), name)
 
     async def get(self, table: Table[Any], row_id: Key) -> StoredRow | None:
         self._check(table)
-        text = _key(row_id)
+        text = _valid(id_of, table, row_id)
         if _size(text) > MAX_KEY_BYTES:
             return None
         if self.lookups is not None:
@@ -181,7 +180,7 @@ class Reads:
     async def scan(self, lookup: Lookup, after: Key | None, limit: int) -> list[StoredRow]:
         if type(limit) is not int or not 1 <= limit <= MAX_SCAN_LIMIT:
             raise QueryError("invalid_limit")
-        cursor = None if after is None else _key(after)
+        cursor = None if after is None else _valid(id_of, lookup.table, after)
         if cursor is not None and _size(cursor) > MAX_KEY_BYTES:
             raise QueryError("invalid_value")
         rows = await self._read(lambda: self._source.scan(self._admit(lookup), cursor, limit))

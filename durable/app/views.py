@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from durable.app.operation import Operation, Upsert
-from durable.app.reads import Deadline, Key, Reads, RowSource, ScopeFilter
+from durable.app.reads import Deadline, Reads, RowSource, ScopeFilter
 from durable.identity import Identity
 from durable.limits import Limits
-from durable.protocol.rows import Value
 from durable.protocol.scopes import ScopeSets, as_sets
+from durable.schema.keys import Key
 from durable.schema.table import R, Table
 from durable.storage.lookups import Lookup
 from durable.storage.visibility import permits
@@ -41,7 +41,7 @@ class View:
         return await self._scan(self._reads.by_scope(table, scopes), after, limit)
 
     async def scan_by_index(
-        self, table: Table[R], index: str, *values: Value, after: Key | None = None, limit: int = 100
+        self, table: Table[R], index: str, *values: object, after: Key | None = None, limit: int = 100
     ) -> list[R]:
         """Rows by a declared index, given one value for each of its columns. None matches null."""
         return await self._scan(self._reads.by_index(table, index, values), after, limit)
@@ -49,14 +49,14 @@ class View:
     async def count(self, table: Table[Any], scopes: ScopeFilter) -> int:
         return (await self._reads.total(self._reads.by_scope(table, scopes), None))[0]
 
-    async def count_by_index(self, table: Table[Any], index: str, *values: Value) -> int:
+    async def count_by_index(self, table: Table[Any], index: str, *values: object) -> int:
         return (await self._reads.total(self._reads.by_index(table, index, values), None))[0]
 
-    async def sum(self, table: Table[Any], column: str, scopes: ScopeFilter) -> int | float:
-        """The sum of a column, with null as zero. Sums of integers are exact."""
+    async def sum(self, table: Table[Any], column: str, scopes: ScopeFilter) -> Any:
+        """The sum of a column, with null as zero. Sums of integers and of decimals are exact."""
         return (await self._reads.total(self._reads.by_scope(table, scopes), column))[1]
 
-    async def sum_by_index(self, table: Table[Any], column: str, index: str, *values: Value) -> int | float:
+    async def sum_by_index(self, table: Table[Any], column: str, index: str, *values: object) -> Any:
         return (await self._reads.total(self._reads.by_index(table, index, values), column))[1]
 
     async def _scan(self, lookup: Lookup, after: Key | None, limit: int) -> list[Any]:

@@ -1,5 +1,6 @@
 """A pushed commit, checked as far as it can be without looking at any stored row."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,13 +8,15 @@ import msgspec
 
 from durable.app.mutations import RowChange
 from durable.limits import MAX_KEY_BYTES, Limits
+from durable.protocol.details import encode_details, is_field_path
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit, PushOperation
 from durable.protocol.rows import Values
 from durable.protocol.verdict import Verdict
 from durable.schema.columns import render_key
+from durable.schema.fields import Misfit
 from durable.schema.schema import Schema
-from durable.schema.table import Index, Layout, Table
+from durable.schema.table import Index, Layout, Table, comparable
 from durable.storage.rows import LONG_VALUE_BYTES
 
 _WIDEST = Limits()
@@ -50,19 +53,23 @@ def is_too_long(key: str) -> bool:
     return len(key) > MAX_KEY_BYTES // 4 and len(key.encode()) > MAX_KEY_BYTES
 
 
-def examine(commit: PushCommit, schema: Schema, version: int, limits: Limits) -> list[Write] | Verdict:
-    """The commit's writes, or the verdict on one that could never be applied."""
+def examine(
+    commit: PushCommit, schema: Schema, version: int, limits: Limits, *, fields: bool = True
+) -> list[Write] | Verdict:
+    """The commit's writes, or the verdict on one that could never be applied. `fields` checks their Python types."""
     writes: list[Write] = []
     size = 0
     try:
         for operation in commit.operations:
-            writes.append(_examine(operation, schema, version, limits))
+            writes.append(_examine(operation, schema, version, limits, fields))
             size += len(operation.payload or b"") + len(operation.row_id)
             if size > limits.commit_bytes:
                 writes.pop()
                 raise invalid(f"the commit is larger than {limits.commit_bytes} bytes")
     except SyncError as error:
         return Verdict(None, len(commit.operations), len(writes), error.code, error.message)
+    except Misfit as misfit:
+        return misfit_verdict(operation.table, misfit, len(commit.operations), len(writes))
     return writes
 
 
@@ -88,11 +95,11 @@ def examine_row(table: Table[Any], values: Values, schema: Schema) -> tuple[str,
         if not column.takes(value):
             raise invalid(f"the value of {table.name}.{column.name} is no {column.type_name}")
     row_id, payload = render_key(values[table.key_position]), table.codec.encode(values)
-    _examine(PushOperation(table.name, row_id, "upsert", None, payload), schema, schema.version, _WIDEST)
+    _examine(PushOperation(table.name, row_id, "upsert", None, payload), schema, schema.version, _WIDEST, fields=False)
     return row_id, len(payload)
 
 
-def _examine(operation: PushOperation, schema: Schema, version: int, limits: Limits) -> Write:
+def _examine(operation: PushOperation, schema: Schema, version: int, limits: Limits, fields: bool) -> Write:
     table = schema.table(operation.table, version)
     if table is None:
         raise SyncError("sync.unknown_table", "the server has no such table")
@@ -103,23 +110,41 @@ def _examine(operation: PushOperation, schema: Schema, version: int, limits: Lim
         return Write(table, operation.row_id, None, None, layout)
     if len(operation.payload) > limits.row_bytes:
         raise invalid(f"the row is larger than {limits.row_bytes} bytes")
-    values = layout.codec.decode(operation.payload)
+    payload, values = operation.payload, layout.codec.decode(operation.payload)
     full = layout.widen(values)
     if render_key(full[table.key_position]) != operation.row_id:
         raise invalid("the row id differs from the primary key in the payload")
+    if table.mapped_positions and fields and (stored := checked_values(table, full)) != full:
+        full, values = stored, layout.narrow(stored)
+        payload = layout.codec.encode(values)
+        if (row_id := render_key(full[table.key_position])) != operation.row_id:
+            raise invalid(f"the row id must be spelled {row_id}")
     if any(map(is_too_long, table.scopes_of(full).values())):
         raise invalid(f"a scope value is longer than {MAX_KEY_BYTES} bytes")
     if any(value != value for value in values):
         raise invalid("a float is NaN, which SQLite cannot store, here or in any client")
-    for at in table.mapped_positions:  # The codec has checked only the type that they travel as.
-        if not (column := table.columns[at]).takes(full[at]):
-            raise invalid(f"the value of {table.name}.{column.name} is no {column.type_name}")
-    kept = values if len(operation.payload) <= LONG_VALUE_BYTES else None
-    return Write(table, operation.row_id, operation.base_version, operation.payload, layout, kept)
+    kept = values if len(payload) <= LONG_VALUE_BYTES else None
+    return Write(table, operation.row_id, operation.base_version, payload, layout, kept)
+
+
+def checked_values(table: Table[Any], values: Values) -> Values:
+    """The row as it is stored. The codec has checked only the types that the values travel as. Raises Misfit."""
+    stored = list(values)
+    for at in table.mapped_positions:
+        stored[at] = table.columns[at].checked(values[at])
+    return tuple(stored)
+
+
+def misfit_verdict(table: str, misfit: Misfit, operations: int, index: int) -> Verdict:
+    """The protocol's field paths have no places in lists, so only the message gives those."""
+    paths = filter(is_field_path, (re.sub(r"\[.*?\]", "", misfit.path), re.split(r"[.[]", misfit.path)[0]))
+    details = encode_details({"reason": "invalid_value", **next(({"fieldPaths": [path]} for path in paths), {})})
+    return Verdict(None, operations, index, "sync.invalid_request", f"the value of {table}.{misfit}", details)
 
 
 def unique_keys(table: Table[Any], values: Values) -> list[tuple[Index, Values]]:
     """The row's key in each unique index. A key with a null in it collides with nothing, as in SQL."""
+    values = comparable(table, values)
     keys = (
         (index, tuple([values[table.positions[name]] for name in index.columns]))
         for index in table.indexes.values()

@@ -22,7 +22,7 @@ from durable.client.rows import Rows
 from durable.client.subscriptions import ScopeValues, Subscription, feeds_of
 from durable.client.writes import blob_named, blob_reference, commit_of, writes_of
 from durable.limits import Limits
-from durable.schema.columns import render_key
+from durable.schema.keys import Key, id_of
 from durable.schema.schema import Schema
 from durable.schema.table import R, Table
 
@@ -98,15 +98,15 @@ class Client:
         with self._file.reading():
             return [feed.public() for feed in self._replica.subscriptions.all()]
 
-    def get(self, table: Table[R], row_id: str | int) -> R | None:
+    def get(self, table: Table[R], row_id: Key) -> R | None:
         with self._file.reading():
-            held = self._rows(table).get(render_key(row_id))
+            held = self._rows(table).get(id_of(table, row_id))
         return table.to_row(held.values) if held else None
 
-    def version(self, table: Table[Any], row_id: str | int) -> int:
+    def version(self, table: Table[Any], row_id: Key) -> int:
         """The `if_version` for a Put over the row as `get` shows it. 0 if there is none."""
         with self._file.reading():
-            return self._replica.version(self._rows(table).table.name, render_key(row_id))
+            return self._replica.version(self._rows(table).table.name, id_of(table, row_id))
 
     def rows(self, table: Table[R]) -> list[R]:
         """In the order of their primary keys."""

@@ -169,7 +169,7 @@ class Replica:
         indexes = {name: sql for rows in self.rows.values() for name, sql in rows.index_sql().items()}
         # The version alone would miss a declaration that was edited in development.
         shapes = {
-            name: (table.primary_key, [(c.name, c.type, c.nullable) for c in table.columns], sorted(table.scopes))
+            name: (table.primary_key, [(c.name, c.type_name, c.nullable) for c in table.columns], sorted(table.scopes))
             for name, table in schema.tables.items()
         }
         shape = msgspec.json.encode([schema.version, shapes], order="sorted").decode()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from durable.client.database import STARTS_AFRESH, File
+from durable.client.decimals import COLLATION
 from durable.client.writes import by_name, by_position
 from durable.protocol.responses import Change
 from durable.protocol.rows import Value, Values
@@ -44,7 +45,10 @@ class Rows:
 
     def table_sql(self) -> dict[str, str]:
         """By quoted name."""
-        columns = ", ".join(f"{quote(column.name)} {column.kind.sql}" for column in self.table.columns)
+        columns = ", ".join(
+            f"{quote(column.name)} {column.kind.sql}{f' COLLATE {COLLATION}' if column.mapped == 'decimal' else ''}"
+            for column in self.table.columns
+        )
         body = f"({columns}, _sync_version INTEGER NOT NULL, _sync_seq INTEGER, PRIMARY KEY ({self._key}))"
         return {name: f"CREATE TABLE {name} {body}" for name in (self._shown, self._base)}
 

@@ -18,10 +18,11 @@ from durable.protocol import requests
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.scopes import ANY, scope_digest
 from durable.schema.columns import render_key
+from durable.schema.keys import Key
 from durable.schema.schema import Schema
 from durable.schema.table import Table
 
-ScopeValues = str | int | Iterable[str | int]
+ScopeValues = Key | Iterable[Key]
 _SET_ASIDE = "subscriptions_set_aside"
 
 
@@ -72,7 +73,8 @@ def feeds_of(table: Table[Any], scopes: Mapping[str, ScopeValues], limits: Limit
     choices = []
     for variable, given in scopes.items():
         column = table.columns[table.variables[variable].position]
-        values = [given] if isinstance(given, str | int) or not isinstance(given, Iterable) else list(given)
+        several = given if isinstance(given, Iterable) and not isinstance(given, str | int) else [given]
+        values = [column.to_wire(value) for value in several]
         for value in values:
             if not isinstance(value, str | int) or value == ANY or column.parse_key(render_key(value)) is None:
                 raise ValueError(f"{value!r} is not a value of {variable} that a client can subscribe to")

@@ -16,6 +16,7 @@ from durable.protocol.verdict import Verdict
 from durable.schema.columns import render_key
 from durable.schema.schema import Schema
 from durable.schema.table import Table
+from durable.schema.types import KINDS
 
 _ENVELOPE_BYTES = 256
 """More than a request takes around one commit, leaving out the client's id."""
@@ -47,7 +48,7 @@ def commit_of(commit_id: str, mutations: Iterable[Mutation], schema: Schema, lim
     if len(commit.operations) > limits.request_operations:
         message = f"the commit has more than {limits.request_operations} operations"
         raise Rejection("sync.too_many_operations", message, limits.request_operations)
-    verdict = examine(commit, schema, schema.version, limits)
+    verdict = examine(commit, schema, schema.version, limits, fields=False)  # Put has checked those.
     if isinstance(verdict, Verdict):
         raise Rejection(verdict.code or "", verdict.message or "", verdict.op_index or 0)
     if len(commit.write(2)) + _ENVELOPE_BYTES > limits.request_bytes:
@@ -99,7 +100,7 @@ def misfit(write: Write, schema: Schema) -> str | None:
             return f"{table.name} has no column {name!r}"
     for column in table.columns:
         value = write.values.get(column.name)
-        if not column.takes(value):
+        if not (column.nullable if value is None else KINDS[column.type].holds(value)):
             return f"{table.name}.{column.name} needs a {column.type_name}"
     if render_key(write.values[table.primary_key]) != write.row_id:
         return f"{table.name} has another primary key"

@@ -5,6 +5,7 @@ and take the app's own indexes and triggers along. No statement has a trigger bo
 because D1's remote parser splits those wrongly.
 """
 
+from durable.migrate.value_checks import ValueCheck
 from durable.schema import ddl
 from durable.schema.columns import Column
 from durable.schema.sqltext import literal, quote
@@ -33,9 +34,11 @@ NO_IMPORT = assertion(
 
 def values_fit(table: str, column: Column, name: str) -> str:
     """Asserts that every value in the D1 column `name` is one that `column` can send to a client."""
-    value = quote(name)
-    query = f"SELECT count(*) FROM {quote(table)} WHERE {value} IS NOT NULL AND NOT ({column.kind.fits_sql(value)})"
-    return assertion(f"values of {table}.{column.name} that are no {column.type_name}", query, "0")
+    column = column.recorded()
+    value = f"{quote(table)}.{quote(name)}" if column.values else quote(name)
+    query = f"SELECT count(*) FROM {quote(table)} WHERE {value} IS NOT NULL AND NOT ({ValueCheck(column, value).sql})"
+    what = f"{column.type_name}{' as declared' if column.values else ''}"
+    return assertion(f"values of {table}.{column.name} that are no {what}", query, "0")
 
 
 def add_column(table: str, column: Column, name: str | None = None) -> str:

@@ -30,7 +30,7 @@ class Derived:
         if new:
             for check in (check for check in new.checks if check.definition not in kept):
                 self.changes.append(f"add check {check.name} to {new.name}")
-                broken = f"SELECT count(*) FROM {quote(new.name)} WHERE NOT ({check.sql})"
+                broken = f"SELECT count(*) FROM {quote(new.name)} WHERE NOT ({check.condition})"
                 self.additions.append(alter.assertion(f"rows of {new.name} that break {check.name}", broken, "0"))
                 self.additions.append(f"ALTER TABLE {quote(new.name)} ADD COLUMN {check.definition}")
             if new.search and not same_search:

@@ -100,7 +100,8 @@ class Inventory(msgspec.Struct):
 
     def has_index(self, index: ddl.StoredIndex) -> bool:
         found = self.find(index.name)
-        key = [None if index.of_blobs and at == 1 else name for at, name in enumerate(index.columns)]
+        computed = index.columns[1:2] if index.of_blobs else index.decimals
+        key = [None if name in computed else name for name in index.columns]
         wanted = ("index", index.table, key, index.unique, index.of_blobs)
         return found is not None and (found.kind, found.table, found.key, found.unique, found.partial) == wanted
 

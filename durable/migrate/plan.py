@@ -9,6 +9,7 @@ from durable.migrate import alter
 from durable.migrate.choices import Choices
 from durable.migrate.derived import Derived
 from durable.migrate.inventory import Inventory
+from durable.migrate.value_checks import ValueCheck, needs_check
 from durable.migrate.versions import oldest_code, stored_layout, stored_type, version_problems
 from durable.schema import ddl
 from durable.schema.columns import Column
@@ -62,7 +63,8 @@ class Plan:
             if name in sources:
                 done = len(self.statements)
                 self._change(sources[name], table)
-                if all(sql.startswith(f"ALTER TABLE {quote(name)} ADD COLUMN ") for sql in self.statements[done:]):
+                harmless = (f"ALTER TABLE {quote(name)} ADD COLUMN ", "SELECT ")
+                if all(sql.startswith(harmless) for sql in self.statements[done:]):
                     self._derived.change(sources[name], table)
                 else:
                     self._derived.change(sources[name], None)
@@ -139,7 +141,8 @@ class Plan:
             self.statements += alter.rename_table(old.name, _SPARE), alter.rename_table(_SPARE, new.name)
         rewritten = set() if new.payload_only else self._change_columns(old, new, names)
         if new.payload_only:  # A new blob_ref column is also stored on its own, for its index.
-            added = (column for column in ddl.stored_columns(new) if column not in ddl.stored_columns(old))
+            stored = {column.name for column in ddl.stored_columns(old)}
+            added = (column for column in ddl.stored_columns(new) if column.name not in stored)
             self.statements += (alter.add_column(new.name, column) for column in added)
         old_indexes, new_indexes = ddl.stored_indexes(old), ddl.stored_indexes(new)
         kept = [index for index in old_indexes if index in new_indexes and rewritten.isdisjoint(index.columns)]
@@ -161,8 +164,8 @@ class Plan:
             *(c.since for c in (*old.columns, *new.columns) if c.since <= self._before.version),
         }
         same = all(stored_layout(old, version) == stored_layout(new, version) for version in versions)
-        return not same or ddl.stored_columns(old) != [
-            c for c in ddl.stored_columns(new) if c.since <= self._before.version
+        return not same or [c.recorded() for c in ddl.stored_columns(old)] != [
+            c.recorded() for c in ddl.stored_columns(new) if c.since <= self._before.version
         ]
 
     def _recreate(self, old: Table[Any], new: Table[Any], names: dict[str, str]) -> None:
@@ -244,15 +247,28 @@ class Plan:
                     self.problems.append(
                         f"the new column {target} is not nullable: pass --replace {target}=SQL to fill it"
                     )
-            elif stored_type(source) != stored_type(column) or (expression and at != new.key_position):
+            elif stored_type(source) != stored_type(column) or (
+                at != new.key_position
+                and (expression or (source.mapped != column.mapped and choices.has("replace", target)))
+            ):
                 rewritten.add(column.name)
                 spare = f"{_SPARE}_{at}"
                 self._retype(table, source, column, spare)
                 last += alter.drop_column(table, column.name), alter.rename_column(table, spare, column.name)
             elif choices.has("replace", target):
                 self.problems.append(f"--replace {target} changes nothing, or names the primary key")
+            elif needs_check(source, column.recorded()):
+                self._check_values(table, column)
         self.statements += last
         return rewritten
+
+    def _check_values(self, table: str, column: Column) -> None:
+        target, unchecked = f"{table}.{column.name}", ValueCheck(column.recorded(), "").unchecked
+        notes = [f"SQL cannot check their {', '.join(sorted(unchecked))}"] if unchecked else []
+        if column.kind.convert_sql("value") != "value":
+            notes.append(f"to convert other spellings instead, pass --replace {target}")
+        self.changes.append("; ".join([f"check the values of {target}", *notes]))
+        self.statements.append(alter.values_fit(table, column, column.name))
 
     def _dispose(self, table: str, column: Column, name: str) -> bool:
         """Whether the user said what becomes of a column's values. Preserved ones are copied here."""
@@ -276,8 +292,10 @@ class Plan:
         self.statements.append(alter.add_column(table, new, spare))
         if self._choices.has("replace", target) or (only_loosened and not disposed):
             expression = self._choices.value("replace", target)
-            self.statements += alter.fill_column(table, new, spare, expression or quote(new.name))
-            self.statements += [] if expression else [alter.values_kept(table, new.name, spare)]
+            filled = expression or new.kind.convert_sql(quote(new.name))
+            self.statements += alter.fill_column(table, new, spare, filled)
+            if not expression and filled == quote(new.name):
+                self.statements.append(alter.values_kept(table, new.name, spare))
         elif not new.nullable:
             self.problems.append(f"column {target} changes type and is not nullable: pass --replace {target}[=SQL]")
         elif not disposed:

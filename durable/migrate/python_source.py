@@ -7,7 +7,24 @@ from collections.abc import Sequence
 
 from durable.schema.shape import TableShape, class_name, identifiers, marks
 
-_NAMES = ("BlobRef", "Crdt", "Encrypted", "Index", "Json", "Named", "Row", "Schema", "Since", "Table")
+_NAMES = (
+    "BlobRef",
+    "Crdt",
+    "Check",
+    "Encrypted",
+    "EpochMillis",
+    "Index",
+    "Int64",
+    "Json",
+    "Named",
+    "Row",
+    "Schema",
+    "Since",
+    "Table",
+    "App",
+)
+_IMPORTS = {"datetime": ("date", "datetime"), "decimal": ("Decimal",), "typing": ("Annotated",), "uuid": ("UUID",)}
+TYPE_NAMES = (*_NAMES, *(name for names in _IMPORTS.values() for name in names))
 
 
 def _text(value: object) -> str:
@@ -16,7 +33,7 @@ def _text(value: object) -> str:
 
 def python_source(shapes: Sequence[TableShape], version: int | None = None) -> str:
     """A module that declares the tables, and with `version` a schema that serves only that version."""
-    variables = identifiers((shape.name for shape in shapes), taken=["schema", "Annotated", *_NAMES])
+    variables = identifiers((shape.name for shape in shapes), taken=["schema", "app", *TYPE_NAMES])
     classes = identifiers((class_name(shape.name) for shape in shapes), taken=variables)
     blocks = [_row_class(shape, name) for shape, name in zip(shapes, classes, strict=True)]
     blocks.append("\n".join(map(_table, shapes, variables, classes)))

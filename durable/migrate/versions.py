@@ -10,7 +10,8 @@ from durable.schema.table import Table
 
 
 def stored_type(column: Column) -> object:
-    return column.type_name, column.nullable, column.merger, column.encrypted
+    """What clients and code rely on. Which of its values a column takes is no part of that."""
+    return column.type, column.kind.sql, column.nullable, column.merger, column.encrypted
 
 
 def stored_layout(table: Table[Any], version: int) -> object:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from durable.protocol.rows import Values
 from durable.schema.columns import Column, SchemaError
+from durable.schema.decimal_sql import by_value
 from durable.schema.scratch import scratch_database
 from durable.schema.sqltext import quote, tokens
 
@@ -37,15 +38,16 @@ class StoredCheck:
         self.name = check.name
         self.sql = "".join(tokens(check.sql)).strip()
         self.column = f"_sync_check:{check.name}"
-        self.definition = f"{quote(self.column)} INTEGER CHECK ({self.sql})"
         try:
             self.fields = _columns_read(self.sql, columns)
+            self.condition, _ = by_value(self.sql, [column for column in columns if column.name in self.fields])
         except (sqlite3.Error, SchemaError) as error:
             raise SchemaError(f"D1 cannot enforce the check {check.name!r}: {error}. Use app.rule instead") from None
+        self.definition = f"{quote(self.column)} INTEGER CHECK ({self.condition})"
         used = {at: column for at, column in enumerate(columns) if column.name in self.fields}
         typed = ", ".join(f"{quote(column.name)} {column.kind.sql}" for column in used.values())
-        name = f"_sync_{hashlib.sha256(f'{typed} {self.sql}'.encode()).hexdigest()}"
-        self._create = f"CREATE TABLE IF NOT EXISTS {name} ({typed}, CHECK ({self.sql}))"
+        name = f"_sync_{hashlib.sha256(f'{typed} {self.condition}'.encode()).hexdigest()}"
+        self._create = f"CREATE TABLE IF NOT EXISTS {name} ({typed}, CHECK ({self.condition}))"
         self._positions, self._insert = list(used), f"INSERT INTO {name} VALUES ({', '.join('?' * len(used))})"
 
     def holds(self, values: Values) -> bool:

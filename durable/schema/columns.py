@@ -1,17 +1,32 @@
 """Columns, as the fields of a msgspec struct declare them."""
 
 import math
+import operator
 import types
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, Union, dataclass_transform, get_args, get_origin
+from functools import lru_cache, reduce
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Literal,
+    NewType,
+    TypeVar,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 import msgspec
 
 from durable.errors import DurableError
 from durable.protocol.rows import ColumnType, Value, Values, WireColumn
-from durable.schema.types import KINDS, Kind, TextOf
+from durable.schema.fields import Field, Misfit, is_unknown, kind_of
+from durable.schema.mapped_types import MAPPED_KINDS
+from durable.schema.types import KINDS, Kind, StoredAs, TextOf
 
 T = TypeVar("T")
 
@@ -60,6 +75,13 @@ class Named:
     name: str
 
 
+@dataclass(frozen=True)
+class Recorded:
+    """Brings back what a migration recorded of a column, and its annotation cannot say."""
+
+    values: str | None
+
+
 class Column(WireColumn, frozen=True, omit_defaults=True):
     """A column, with what its marks say."""
 
@@ -67,6 +89,15 @@ class Column(WireColumn, frozen=True, omit_defaults=True):
     merger: str | None = None
     encrypted: ColumnType | None = None
     mapped: str | None = None
+    values: str | None = None
+    """As migrations record it: the JSON Schema of what `field` asks beyond the type."""
+    field: Any = None
+    """Its `Field`, if the Python type is not the wire's. It is never recorded."""
+
+    def recorded(self) -> "Column":
+        asked = self.field and self.field.json_schema()
+        values = self.values or (asked and msgspec.json.encode(asked, order="sorted").decode())
+        return msgspec.structs.replace(self, field=None, values=values or None)
 
     @property
     def type_name(self) -> str:
@@ -74,10 +105,29 @@ class Column(WireColumn, frozen=True, omit_defaults=True):
 
     @property
     def kind(self) -> Kind:
-        return KINDS[self.mapped or self.type]
+        return MAPPED_KINDS[self.mapped] if self.mapped else KINDS[self.type]
 
-    def to_wire(self, value: object) -> Value:
-        return None if value is None else self.kind.to_wire(value)
+    def to_python(self, value: Value) -> Any:
+        return value if value is None or self.field is None else self.field.to_python(value)
+
+    def to_wire(self, value: Any) -> Any:
+        return value if value is None or self.field is None else self.field.to_wire(value)
+
+    def checked(self, value: Any) -> Any:
+        """A value from the wire, as it is stored. Raises Misfit, whose text reads on from the table's name."""
+        if value is None or self.field is None:
+            if not self.takes(value):
+                raise Misfit(f"{self.name} is no {self.type_name}", self.name)
+            return value
+        try:
+            return self.field.checked(value)
+        except Misfit as misfit:
+            path = f"{self.name}{misfit.path}"[:200]
+            raise Misfit(f"{path} does not fit: {str(misfit)[:300]}", path) from None
+
+    def stored(self, value: object) -> Any:
+        """The same for a Python value."""
+        return self.to_wire(value) if self.field and is_unknown(value) else self.checked(self.to_wire(value))
 
     def holds(self, value: object) -> bool:
         """Whether a non-null value, as the wire has it, has this column's type."""
@@ -121,11 +171,14 @@ def _unwrap(annotation: Any) -> tuple[Any, bool, list[Any]]:
         if origin is Annotated:
             annotation, *more = arguments
             marks += more
-        elif origin in (Union, types.UnionType) and len(arguments) == 2 and type(None) in arguments:
-            nullable = True
-            (annotation,) = (argument for argument in arguments if argument is not type(None))
+        elif origin in (Union, types.UnionType) and type(None) in arguments:
+            nullable, annotation = True, reduce(operator.or_, (each for each in arguments if each is not type(None)))
+        elif isinstance(annotation, NewType):
+            annotation = annotation.__supertype__
+        elif type(annotation).__name__ == "TypeAliasType":
+            annotation = annotation.__value__
         else:
-            return annotation, nullable, marks
+            return annotation, nullable or (origin is Literal and None in arguments), marks
 
 
 def _column_name(name: str, annotation: Any) -> str:
@@ -145,6 +198,31 @@ def _field_names(row: type[msgspec.Struct]) -> tuple[dict[str, str], set[str]]:
     return {_column_name(name, annotation): name for name, annotation in fields.items()}, floats
 
 
+@lru_cache(maxsize=256)
+def _typed_columns(struct: type[msgspec.Struct]) -> dict[str, Column]:
+    """For the fields whose Python type is not the wire's."""
+    found = {}
+    for field in msgspec.structs.fields(struct):
+        with suppress(SchemaError):
+            if (column := column_of(field.encode_name, field.type)).field:
+                found[field.encode_name] = column
+    return found
+
+
+def _convert(value: Any, annotation: Any, column: Column | None) -> Any:
+    return column.to_python(value) if column and column.takes(value) else msgspec.convert(value, annotation)
+
+
+def from_wire(values: Mapping[str, Any], struct: type[msgspec.Struct], *, documents: bool = True) -> dict[str, Any]:
+    """Converts those fields' values whose form on the wire msgspec does not know."""
+    converted = dict(values)
+    for name, column in _typed_columns(struct).items():
+        is_foreign = column.mapped in ("int64", "epoch_millis") or (documents and column.mapped == "document")
+        if is_foreign and column.holds(values.get(name)):
+            converted[name] = column.to_python(values[name])
+    return converted
+
+
 def convert_row(values: Mapping[str, Any], row: type[T]) -> T:
     """A query's row as an instance of `row`.
 
@@ -156,6 +234,17 @@ def convert_row(values: Mapping[str, Any], row: type[T]) -> T:
             others = {key: value for key, value in values.items() if key not in names}
             values = others | {names[key]: value for key, value in values.items() if key in names}
         values = {key: math.nan if value is None and key in floats else value for key, value in values.items()}
+        if issubclass(row, Row) and (typed := _typed_columns(row)):
+            # As a replica makes it, with no constraints applied. msgspec would refuse those of a Decimal.
+            given = (
+                (field, values[field.encode_name])
+                for field in msgspec.structs.fields(row)
+                if field.encode_name in values
+            )
+            return row(
+                **{field.name: _convert(value, field.type, typed.get(field.encode_name)) for field, value in given}
+            )
+        values = from_wire(values, row)
     return msgspec.convert(values, row)
 
 
@@ -163,11 +252,12 @@ def column_of(name: str, annotation: Any) -> Column:
     """Raises SchemaError with a cause that reads on from the table's name."""
     column_name = _column_name(name, annotation)
     annotation, nullable, marks = _unwrap(annotation)
-    kind = next((each for each in KINDS.values() if each.annotation is annotation), None)
+    kind = next((MAPPED_KINDS[mark.mapped] for mark in marks if isinstance(mark, StoredAs)), kind_of(annotation))
     if kind is None:
         raise SchemaError(
-            f"column {name!r} has the type {annotation!r}; use str, int, float, bool, bytes, Json, BlobRef or "
-            "Annotated[bytes, Crdt()], with '| None' if it is nullable"
+            f"column {name!r} has the type {annotation!r}; use str, int, float, bool, bytes, Json, BlobRef, "
+            "datetime, date, UUID, Decimal, a Literal or Enum of text or of integers, a struct, a list or a dict, "
+            "with '| None' if it is nullable"
         )
     fields: dict[str, Any] = {"name": column_name, "type": kind.name, "mapped": kind.mapped}
     for mark in marks:
@@ -181,6 +271,14 @@ def column_of(name: str, annotation: Any) -> Column:
             fields["encrypted"] = mark.declared
         elif isinstance(mark, Since):
             fields["since"] = mark.version
-        elif isinstance(mark, msgspec.Meta):
-            raise SchemaError(f"column {name!r} has a msgspec.Meta, which nothing would enforce; write a validator")
+        elif isinstance(mark, Recorded):
+            fields["values"] = mark.values
+    constraints = tuple(mark for mark in marks if isinstance(mark, msgspec.Meta))
+    if constraints and (fields["type"] == "crdt" or "encrypted" in fields):
+        raise SchemaError(f"column {name!r} has a msgspec.Meta, but its bytes are merged or encrypted")
+    if constraints or kind.mapped or kind.annotation is not annotation:
+        try:
+            fields["field"] = Field(annotation, kind, constraints)
+        except TypeError as error:
+            raise SchemaError(f"column {name!r}: {error}") from None
     return Column(nullable=nullable, **fields)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from durable.schema.columns import Column
+from durable.schema.decimals import order_sql
 from durable.schema.sqltext import quote
 from durable.schema.table import Scope, Table
 
@@ -23,10 +24,12 @@ class StoredIndex(NamedTuple):
     unique: bool
     of_blobs: bool = False
     """Then the second column is a blob_ref. The index holds the id of its blob, and no row where it is null."""
+    decimals: tuple[str, ...] = ()
+    """The columns that it holds by value, through an expression."""
 
     def create(self) -> str:
         unique, where = "UNIQUE " if self.unique else "", ""
-        terms = list(map(quote, self.columns))
+        terms = [order_sql(quote(name)) if name in self.decimals else quote(name) for name in self.columns]
         if self.of_blobs:
             terms[1], where = blob_id_of(terms[1]), f" WHERE {terms[1]} IS NOT NULL"
         return (
@@ -40,7 +43,7 @@ def blob_id_of(column: str) -> str:
 
 def key_column(table: Table[Any]) -> Column:
     declared = table.columns[table.key_position]
-    return declared if declared.type == "string" else ROW_ID
+    return declared if declared.kind.sql == "TEXT" else ROW_ID
 
 
 def stored_columns(table: Table[Any]) -> list[Column]:
@@ -68,8 +71,9 @@ def stored_indexes(table: Table[Any]) -> list[StoredIndex]:
     # An index of a WITHOUT ROWID table ends with the primary key, which gives the row id order for free.
     keys = {name: ((scope.column,), False) for scope in table.scopes if (name := scope_index(table, scope))}
     declared = {index.name: (index.columns, index.unique) for index in table.indexes.values()}
+    exact = {table.columns[at].name for at in table.decimal_positions}
     return [
-        StoredIndex(name, table.name, (PARTITION, *columns), unique)
+        StoredIndex(name, table.name, (PARTITION, *columns), unique, decimals=tuple(sorted(exact & {*columns})))
         for name, (columns, unique) in {**keys, **declared}.items()
     ] + blob_indexes(table)
 

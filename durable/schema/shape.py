@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from durable.schema.checks import Check
-from durable.schema.columns import Column, Crdt, Encrypted, Named, Row, Since
+from durable.schema.columns import Column, Crdt, Encrypted, Named, Recorded, Row, Since
 from durable.schema.table import Index, Table
 
 
@@ -39,7 +39,7 @@ class TableShape(msgspec.Struct, frozen=True, omit_defaults=True):
         scopes = {scope.pattern: scope.column for scope in table.scopes}
         indexes = tuple(IndexShape(index.name, index.columns, index.unique) for index in table.indexes.values())
         checks = {check.name: check.sql for check in table.checks}
-        columns = table.primary_key, table.columns
+        columns = table.primary_key, tuple(column.recorded() for column in table.columns)
         return cls(table.name, *columns, scopes, indexes, table.payload_only, table.since, checks, table.search)
 
     def table(self) -> Table[Any]:
@@ -92,4 +92,6 @@ def _annotation(column: Column, field: str) -> Any:
     annotation = column.kind.annotation
     for mark in marks(column, field):
         annotation = Annotated[annotation, mark]
+    if column.values:
+        annotation = Annotated[annotation, Recorded(column.values)]
     return annotation | None if column.nullable else annotation

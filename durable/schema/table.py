@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -10,6 +10,7 @@ from durable.protocol.jsontext import blob_id
 from durable.protocol.rows import RowCodec, Values
 from durable.schema.checks import Check, StoredCheck
 from durable.schema.columns import Column, Row, SchemaError, columns_of, render_key
+from durable.schema.decimals import shortest
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
@@ -65,6 +66,14 @@ class Layout:
         for at, value in zip(self._positions, values, strict=True):
             full[at] = value
         return tuple(full)
+
+
+def comparable(table: "Table[Any]", values: Values) -> Values:
+    """The row as indexes see it, where 1.5 and 1.50 are the same."""
+    if not table.decimal_positions:
+        return values
+    exact = table.decimal_positions
+    return tuple([shortest(each) if at in exact and isinstance(each, str) else each for at, each in enumerate(values)])
 
 
 def check_name(kind: str, name: object) -> None:
@@ -142,7 +151,8 @@ class Table(Generic[R]):
         self.blob_positions = [at for at, column in enumerate(self.columns) if column.type == "blob_ref"]
         self.crdt_positions = [at for at, column in enumerate(self.columns) if column.type == "crdt"]
         self.indexed_positions = {self.positions[name] for index in self.indexes.values() for name in index.columns}
-        self.mapped_positions = [at for at, column in enumerate(self.columns) if column.mapped]
+        self.mapped_positions = [at for at, column in enumerate(self.columns) if column.field]
+        self.decimal_positions = [at for at, column in enumerate(self.columns) if column.mapped == "decimal"]
         self._newest = max(column.since for column in self.columns)
         self._layouts = {column.since: Layout(self.columns, column.since) for column in self.columns}
         self.codec = self._layouts[self._newest].codec
@@ -152,7 +162,7 @@ class Table(Generic[R]):
 
     def row_id(self, row: R) -> str:
         """The id of a row: what `get` takes, and what a scan continues `after`."""
-        return render_key(getattr(row, self._attributes[self.key_position]))
+        return render_key(self.columns[self.key_position].to_wire(getattr(row, self._attributes[self.key_position])))
 
     def layout(self, version: int) -> Layout:
         if version >= self._newest:
@@ -167,8 +177,7 @@ class Table(Generic[R]):
     def to_row(self, values: Values) -> R:
         fields: dict[str, object] = dict(zip(self._attributes, values, strict=True))
         for at in self.mapped_positions:
-            if values[at] is not None:
-                fields[self._attributes[at]] = self.columns[at].kind.to_python(values[at])
+            fields[self._attributes[at]] = self.columns[at].to_python(values[at])
         return self.row(**fields)
 
     def to_values(self, row: R) -> Values:
@@ -224,6 +233,8 @@ class Table(Generic[R]):
                 raise SchemaError(f"the scope {pattern!r} does not have the form 'prefix:{{variable}}'")
             column = given[pattern] if isinstance(given, Mapping) else match[2]
             scopes.append(Scope(match[1], match[2], column, self._key_column(column, f"the scope {pattern!r}")))
+            if self.columns[scopes[-1].position].mapped == "int64":
+                raise SchemaError(f"the scope {pattern!r} cannot have an Int64 column; make {column!r} a str")
         check_distinct("the scope variable", (scope.variable for scope in scopes))
         return tuple(scopes)
 
@@ -239,7 +250,7 @@ class Table(Generic[R]):
         if len(self.search) > MAX_INDEX_COLUMNS:
             raise SchemaError(f"search has more than {MAX_INDEX_COLUMNS} columns")
         for name in self.search:
-            if self.columns[self._position(name, "search")].type != "string":
+            if self.columns[self._position(name, "search")].type_name != "string":
                 raise SchemaError(f"search needs str columns, and {name!r} is not one")
 
     def _parse_indexes(self, indexes: Sequence[Index]) -> dict[str, Index]:
@@ -252,7 +263,8 @@ class Table(Generic[R]):
             if len(index.columns) > MAX_INDEX_COLUMNS:
                 raise SchemaError(f"index {index.name!r} has more than {MAX_INDEX_COLUMNS} columns")
             for name in index.columns:
-                self._position(name, f"index {index.name!r}")
+                if self.columns[self._position(name, f"index {index.name!r}")].mapped == "document":
+                    raise SchemaError(f"index {index.name!r} cannot cover {name!r}: documents have no order by value")
             check_distinct(f"in index {index.name!r}, column", index.columns)
         check_distinct("index", (index.name for index in indexes))
         return {index.name: index for index in indexes}

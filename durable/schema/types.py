@@ -1,4 +1,4 @@
-"""The column types. Each has one record here, with its names in each language and its conversions.
+"""SSP2's column types. Each has one record here, with its names in each language and its conversions.
 
 Values go to D1 and back as JSON, which has no bytes, no infinity and no large integer. The conversions lose no bit.
 The bytes on the wire are protocol/rows.py's, and SSP2 fixes those.
@@ -7,7 +7,7 @@ The bytes on the wire are protocol/rows.py's, and SSP2 fixes those.
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, cast
 
@@ -25,6 +25,13 @@ class TextOf:
     type: ColumnType
 
 
+@dataclass(frozen=True)
+class StoredAs:
+    """Chooses a mapped type that the annotation alone would not."""
+
+    mapped: str
+
+
 Json = Annotated[str, TextOf("json")]
 """The text of a JSON document, kept byte for byte."""
 BlobRef = Annotated[str, TextOf("blob_ref")]
@@ -37,7 +44,7 @@ class Kind(ABC):
     name: ColumnType
     """On the wire."""
     mapped: str | None = None
-    """The name of a type that SSP2 lacks, and that travels as `name`. Migrations record it. It cannot be a key."""
+    """The name of a type that SSP2 lacks, and that travels as `name`. Migrations record it."""
     annotation: Any
     spelling: str
     """Of the annotation, in source code."""
@@ -60,6 +67,24 @@ class Kind(ABC):
     @abstractmethod
     def fits_sql(self, value: str) -> str:
         """The same question in SQL, of a value that a migration has computed."""
+
+    def convert_sql(self, value: str) -> str:
+        """For a migration to this type: its own spelling of a value that means the same."""
+        return value
+
+    def canonical(self, value: object) -> Value:
+        """A value from the wire, as it is stored. Raises ValueError with what is wrong."""
+        if not self.holds(value):
+            raise ValueError(f"it is no {self.name}")
+        return cast(Value, value)
+
+    def order_sql(self, value: str) -> str:
+        """What indexes and comparisons go by."""
+        return value
+
+    def add(self, total: Any, values: Iterable[Any]) -> Any:
+        """For a number."""
+        return total + sum(values)
 
     def to_python(self, value: Any) -> object:
         """For a mapped type, what a row's field holds."""
@@ -115,7 +140,7 @@ class Kind(ABC):
         return cast(Value, value)
 
 
-class _String(Kind):
+class StringKind(Kind):
     """Text."""
 
     name: ColumnType = "string"
@@ -136,7 +161,7 @@ class _String(Kind):
         return f"CAST(unhex({array}->>{at}) AS TEXT)" if hex_text else f"{array}->>{at}"
 
 
-class _Document(_String):
+class _Document(StringKind):
     """Text that is JSON."""
 
     is_key = False
@@ -148,10 +173,11 @@ class _Document(_String):
         return super().from_sqlite(cell)
 
 
-class _Json(_Document):
+class JsonKind(_Document):
     """Any JSON document."""
 
-    name, annotation, spelling, syncular = "json", Json, "Json", "JSON"
+    annotation: Any = Json
+    name, spelling, syncular = "json", "Json", "JSON"
 
     def from_sqlite(self, value: Any) -> Value:
         # A column declared JSON has numeric affinity, so SQLite makes a number of such text.
@@ -178,10 +204,11 @@ class _BlobRef(_Document):
         return str(value)
 
 
-class _Integer(Kind):
+class IntegerKind(Kind):
     """An integer that a JavaScript number holds exactly."""
 
-    name, annotation = "integer", int
+    name: ColumnType = "integer"
+    annotation: Any = int
     spelling, sql, syncular, typescript, zero = "int", "INTEGER", "INTEGER", "number", "0"
     is_key = is_number = True
 
@@ -312,8 +339,8 @@ class _Crdt(_Bytes):
 
 
 KINDS: dict[str, Kind] = {
-    kind.mapped or kind.name: kind
-    for kind in (_String(), _Integer(), _Float(), _Boolean(), _Json(), _Bytes(), _BlobRef(), _Crdt())
+    kind.name: kind
+    for kind in (StringKind(), IntegerKind(), _Float(), _Boolean(), JsonKind(), _Bytes(), _BlobRef(), _Crdt())
 }
 
 

@@ -15,8 +15,9 @@ from durable.protocol.scopes import ANY, ScopeSets
 from durable.schema import search
 from durable.schema.columns import Column, SchemaError, columns_of, render_key
 from durable.schema.ddl import PARTITION, key_column
+from durable.schema.decimal_sql import by_value
 from durable.schema.schema import Schema
-from durable.schema.sqltext import quote, sum_of, tokens
+from durable.schema.sqltext import quote, sum_of, tokens, unquote
 from durable.schema.table import Table
 from durable.storage import query_planner, visibility
 from durable.storage.database import Param, Record, Statement
@@ -56,6 +57,7 @@ class Query:
         self._used: list[tuple[str, Binding]] = []
         self._body = "".join(self._bind(sql)).strip().removesuffix(";")
         self.tables = self._find_tables(schema)
+        self._use_types(schema, sql)
         self._scopes = [(table, scope) for table in self.tables for scope in table.scopes if scoped]
         self._count = 2 + len(self._used) + len(self._scopes)
         if self._count > MAX_PARAMETERS:
@@ -118,6 +120,22 @@ class Query:
     def _find_tables(self, schema: Schema) -> list[Table[Any]]:
         return query_planner.tables_named(schema, self._wrap, 2 + len(self._used))
 
+    def _use_types(self, schema: Schema, sql: str) -> None:
+        """Has the SQL compare the tables' decimals and times by value."""
+        columns = [column for table in self.tables for column in table.columns]
+        words = {unquote(token).lower() for token in tokens(sql)}
+        named = [column for column in columns if column.name.lower() in words]
+        for field in self._fields.values():
+            field.compare_with(named)
+        typed = {name: field.column for name, field in self._fields.items() if field.column}
+        exact, sums = by_value(sql, columns, typed)
+        self._body = "".join(self._bind(exact)).strip().removesuffix(";")
+        if exact != sql:
+            query_planner.tables_named(schema, self._wrap, 2 + len(self._used), within_limits=True)
+        for column in (column for column in self._columns if column.name.lower() in sums):
+            if column.mapped != "decimal":
+                raise SchemaError(f"{column.name!r} is a sum of decimals, so its field must be a Decimal")
+
     def _bind(self, sql: str) -> Iterator[str]:
         words, at = [token for token in tokens(sql) if not token.isspace()], -1
         for token in tokens(sql):
@@ -172,7 +190,7 @@ def _parse(column: Column, cell: Any) -> object:
     try:
         return column.kind.parse_result(cell)
     except ValueError:
-        raise ValueError(f"the column {column.name!r} has a value that is no {column.type}") from None
+        raise ValueError(f"the column {column.name!r} has a value that is no {column.type_name}") from None
 
 
 class Search(Query):

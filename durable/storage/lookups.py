@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from durable.protocol.rows import Value, Values
-from durable.schema import ddl
+from durable.schema import ddl, decimals
 from durable.schema.columns import Column
 from durable.schema.ddl import PARTITION
 from durable.schema.sqltext import quote
-from durable.schema.table import Index, Scope, Table
+from durable.schema.table import Index, Scope, Table, comparable
 from durable.storage.database import Param, Record, Statement, for_each, to_json
 from durable.storage.rows import RowSql
 
@@ -31,6 +31,7 @@ class Lookup(NamedTuple):
         return cls(table, (table.key_position,), (frozenset([table.columns[table.key_position].parse_key(row_id)]),))
 
     def matches(self, values: Values) -> bool:
+        values = comparable(self.table, values)
         return all(values[at] in choice for at, choice in zip(self.positions, self.choices, strict=True))
 
 
@@ -43,6 +44,11 @@ def _source(sql: RowSql, index: str | None) -> str:
     return f"{sql.name} t{indexed_by(index) if index else ''}"
 
 
+def _same(column: Column, operator: str, array: str, at: int) -> str:
+    kind = column.kind
+    return f"{kind.order_sql(f't.{quote(column.name)}')} {operator} {kind.order_sql(kind.unpack_sql(array, at))}"
+
+
 def _where(lookup: Lookup, first: int) -> tuple[str, list[Param]]:
     terms = [f"t.{PARTITION} = ?1"]
     params: list[Param] = []
@@ -50,7 +56,7 @@ def _where(lookup: Lookup, first: int) -> tuple[str, list[Param]]:
         column = lookup.table.columns[at]
         name = f"t.{quote(column.name)}"
         if len(choice) == 1:
-            terms.append(f"{name} IS {column.kind.unpack_sql(f'?{number}', 0)}")
+            terms.append(_same(column, "IS", f"?{number}", 0))
             params.append(to_json([_pack(column, value) for value in choice]))
         else:
             terms.append(f"{name} IN (SELECT value FROM json_each(?{number}))")
@@ -74,6 +80,8 @@ def aggregate(sql: RowSql, lookup: Lookup, summed: int | None, without: Sequence
     column = None if summed is None else lookup.table.columns[summed]
     if column is not None and column.type == "float":
         sums = "iif(abs(total(v)) = 9e999, CAST(total(v) AS TEXT), total(v)) AS low, NULL AS high"
+    elif column is not None and column.mapped == "decimal":
+        sums = f"coalesce({decimals.sum_sql('v')}, '{decimals.EMPTY_SUM}') AS low, NULL AS high"
     else:
         sums = (
             f"CAST(coalesce(sum(v % {_SPLIT}), 0) AS TEXT) AS low, CAST(coalesce(sum(v / {_SPLIT}), 0) AS TEXT) AS high"
@@ -86,8 +94,10 @@ def aggregate(sql: RowSql, lookup: Lookup, summed: int | None, without: Sequence
     )
 
 
-def parse_aggregate(record: Record) -> tuple[int, int | float]:
+def parse_aggregate(record: Record) -> tuple[int, Any]:
     count, low, high = record
+    if isinstance(low, str) and decimals.is_sum(low):
+        return count, decimals.parse_sum(low)
     if high is None:
         return count, float("nan" if low is None else low)
     return count, int(high) * _SPLIT + int(low)
@@ -96,7 +106,7 @@ def parse_aggregate(record: Record) -> tuple[int, int | float]:
 def holders(sql: RowSql, index: Index, keys: Iterable[Values]) -> list[Statement]:
     """One record for each key, in order, holding a JSON list of the ids of the rows that have it."""
     columns = [sql.table.columns[sql.table.positions[name]] for name in index.columns]
-    match = " AND ".join(f"t.{quote(c.name)} = {c.kind.unpack_sql('j.value', at)}" for at, c in enumerate(columns))
+    match = " AND ".join(_same(column, "=", "j.value", at) for at, column in enumerate(columns))
     return for_each(
         f"SELECT (SELECT json_group_array(id) FROM (SELECT {sql.key} AS id FROM {_source(sql, index.name)} "
         f"WHERE t.{PARTITION} = ?1 AND {match} LIMIT {MAX_HOLDERS})) AS ids FROM json_each(?2) j",

@@ -1,9 +1,10 @@
 """How the typed parameters of an app's query are bound: a scalar as itself, and a collection as JSON."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, time
+from decimal import Decimal
 from typing import Any, Literal
 
 import msgspec
@@ -11,8 +12,9 @@ from msgspec import inspect
 
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.operations import bad_request
-from durable.schema.columns import SchemaError, column_of
-from durable.schema.types import finite
+from durable.schema.columns import Column, SchemaError, column_of
+from durable.schema.mapped_types import MAPPED_KINDS
+from durable.schema.types import Kind, finite
 from durable.storage.database import Param, to_json
 
 Binding = Literal["text", "float", "integer", "bytes", "mixed", "json"]
@@ -67,17 +69,37 @@ class Parameter:
             self._members = _members(inspect.type_info(field.type))
         except TypeError as error:
             raise SchemaError(f"the parameter {self.name!r} has a type that cannot be decoded: {error}") from None
+        self.column: Column | None = None
+        """For one of a column's type."""
+        with suppress(SchemaError):
+            self.column = column_of(self.name, field.type)
+        self._as_stored: dict[type, Kind] = {}
+
+    def compare_with(self, columns: Sequence[Column]) -> None:
+        """Takes the columns that the SQL names. Times and decimals are then spelled as those are stored."""
+        mapped = {column.mapped for column in columns}
+        own = self.column.mapped if self.column else None
+        if own == "epoch_millis" or mapped & {"datetime", "epoch_millis"}:
+            is_text = own != "epoch_millis" and "datetime" in mapped
+            self._as_stored[datetime] = MAPPED_KINDS["datetime" if is_text else "epoch_millis"]
+        if "decimal" in mapped:
+            self._as_stored[Decimal] = MAPPED_KINDS["decimal"]
 
     def binding(self, before: str, after: str) -> Binding:
         """For one use in the SQL, given the two tokens before it and the few after, without spaces."""
         found = {_binding(member) for member in self._members}
         if "json" in found or self._is_read_as_json(before, after):
             return "json"
+        if (kind := self._as_stored.get(datetime)) and kind.name == "integer" and self._is_time():
+            return "integer"
         if None in found or ("bytes" in found and len(found) > 1):
             raise SchemaError(
                 f"the parameter {self.name!r} has the type {self._field.type!r}, which is no scalar or collection"
             )
         return (found.pop() if len(found) == 1 else None) or "mixed"
+
+    def _is_time(self) -> bool:
+        return all(isinstance(member, inspect.DateTimeType) for member in self._members)
 
     def _is_read_as_json(self, before: str, after: str) -> bool:
         """A value of a column's type is always bound as it is. So is other text that may be a JSON document."""
@@ -85,13 +107,15 @@ class Parameter:
             return False
         with suppress(SchemaError):
             annotation = self._field.type
-            column_of(self.name, annotation.__origin__ if hasattr(annotation, "__metadata__") else annotation)
-            return False
+            if not column_of(
+                self.name, annotation.__origin__ if hasattr(annotation, "__metadata__") else annotation
+            ).field:
+                return False
         return after.startswith(_UNQUOTING) or not all(isinstance(each, inspect.StrType) for each in self._members)
 
     def value(self, params: msgspec.Struct, sent: Mapping[str, object]) -> Any:
-        """In plain types. A time keeps the client's spelling, which is the one that its rows have."""
-        value, text = getattr(params, self.name), sent.get(self._field.encode_name)
+        """In plain types. Beside `str` columns, a time keeps the client's spelling, which its rows have too."""
+        value, text = self._stored(getattr(params, self.name)), sent.get(self._field.encode_name)
         if isinstance(value, datetime | time) and isinstance(text, str):
             with suppress(msgspec.ValidationError):
                 if msgspec.convert(text, type(value)) == value:
@@ -100,6 +124,14 @@ class Parameter:
             return bytes(value)
         return None if value is msgspec.UNSET else msgspec.to_builtins(value)
 
+    def _stored(self, value: Any) -> Any:
+        if self._as_stored and isinstance(value, list | tuple | set | frozenset):
+            return [self._stored(each) for each in value]
+        try:
+            return kind.canonical(kind.to_wire(value)) if (kind := self._as_stored.get(type(value))) else value
+        except ValueError as error:
+            raise bad_request(f"the parameter {self.name!r} is not valid: {error}") from None
+
     def bound(self, binding: Binding, value: Any) -> Param:
         if value is None:
             return None
@@ -107,6 +139,8 @@ class Parameter:
             return to_json(value)
         if isinstance(value, bytes) and binding == "bytes":
             return value.hex()
+        if binding == "integer" and self.column and self.column.mapped == "int64" and -(2**63) <= value < 2**63:
+            return str(value)
         if isinstance(value, bytes) or (isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER):
             raise bad_request(f"the parameter {self.name!r} is out of range")
         return finite(value) if isinstance(value, float) else int(value) if isinstance(value, bool) else value

@@ -14,6 +14,7 @@ from durable.schema.table import Table
 
 ALIAS = "_sync_table"
 """What a query calls the real tables, followed by a colon and the table's name."""
+_D1_LIMITS = {sqlite3.SQLITE_LIMIT_EXPR_DEPTH: 100, sqlite3.SQLITE_LIMIT_SQL_LENGTH: 100_000}
 _BUILT_IN = ("sqlite_", "pragma_", "dbstat", "bytecode", "tables_used")
 
 
@@ -39,15 +40,20 @@ def _no_built_in_tables(action: int, table: str | None, *_: str | None) -> int:
     return sqlite3.SQLITE_DENY if is_built_in else sqlite3.SQLITE_OK
 
 
-def tables_named(schema: Schema, statement: Callable[[list[str]], str], params: int) -> list[Table[Any]]:
+def tables_named(
+    schema: Schema, statement: Callable[[list[str]], str], params: int, *, within_limits: bool = False
+) -> list[Table[Any]]:
     """Proves that the statement reaches no table but through the CTEs that it is given, and returns their tables.
 
-    It must compile in an empty database, where only a CTE can stand for a table.
+    It must compile in an empty database, where only a CTE can stand for a table. `within_limits` holds it to
+    D1's limits on a statement too, which SQL that the kit has lengthened can pass unseen.
     """
     known = {name.encode().lower(): table for name, table in schema.tables.items()}
     found: list[Table[Any]] = []
     with closing(scratch_database()) as connection:
         connection.execute("SELECT 1 FROM json_each('1'), json_tree('1')")  # Their first use reads sqlite_master.
+        for limit, value in _D1_LIMITS.items() if within_limits else ():
+            connection.setlimit(limit, value)
         connection.set_authorizer(_no_built_in_tables)
         while True:
             stubs = [

@@ -11,10 +11,10 @@ from durable.migrate import applying, reindexing, size
 from durable.migrate.survey import survey
 from durable.project.errors import NoAnswer, ProjectError
 from durable.testing import Server, upsert
+from support.plans import BASE, World, breaking, table
 from support.projects import make_project
 
 from test_migrate import V1, client, declare, run
-from test_plans import BASE, World, breaking, table
 
 RENAMED = {("key" if name == "id" else "name" if name == "title" else name): kind for name, kind in BASE.items()}
 CHANGES = {

@@ -56,13 +56,12 @@ def test_all_eight_column_types():
         ([], {"primary_key": "key"}, "the primary key names the unknown column 'key'"),
         ([("key", str | None)], {"primary_key": "key"}, "cannot be nullable"),
         ([(f"c{n}", int) for n in range(96)], {}, "98 columns, and D1 has room for 97"),
-        ([("tags", list[str])], {}, "column 'tags' has the type list"),
+        ([("tags", complex)], {}, "column 'tags' has the type <class 'complex'>"),
         ([("either", int | str)], {}, "column 'either' has the type"),
         ([("_sync_version", int)], {}, "reserved prefix"),
         ([("ID", int)], {}, "declared twice"),
         ([("body", Annotated[str, Crdt()])], {}, "must be plain bytes"),
         ([("late", Annotated[int, Since(2)])], {}, "must be nullable"),
-        ([("short", Annotated[str, msgspec.Meta(max_length=3)])], {}, "write a validator"),
     ],
 )
 def test_a_bad_table_names_itself_and_the_cause(fields, options, cause):

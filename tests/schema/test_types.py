@@ -9,6 +9,7 @@ import pytest
 
 from durable.protocol.rows import COLUMN_TYPES
 from durable.schema.columns import render_key
+from durable.schema.mapped_types import MAPPED_KINDS
 from durable.schema.types import KINDS
 from support import ROOT
 
@@ -43,6 +44,9 @@ def test_values_come_back_from_sqlite_as_they_went_in(name):
                 assert (key, kind.parse_key(key)) == (render_key(value), value)
 
 
-@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+@pytest.mark.parametrize("kind", (KINDS | MAPPED_KINDS).values(), ids=KINDS | MAPPED_KINDS)
 def test_the_manual_has_the_types_names(kind):
-    assert f"| {kind.name} | {kind.sql} | `{kind.typescript}` |" in (ROOT / "docs/schema.md").read_text("utf-8")
+    rows = [line for line in (ROOT / "docs/schema.md").read_text("utf-8").splitlines() if f"| {kind.name} |" in line]
+    assert any(
+        f"| {kind.sql} | `{kind.typescript}` |" in row and kind.spelling.replace("Any", "list") in row for row in rows
+    )

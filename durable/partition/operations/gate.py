@@ -21,6 +21,7 @@ from durable.partition.rows.staged_state import StagedState
 from durable.protocol.errors import SyncError
 from durable.protocol.operations import bad_request
 from durable.protocol.scopes import ScopeSets
+from durable.schema.columns import from_wire
 
 H = TypeVar("H", CommandHook, QueryHook)
 
@@ -84,6 +85,8 @@ class Gate:
 
 def params_of(given: object, kind: type[msgspec.Struct]) -> msgspec.Struct:
     try:
+        if isinstance(given, dict):
+            given = from_wire(given, kind, documents=False)
         return msgspec.convert({} if given is None else given, kind)
     except msgspec.ValidationError as error:
         raise bad_request(f"the parameters are not valid: {error}") from None

@@ -7,6 +7,7 @@ from itertools import product
 from durable.app.operation import StagedWrite
 from durable.partition.realtime.session import Dependency, Session
 from durable.protocol.rows import Value
+from durable.schema.table import comparable
 from durable.storage.lookups import Lookup
 
 MAX_DEPENDENCIES = 64
@@ -54,7 +55,8 @@ class Dependents:
             for columns, by_digest in self._tables.get(write.table.name, {}).items():
                 for row in filter(None, (write.old, write.new)):
                     if row.whole and all(name in positions for name in columns):
-                        found |= by_digest.get(_digest(row.values[positions[name]] for name in columns), {})
+                        values = comparable(write.table, row.values)
+                        found |= by_digest.get(_digest(values[positions[name]] for name in columns), {})
                     else:
                         for sessions in by_digest.values():
                             found |= sessions

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from durable.protocol.rows import Values
-from durable.schema.table import Table
+from durable.schema.table import Table, comparable
 from durable.storage.lookups import Lookup
 from durable.storage.rows import StoredRow
 
@@ -14,7 +14,8 @@ Positions = tuple[int, ...]
 class TableOverlay:
     """One table's staged rows, with an in-memory index for each set of columns that someone has looked up."""
 
-    def __init__(self) -> None:
+    def __init__(self, table: Table[Any]) -> None:
+        self._table = table
         self.rows: dict[str, StoredRow | None] = {}
         """None is a staged delete."""
         self._indexes: dict[Positions, dict[Values, set[str]]] = {}
@@ -24,18 +25,18 @@ class TableOverlay:
         self.rows[row_id] = row
         if row is not None:
             for positions, index in self._indexes.items():
-                index.setdefault(_key(row, positions), set()).add(row_id)
+                index.setdefault(self._key(row, positions), set()).add(row_id)
 
     def drop(self, row_id: str) -> None:
         if row := self.rows.pop(row_id, None):
             for positions, index in self._indexes.items():
-                index[_key(row, positions)].discard(row_id)
+                index[self._key(row, positions)].discard(row_id)
 
     def holding(self, positions: Positions, key: Values) -> set[str]:
         if positions not in self._indexes:
             index = self._indexes[positions] = {}
             for row in filter(None, self.rows.values()):
-                index.setdefault(_key(row, positions), set()).add(row.row_id)
+                index.setdefault(self._key(row, positions), set()).add(row.row_id)
         return self._indexes[positions].get(key, set())
 
     def matching(self, lookup: Lookup) -> list[StoredRow]:
@@ -44,9 +45,9 @@ class TableOverlay:
             candidates = self.holding(lookup.positions, tuple(next(iter(choice)) for choice in lookup.choices))
         return [row for row_id in candidates if (row := self.rows[row_id]) and lookup.matches(row.values)]
 
-
-def _key(row: StoredRow, positions: Positions) -> Values:
-    return tuple([row.values[at] for at in positions])
+    def _key(self, row: StoredRow, positions: Positions) -> Values:
+        values = comparable(self._table, row.values)
+        return tuple([values[at] for at in positions])
 
 
 class _Entry(NamedTuple):
@@ -69,7 +70,7 @@ class Overlay:
 
     def of(self, table: Table[Any]) -> TableOverlay:
         if table.name not in self._tables:
-            self._tables[table.name] = TableOverlay()
+            self._tables[table.name] = TableOverlay(table)
         return self._tables[table.name]
 
     def put(self, table: Table[Any], row_id: str, row: StoredRow | None) -> None:

@@ -105,9 +105,10 @@ class StagedState:
         staged = layer.matching(lookup)
         if known[0] + len(staged) > self.cache.limits.aggregate_rows:
             raise TooLarge
-        ordered = sorted(staged, key=lambda row: row.row_id) if summed is not None else ()
-        numbers: list[Any] = [row.values[summed or 0] or 0 for row in ordered]
-        return known[0] + len(staged), known[1] + sum(numbers)
+        if summed is None:
+            return known[0] + len(staged), 0
+        numbers = [row.values[summed] or 0 for row in sorted(staged, key=lambda row: row.row_id)]
+        return known[0] + len(staged), lookup.table.columns[summed].kind.add(known[1], numbers)
 
     async def claim(self, table: Table[Any], index: Index, row_id: str, key: Values) -> Claim:
         """Whether the row may take a unique key."""
