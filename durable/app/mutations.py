@@ -11,8 +11,8 @@ from durable.protocol.requests import PushOperation
 from durable.protocol.rows import Values
 from durable.schema.columns import render_key
 from durable.schema.fields import Misfit
-from durable.schema.keys import Key, id_of, scope_texts
-from durable.schema.table import R, Table
+from durable.schema.keys import Key, id_of, or_everyone, scope_texts
+from durable.schema.table import R, Table, with_implicit
 
 MAX_COPIED_ROWS = 500
 
@@ -105,12 +105,14 @@ class Copy(Mutation):
         values: Mapping[str, object] | None = None,
         limit: int = 100,
     ) -> None:
-        if table.columns[table.key_position].type_name != "string" or not (isinstance(id_prefix, str) and id_prefix):
+        has_text_key = table.columns[table.key_position].type_name == "string" and not table.key_parts
+        if not has_text_key or not (isinstance(id_prefix, str) and id_prefix):
             raise ValueError("a copy needs a table whose primary key is text, and an id_prefix")
         if type(limit) is not int or not 1 <= limit <= MAX_COPIED_ROWS:
             raise ValueError(f"a copy's limit must be an integer from 1 to {MAX_COPIED_ROWS}")
         if table.primary_key in (values or {}):
             raise ValueError("a copy's id comes from id_prefix, not from values")
+        scopes = scopes if index else or_everyone(table, scopes)
         by_scope = scopes and index is None and scopes.keys() <= table.variables.keys()
         if not by_scope and (scopes or index not in table.indexes or len(key) != len(table.indexes[index].columns)):
             raise ValueError("a copy selects either by the table's scope variables, or by an index and its whole key")
@@ -178,7 +180,8 @@ def _check_columns(table: Table[Any], names: Iterable[str]) -> None:
 
 def stored_values(table: Table[R], row: R) -> Values:
     """Raises ValueError for a value that does not fit."""
-    return tuple([_stored(table, *pair) for pair in zip(table.positions, msgspec.structs.astuple(row), strict=True)])
+    fields = zip(table.positions, msgspec.structs.astuple(row), strict=False)
+    return with_implicit(table, tuple([_stored(table, *pair) for pair in fields]))
 
 
 def _to_wire(table: Table[Any], column: str, value: object) -> object:

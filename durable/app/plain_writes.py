@@ -16,7 +16,7 @@ class _Write(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     put: str | None = None
     delete: str | None = None
     row: dict[str, Any] | None = None
-    id: str | int | None = None
+    id: str | int | tuple[str | int | bool, ...] | None = None
     if_version: int | None = None
     if_absent: bool = False
     columns: list[str] | None = None
@@ -48,7 +48,7 @@ def row_of(table: Table[Any], given: dict[str, Any]) -> Any:
     if unknown := given.keys() - table.positions.keys():
         raise ValueError(f"table {table.name!r} has no column {min(unknown)!r}")
     values: list[Value] = []
-    for column, field in zip(table.columns, msgspec.structs.fields(table.row), strict=True):
+    for column, field in zip(table.columns, msgspec.structs.fields(table.row), strict=False):
         if column.name in given or field.required:
             values.append(_value(table, column, given.get(column.name)))
         else:

@@ -10,7 +10,7 @@ from durable.limits import MAX_KEY_BYTES, MAX_ROW_BYTES, Limits
 from durable.protocol.rows import Value
 from durable.protocol.scopes import ScopeSets
 from durable.schema.ddl import scope_index
-from durable.schema.keys import Key, id_of, scope_texts
+from durable.schema.keys import Key, id_of, or_everyone, scope_texts
 from durable.schema.table import Table, comparable
 from durable.storage.database import Refused
 from durable.storage.lookups import Lookup
@@ -18,7 +18,7 @@ from durable.storage.rows import StoredRow
 from durable.storage.visibility import narrow, permits
 
 T = TypeVar("T")
-ScopeFilter = Mapping[str, Key | Iterable[Key]]
+ScopeFilter = Mapping[str, Key | Iterable[Key]] | None
 Total = tuple[int, Any]
 """How many rows match, and the sum of one of their columns."""
 
@@ -131,6 +131,7 @@ class Reads:
 
     def by_scope(self, table: Table[Any], scopes: ScopeFilter) -> Lookup:
         self._check(table)
+        scopes = or_everyone(table, scopes)
         if not isinstance(scopes, Mapping) or not scopes or not scopes.keys() <= table.variables.keys():
             raise QueryError("scan_requires_scope")
         used = [scope for scope in table.scopes if scope.variable in scopes]

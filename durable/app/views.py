@@ -35,7 +35,7 @@ class View:
         return row.version if row else None
 
     async def scan(
-        self, table: Table[R], scopes: ScopeFilter, *, after: Key | None = None, limit: int = 100
+        self, table: Table[R], scopes: ScopeFilter = None, *, after: Key | None = None, limit: int = 100
     ) -> list[R]:
         """Rows by scope. `scopes` maps scope variables to one value or to several."""
         return await self._scan(self._reads.by_scope(table, scopes), after, limit)
@@ -46,13 +46,13 @@ class View:
         """Rows by a declared index, given one value for each of its columns. None matches null."""
         return await self._scan(self._reads.by_index(table, index, values), after, limit)
 
-    async def count(self, table: Table[Any], scopes: ScopeFilter) -> int:
+    async def count(self, table: Table[Any], scopes: ScopeFilter = None) -> int:
         return (await self._reads.total(self._reads.by_scope(table, scopes), None))[0]
 
     async def count_by_index(self, table: Table[Any], index: str, *values: object) -> int:
         return (await self._reads.total(self._reads.by_index(table, index, values), None))[0]
 
-    async def sum(self, table: Table[Any], column: str, scopes: ScopeFilter) -> Any:
+    async def sum(self, table: Table[Any], column: str, scopes: ScopeFilter = None) -> Any:
         """The sum of a column, with null as zero. Sums of integers and of decimals are exact."""
         return (await self._reads.total(self._reads.by_scope(table, scopes), column))[1]
 

@@ -16,7 +16,7 @@ from durable.protocol.verdict import Verdict
 from durable.schema.columns import render_key
 from durable.schema.fields import Misfit
 from durable.schema.schema import Schema
-from durable.schema.table import Index, Layout, Table, comparable
+from durable.schema.table import Index, Layout, Table, comparable, with_implicit
 from durable.storage.rows import LONG_VALUE_BYTES
 
 _WIDEST = Limits()
@@ -114,11 +114,11 @@ def _examine(operation: PushOperation, schema: Schema, version: int, limits: Lim
     full = layout.widen(values)
     if render_key(full[table.key_position]) != operation.row_id:
         raise invalid("the row id differs from the primary key in the payload")
-    if table.mapped_positions and fields and (stored := checked_values(table, full)) != full:
+    if (stored := _as_stored(table, full, fields)) is not full and stored != full:
         full, values = stored, layout.narrow(stored)
         payload = layout.codec.encode(values)
-        if (row_id := render_key(full[table.key_position])) != operation.row_id:
-            raise invalid(f"the row id must be spelled {row_id}")
+    if (row_id := render_key(full[table.key_position])) != operation.row_id:
+        raise invalid(f"the row id must be spelled {row_id}")
     if any(map(is_too_long, table.scopes_of(full).values())):
         raise invalid(f"a scope value is longer than {MAX_KEY_BYTES} bytes")
     if any(value != value for value in values):
@@ -127,12 +127,14 @@ def _examine(operation: PushOperation, schema: Schema, version: int, limits: Lim
     return Write(table, operation.row_id, operation.base_version, payload, layout, kept)
 
 
-def checked_values(table: Table[Any], values: Values) -> Values:
-    """The row as it is stored. The codec has checked only the types that the values travel as. Raises Misfit."""
-    stored = list(values)
-    for at in table.mapped_positions:
+def _as_stored(table: Table[Any], values: Values, fields: bool) -> Values:
+    """The codec has checked only the types that the values travel as. Raises Misfit."""
+    if not (table.mapped_positions or table.key_parts or table.tenant_wide):
+        return values
+    stored = list(values[: len(table.row.__struct_fields__)])
+    for at in table.mapped_positions if fields else ():
         stored[at] = table.columns[at].checked(values[at])
-    return tuple(stored)
+    return with_implicit(table, tuple(stored))
 
 
 def misfit_verdict(table: str, misfit: Misfit, operations: int, index: int) -> Verdict:

@@ -13,6 +13,7 @@ from durable.project.files import read_text
 from durable.schema.shape import TableShape
 from durable.schema.syncular import load_ir
 
+_KEYS = "keys.ts"
 _LOCK = "syncular.migrations.lock.json"
 
 
@@ -43,6 +44,8 @@ def export(folder: Path) -> None:
     (history / syncular.MIGRATION).mkdir(parents=True, exist_ok=True)
     (history / syncular.MIGRATION / "up.sql").write_text(sql, encoding="utf-8", newline="\n")
     path.write_text(json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", encoding="utf-8", newline="\n")
+    if rules := syncular.key_rules(schema):
+        (folder / _KEYS).write_text(rules, encoding="utf-8", newline="\n")
     # The generator locks each migration that it has seen. Here the history lives in the app's own migrations.
     (folder / _LOCK).unlink(missing_ok=True)
     place = f"--manifest-dir {shell_word(folder)}"

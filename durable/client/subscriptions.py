@@ -18,7 +18,7 @@ from durable.protocol import requests
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.scopes import ANY, scope_digest
 from durable.schema.columns import render_key
-from durable.schema.keys import Key
+from durable.schema.keys import Key, or_everyone
 from durable.schema.schema import Schema
 from durable.schema.table import Table
 
@@ -68,6 +68,7 @@ class Feed(NamedTuple):
 
 def feeds_of(table: Table[Any], scopes: Mapping[str, ScopeValues], limits: Limits) -> list[Feed]:
     """One for each combination of the values."""
+    scopes = or_everyone(table, scopes)
     if not scopes or not scopes.keys() <= table.variables.keys():
         raise ValueError(f"name one or more scope variables of {table.name}: {', '.join(table.variables)}")
     choices = []

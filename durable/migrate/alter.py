@@ -5,10 +5,12 @@ and take the app's own indexes and triggers along. No statement has a trigger bo
 because D1's remote parser splits those wrongly.
 """
 
+from collections.abc import Iterable
+
 from durable.migrate.value_checks import ValueCheck
 from durable.schema import ddl
 from durable.schema.columns import Column
-from durable.schema.sqltext import literal, quote
+from durable.schema.sqltext import constant, literal, quote
 from durable.schema.system import IMPORT_PREFIX, OLD_ROWS
 
 ASSERTION = "assertion failed: "
@@ -43,12 +45,26 @@ def values_fit(table: str, column: Column, name: str) -> str:
 
 def add_column(table: str, column: Column, name: str | None = None) -> str:
     kind = column.kind
-    required = "" if column.nullable else f" NOT NULL DEFAULT {kind.zero}"
+    required = (
+        ""
+        if column.nullable
+        else f" NOT NULL DEFAULT {kind.zero if column.default is None else constant(column.default)}"
+    )
     return f"ALTER TABLE {quote(table)} ADD COLUMN {quote(name or column.name)} {kind.sql}{required}"
 
 
 def fill_column(table: str, column: Column, name: str, expression: str) -> list[str]:
     return [f"UPDATE {quote(table)} SET {quote(name)} = ({expression})", values_fit(table, column, name)]
+
+
+def composite_id_sql(parts: Iterable[tuple[Column, str]]) -> str:
+    """`composite_id`, from each column of the key and the SQL of its value."""
+    forms = {
+        "boolean": "json(iif({}, 'true', 'false'))",
+        "integer": "CAST({} AS INTEGER)",
+        "string": "CAST({} AS TEXT)",
+    }
+    return f"json_array({', '.join(forms[column.type].format(value) for column, value in parts)})"
 
 
 def drop_column(table: str, name: str) -> str:

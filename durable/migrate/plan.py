@@ -15,7 +15,7 @@ from durable.schema import ddl
 from durable.schema.columns import Column
 from durable.schema.schema import Schema
 from durable.schema.shape import TableShape
-from durable.schema.sqltext import literal, quote
+from durable.schema.sqltext import constant, literal, quote
 from durable.schema.system import STORAGE_FORMAT
 from durable.schema.table import Table
 
@@ -156,6 +156,9 @@ class Plan:
         old_key, new_key = old.columns[old.key_position], new.columns[new.key_position]
         if (names.get(old_key.name), old_key.type, old.payload_only) != (new_key.name, new_key.type, new.payload_only):
             return True
+        old_parts = [names.get(old.columns[at].name) for at in old.key_parts]
+        if new.key_parts and old_parts != [new.columns[at].name for at in new.key_parts]:
+            return True
         if not new.payload_only:
             return False
         # Its rows stay encoded as they were written, so every past layout must still hold.
@@ -187,13 +190,16 @@ class Plan:
             self.problems.append(f"table {old.name!r} has columns that are not synced: also pass --preserve {new.name}")
         sources = {name: quote(old_name) for old_name, name in names.items()}
         values = {
-            c.name: self._choices.value("replace", f"{new.name}.{c.name}") or sources.get(c.name, "NULL")
+            c.name: self._choices.value("replace", f"{new.name}.{c.name}") or sources.get(c.name, constant(c.default))
             for c in new.columns
         }
         for old_name, name in names.items():
             retyped = old.columns[old.positions[old_name]].kind is not new.columns[new.positions[name]].kind
             if retyped and values[name] == sources[name] and not self._choices.value("replace", f"{new.name}.{name}"):
                 self.problems.append(f"column {new.name}.{name} changes type: pass --replace {new.name}.{name}=SQL")
+        if new.key_parts:
+            parts = [new.columns[at] for at in new.key_parts]
+            values[new.primary_key] = alter.composite_id_sql((part, values[part.name]) for part in parts)
         if ddl.key_column(new) is ddl.ROW_ID:
             values[ddl.ROW_ID.name] = new.columns[new.key_position].kind.key_sql(values[new.primary_key])
         values |= {name: quote(name) for name in (ddl.PARTITION, ddl.VERSION)}
@@ -243,7 +249,7 @@ class Plan:
                 self.statements.append(alter.add_column(table, column))
                 if expression:
                     self.statements += alter.fill_column(table, column, column.name, expression)
-                elif not column.nullable:
+                elif not column.nullable and column.default is None:
                     self.problems.append(
                         f"the new column {target} is not nullable: pass --replace {target}=SQL to fill it"
                     )

@@ -41,8 +41,13 @@ def python_source(shapes: Sequence[TableShape], version: int | None = None) -> s
         blocks[-1] += f"\n\nschema = Schema(version={version}, floor={version}, tables=[{', '.join(variables)}])"
     body = "\n\n\n".join(blocks)
     used = ", ".join(name for name in _NAMES if re.search(rf"\b{name}\b", body))
-    typing = "from typing import Annotated\n\n" if "Annotated[" in body else ""
-    return f"{typing}from durable import {used}\n\n\n{body}\n"
+    needed = {module: [name for name in names if _uses(body, name)] for module, names in _IMPORTS.items()}
+    imports = "".join(f"from {module} import {', '.join(names)}\n" for module, names in needed.items() if names)
+    return f"{imports}\nfrom durable import {used}\n\n\n{body}\n".lstrip()
+
+
+def _uses(body: str, name: str) -> bool:
+    return bool(re.search(rf"(: |\[){name}\b", body))
 
 
 def _row_class(shape: TableShape, name: str) -> str:
@@ -56,13 +61,19 @@ def _row_class(shape: TableShape, name: str) -> str:
 
 def _table(shape: TableShape, variable: str, row: str) -> str:
     plain = all(pattern.endswith(f"{{{column}}}") for pattern, column in shape.scopes.items())
-    arguments = [_text(shape.name), row, f"scopes={_text(list(shape.scopes) if plain else shape.scopes)}"]
+    scopes = (
+        "tenant_wide=True" if shape.tenant_wide else f"scopes={_text(list(shape.scopes) if plain else shape.scopes)}"
+    )
+    arguments = [_text(shape.name), row, scopes]
     if shape.indexes:
         indexes = (
             f"Index({', '.join(map(_text, (index.name, *index.columns)))}{', unique=True' if index.unique else ''})"
             for index in shape.indexes
         )
         arguments.append(f"indexes=[{', '.join(indexes)}]")
-    if shape.primary_key != "id":
-        arguments.append(f"primary_key={_text(shape.primary_key)}")
+    if shape.key_parts or shape.primary_key != "id":
+        arguments.append(f"primary_key={_text(shape.key_parts or shape.primary_key)}")
+    if shape.checks:
+        checks = (f"Check({_text(name)}, {_text(sql)})" for name, sql in shape.checks.items())
+        arguments.append(f"checks=[{', '.join(checks)}]")
     return f"{variable} = Table(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"

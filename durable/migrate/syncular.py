@@ -4,7 +4,7 @@ from typing import Any
 
 from durable.schema.columns import SchemaError
 from durable.schema.schema import Schema
-from durable.schema.table import Table
+from durable.schema.table import EVERYONE, TENANT_WIDE, Table
 from durable.schema.types import KINDS
 
 MIGRATION = "0001_schema"
@@ -25,6 +25,25 @@ def _manifest_table(table: Table[Any]) -> dict[str, object]:
     scopes = [{"pattern": scope.pattern, "column": scope.column} for scope in table.scopes]
     encrypted = [column.name for column in table.columns if column.encrypted]
     return {"name": table.name, "scopes": scopes, **({"encryptedColumns": encrypted} if encrypted else {})}
+
+
+def key_rules(schema: Schema) -> str | None:
+    """TypeScript for the columns that the kit has added to tables, if it has."""
+    blocks = []
+    if any(table.tenant_wide for table in schema.tables.values()):
+        blocks.append(
+            "/** The scopes to subscribe to a table that the whole tenant reads. */\n"
+            f'export const TENANT_WIDE = {{ {TENANT_WIDE}: ["{EVERYONE}"] }};'
+        )
+    for table in (table for table in schema.tables.values() if table.key_parts):
+        parts = [table.columns[at] for at in table.key_parts]
+        typed = ", ".join(f"{part.name}_: {part.kind.typescript}" for part in parts)
+        names = ", ".join(f"{part.name}_" for part in parts)
+        blocks.append(
+            f"/** The `{table.primary_key}` of a row of {table.name}. */\n"
+            f"export const {table.name}Id = ({typed}): string => JSON.stringify([{names}]);"
+        )
+    return "\n\n".join(["// Written by `durable migrate export`.", *blocks]) + "\n" if blocks else None
 
 
 def generator_sql(schema: Schema) -> str:

@@ -89,6 +89,8 @@ class Column(WireColumn, frozen=True, omit_defaults=True):
     merger: str | None = None
     encrypted: ColumnType | None = None
     mapped: str | None = None
+    default: Any = None
+    """For a required column that rows have lacked: its value in them."""
     values: str | None = None
     """As migrations record it: the JSON Schema of what `field` asks beyond the type."""
     field: Any = None

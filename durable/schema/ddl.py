@@ -61,7 +61,7 @@ def stored_columns(table: Table[Any]) -> list[Column]:
 
 def scope_index(table: Table[Any], scope: Scope) -> str | None:
     """The index that finds a scope value's rows in row id order. None when the primary key does."""
-    if scope.column == key_column(table).name:
+    if table.tenant_wide or scope.column == key_column(table).name:
         return None
     same = (index.name for index in table.indexes.values() if index.columns == (scope.column,) and not index.unique)
     return next(same, f"_sync_scope:{table.name}:{scope.column}")

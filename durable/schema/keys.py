@@ -1,15 +1,17 @@
 """Row ids and scope values, from the Python values that an app names them by."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date
 from enum import Enum
 from typing import Any
 from uuid import UUID
 
 from durable.schema.columns import Column, render_key
-from durable.schema.table import Table
+from durable.schema.table import EVERYONE, TENANT_WIDE, Table, composite_id
 
-Key = str | int | UUID | date | Enum
+KeyValue = str | int | UUID | date | Enum
+Key = KeyValue | tuple[KeyValue, ...]
+"""A row id, or the value or values of the primary key."""
 
 
 def key_text(column: Column, value: object) -> str:
@@ -23,7 +25,17 @@ def key_text(column: Column, value: object) -> str:
 
 def id_of(table: Table[Any], key: object) -> str:
     """Raises ValueError."""
+    if isinstance(key, tuple) and table.key_parts:
+        if len(key) != len(table.key_parts):
+            raise ValueError(f"the key of {table.name} has {len(table.key_parts)} values")
+        columns = [table.columns[at] for at in table.key_parts]
+        return composite_id(each.kind.canonical(each.to_wire(part)) for each, part in zip(columns, key, strict=True))
     return key_text(table.columns[table.key_position], key)
+
+
+def or_everyone(table: Table[Any], scopes: Mapping[str, Any] | None) -> Any:
+    """A table that the whole tenant reads needs no scopes named."""
+    return {TENANT_WIDE: EVERYONE} if table.tenant_wide and not scopes else scopes
 
 
 def scope_texts(table: Table[Any], variable: str, given: object) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from durable.schema.columns import SchemaError
-from durable.schema.table import Table, check_distinct, listed
+from durable.schema.table import TENANT_WIDE, Table, check_distinct, listed
 
 
 class Schema:
@@ -23,6 +23,8 @@ class Schema:
             newest = max(table.since, *(column.since for column in table.columns))
             if newest > version:
                 raise SchemaError(f"table {table.name!r}: it names version {newest}, but the schema is at {version}")
+        if len({table.tenant_wide for table in tables if TENANT_WIDE in table.variables}) > 1:
+            raise SchemaError(f"every actor holds the scope variable {TENANT_WIDE!r}, so only such tables can have it")
         self.version = version
         self.floor = floor
         self.tables = {table.name: table for table in tables}

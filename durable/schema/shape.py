@@ -33,6 +33,8 @@ class TableShape(msgspec.Struct, frozen=True, omit_defaults=True):
     since: int = 1
     checks: dict[str, str] = {}
     search: tuple[str, ...] = ()
+    key_parts: tuple[str, ...] = ()
+    tenant_wide: bool = False
 
     @classmethod
     def of(cls, table: Table[Any]) -> "TableShape":
@@ -40,25 +42,30 @@ class TableShape(msgspec.Struct, frozen=True, omit_defaults=True):
         indexes = tuple(IndexShape(index.name, index.columns, index.unique) for index in table.indexes.values())
         checks = {check.name: check.sql for check in table.checks}
         columns = table.primary_key, tuple(column.recorded() for column in table.columns)
-        return cls(table.name, *columns, scopes, indexes, table.payload_only, table.since, checks, table.search)
+        implicit = tuple(table.columns[at].name for at in table.key_parts), table.tenant_wide
+        return cls(
+            table.name, *columns, scopes, indexes, table.payload_only, table.since, checks, table.search, *implicit
+        )
 
     def table(self) -> Table[Any]:
         fields = [(name, _annotation(column, name)) for name, column in self.fields()]
         return Table(
             self.name,
             msgspec.defstruct(class_name(self.name), fields, bases=(Row,)),
-            scopes=self.scopes,
+            scopes=() if self.tenant_wide else self.scopes,
             indexes=[Index(index.name, *index.columns, unique=index.unique) for index in self.indexes],
-            primary_key=self.primary_key,
+            primary_key=self.key_parts or self.primary_key,
             payload_only=self.payload_only,
             since=self.since,
             checks=[Check(*pair) for pair in self.checks.items()],
             search=self.search,
+            tenant_wide=self.tenant_wide,
         )
 
     def fields(self) -> list[tuple[str, Column]]:
-        """Each column with the name of its field in Python."""
-        return list(zip(identifiers(column.name for column in self.columns), self.columns, strict=True))
+        """Each column that has a field in Python, with that field's name."""
+        columns = self.columns[: len(self.columns) - bool(self.key_parts) - self.tenant_wide]
+        return list(zip(identifiers(column.name for column in columns), columns, strict=True))
 
 
 def identifiers(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:

@@ -1,5 +1,6 @@
 """One synced table: its columns, scopes and indexes, and its row layout under each schema version."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from durable.protocol.jsontext import blob_id
-from durable.protocol.rows import RowCodec, Values
+from durable.protocol.rows import RowCodec, Value, Values
 from durable.schema.checks import Check, StoredCheck
 from durable.schema.columns import Column, Row, SchemaError, columns_of, render_key
 from durable.schema.decimals import shortest
@@ -21,6 +22,8 @@ MAX_INDEX_COLUMNS = 16
 MAX_SCOPES = 8
 MAX_NAME_LENGTH = 128
 _RESERVED = ("_sync", "_cf_", "sqlite_", "d1_migrations")
+TENANT_WIDE, EVERYONE = "tenant_wide", "all"
+"""The column and scope variable of a table that the whole tenant reads, and their one value."""
 _PATTERN = re.compile(r"([^{}]+):\{([^{}:]+)\}")
 
 
@@ -76,6 +79,19 @@ def comparable(table: "Table[Any]", values: Values) -> Values:
     return tuple([shortest(each) if at in exact and isinstance(each, str) else each for at, each in enumerate(values)])
 
 
+def composite_id(parts: Iterable[Value]) -> str:
+    """The row id for a key of several columns: their values as a JSON array, spelled as JSON.stringify does."""
+    return json.dumps(list(parts), ensure_ascii=False, separators=(",", ":"))
+
+
+def with_implicit(table: "Table[Any]", declared: Values) -> Values:
+    """A whole row, from the values of the columns that its type has fields for."""
+    if len(declared) == len(table.columns):
+        return declared
+    key = [composite_id(declared[at] for at in table.key_parts)] if table.key_parts else []
+    return *declared, *key, *([EVERYONE] if table.tenant_wide else [])
+
+
 def check_name(kind: str, name: object) -> None:
     # D1's remote parser splits a migration on semicolons without regard for quoting.
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable() or ";" in name:
@@ -107,6 +123,9 @@ class Table(Generic[R]):
     `scopes` lists patterns such as "project:{project_id}", or maps each pattern to its column when the
     variable has another name. With `payload_only`, D1 holds the encoded row instead of typed columns.
     `since` is the schema version that added the table. `search` lists the columns of its full-text index.
+
+    A `primary_key` of several columns adds the column that joins them, and `tenant_wide` the one that is its scope.
+    The row type has no fields for those.
     """
 
     def __init__(
@@ -116,16 +135,17 @@ class Table(Generic[R]):
         *,
         scopes: Iterable[str] | Mapping[str, str] = (),
         indexes: Iterable[Index] = (),
-        primary_key: str = "id",
+        primary_key: str | Sequence[str] = "id",
         payload_only: bool = False,
         since: int = 1,
         checks: Iterable[Check] = (),
         search: Iterable[str] = (),
+        tenant_wide: bool = False,
     ) -> None:
         check_name("table", name)
         self.name = name
         self.row = row
-        self.primary_key = primary_key
+        self.tenant_wide = tenant_wide
         self.payload_only = payload_only
         self.since = since
         try:
@@ -135,11 +155,20 @@ class Table(Generic[R]):
                 raise SchemaError("its row type must be a subclass of durable.Row")
             self._attributes = row.__struct_fields__
             self.columns = columns_of(row)
+            parts = (primary_key,) if isinstance(primary_key, str) else listed("primary_key", primary_key, str)
+            self.primary_key = parts[0] if len(parts) == 1 else self._add_key_column(parts)
+            if tenant_wide:
+                if scopes:
+                    raise SchemaError("it is tenant_wide, so it takes no scopes")
+                self.columns += (Column(TENANT_WIDE, "string", False, default=EVERYONE),)
+                scopes = [f"tenant:{{{TENANT_WIDE}}}"]
             self._check_columns()
             self.positions = {column.name: at for at, column in enumerate(self.columns)}
-            self.key_position = self._key_column(primary_key, "the primary key")
-            if self.columns[self.key_position].nullable:
-                raise SchemaError(f"the primary key {primary_key!r} cannot be nullable")
+            for part in parts:
+                if self.columns[self._key_column(part, "the primary key")].nullable:
+                    raise SchemaError(f"the primary key {part!r} cannot be nullable")
+            self.key_position = self.positions[self.primary_key]
+            self.key_parts = tuple(self.positions[part] for part in parts) if len(parts) > 1 else ()
             self.scopes = self._parse_scopes(scopes)
             self.indexes = self._parse_indexes(listed("indexes", indexes, Index))
             self.checks = [StoredCheck(check, self.columns) for check in listed("checks", checks, Check)]
@@ -162,6 +191,8 @@ class Table(Generic[R]):
 
     def row_id(self, row: R) -> str:
         """The id of a row: what `get` takes, and what a scan continues `after`."""
+        if self.key_parts:
+            return render_key(self.to_values(row)[self.key_position])
         return render_key(self.columns[self.key_position].to_wire(getattr(row, self._attributes[self.key_position])))
 
     def layout(self, version: int) -> Layout:
@@ -175,14 +206,16 @@ class Table(Generic[R]):
         return payload if old is new else new.codec.encode(new.narrow(old.widen(old.codec.decode(payload))))
 
     def to_row(self, values: Values) -> R:
-        fields: dict[str, object] = dict(zip(self._attributes, values, strict=True))
+        fields: dict[str, object] = dict(zip(self._attributes, values, strict=False))
         for at in self.mapped_positions:
             fields[self._attributes[at]] = self.columns[at].to_python(values[at])
         return self.row(**fields)
 
     def to_values(self, row: R) -> Values:
         fields = msgspec.structs.astuple(row)
-        return tuple(map(Column.to_wire, self.columns, fields)) if self.mapped_positions else fields
+        return with_implicit(
+            self, tuple(map(Column.to_wire, self.columns, fields)) if self.mapped_positions else fields
+        )
 
     def scopes_of(self, values: Values) -> dict[str, str]:
         return {scope.variable: render_key(values[scope.position]) for scope in self.scopes}
@@ -190,6 +223,14 @@ class Table(Generic[R]):
     def blobs_of(self, values: Values) -> Iterator[str]:
         references = (values[at] for at in self.blob_positions)
         return filter(None, (blob_id(reference) for reference in references if isinstance(reference, str)))
+
+    def _add_key_column(self, parts: Sequence[str]) -> str:
+        if not parts or len(parts) > MAX_INDEX_COLUMNS:
+            raise SchemaError(f"the primary key needs 1 to {MAX_INDEX_COLUMNS} columns")
+        check_distinct("in the primary key, column", parts)
+        name = "row_id" if any(column.name.lower() == "id" for column in self.columns) else "id"
+        self.columns += (Column(name, "string", False),)
+        return name
 
     def _check_columns(self) -> None:
         if len(self.columns) > MAX_COLUMNS and not self.payload_only:
@@ -223,7 +264,9 @@ class Table(Generic[R]):
     def _parse_scopes(self, given: Iterable[str] | Mapping[str, str]) -> tuple[Scope, ...]:
         patterns = listed("scopes", given or (), str)
         if not patterns or isinstance(given, str):
-            raise SchemaError('it has no scope; declare a list such as scopes=["project:{project_id}"]')
+            raise SchemaError(
+                'it has no scope; declare a list such as scopes=["project:{project_id}"], or tenant_wide=True'
+            )
         if len(patterns) > MAX_SCOPES:
             raise SchemaError(f"it has more than {MAX_SCOPES} scopes")
         scopes = []

@@ -22,6 +22,7 @@ from durable.protocol.scopes import as_sets, matches
 from durable.protocol.sections import Section
 from durable.protocol.segments import decode_segment
 from durable.schema.columns import render_key, sqlite_reader
+from durable.schema.keys import Key, id_of, or_everyone
 from durable.schema.schema import Schema
 from durable.schema.sqltext import quote
 from durable.schema.table import R, Table
@@ -35,8 +36,8 @@ def upsert(table: Table[R], row: R, base_version: int | None = None) -> PushOper
     )
 
 
-def delete(table: Table[Any], row_id: str) -> PushOperation:
-    return PushOperation(table.name, row_id, "delete")
+def delete(table: Table[Any], row_id: Key) -> PushOperation:
+    return PushOperation(table.name, id_of(table, row_id), "delete")
 
 
 def _commit(operations: Iterable[PushOperation | Mutation], commit_id: str | None = None) -> PushCommit:
@@ -78,7 +79,8 @@ class Device:
 
     def subscribe(self, table: Table[Any], name: str | None = None, /, **scopes: Sequence[str]) -> None:
         wanted = {
-            variable: [values] if isinstance(values, str) else list(values) for variable, values in scopes.items()
+            variable: [values] if isinstance(values, str) else list(values)
+            for variable, values in or_everyone(table, scopes).items()
         }
         self.subscriptions[name or table.name] = Subscription(name or table.name, table.name, wanted)
 

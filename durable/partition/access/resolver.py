@@ -21,6 +21,7 @@ from durable.partition.rows.staged_state import StagedState
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
 from durable.protocol.scopes import ScopeSets, as_sets
+from durable.schema.table import EVERYONE, TENANT_WIDE
 from durable.storage.lookups import Lookup
 
 REMEMBERED_ACTORS = 1000
@@ -49,6 +50,7 @@ class ScopeResolver:
         self._host = host
         self._ledger = ledger
         self.leases = Leases(app.lease_ms, host, ledger) if app.lease_ms else None
+        self._has_tenant_wide_tables = any(table.tenant_wide for table in app.schema.tables.values())
         self._tick = 0
         self._tables: dict[str, int] = {}
         self._actors: dict[str, int] = {}
@@ -86,6 +88,8 @@ class ScopeResolver:
                     raise
                 allowed, until = await self.leases.redeem(client_id, identity.actor)
                 return Access(identity.actor, allowed, tick, until=until)
+        if access.allowed is not None and self._has_tenant_wide_tables:
+            access = access._replace(allowed={**access.allowed, TENANT_WIDE: frozenset([EVERYONE])})
         if access.allowed and not access.allowed.keys() <= self._app.schema.variables:
             unknown = sorted(access.allowed.keys() - self._app.schema.variables)[:10]
             log_error("scopes.undeclared", partition=identity.partition, variables=unknown)
