@@ -13,7 +13,7 @@ from durable.identity import Identity
 from durable.limits import Limits
 from durable.protocol.errors import SyncError
 from durable.schema.checks import Check
-from durable.schema.columns import Crdt, Encrypted, Named, Row, SchemaError, Since
+from durable.schema.columns import Crdt, Encrypted, Named, RenamedFrom, Row, SchemaError, Since
 from durable.schema.mapped_types import EpochMillis, Int64
 from durable.schema.schema import Schema
 from durable.schema.syncular import load_ir
@@ -53,6 +53,7 @@ __all__ = [
     "Reaction",
     "Receipt",
     "Reject",
+    "RenamedFrom",
     "Retention",
     "Row",
     "Schema",

@@ -12,7 +12,7 @@ import msgspec
 from durable.backup import archive
 from durable.backup.api import AdminApi, AdminError
 from durable.backup.export import Progress
-from durable.backup.verify import Verified
+from durable.backup.verify import Verified, as_now
 from durable.project.errors import ProjectError
 
 STEP_LINES = 1000
@@ -40,7 +40,7 @@ def restore(
         with tempfile.TemporaryFile() as scratch:
             for step, lines in enumerate(_steps(archive.read(path, file), scratch, verified.sha256)):
                 if step >= begun["step"]:
-                    _load(api, partition, {"lock": lock, "step": step}, lines, scratch)
+                    _load(api, partition, {"lock": lock, "step": step}, lines, scratch, verified)
                 steps += 1
                 progress("Staging", len(lines))
     except ProjectError as error:
@@ -79,7 +79,12 @@ def _steps(lines: Iterator[archive.Line], scratch: IO[bytes], sha256: str) -> It
 
 
 def _load(
-    api: AdminApi, partition: str, position: dict[str, Any], lines: list[archive.Line], scratch: IO[bytes]
+    api: AdminApi,
+    partition: str,
+    position: dict[str, Any],
+    lines: list[archive.Line],
+    scratch: IO[bytes],
+    verified: Verified,
 ) -> None:
     def blob_bytes() -> Iterator[bytes]:
         scratch.seek(0)
@@ -90,7 +95,8 @@ def _load(
         if isinstance(line, archive.Blob):
             api.upload(partition, line.id, line.size, blob_bytes)
         elif isinstance(line, archive.Row):
-            rows.append((line.table, line.version, archive.from_json(line.values)))
+            values = as_now(verified.tables[line.table], verified.header.schema_version, archive.from_json(line.values))
+            rows.append((line.table, line.version, values))
         elif isinstance(line, archive.Record):
             records.setdefault(line.of, []).append(archive.from_json(line.values))
     api.post("import/load", partition, **position, rows=rows, records=records)

@@ -27,6 +27,8 @@ class Verified(NamedTuple):
     header: archive.Header
     sha256: str
     counts: Counter[str]
+    tables: dict[str, TableShape]
+    """The server's."""
 
 
 def verify(
@@ -54,14 +56,23 @@ def verify(
                 checker.check(line)
             except (ValueError, SyncError) as error:
                 raise ProjectError(f"the server could not take line {number} of {path}: {error}") from None
-    return Verified(header, last.sha256, checker.counts)
+    return Verified(header, last.sha256, checker.counts, checker.shapes)
 
 
-def _differences(old: TableShape, new: TableShape | None) -> Iterator[str]:
-    if new is None or new.primary_key != old.primary_key:
+def as_now(table: TableShape, version: int, given: dict[str, Any]) -> dict[str, Any]:
+    """A row of a file of that schema version, under today's names and with the defaults of columns that it lacks."""
+    names = {column.name_at(version): column.name for column in table.columns if column.renamed}
+    defaults = {
+        column.name: column.default for column in table.columns if column.since > version and not column.nullable
+    }
+    return defaults | {names.get(name, name): value for name, value in given.items()}
+
+
+def _differences(old: TableShape, new: TableShape | None, version: int) -> Iterator[str]:
+    now = {each.name_at(version): each for each in sorted(new.columns if new else (), key=lambda c: bool(c.renamed))}
+    if new is None or old.primary_key not in now or now[old.primary_key].name != new.primary_key:
         yield f"the server has no table {old.name!r} with this primary key"
         return
-    now = {column.name: column for column in new.columns}
     for column in old.columns:
         match = now.get(column.name)
         if match is None or stored_type(msgspec.structs.replace(column, nullable=match.nullable)) != stored_type(match):
@@ -74,8 +85,11 @@ class _LineChecker:
     def __init__(self, header: archive.Header, server: Described, built: set[str], keys: sqlite3.Connection) -> None:
         self._built = built
         self.counts: Counter[str] = Counter()
-        shapes = {shape.name: shape for shape in server.tables}
-        self._misfits = {old.name: next(_differences(old, shapes.get(old.name)), None) for old in header.tables}
+        self._version = header.schema_version
+        self.shapes = shapes = {shape.name: shape for shape in server.tables}
+        self._misfits = {
+            old.name: next(_differences(old, shapes.get(old.name), self._version), None) for old in header.tables
+        }
         self._schema = Schema(version=server.version, tables=[shape.table() for shape in server.tables])
         self._keys = keys
         self._blob: archive.Blob | None = None
@@ -108,6 +122,7 @@ class _LineChecker:
         if misfit := self._misfits.get(line.table, "the header lists no such table"):
             raise ValueError(f"{misfit}; import it under the schema that it was exported with, and then migrate")
         table, given = self._schema.tables[line.table], archive.from_json(line.values)
+        given = as_now(self.shapes[line.table], self._version, given)
         if line.version < 1 or not given.keys() <= table.positions.keys():
             raise ValueError("the row has an unknown column, or no version")
         values = tuple(given.get(column.name) for column in table.columns)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from durable.client.errors import Rejection, incompatible
 from durable.client.rows import Rows
 from durable.client.subscriptions import Feed
-from durable.client.writes import Write, by_position
+from durable.client.writes import Write, by_position, defaults_of
 from durable.schema.table import Table
 
 
@@ -19,11 +19,14 @@ def gaps_in(table: Table[Any], values: dict[str, Any] | None) -> frozenset[str]:
     return frozenset(() if values is None else table.positions.keys() - values.keys())
 
 
-def with_gaps(write: Write, gaps: Collection[str]) -> Write:
+def with_gaps(table: Table[Any], write: Write, gaps: Collection[str]) -> Write:
     """An edit of a row that was read with gaps has them too, unless it gives them values."""
     if not gaps or write.values is None:
         return write
-    return replace(write, values={k: value for k, value in write.values.items() if value is not None or k not in gaps})
+    unknown = defaults_of(table, (name for name in gaps if name in table.positions))
+    return replace(
+        write, values={k: value for k, value in write.values.items() if k not in gaps or value != unknown[k]}
+    )
 
 
 def fill(rows: Rows, feeds: Sequence[Feed], write: Write, position: int, index: int) -> bool | Rejection:
@@ -39,5 +42,5 @@ def fill(rows: Rows, feeds: Sequence[Feed], write: Write, position: int, index: 
             return incompatible(f"it lacks {', '.join(sorted(gaps))}, and no subscription has the row", index)
         if not any(feed.is_loaded for feed in holders):
             return False
-    rows.rewrite(write.row_id, position, index, write.values | (under or dict.fromkeys(gaps)))
+    rows.rewrite(write.row_id, position, index, write.values | (under or defaults_of(table, gaps)))
     return True

@@ -57,7 +57,11 @@ class Replica:
             if reason := misfit(write, self.schema):
                 raise ValueError(reason)
         writes = [
-            with_gaps(write, predictions[at].gaps if at in predictions else self._gaps(write.table, write.row_id))
+            with_gaps(
+                self.schema.tables[write.table],
+                write,
+                predictions[at].gaps if at in predictions else self._gaps(write.table, write.row_id),
+            )
             for at, write in enumerate(writes)
         ]
         self.outbox.append(commit_id, writes)
@@ -180,6 +184,8 @@ class Replica:
             for name, rows in self.rows.items():
                 if version > schema.version and name in old_shapes and old_shapes[name][0] == rows.table.primary_key:
                     note_cleared(file, rows)
+                elif version < schema.version:
+                    rows.rename_columns(version)
             self._replace("TABLE", tables, keep_same=False)
             self._replace("INDEX", indexes, keep_same=False)
             file.store("shape", shape)

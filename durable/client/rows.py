@@ -11,7 +11,7 @@ import msgspec
 
 from durable.client.database import STARTS_AFRESH, File
 from durable.client.decimals import COLLATION
-from durable.client.writes import by_name, by_position
+from durable.client.writes import by_name, by_position, defaults_of
 from durable.protocol.responses import Change
 from durable.protocol.rows import Value, Values
 from durable.schema.columns import render_key, sqlite_reader
@@ -116,7 +116,7 @@ class Rows:
             position,
             ordinal,
         ):
-            known = (msgspec.msgpack.decode(cells) if cells else dict.fromkeys(names)) | known
+            known = (msgspec.msgpack.decode(cells) if cells else defaults_of(self.table, names)) | known
         if row := self._read(self._base, row_id):
             known = by_name(self.table, row.values) | known
         return {name: known[name] for name in names} if names <= known.keys() else None
@@ -144,6 +144,16 @@ class Rows:
         cells = msgspec.msgpack.encode(values)
         self._file.run("UPDATE _sync_writes SET cells = ? WHERE position = ? AND ordinal = ?", cells, position, ordinal)
         self.draw(row_id)
+
+    def rename_columns(self, version: int) -> None:
+        """Gives the writes, which were kept under that schema version, today's names."""
+        names = {column.name_at(version): column.name for column in self.table.columns if column.renamed}
+        listed = "SELECT position, ordinal FROM _sync_writes WHERE table_name = ? AND cells IS NOT NULL"
+        for key in self._file.all(listed, self.table.name) if names else ():
+            where = "WHERE position = ? AND ordinal = ?"
+            cells = msgspec.msgpack.decode(self._file.one(f"SELECT cells FROM _sync_writes {where}", *key))
+            renamed = msgspec.msgpack.encode({names.get(name, name): value for name, value in cells.items()})
+            self._file.run(f"UPDATE _sync_writes SET cells = ? {where}", renamed, *key)
 
     def receive(self, change: Change, seq: int) -> None:
         values = None if change.row is None else self.table.codec.decode(change.row)

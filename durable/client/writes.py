@@ -37,7 +37,12 @@ def by_name(table: Table[Any], values: Values) -> dict[str, Any]:
 
 
 def by_position(table: Table[Any], values: dict[str, Any]) -> Values:
-    return tuple([values.get(name) for name in table.positions])
+    return tuple([values.get(column.name, column.default) for column in table.columns])
+
+
+def defaults_of(table: Table[Any], names: Iterable[str]) -> dict[str, Any]:
+    """What a new row has in columns that its write did not know."""
+    return {name: table.columns[table.positions[name]].default for name in names}
 
 
 def commit_of(commit_id: str, mutations: Iterable[Mutation], schema: Schema, limits: Limits) -> PushCommit:
@@ -99,7 +104,7 @@ def misfit(write: Write, schema: Schema) -> str | None:
         if value is not None and name not in table.positions:
             return f"{table.name} has no column {name!r}"
     for column in table.columns:
-        value = write.values.get(column.name)
+        value = write.values.get(column.name, column.default)
         if not (column.nullable if value is None else KINDS[column.type].holds(value)):
             return f"{table.name}.{column.name} needs a {column.type_name}"
     if render_key(write.values[table.primary_key]) != write.row_id:

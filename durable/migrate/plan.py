@@ -10,7 +10,7 @@ from durable.migrate.choices import Choices
 from durable.migrate.derived import Derived
 from durable.migrate.inventory import Inventory
 from durable.migrate.value_checks import ValueCheck, needs_check
-from durable.migrate.versions import oldest_code, stored_layout, stored_type, version_problems
+from durable.migrate.versions import lowest_floor, oldest_code, stored_layout, stored_type, version_problems
 from durable.schema import ddl
 from durable.schema.columns import Column
 from durable.schema.schema import Schema
@@ -124,7 +124,14 @@ class Plan:
 
     def _change(self, old: Table[Any], new: Table[Any]) -> None:
         names: dict[str, str] = {}  # Each surviving column's new name, by its old one.
+        version = self._before.version
+        marked = {c.name_at(version): c.name for c in new.columns if c.name_at(version) != c.name}
         for column in old.columns:
+            if column.name in marked:
+                names[column.name] = marked[column.name]
+                continue
+            if column.name in marked.values():
+                continue
             renamed = (
                 None if column.name in new.positions else self._choices.value("rename", f"{new.name}.{column.name}")
             )
@@ -167,6 +174,9 @@ class Plan:
             *(c.since for c in (*old.columns, *new.columns) if c.since <= self._before.version),
         }
         same = all(stored_layout(old, version) == stored_layout(new, version) for version in versions)
+        same = same and all(
+            c.default == new.columns[new.positions[names[c.name]]].default for c in old.columns if c.name in names
+        )
         return not same or [c.recorded() for c in ddl.stored_columns(old)] != [
             c.recorded() for c in ddl.stored_columns(new) if c.since <= self._before.version
         ]
@@ -221,17 +231,15 @@ class Plan:
         return None
 
     def _change_columns(self, old: Table[Any], new: Table[Any], names: dict[str, str]) -> set[str]:
-        """Returns the columns that are dropped along the way, which no index may cover meanwhile.
+        """Returns the columns that are dropped or renamed along the way, which no index may cover meanwhile.
 
         Every new value is computed before any old column goes, so an expression can read them all.
         """
         table, choices = new.name, self._choices
         last: list[str] = []
-        rewritten = set()
-        for before, after in names.items():
-            if before != after:
-                self.changes.append(f"rename column {table}.{before} to {after}")
-                self.statements.append(alter.rename_column(table, before, after))
+        renamed = {before: after for before, after in names.items() if before != after}
+        rewritten = set(renamed)
+        self._rename_columns(table, renamed, old)
         sources = {names[column.name]: column for column in old.columns if column.name in names}
         for column in old.columns:
             if column.name not in names:
@@ -251,7 +259,8 @@ class Plan:
                     self.statements += alter.fill_column(table, column, column.name, expression)
                 elif not column.nullable and column.default is None:
                     self.problems.append(
-                        f"the new column {target} is not nullable: pass --replace {target}=SQL to fill it"
+                        f"the new column {target} is not nullable: mark it Since and give it a default, "
+                        f"or pass --replace {target}=SQL to fill it"
                     )
             elif stored_type(source) != stored_type(column) or (
                 at != new.key_position
@@ -267,6 +276,14 @@ class Plan:
                 self._check_values(table, column)
         self.statements += last
         return rewritten
+
+    def _rename_columns(self, table: str, names: dict[str, str], old: Table[Any]) -> None:
+        self.changes += (f"rename column {table}.{before} to {after}" for before, after in names.items())
+        if taken := [name for name in names.values() if name in old.positions and name not in names]:
+            self.problems.append(f"column {table}.{taken[0]} exists: drop it in one migration, and rename in the next")
+        spares = {before: f"{_SPARE}_{at}" for at, before in enumerate(names) if before in names.values()}
+        self.statements += (alter.rename_column(table, before, spare) for before, spare in spares.items())
+        self.statements += (alter.rename_column(table, spares.get(was, was), now) for was, now in names.items())
 
     def _check_values(self, table: str, column: Column) -> None:
         target, unchecked = f"{table}.{column.name}", ValueCheck(column.recorded(), "").unchecked
@@ -318,16 +335,19 @@ class Plan:
                 f"clients hear of rewritten values only by bootstrapping: set version and floor to {following}"
             )
         self.problems += wrong_versions
+        code, floor = oldest_code(before, schema), lowest_floor(before, schema)
         for name in sorted(old_tables.keys() - schema.tables.keys()):
             self.statements.append(f"DELETE FROM _sync_tables WHERE name = {literal(name)}")
         for name, table in schema.tables.items():
-            declaration = msgspec.json.encode(TableShape.of(table))
+            declaration = msgspec.json.encode(
+                replace(TableShape.of(table), lowest_floor=floor if floor < code else None)
+            )
             if declaration != msgspec.json.encode(before.shapes.get(name)):
                 text = declaration.decode().replace(";", "\\u003b")
                 self.statements.append(f"INSERT OR REPLACE INTO _sync_tables VALUES ({literal(name)}, {literal(text)})")
         if schema.version != before.version:
             self.changes.append(f"move to schema version {schema.version}")
-            values = f"1, {STORAGE_FORMAT}, {schema.version}, {oldest_code(before, schema)}"
+            values = f"1, {STORAGE_FORMAT}, {schema.version}, {code}"
             self.statements.append(
                 f"INSERT OR REPLACE INTO _sync_schema (id, format, version, oldest_code) VALUES ({values})"
             )

@@ -30,6 +30,8 @@ from durable.schema.types import KINDS, Kind, StoredAs, TextOf
 
 T = TypeVar("T")
 
+_TIMES = ("date", "datetime", "epoch_millis")
+
 
 class SchemaError(DurableError, ValueError):
     """A declaration that cannot be served."""
@@ -63,8 +65,19 @@ class Encrypted:
 
 @dataclass(frozen=True)
 class Since:
-    """Marks a nullable field with the schema version that added it. Older clients do not see it."""
+    """Marks a field with the schema version that added it. Older clients do not see it.
 
+    It must be nullable, or have a default for the rows that lack it.
+    """
+
+    version: int
+
+
+@dataclass(frozen=True)
+class RenamedFrom:
+    """Marks a field with the name that its column had before a schema version. Older clients go on using that."""
+
+    name: str
     version: int
 
 
@@ -75,11 +88,12 @@ class Named:
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # `Annotated` reuses equal marks, and would take a default of 1 for one of True.
 class Recorded:
     """Brings back what a migration recorded of a column, and its annotation cannot say."""
 
     values: str | None
+    default: Any
 
 
 class Column(WireColumn, frozen=True, omit_defaults=True):
@@ -89,12 +103,17 @@ class Column(WireColumn, frozen=True, omit_defaults=True):
     merger: str | None = None
     encrypted: ColumnType | None = None
     mapped: str | None = None
+    renamed: tuple[tuple[int, str], ...] = ()
+    """Each version that changed its name, in order, with the name before."""
     default: Any = None
     """For a required column that rows have lacked: its value in them."""
     values: str | None = None
     """As migrations record it: the JSON Schema of what `field` asks beyond the type."""
     field: Any = None
     """Its `Field`, if the Python type is not the wire's. It is never recorded."""
+
+    def name_at(self, version: int) -> str:
+        return next((name for changed, name in self.renamed if version < changed), self.name)
 
     def recorded(self) -> "Column":
         asked = self.field and self.field.json_schema()
@@ -192,6 +211,25 @@ def columns_of(row: type[msgspec.Struct]) -> tuple[Column, ...]:
     return tuple(column_of(field.encode_name, field.type) for field in msgspec.structs.fields(row))
 
 
+def with_default(column: Column, field: msgspec.structs.FieldInfo) -> Column:
+    """For a required column that older rows and clients lack. Raises SchemaError."""
+    if column.default is not None:
+        return column
+    if field.required or column.kind.sql == "BLOB" or column.type == "blob_ref":
+        more = "" if column.kind.sql == "BLOB" or column.type == "blob_ref" else " or have a default"
+        raise SchemaError(f"column {column.name!r} must be nullable{more}, since older clients do not send it")
+    has_factory = field.default is msgspec.NODEFAULT
+    try:
+        first, second = (column.stored(field.default_factory() if has_factory else field.default) for _ in range(2))
+    except Misfit as misfit:
+        raise SchemaError(f"the default of {misfit}") from None
+    if first != second or first in (math.inf, -math.inf) or (has_factory and column.mapped in _TIMES):
+        raise SchemaError(
+            f"the default of {column.name!r} is also that of all older rows, so it must be one finite value"
+        )
+    return msgspec.structs.replace(column, default=float(first) if column.type == "float" else first)
+
+
 @lru_cache(maxsize=256)
 def _field_names(row: type[msgspec.Struct]) -> tuple[dict[str, str], set[str]]:
     """Each field's name by its column's, and the names of the required floats."""
@@ -274,7 +312,11 @@ def column_of(name: str, annotation: Any) -> Column:
         elif isinstance(mark, Since):
             fields["since"] = mark.version
         elif isinstance(mark, Recorded):
-            fields["values"] = mark.values
+            fields.update(values=mark.values, default=mark.default)
+        elif isinstance(mark, RenamedFrom):
+            if type(mark.version) is not int or mark.version in dict(fields.get("renamed", ())):
+                raise SchemaError(f"column {name!r} needs a schema version of its own in each RenamedFrom")
+            fields["renamed"] = tuple(sorted([*fields.get("renamed", ()), (mark.version, mark.name)]))
     constraints = tuple(mark for mark in marks if isinstance(mark, msgspec.Meta))
     if constraints and (fields["type"] == "crdt" or "encrypted" in fields):
         raise SchemaError(f"column {name!r} has a msgspec.Meta, but its bytes are merged or encrypted")

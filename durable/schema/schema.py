@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from durable.schema.columns import SchemaError
-from durable.schema.table import TENANT_WIDE, Table, check_distinct, listed
+from durable.schema.table import TENANT_WIDE, Table, check_distinct, listed, versions_of
 
 
 class Schema:
@@ -20,7 +20,7 @@ class Schema:
             raise SchemaError("the schema has no tables")
         check_distinct("the table or index", [name for table in tables for name in (table.name, *table.indexes)])
         for table in tables:
-            newest = max(table.since, *(column.since for column in table.columns))
+            newest = max(table.since, *versions_of(table.columns))
             if newest > version:
                 raise SchemaError(f"table {table.name!r}: it names version {newest}, but the schema is at {version}")
         if len({table.tenant_wide for table in tables if TENANT_WIDE in table.variables}) > 1:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from durable.schema.checks import Check
-from durable.schema.columns import Column, Crdt, Encrypted, Named, Recorded, Row, Since
+from durable.schema.columns import Column, Crdt, Encrypted, Named, Recorded, RenamedFrom, Row, Since
 from durable.schema.table import Index, Table
 
 
@@ -35,6 +35,8 @@ class TableShape(msgspec.Struct, frozen=True, omit_defaults=True):
     search: tuple[str, ...] = ()
     key_parts: tuple[str, ...] = ()
     tenant_wide: bool = False
+    lowest_floor: int | None = None
+    """The schema's, where that is below the oldest code that can serve the database, as it is after a rename."""
 
     @classmethod
     def of(cls, table: Table[Any]) -> "TableShape":
@@ -99,6 +101,7 @@ def _annotation(column: Column, field: str) -> Any:
     annotation = column.kind.annotation
     for mark in marks(column, field):
         annotation = Annotated[annotation, mark]
-    if column.values:
-        annotation = Annotated[annotation, Recorded(column.values)]
+    if column.values or column.default is not None or column.renamed:
+        renames = (RenamedFrom(name, version) for version, name in column.renamed)
+        annotation = Annotated[annotation, Recorded(column.values, column.default), *renames]
     return annotation | None if column.nullable else annotation

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from durable.protocol.jsontext import blob_id
 from durable.protocol.rows import RowCodec, Value, Values
 from durable.schema.checks import Check, StoredCheck
-from durable.schema.columns import Column, Row, SchemaError, columns_of, render_key
+from durable.schema.columns import Column, Row, SchemaError, columns_of, render_key, with_default
 from durable.schema.decimals import shortest
 
 R = TypeVar("R", bound=Row)
@@ -54,18 +55,18 @@ class Layout:
 
     def __init__(self, columns: Sequence[Column], version: int) -> None:
         self._positions = [at for at, column in enumerate(columns) if column.since <= version]
-        self._width = len(columns)
-        self.codec = RowCodec([columns[at] for at in self._positions])
+        self._defaults = tuple(column.default for column in columns)
+        self.codec = RowCodec([replace(columns[at], name=columns[at].name_at(version)) for at in self._positions])
         self.is_newest = len(self._positions) == len(columns)
 
     def narrow(self, values: Values) -> Values:
         return values if self.is_newest else tuple([values[at] for at in self._positions])
 
     def widen(self, values: Values, rest: Values | None = None) -> Values:
-        """A row of the newest version. Columns that this version lacks come from `rest`, or are null."""
+        """A row of the newest version. Columns that this version lacks come from `rest`, or have their defaults."""
         if self.is_newest:
             return values
-        full = list(rest or [None] * self._width)
+        full = list(rest or self._defaults)
         for at, value in zip(self._positions, values, strict=True):
             full[at] = value
         return tuple(full)
@@ -90,6 +91,15 @@ def with_implicit(table: "Table[Any]", declared: Values) -> Values:
         return declared
     key = [composite_id(declared[at] for at in table.key_parts)] if table.key_parts else []
     return *declared, *key, *([EVERYONE] if table.tenant_wide else [])
+
+
+def _is_added(column: Column, since: int) -> bool:
+    return type(column.since) is int and column.since > since
+
+
+def versions_of(columns: Iterable[Column]) -> set[int]:
+    """Those that have changed what clients see."""
+    return {version for column in columns for version in (column.since, *dict(column.renamed))}
 
 
 def check_name(kind: str, name: object) -> None:
@@ -154,7 +164,10 @@ class Table(Generic[R]):
             if not (isinstance(row, type) and issubclass(row, Row)):
                 raise SchemaError("its row type must be a subclass of durable.Row")
             self._attributes = row.__struct_fields__
-            self.columns = columns_of(row)
+            self.columns = tuple(
+                with_default(column, field) if _is_added(column, since) and not column.nullable else column
+                for column, field in zip(columns_of(row), msgspec.structs.fields(row), strict=True)
+            )
             parts = (primary_key,) if isinstance(primary_key, str) else listed("primary_key", primary_key, str)
             self.primary_key = parts[0] if len(parts) == 1 else self._add_key_column(parts)
             if tenant_wide:
@@ -182,8 +195,8 @@ class Table(Generic[R]):
         self.indexed_positions = {self.positions[name] for index in self.indexes.values() for name in index.columns}
         self.mapped_positions = [at for at, column in enumerate(self.columns) if column.field]
         self.decimal_positions = [at for at, column in enumerate(self.columns) if column.mapped == "decimal"]
-        self._newest = max(column.since for column in self.columns)
-        self._layouts = {column.since: Layout(self.columns, column.since) for column in self.columns}
+        self._layouts = {version: Layout(self.columns, version) for version in versions_of(self.columns)}
+        self._newest = max(self._layouts)
         self.codec = self._layouts[self._newest].codec
 
     def __repr__(self) -> str:
@@ -242,9 +255,12 @@ class Table(Generic[R]):
             check_name("column", column.name)
             if type(column.since) is not int or column.since < 1:
                 raise SchemaError(f"column {column.name!r} needs a schema version of 1 or more in Since")
-            if column.since > self.since and not column.nullable:
-                raise SchemaError(f"column {column.name!r} must be nullable, since older clients do not send it")
-        check_distinct("column", (column.name for column in self.columns))
+            for version, name in column.renamed:
+                check_name("column", name)
+                if version <= max(column.since, self.since):
+                    raise SchemaError(f"column {column.name!r} did not exist before its RenamedFrom version")
+        for version in sorted(versions_of(self.columns), reverse=True):
+            check_distinct("column", (column.name_at(version) for column in self.columns if column.since <= version))
 
     def _position(self, name: str, role: str) -> int:
         if not isinstance(name, str):

@@ -50,7 +50,7 @@ def test_all_eight_column_types():
         ([], {"checks": [Check("c", None)]}, "check 'c' needs its SQL as text"),
         ([], {"checks": [Check(None, "id != ''")]}, "needs a name"),
         ([], {"search": [["id"]]}, "search must be a list of str"),
-        ([], {"primary_key": ["id", "project_id"]}, "as text"),
+        ([], {"primary_key": [1]}, "list of str"),
         ([], {"since": "2"}, "since must be"),
         ([("odd", Annotated[int, Named(7)])], {}, "needs a name"),
         ([], {"primary_key": "key"}, "the primary key names the unknown column 'key'"),

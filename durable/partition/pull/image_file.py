@@ -27,10 +27,8 @@ class ImageFile:
         self._feed = feed
         self._layout = feed.table.layout(feed.schema_version)
         columns = [Column(column.name, column.type, column.nullable) for column in self._layout.codec.columns]
-        definitions = [
-            column_definition(column) + (" PRIMARY KEY" if column.name == feed.table.primary_key else "")
-            for column in columns
-        ]
+        key = feed.table.columns[feed.table.key_position].name_at(feed.schema_version)
+        definitions = [column_definition(column) + " PRIMARY KEY" * (column.name == key) for column in columns]
         name = quote(feed.table.name)
         self._insert = f"INSERT OR REPLACE INTO {name} VALUES ({'?, ' * len(columns)}?)"
         self._folder = TemporaryDirectory(prefix="durable-image-")
