@@ -22,6 +22,8 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     request_bytes: int = 17_000_000
     request_operations: int = 500
     replaced_bytes: int = 4 * 4_500_000
+    cascade_rows: int = 10_000
+    cascade_reads: int = 200
     subscriptions: int = 1000
     subscription_bytes: int = 1_000_000
     reply_bytes: int = 4 * MIB

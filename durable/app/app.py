@@ -6,9 +6,11 @@ from typing import Any, Literal, TypeVar, overload
 import msgspec
 
 from durable.app import invariants
+from durable.app.fills import Fill
 from durable.app.mutations import Mutation
-from durable.app.operation import Operation
+from durable.app.operation import Operation, Upsert
 from durable.app.reactions import TYPE_PATTERN, Delivery, Reaction
+from durable.app.references import OnDelete, Reference
 from durable.app.registry import YJS, Audit, CommandHook, Merger, QueryHook, Registry
 from durable.app.views import Caller, Command, Commit
 from durable.events import EventHook
@@ -22,6 +24,7 @@ from durable.storage.app_query import Query, Search
 
 Allowed = Mapping[str, Iterable[str]]
 RowValidator = Callable[[Operation[R]], Awaitable[None] | None]
+BeforeWrite = Callable[[Upsert[R]], Awaitable[R] | R]
 CommitValidator = TypeVar("CommitValidator", bound=Callable[[Commit], Awaitable[None] | None])
 ScopeHook = TypeVar("ScopeHook", bound=Callable[[Caller], Awaitable[Allowed] | Allowed])
 P = TypeVar("P", bound=msgspec.Struct)
@@ -144,10 +147,69 @@ class App:
         """Reject every update and delete."""
         self.rule(name, table, on=("update", "delete"))(lambda old, new: False)
 
-    def reference(self, name: str, table: Table[Any], column: str, parent: Table[Any]) -> None:
-        """Reject a commit that would leave a value in `column` with no row of that id in `parent`."""
+    def reference(
+        self,
+        name: str,
+        table: Table[Any],
+        column: str,
+        parent: Table[Any],
+        *,
+        on_delete: OnDelete = "restrict",
+        inherit_scopes: bool = False,
+    ) -> None:
+        """Reject a commit that would leave a value in `column` with no row of that id in `parent`.
+
+        `on_delete` says what becomes of the rows that refer to a deleted one. With `inherit_scopes`, they take the
+        scope values that both tables have from their parent, and move with it.
+        """
         self._own("reference", table, parent)
-        self.validate_commit(invariants.reference(name, table, column, parent, self._hooks.audit_tables))
+        hooks, reference = self._hooks, Reference(name, table, column, parent, on_delete, inherit_scopes)
+        if reference.inherited:
+            others = hooks.inheriting.setdefault(table.name, [])
+            if any(reference.inherited.keys() & other.inherited.keys() for other in others):
+                raise SchemaError(f"the reference {name!r} passes on a scope that {table.name!r} has from another")
+            others.append(reference)
+            hooks.filled_tables.add(table.name)
+        if reference.inherited or reference.on_delete != "restrict":
+            hooks.cascading.setdefault(parent.name, []).append(reference)
+        hooks.references.append(reference)
+        self.validate_commit(reference.validator(hooks.audit_tables))
+
+    def server_only(self, *tables: Table[Any]) -> None:
+        """Refuse clients' own writes to these tables. Commands, server writes and cascades go on."""
+        self._own("server_only", *tables)
+        self._hooks.server_tables.update(table.name for table in tables)
+
+    def fill(
+        self,
+        table: Table[Any],
+        *,
+        created_at: str | None = None,
+        updated_at: str | None = None,
+        created_by: str | None = None,
+        updated_by: str | None = None,
+        sequence: str | None = None,
+        defaults: Mapping[str, object] | None = None,
+    ) -> None:
+        """Have the server fill these columns, whatever is pushed. `defaults` replace nulls in a new row."""
+        self._own("fill", table)
+        if table.name in self._hooks.fills:
+            raise SchemaError(f"table {table.name!r} has one fill; name all its columns there")
+        columns = {"created_at": created_at, "updated_at": updated_at, "sequence": sequence}
+        columns |= {"created_by": created_by, "updated_by": updated_by}
+        self._hooks.fills[table.name] = Fill(table, columns, defaults or {})
+        self._hooks.filled_tables.add(table.name)
+
+    def before_write(self, table: Table[R]) -> Callable[[BeforeWrite[R]], BeforeWrite[R]]:
+        """Store the row that the decorated function returns, in place of each one that is written to `table`."""
+        self._own("before_write", table)
+
+        def register(hook: BeforeWrite[R]) -> BeforeWrite[R]:
+            self._hooks.before_writes.setdefault(table.name, []).append(hook)
+            self._hooks.filled_tables.add(table.name)
+            return hook
+
+        return register
 
     def audit(self, table: Table[R], *, into: Table[A]) -> Callable[[Auditor[R, A]], Auditor[R, A]]:
         """For each write to `table`, insert the row that the decorated function returns, if any, in the same commit."""
@@ -159,6 +221,7 @@ class App:
                 raise SchemaError(f"auditing {table.name!r} into {into.name!r} would make a chain of audits")
             hooks.audits.setdefault(table.name, []).append(Audit(into, make))
             hooks.audit_tables.add(into.name)
+            hooks.server_tables.add(into.name)
             return make
 
         return register

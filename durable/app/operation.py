@@ -18,6 +18,7 @@ class StagedWrite(NamedTuple):
     new: StoredRow | None
     replaced: StoredRow | None
     """`old`, or else the row that an earlier operation of the commit deleted, if this one inserts it again."""
+    cascaded_by: str | None = None
 
     @property
     def moves(self) -> bool:
@@ -38,6 +39,7 @@ class Operation(Generic[R]):
         old: StoredRow | None,
         new: StoredRow | None,
         replaced: StoredRow | None = None,
+        cascaded_by: str | None = None,
     ) -> None:
         self.actor = identity.actor
         self.partition = identity.partition
@@ -47,7 +49,9 @@ class Operation(Generic[R]):
         self.row_id = row_id
         self.stored_version = old.version if old else None
         self.version = new.version if new else None
-        self._write = StagedWrite(index, table, row_id, old, new, replaced or old)
+        self.cascaded_by = cascaded_by
+        """The name of the reference through which it follows from another operation, if it does."""
+        self._write = StagedWrite(index, table, row_id, old, new, replaced or old, cascaded_by)
         self._stored: R | None = None
         self._row: R | None = None
 

@@ -1,14 +1,17 @@
 """Everything that an app has registered."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
 
+from durable.app.fills import Fill
 from durable.app.operation import Operation
 from durable.app.reactions import Delivery
+from durable.app.references import Reference
 from durable.app.views import Caller, Commit
+from durable.app.writes import Write, is_too_long
 from durable.events import EventHook
 from durable.schema.table import Table
 from durable.storage.app_query import Query
@@ -50,6 +53,16 @@ class Registry:
     row_validators: dict[str, list[Callable[[Operation[Any]], object]]] = field(default_factory=dict)
     """By the name of the table that they watch, like `audits`."""
     commit_validators: list[Callable[[Commit], object]] = field(default_factory=list)
+    before_writes: dict[str, list[Callable[[Any], object]]] = field(default_factory=dict)
+    fills: dict[str, Fill] = field(default_factory=dict)
+    references: list[Reference] = field(default_factory=list)
+    inheriting: dict[str, list[Reference]] = field(default_factory=dict)
+    """By the table that takes scopes from its parents."""
+    cascading: dict[str, list[Reference]] = field(default_factory=dict)
+    """By the table whose deletes or moves its children follow."""
+    filled_tables: set[str] = field(default_factory=set)
+    """Those with an entry in `before_writes`, `fills` or `inheriting`."""
+    server_tables: set[str] = field(default_factory=set)
     scope_resolver: Callable[[Caller], object] | None = None
     mergers: dict[str, Merger] = field(default_factory=dict)
     needs_yjs: bool = False
@@ -59,3 +72,11 @@ class Registry:
     handlers: dict[str, Callable[[Delivery], object]] = field(default_factory=dict)
     operations: dict[str, CommandHook | QueryHook] = field(default_factory=dict)
     on_event: EventHook | None = None
+
+    def scope_parents(self, write: Write) -> Iterator[tuple[Table[Any], str]]:
+        """The rows that the written one would take scopes from."""
+        if (references := self.inheriting.get(write.table.name)) and (pushed := write.values):
+            values = write.layout.widen(pushed)
+            for reference in references:
+                if (row_id := reference.parent_id(values)) is not None and not is_too_long(row_id):
+                    yield reference.parent, row_id

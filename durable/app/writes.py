@@ -1,7 +1,7 @@
 """A pushed commit, checked as far as it can be without looking at any stored row."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import msgspec
@@ -38,6 +38,10 @@ class Write(msgspec.Struct):
     if_absent: bool = False
     only: frozenset[int] | None = None
     """The columns that it changes in a stored row, if not all."""
+    cascaded_by: str | None = None
+    """The name of the reference that has made it. Such a write needs no rights."""
+    given: frozenset[int] = frozenset()
+    """For a loaded row: the columns that keep their values, though the server would fill them."""
 
     @property
     def values(self) -> Values | None:
@@ -135,6 +139,26 @@ def _as_stored(table: Table[Any], values: Values, fields: bool) -> Values:
     for at in table.mapped_positions if fields else ():
         stored[at] = table.columns[at].checked(values[at])
     return with_implicit(table, tuple(stored))
+
+
+def changed_values(table: Table[Any], values: Values, given: Any, returned: object, kept: Container[int]) -> Values:
+    """The row that a hook has returned for the one `given`. Raises Misfit, or ValueError for a bug.
+
+    A field that it has left alone keeps its very bytes, with whatever a newer client has put in a document.
+    """
+    if not isinstance(returned, table.row):
+        raise ValueError(f"before_write must return a {table.row.__name__}")
+    changed = list(values)
+    for at, (was, now) in enumerate(zip(*map(msgspec.structs.astuple, (given, returned)), strict=True)):
+        column = table.columns[at]
+        is_document = column.mapped == "document"  # It may have been changed in place.
+        if at not in kept and (now != column.to_python(values[at]) if is_document else now is not was):
+            changed[at] = column.stored(now)
+    if any(changed[at] != values[at] for at in (table.key_position, *table.key_parts)):
+        raise ValueError("before_write cannot change a row's primary key")
+    if any(map(is_too_long, table.scopes_of(tuple(changed)).values())):
+        raise ValueError(f"before_write has given a scope value of more than {MAX_KEY_BYTES} bytes")
+    return tuple(changed)
 
 
 def misfit_verdict(table: str, misfit: Misfit, operations: int, index: int) -> Verdict:

@@ -103,10 +103,18 @@ class Export:
         """Clients come last, so that every result has its client's binding."""
         for kind, kept in KEPT.items():
             after = None
-            while page := self._ask("records", kind, after):
+            while page := self._page(kind, after):
                 yield from (archive.Record(kind, archive.to_json(each)) for each in page if self._belongs(each))
                 after = [page[-1][name] for name in kept.key]
                 self._progress(f"Reading {kind}s", len(page))
+
+    def _page(self, kind: str, after: object) -> Any:
+        try:
+            return self._ask("records", kind, after)
+        except AdminError as error:
+            if error.code == "sync.invalid_request" and KEPT[kind].is_upgrade and after is None:
+                return []
+            raise
 
     def _belongs(self, record: dict[str, Any]) -> bool:
         if record.get("seq"):

@@ -11,10 +11,15 @@ from typing import NamedTuple
 
 STORAGE_FORMAT = 1
 """Released code refuses any other. An upgrade is known by its objects instead."""
-UPGRADES = {1: "index the log epochs of the first release", 2: "count the bytes of blobs"}
+UPGRADES = {
+    1: "index the log epochs of the first release",
+    2: "count the bytes of blobs",
+    3: "keep the last numbers of sequences",
+}
 """What each one does. The code serves without them, and says so where a feature needs one."""
 
 BLOB_SIZES = "_sync_blob_sizes"
+SEQUENCES = "_sync_sequences"
 
 FENCE = "_sync_fence"
 """The name of the constraints that stop a batch staged on a state that no longer holds."""
@@ -219,5 +224,15 @@ KIT_OBJECTS = (
   PRIMARY KEY (_sync_partition, blob_id)
 ) WITHOUT ROWID""",
         upgrade=2,
+    ),
+    KitObject(
+        f"""CREATE TABLE IF NOT EXISTS {SEQUENCES} (
+  _sync_partition TEXT NOT NULL,
+  table_name TEXT NOT NULL,
+  number INTEGER NOT NULL,
+  PRIMARY KEY (_sync_partition, table_name)
+) WITHOUT ROWID""",
+        upgrade=3,
+        backup=Backup("sequence", ("table_name",), {"table_name": str, "number": int}),
     ),
 )

@@ -114,6 +114,20 @@ def holders(sql: RowSql, index: Index, keys: Iterable[Values]) -> list[Statement
     )
 
 
+def referring(
+    sql: RowSql, position: int, index: str | None, keys: Iterable[Value], limit: int, row_bytes: int
+) -> list[Statement]:
+    """The rows that have one of the keys in a column. Each statement gives up to `limit`, in no order."""
+    column = sql.table.columns[position]
+    return for_each(
+        f"SELECT {sql.select} FROM json_each(?2) j CROSS JOIN {_source(sql, index)} "
+        f"ON t.{PARTITION} = ?1 AND {_same(column, '=', 'j.value', 0)} LIMIT ?4",
+        ([_pack(column, key)] for key in keys),
+        sql.longest_value(row_bytes),
+        limit,
+    )
+
+
 def snapshot(
     sql: RowSql, scope: Scope, values: Sequence[Value], after: str | None, limit: int, row_bytes: int
 ) -> Statement:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from durable.errors import Unavailable
 from durable.events import charge, log_error
 from durable.schema.schema import Schema
-from durable.schema.system import BLOB_SIZES, FENCE, IMPORT_PREFIX, STORAGE_FORMAT
+from durable.schema.system import FENCE, IMPORT_PREFIX, KIT_OBJECTS, STORAGE_FORMAT
 from durable.storage import head
 from durable.storage.database import (
     Database,
@@ -116,8 +116,10 @@ class Store:
             return Superseded(text)
         if "SQLITE_CONSTRAINT" in text or "SQLITE_TOOBIG" in text:
             return Refused(text)
-        if f"no such table: {BLOB_SIZES}" in text:
-            return NotUpgraded(text)
+        if any(f"no such table: {each.name}" in text for each in KIT_OBJECTS if each.upgrade):
+            return NotUpgraded(
+                f"D1 lacks an upgrade of the kit's tables. Run `durable migrate new`, and apply it. ({text})"
+            )
         if any(sign in text for sign in _OTHER_SCHEMA):
             return Unavailable(f"{await self._advice()} ({text})")
         return Misread(text) if "SQLITE_ERROR" in text or "SQLITE_MISMATCH" in text else Unavailable(text)

@@ -37,10 +37,12 @@ class Kept(NamedTuple):
     table: str
     key: tuple[str, ...]
     columns: Mapping[str, type]
+    is_upgrade: bool
+    """Then an earlier release's server or database lacks it."""
 
 
 KEPT = {
-    each.backup.kind: Kept(each.name, each.backup.key, each.backup.columns)
+    each.backup.kind: Kept(each.name, each.backup.key, each.backup.columns, bool(each.upgrade))
     # Clients go last. Any that has a result in the backup is then there too, to say whose result it is.
     for each in sorted(KIT_OBJECTS, key=lambda each: each.name == "_sync_clients")
     if each.backup

@@ -12,7 +12,7 @@ from durable.partition.base.host import Host
 from durable.partition.base.ledger import Results
 from durable.protocol.errors import invalid
 from durable.storage import commits, transfer
-from durable.storage.database import Statement
+from durable.storage.database import NotUpgraded, Statement
 from durable.storage.head import Head
 
 COMMITS_PER_PAGE = 500
@@ -61,7 +61,10 @@ class Exporter:
         kept = transfer.KEPT.get(wanted.name)
         if kept is None:
             raise invalid(f"this takes one of {', '.join(transfer.KEPT)}")
-        _, (records,) = await self._read(wanted, [transfer.kept_page(kept, wanted.after)])
+        try:
+            _, (records,) = await self._read(wanted, [transfer.kept_page(kept, wanted.after)])
+        except NotUpgraded:
+            return []
         return [transfer.parse_kept(kept, record) for record in records]
 
     async def changes(self, wanted: Wanted) -> object:

@@ -4,6 +4,8 @@
 2. read.py      fetches what the group needs, in one D1 call            GroupRead
    group.py     answers duplicates, and for each other commit in turn:  StagedGroup
 3. stage.py       authorizes its writes, and lays them over the rows    StagedCommit
+   fill.py        puts in what the server gives a row
+   cascade.py     adds the writes that follow through references
 4. validate.py    runs the app's hooks, as stage.py comes to them       Findings
 5. write.py     stores rows, log and verdicts in one fenced batch       CommittedGroup
 6. reply.py     encodes each answer, in the request that waits for it

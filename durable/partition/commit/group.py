@@ -62,7 +62,8 @@ async def stage_group(
 ) -> StagedGroup:
     """`room` has the bytes that each waiting request's reply may still take. Raises Superseded or Outgrown."""
     blobs = BlobChecks(bindings.bucket, partition, read.cache)
-    return await _Group(Workspace(app, host, StagedState(read.cache), blobs, bindings.yjs, quotas), read, room).run()
+    workspace = Workspace(app, host, StagedState(read.cache), blobs, bindings.yjs, quotas, numbers={})
+    return await _Group(workspace, read, room).run()
 
 
 class _Group:

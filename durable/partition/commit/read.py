@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.app.writes import Write, examine, is_too_long, unique_keys
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader, reading
@@ -37,12 +37,15 @@ class GroupRead(NamedTuple):
 
 async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit], memory: WorkMemory) -> GroupRead:
     plan, proposals, upcoming = _ReadPlan(), {}, dict[Hashable, Rows]()
+    hooks = hooks_of(app)
     for queued in commits:
         version = queued.push.schema_version
         proposal = proposals[queued] = queued.refusal or examine(queued.commit, app.schema, version, app.limits)
         rows = upcoming[queued] = []
         for write in proposal if isinstance(proposal, list) else ():
             plan.add(write)
+            if hooks.inheriting:
+                plan.name(hooks.scope_parents(write))
             if write.decoded:
                 rows.append((write.table, write.layout.widen(write.decoded)))
     keys = dict.fromkeys(queued.key for queued in commits if not is_too_long(queued.key[1]))
@@ -99,6 +102,10 @@ class _ReadPlan:
         for index, key in unique_keys(table, values):
             if known is None or (index.name, key) not in known.holders:
                 self._claimed.setdefault((table, index), {})[key] = None
+
+    def name(self, rows: Iterable[tuple[Table[Any], str]]) -> None:
+        for table, row_id in rows:
+            self._named.setdefault(table, {})[row_id] = None
 
     @property
     def rows(self) -> int:

@@ -1,6 +1,6 @@
 """Step 3: staging one commit. Authorization, conflicts, validators and unique indexes, in the protocol's order (§6)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from durable.app import App, hooks_of
@@ -12,15 +12,17 @@ from durable.events import log_error
 from durable.partition.base.hook_runner import HookFailed, HookRunner
 from durable.partition.base.host import Host, YjsMerger
 from durable.partition.commit.blob_checks import BlobChecks
+from durable.partition.commit.cascade import Cascade
+from durable.partition.commit.changes import Changes
 from durable.partition.commit.costs import WRITE_COPIES
+from durable.partition.commit.fill import Draft, Filling
 from durable.partition.commit.merging import Merging
 from durable.partition.commit.queued import QueuedCommit
 from durable.partition.commit.read import prefetch
-from durable.partition.commit.validate import Validation
+from durable.partition.commit.validate import Validation, rejected
 from durable.partition.rows.staged_state import StagedState
 from durable.partition.usage.quotas import Quotas
 from durable.protocol.binary import Buffer
-from durable.protocol.responses import Change, CommitFrame
 from durable.protocol.rows import Values
 from durable.protocol.verdict import CommitKey, Verdict
 from durable.schema.table import Table
@@ -42,6 +44,8 @@ class Workspace(NamedTuple):
     blobs: BlobChecks
     yjs: YjsMerger | None
     quotas: Quotas
+    numbers: dict[str, int]
+    """The last of each table's sequence, where a commit has asked for it."""
 
 
 class StagedCommit(NamedTuple):
@@ -61,6 +65,8 @@ class StagedCommit(NamedTuple):
     added_rows: int
     added_bytes: int
     """What it adds to the partition's size, apart from its result."""
+    numbers: Mapping[str, int]
+    """The last of each sequence that it has moved on."""
 
 
 async def stage_commit(
@@ -82,6 +88,8 @@ async def stage_commit(
             return error.verdict
         raise
     overlay.accept()
+    if isinstance(staged, StagedCommit):
+        workspace.numbers.update(staged.numbers)
     return staged
 
 
@@ -89,7 +97,7 @@ class _Staging:
     """One attempt at one commit."""
 
     def __init__(self, workspace: Workspace, runner: HookRunner, queued: QueuedCommit, writes: Sequence[Write]) -> None:
-        self._app, self._host, self._state, self._blobs, self._yjs, _ = workspace
+        self._app, self._host, self._state, self._blobs, self._yjs, _, numbers = workspace
         self._hooks = hooks_of(self._app)
         self._memory = self._state.cache.memory
         self._runner = runner
@@ -100,8 +108,8 @@ class _Staging:
         self._index = 0
         """The operation that a rejection is to name."""
         self._staged: list[StagedWrite] = []
-        self._tables: list[str] = []
-        self._changes: list[Change] = []
+        self._changes = Changes()
+        self._filling = Filling(self._hooks, self._state, self._validation, self._push, writes, self._host.now, numbers)
         self._released_blobs: list[str] = []
         self._handed_over: set[str] = set()
         self._deleted: dict[tuple[str, str], StoredRow] = {}
@@ -111,8 +119,12 @@ class _Staging:
         if self._push.allowed is None:
             self._reject("sync.forbidden", "the actor's scopes could not be resolved")
         await self._load_stored_rows()
+        if self._hooks.inheriting:
+            await self._filling.load_parents()
         for write in self._each_write():
             await self._stage(write)
+        if self._hooks.cascading:
+            await self._cascade()
         if not self._changes and all(write.by_server for write in self._writes):
             return Verdict(0, len(self._writes))
         if self._hooks.audits:
@@ -121,22 +133,20 @@ class _Staging:
         if any(write.old and write.old.size > LONG_VALUE_BYTES for write in self._staged):
             self._let_go_of_old_values()
 
-        frame = CommitFrame(seq, self._host.now(), self._push.identity.actor, self._tables, self._changes)
+        frame = self._changes.frame(seq, self._host.now(), self._push.identity.actor)
         entry = Logged.of(frame, self._app.schema.version, self._state.cache.reader.head.database_version)
         planned = [(each.key, each.type, payload_of(each)) for each in reactions]
         size = self._size + sum([len(payload) for *_, payload in planned])
         rows = sum([bool(write.new) - bool(write.old) for write in self._staged])
         added = self._added_bytes + sizes.of_commit(entry)
         added += sum([sizes.of_reaction(*each) for each in planned])
-        released, handed_over = self._released_blobs, self._handed_over
-        return StagedCommit(
-            self._key, entry, self._staged, reactions, changed_actors, released, handed_over, size, rows, added
-        )
+        about = self._released_blobs, self._handed_over, size, rows, added, self._filling.numbers
+        return StagedCommit(self._key, entry, self._staged, reactions, changed_actors, *about)
 
     def _let_go_of_old_values(self) -> None:
         """The hooks have seen them, and the batch is about to need their memory."""
         cache = self._state.cache
-        del self._validation
+        self._validation.forget_operations()
         self._deleted.clear()
         for at, write in enumerate(self._staged):
             sql, key = cache.reader.tables[write.table.name], (write.table.name, write.row_id)
@@ -146,30 +156,54 @@ class _Staging:
             self._staged[at] = write._replace(old=old, replaced=old)
 
     async def _stage(self, write: Write) -> None:
-        table = write.table
-        if table.name in self._hooks.audit_tables and not write.by_server:
+        table, is_own = write.table, write.cascaded_by is None
+        if table.name in self._hooks.server_tables and not write.by_server:
             self._reject("sync.forbidden", "only the server writes to this table")
         stored = self._state.peek(table, write.row_id)
         old = stored and stored.unpack()
-        if old is not None:
+        if old is not None and is_own:
             self._authorize(table, old.values)
         if write.if_absent and old is not None:
             return
-        pushed = write.values
+        pushed, is_filled = write.values, table.name in self._hooks.filled_tables
         values = None if pushed is None else self._proposed(write, pushed, old)
-        if values is not None and (old is None or write.by_server):
+        if values is not None and is_filled:
+            values = await self._filling.placed(self._draft(write, old, values), write)
+        if values is not None and is_own and (old is None or write.by_server or is_filled):
             self._authorize(table, values)
         self._check_version(write, old)
         if values is not None and table.crdt_positions:
-            try:
-                merging = Merging(self._app, self._yjs, self._runner, self._memory)
-                values = await merging.row(table, old.values if old else None, values)
-            except (HookFailed, Reject) as failure:
-                partition = self._push.identity.partition
-                log_error("merger.failed", failure.__cause__ or failure, partition=partition, table=table.name)
-                self._reject("sync.crdt_merge_failed", "the column's value could not be merged")
+            values = await self._merged(table, old, values)
+        if values is not None and is_filled:
+            placed, values = values, await self._filling.completed(self._draft(write, old, values), write)
+            if is_own or table.scopes_of(placed) != table.scopes_of(values):
+                self._authorize(table, values)
         if not write.by_server or values != (old and old.values):
-            await self._apply(write, stored, values, is_as_pushed=values == pushed)
+            await self._apply(write, stored, values, pushed)
+
+    async def _merged(self, table: Table[Any], old: StoredRow | None, values: Values) -> Values:
+        try:
+            merging = Merging(self._app, self._yjs, self._runner, self._memory)
+            return await merging.row(table, old.values if old else None, values)
+        except (HookFailed, Reject) as failure:
+            partition = self._push.identity.partition
+            log_error("merger.failed", failure.__cause__ or failure, partition=partition, table=table.name)
+            self._reject("sync.crdt_merge_failed", "the column's value could not be merged")
+
+    def _draft(self, write: Write, old: StoredRow | None, values: Values) -> Draft:
+        replaced = old or self._deleted.get((write.table.name, write.row_id))
+        return Draft(self._index, old, replaced and replaced.unpack(), values)
+
+    async def _cascade(self) -> None:
+        cascade = Cascade(self._hooks, self._state, self._app.limits, self._app.schema.version)
+        try:
+            async for index, write in cascade.writes(self._staged):
+                self._index = index
+                if row := self._state.peek(write.table, write.row_id):  # Its delete is in the log, with its scopes.
+                    self._count(len(write.row_id) + sum(map(len, write.table.scopes_of(row.values).values())))
+                await self._stage(write)
+        except Reject as reject:
+            raise rejected(reject, len(self._writes), reject.op_index or 0) from None
 
     def _proposed(self, write: Write, pushed: Values, old: StoredRow | None) -> Values:
         table = write.table
@@ -196,10 +230,11 @@ class _Staging:
                 row=write.table.codec.encode(old.values),
             )
 
-    async def _apply(self, write: Write, old: StoredRow | None, values: Values | None, *, is_as_pushed: bool) -> None:
+    async def _apply(self, write: Write, old: StoredRow | None, values: Values | None, pushed: Values | None) -> None:
         table, key = write.table, (write.table.name, write.row_id)
-        new, payload = (None, None) if values is None else self._sized(write, values, old, is_as_pushed)
-        staged = StagedWrite(self._index, table, write.row_id, old, new, old or (new and self._deleted.get(key)))
+        new, payload = (None, None) if values is None else self._sized(write, values, old, values == pushed)
+        replaced = old or (new and self._deleted.get(key))
+        staged = StagedWrite(self._index, table, write.row_id, old, new, replaced, write.cascaded_by)
         if table.blob_positions:
             await self._check_blobs(table, old, new)
         await self._validation.check_write(staged)
@@ -207,39 +242,31 @@ class _Staging:
             await self._check_unique(table, old, new)
         elif old is not None:
             self._deleted[key] = old
-        if row := new or old:
+        if new or old:
             self._state.overlay.put(table, write.row_id, new)
             self._staged.append(staged)
             stored_bytes = self._state.cache.reader.tables[table.name].stored_bytes
             self._added_bytes += (stored_bytes(new) if new else 0) - (stored_bytes(old) if old else 0)
-            self._log(staged, table.scopes_of(row.values), payload)
-
-    def _log(self, write: StagedWrite, scopes: dict[str, str], payload: Buffer | None) -> None:
-        """A row that changes its scope is deleted from the old one."""
-        if write.table.name not in self._tables:
-            self._tables.append(write.table.name)
-        at = self._tables.index(write.table.name)
-        if write.old and write.moves:
-            self._changes.append(
-                Change(at, write.row_id, "delete", None, write.table.scopes_of(write.old.values), None)
-            )
-        version = write.new.version if write.new else None
-        self._changes.append(Change(at, write.row_id, "upsert" if write.new else "delete", version, scopes, payload))
+            is_placed = old is None and table.name in self._hooks.filled_tables
+            self._changes.add(staged, payload, self._filling.expected_scopes(write) if is_placed else None)
 
     def _sized(
         self, write: Write, final: Values, old: StoredRow | None, is_as_pushed: bool
     ) -> tuple[StoredRow, Buffer]:
         limits = self._app.limits
         payload = write.payload if write.payload and is_as_pushed else write.table.codec.encode(final)
-        self._size += len(payload)
         if (growth := len(payload) - len(write.payload or b"")) > 0:
             self._memory.use(WRITE_COPIES * growth)
         if len(payload) > limits.row_bytes:
             self._reject("sync.invalid_request", f"the stored row would be larger than {limits.row_bytes} bytes")
-        if self._size > limits.commit_bytes:
-            self._reject("sync.invalid_request", f"the stored commit would be larger than {limits.commit_bytes} bytes")
+        self._count(len(payload))
         row = StoredRow(write.row_id, old.version + 1 if old else 1, final, len(payload) + ROW_OVERHEAD_BYTES)
         return row.pack(apart_from=write.table.indexed_positions), payload
+
+    def _count(self, size: int) -> None:
+        self._size, most = self._size + size, self._app.limits.commit_bytes
+        if self._size > most:
+            self._reject("sync.invalid_request", f"the stored commit would be larger than {most} bytes")
 
     async def _append_audits(self) -> None:
         """They follow the commit's own writes, each under the index of the one that caused it."""
@@ -249,7 +276,11 @@ class _Staging:
             self._index = index
             if self._state.peek(write.table, write.row_id):
                 self._reject("sync.constraint_violation", "an audit row with this id exists")
-            await self._apply(write, None, write.values, is_as_pushed=True)
+            values = pushed = write.values
+            if values is not None and write.table.name in self._hooks.filled_tables:
+                values = await self._filling.placed(self._draft(write, None, values), write)
+                values = await self._filling.completed(self._draft(write, None, values), write)
+            await self._apply(write, None, values, pushed)
 
     async def _check_blobs(self, table: Table[Any], old: StoredRow | None, new: StoredRow | None) -> None:
         before, after = (list(table.blobs_of(row.unpack().values)) if row else [] for row in (old, new))

@@ -1,7 +1,9 @@
 """Step 4: the app's hooks, run on a commit as it is staged (§6.7 to §6.9)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from msgspec.structs import replace
 
 from durable.app import App, hooks_of, reactions
 from durable.app.mutations import Put, change_of
@@ -9,13 +11,15 @@ from durable.app.operation import Operation, StagedWrite, operation_of, write_of
 from durable.app.reactions import Reaction
 from durable.app.rejection import Reject
 from durable.app.views import Commit, details_of
-from durable.app.writes import Rejected, Write, writes_of
+from durable.app.writes import Rejected, Write, changed_values, misfit_verdict, writes_of
 from durable.errors import Unavailable
 from durable.events import RETURNED_VALUE, log_error
 from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunner
 from durable.partition.commit.queued import QueuedCommit
 from durable.partition.rows.staged_state import StagedState
+from durable.protocol.rows import Values
 from durable.protocol.verdict import Verdict
+from durable.schema.fields import Misfit
 
 T = TypeVar("T")
 
@@ -47,6 +51,24 @@ class Validation:
         self._operations.append(operation)
         for validator in self._hooks.row_validators.get(write.table.name, ()) if write.old or write.new else ():
             await self._validate(validator, operation, write.op_index)
+
+    def forget_operations(self) -> None:
+        self._operations.clear()
+
+    async def rewritten(self, write: StagedWrite, kept: Container[int]) -> Values:
+        """The new row, once each of its table's `before_write` hooks has had it. They cannot change `kept`."""
+        table, row = write.table, write.new
+        assert row is not None
+        for hook in self._hooks.before_writes.get(table.name, ()):
+            operation = operation_of(self._queued.push.identity, write._replace(new=row))
+            given, returned = operation.row, await self._run(hook, operation, write.op_index)
+            try:
+                row = replace(row, values=changed_values(table, row.values, given, returned, kept))
+            except Misfit as misfit:
+                raise Rejected(misfit_verdict(table.name, misfit, self._count, write.op_index)) from None
+            except ValueError as error:
+                self._blame(hook, error, write.op_index)
+        return row.values
 
     async def audit_rows(self) -> list[tuple[int, Write]]:
         """Each with the index of the operation that caused it."""
@@ -101,7 +123,7 @@ class Validation:
                 if type(reject.op_index) is not int or not 0 <= reject.op_index < self._count:
                     self._blame(hook, ValueError("Reject names an operation outside the commit"), index)
                 index = reject.op_index
-            raise Rejected(Verdict(None, self._count, index, reject.code, reject.message, reject.details)) from None
+            raise rejected(reject, self._count, index) from None
         except HookFailed as failure:
             self._blame(hook, failure, index)
 
@@ -109,6 +131,10 @@ class Validation:
         log_error("validator.failed", failure.__cause__ or failure, hook=_name(hook))
         message = "a validator ran out of time" if isinstance(failure, HookExpired) else "a validator failed"
         raise Rejected(Verdict(None, self._count, index, "sync.constraint_violation", message))
+
+
+def rejected(reject: Reject, operations: int, index: int) -> Rejected:
+    return Rejected(Verdict(None, operations, index, reject.code, reject.message, reject.details))
 
 
 def _name(hook: object) -> str:

@@ -9,7 +9,7 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.commit.group import StagedGroup
 from durable.partition.commit.stage import StagedCommit
 from durable.schema.table import Table
-from durable.storage import blobs, clients, commits, reactions, results, sizes
+from durable.storage import blobs, clients, commits, reactions, results, sequences, sizes
 from durable.storage.commits import Logged
 from durable.storage.database import Statement
 from durable.storage.rows import RowSql, StoredRow
@@ -42,6 +42,7 @@ async def write_group(ledger: Ledger, group: StagedGroup, now: int) -> Committed
         statements = [
             *clients.bind(group.new_clients.items(), now),
             *_row_statements(ledger.store.tables, writes, handed_over),
+            *sequences.store({table: number for each in applied for table, number in each.numbers.items()}),
             *blobs.touch(released, group.base.epoch, now),
             *commits.append([(each.key, each.entry) for each in applied]),
             *reactions.enqueue((stored for each in applied for stored in _reactions(each)), now),
@@ -77,7 +78,7 @@ def _row_statements(sql: Mapping[str, RowSql], writes: Sequence[StagedWrite], ha
     deleted: dict[Table[Any], dict[str, None]] = {}
     written: dict[Table[Any], list[StoredRow]] = {}
     settled = set()
-    for _, table, row_id, _, row, _ in reversed(writes):
+    for _, table, row_id, _, row, _, _ in reversed(writes):
         if row is None and stored[table, row_id]:
             deleted.setdefault(table, {})[row_id] = None
         if row is not None and (table, row_id) not in settled:

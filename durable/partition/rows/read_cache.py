@@ -11,13 +11,13 @@ from durable.limits import MAX_ROW_BYTES, Limits
 from durable.partition.base.pinned_reader import PinnedReader, reading
 from durable.partition.memory.reservation import WorkMemory
 from durable.partition.rows.read_ahead import ReadAhead
-from durable.protocol.rows import Values
+from durable.protocol.rows import Value, Values
 from durable.schema.columns import render_key
 from durable.schema.table import Index, Table
 from durable.storage import lookups
 from durable.storage.database import Record, Superseded
 from durable.storage.lookups import Lookup
-from durable.storage.rows import StoredRow
+from durable.storage.rows import READ_COPIES, StoredRow
 
 CACHE_BYTES = 8 * 1024 * 1024
 """What one group keeps of its hooks' reads, so that its commits share them."""
@@ -28,6 +28,9 @@ GUESSED_ROWS = 2000
 
 GUESSED_TOTAL_ROWS = 100
 """A count that is fetched on a guess gives up here."""
+
+FEW_CHILDREN, USUAL_CHILD_BYTES = 200, 400
+"""What the read of a cascade's level allows for when memory is short, and for each row in any case."""
 
 RowKey = tuple[str, str]
 """A table's name and a row id."""
@@ -127,6 +130,29 @@ class ReadCache:
             if self._has_room(lookup.table, page):
                 self._pages[each, after, size] = page
         return pages[0]
+
+    async def referring(
+        self, table: Table[Any], position: int, index: str | None, keys: Sequence[Value], limit: int
+    ) -> list[StoredRow]:
+        """Puts in `rows` up to `limit` that have one of the keys in a column, perhaps without their long values.
+
+        It takes one D1 call if memory is spare. If not, a first call finds out whether more is needed.
+        """
+        sql = self.reader.tables[table.name]
+        each = sql.row_memory + READ_COPIES * USUAL_CHILD_BYTES
+        for least in (min(limit, FEW_CHILDREN), limit):
+            with self.memory.using(least * each, limit * each) as size:
+                asked = size // each
+                found = await self.reader.rows(
+                    sql, lookups.referring(sql, position, index, keys, asked, USUAL_CHILD_BYTES)
+                )
+            if len(found) < asked or asked == limit:
+                break
+        new = [row for row in found if (table.name, row.row_id) not in self.rows]
+        self.rows.update(((table.name, row.row_id), row) for row in new)
+        self.held_bytes += sum([row.size for row in new if row.whole])
+        self.memory.hold(sql.memory_of(new))
+        return found
 
     async def total(self, lookup: Lookup, summed: int | None, without: tuple[str, ...]) -> Total:
         """How many rows match, and the sum of one of their columns. Those left out must be in `rows`."""
