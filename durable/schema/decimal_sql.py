@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, NoReturn
 
 from durable.schema import decimals
 from durable.schema.columns import Column, SchemaError
-from durable.schema.sqltext import TOKEN, tokens, unquote
+from durable.schema.sqltext import TOKEN, literal, tokens, unquote
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?(?!\w)"
 _LEXEME = re.compile(rf"(\s*)({_NUMBER}|[xX]'\w*'|<<|->>?|>>|[<>!=]=|<>|\|\||{TOKEN.pattern})", re.DOTALL)
@@ -77,7 +77,7 @@ def _key(node: _Node) -> str:
 def _as_decimal(node: _Node) -> str:
     if node.type == "number":
         try:
-            return f"'{decimals.canonical(''.join(node.text.split()))}'"
+            return literal(decimals.canonical(re.sub(r"[\s()]", "", node.text)))
         except ValueError as error:
             _refuse(node.text.strip(), str(error))
     return f"CAST({node.text} AS TEXT)" if node.type == "integer" else node.text.strip()
@@ -117,7 +117,7 @@ class _Rewriter:
                 first = next((each for each in inner if each.word not in ("select", "distinct", "all")), _Node(""))
                 is_value = not is_call and last.word not in ("exists", "as", "materialized")
                 is_value = is_value and (len(inner) == 1 or (bool(inner) and inner[0].word == "select"))
-                kind = first.type if is_value and first.type in ("decimal", "sum") else "other"
+                kind = first.type if is_value and (first.type in ("decimal", "sum") or len(inner) == 1) else "other"
                 nodes.append(
                     _Node(f"{before}{space}({_text(inner)})", "()", first.name if kind != "other" else "", kind)
                 )

@@ -10,6 +10,7 @@ MAX_DIGITS = 45
 EXACT = Context(prec=4 * MAX_DIGITS)
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,4})?")
+_USUAL = re.compile(rf"(?:0|-?[1-9][0-9]{{0,{MAX_DIGITS - 1}}})(?:\.[0-9]{{1,{MAX_DIGITS}}})?")
 _CHUNK = 9
 _SUM = "sum"
 EMPTY_SUM = f"{_SUM} 0 0"
@@ -17,6 +18,8 @@ EMPTY_SUM = f"{_SUM} 0 0"
 
 def canonical(text: str) -> str:
     """With no exponent, plus sign or leading zeros. Trailing zeros stay. Raises ValueError."""
+    if _USUAL.fullmatch(text):
+        return text
     if len(text) > 4 * MAX_DIGITS or not _NUMBER.fullmatch(text):
         raise ValueError("write a finite number, such as 12.50")
     number = Decimal(text)

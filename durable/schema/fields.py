@@ -148,7 +148,7 @@ class Field:
     def json_schema(self) -> dict[str, Any] | None:
         """What it asks of a value beyond the column's type, if anything."""
         if self.kind.mapped == "decimal":
-            return {name: str(bound) for name, bound in self._decimal_constraints()} or None
+            return {name: str(bound) for name, bound in self._decimal_constraints} or None
         if self.choices is not None:
             return {"enum": sorted(self.choices)}
         return msgspec.json.schema(self._constrained) if self.constraints or self._is_document else None
@@ -167,13 +167,14 @@ class Field:
             for path in _infinite_decimals(msgspec.to_builtins(document, builtin_types=[Decimal]), ""):
                 raise Misfit("it is no finite number", path)
 
+    @cached_property
     def _decimal_constraints(self) -> list[tuple[str, Decimal]]:
         """msgspec has these for integers and floats only."""
         given = ((name, getattr(each, name)) for each in self.constraints for name in (*_BOUNDS, "multiple_of"))
         return [(name, Decimal(str(bound))) for name, bound in given if bound is not None]
 
     def _check_decimal(self, number: Decimal) -> None:
-        for name, bound in self._decimal_constraints() if self.constraints else ():
+        for name, bound in self._decimal_constraints:
             if name == "multiple_of" and decimals.EXACT.remainder(number, bound):
                 raise ValueError(f"it must be a multiple of {bound}")
             if name in _BOUNDS and not getattr(operator, name)(number, bound):

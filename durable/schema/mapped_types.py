@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any
@@ -23,10 +24,15 @@ _RFC_3339 = re.compile(
     rf"({_DAY})[Tt ]([0-9]{{2}}:[0-9]{{2}}):([0-9]{{2}}(?:\.[0-9]{{1,3}})?)(?:(?<=\....)[0-9]+)?"
     r"([Zz]|[+-][0-9]{2}:[0-5][0-9])"
 )
+_STORED_TIME = re.compile(rf"{_DAY}T(?:[01][0-9]|2[0-3]):[0-9]{{2}}:[0-9]{{2}}\.[0-9]{{3}}Z")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _EPOCH, _MILLISECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(milliseconds=1)
 _FIRST_MS, _LAST_MS = -62_135_596_800_000, 253_402_300_799_999
 _TIME_FORMAT = "'%Y-%m-%dT%H:%M:%fZ'"
+
+
+def _spelled(in_utc: datetime) -> str:
+    return f"{in_utc.isoformat(timespec='milliseconds').removesuffix('+00:00')}Z"
 
 
 class _Text(StringKind):
@@ -63,6 +69,10 @@ class _DateTime(_Text):
     mapped, annotation, spelling, zero = "datetime", datetime, "datetime", "'1970-01-01T00:00:00.000Z'"
 
     def parse(self, text: str) -> str:
+        if _STORED_TIME.fullmatch(text):
+            with suppress(ValueError):
+                datetime.fromisoformat(text)
+                return text
         if not (found := _RFC_3339.fullmatch(text)):
             raise ValueError("write a time with its offset, such as 2026-01-02T03:04:05Z")
         day, minute, second, offset = found.groups()
@@ -71,7 +81,7 @@ class _DateTime(_Text):
             moment = datetime.fromisoformat(f"{day}T{minute}:{second}{offset.upper()}").astimezone(UTC)
         except (ValueError, OverflowError):
             raise ValueError("there is no such day or time") from None
-        return f"{moment.replace(tzinfo=None).isoformat(timespec='milliseconds')}Z"
+        return _spelled(moment)
 
     def to_python(self, value: Any) -> object:
         return datetime.fromisoformat(value)
@@ -80,8 +90,8 @@ class _DateTime(_Text):
         if not isinstance(value, datetime):
             return value
         try:
-            return self.parse((value if value.utcoffset() is None else value.astimezone(UTC)).isoformat())
-        except (ValueError, OverflowError):
+            return value.isoformat() if value.utcoffset() is None else _spelled(value.astimezone(UTC))
+        except OverflowError:
             return value.isoformat()
 
     def fits_sql(self, value: str) -> str:

@@ -120,7 +120,7 @@ def test_hooks_find_and_add_by_value(app, in_process):
         ("l ORDER BY l.price DESC NULLS LAST, id LIMIT 3", "gfb"),
         ('WHERE "price" = 10.0 ORDER BY id', "bc"),
         ("WHERE :least IS NULL OR price>:least ORDER BY id", "bcfg"),
-        ("WHERE (price) BETWEEN -2.5 AND :whole AND NOT 9.5 <> price", "a"),
+        ("WHERE (price) BETWEEN (-2.5) AND :whole AND NOT 9.5 <> price", "a"),
         (f"WHERE price > {BIG}", "g"),
         ("WHERE price < quantity /* note */ ORDER BY id", "de"),
         ("WHERE price = (SELECT min(price) FROM lines)", "e"),

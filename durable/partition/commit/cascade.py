@@ -38,7 +38,7 @@ class Cascade:
             for table, parents in level.items():
                 for reference in self._hooks.cascading[table.name]:
                     stored = await self._load_children(reference, list(parents.values()))
-                    for parent in parents.values():
+                    for parent in parents.values() if stored or self._state.overlay.of(reference.child).rows else ():
                         for following in self._follow(reference, parent, stored):
                             yield parent.op_index, following
 

@@ -1,7 +1,6 @@
 """Within step 3: the values that the server puts into a row, before any rule sees it."""
 
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from durable.partition.commit.queued import Push
 from durable.partition.commit.validate import Validation, rejected
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.rows import Value, Values
+from durable.schema.mapped_types import MAPPED_KINDS
 from durable.schema.table import Table
 from durable.storage import sequences
 from durable.storage.rows import StoredRow
@@ -20,7 +20,6 @@ from durable.storage.visibility import permits
 
 MAX_PARENTS_AHEAD = 100
 """How far a row's scope is followed through parents that the commit inserts only after it."""
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ON_INSERT = ("created_at", "created_by", "sequence")
 
 
@@ -60,6 +59,10 @@ class Filling:
     def _now(self) -> int:
         """One time for all of the commit's rows."""
         return self._clock()
+
+    @cached_property
+    def _now_as_text(self) -> Value:
+        return MAPPED_KINDS["datetime"].to_wire(MAPPED_KINDS["epoch_millis"].to_python(self._now))
 
     async def load_parents(self) -> None:
         """With one D1 call for each table of parents, unless the group's read has brought them."""
@@ -141,7 +144,7 @@ class Filling:
         for at, role in fill.roles.items():
             if replaced is not None:
                 row[at] = replaced.values[at]
-            elif not _is_given(write, at, values):
+            elif at not in write.given:
                 row[at] = self._value(write.table, at, role)
         for at, default in fill.defaults.items() if replaced is None else ():
             row[at] = default if row[at] is None else row[at]
@@ -153,7 +156,7 @@ class Filling:
         if fill is None or (at := fill.sequence) is None:
             return values
         last = self.numbers.get(table.name) or await self._last_number(table, fill, at)
-        number: Any = values[at] if _is_given(write, at, values) else last + 1
+        number: Any = values[at] if at in write.given else last + 1
         self.numbers[table.name] = max(number, last)
         return (*values[:at], number, *values[at + 1 :])
 
@@ -169,16 +172,10 @@ class Filling:
             return 0
         if role.endswith("_by"):
             return self._push.identity.actor
-        is_text = table.columns[at].type == "string"
-        value: Value = table.columns[at].to_wire(_EPOCH + timedelta(milliseconds=self._now)) if is_text else self._now
-        return value
+        return self._now_as_text if table.columns[at].type == "string" else self._now
 
     async def _last_number(self, table: Table[Any], fill: Fill, at: int) -> int:
         if table.name not in self._known:
             statement = sequences.last(table.name, table.columns[at].name, fill.sequence_index)
             (((self._known[table.name],),),) = await self._state.cache.reader.read([statement])
         return self._known[table.name]
-
-
-def _is_given(write: Write, at: int, values: Values) -> bool:
-    return at in write.given and values[at] is not None
