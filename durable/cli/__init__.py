@@ -14,6 +14,7 @@ from durable.cli.demo import demo
 from durable.cli.dev import dev
 from durable.cli.doctor import doctor
 from durable.cli.join import join
+from durable.cli.load import dump, load
 from durable.cli.migrate import migrate
 from durable.cli.partitions import partitions
 from durable.cli.queries import explain
@@ -88,5 +89,7 @@ def wrangler(folder: Path, arguments: tuple[str, ...]) -> None:
     raise SystemExit(subprocess.call([*toolchain.wrangler(), *arguments], cwd=folder, env=toolchain.environment()))
 
 
+for _command in (load, dump):
+    partitions.add_command(_command)
 for _command in (demo, dev, doctor, explain, join, migrate, partitions, smoke, token):
     main.add_command(_command)

@@ -3,8 +3,10 @@
 import hashlib
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +15,24 @@ import httpx
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.auth import tokens
 from durable.cli.common import current_project, http_client, named_target, printable, signing_secret, target_options
 from durable.client.endpoint import Endpoint
+from durable.load.rows import BadRow
+from durable.load.spool import Spool
 from durable.migrate.adopt import source_table
 from durable.migrate.adopt.copying import Adoption, PartitionWriter
-from durable.migrate.adopt.proposal import propose
+from durable.migrate.adopt.proposal import ROW_NUMBER, ProposedTable
+from durable.migrate.adopt.source_table import Page, Source
 from durable.migrate.inventory import DatabaseObject
-from durable.migrate.python_source import python_source
+from durable.migrate.python_source import python_source, reference_source, variables_of
 from durable.migrate.survey import survey
 from durable.migrate.targets import Target
 from durable.project.config import Project
 from durable.project.errors import ProjectError
 from durable.project.files import read_text
+from durable.protocol.requests import PushCommit, PushOperation
 from durable.protocol.rows import Value
 from durable.schema.table import Table
 
@@ -89,11 +95,17 @@ def adopt(
             raise ProjectError(f"{database.binding} has no plain table called {source!r}")
         if destination.url:
             sys.exit(_copy(project, target, database.binding, found, name, destination))
+        proposed = ProposedTable(Source(target, database.binding), inventory, found, name, lambda _: None, key)
+        proposed.link({found.name.lower(): proposed})
     if database in project.databases and inventory.find(name) and name not in inventory.shapes:
         raise ProjectError(f"the name {name!r} is taken in {database.binding}; choose another with --as")
-    shape, notes = propose(inventory, found, name, scope or "", key)
-    shape.table()  # Raises if this is no valid declaration.
+    if proposed.key == (ROW_NUMBER,):
+        raise ProjectError(f"table {source!r} has no key of text or integers; name a unique column with --key")
+    shape, notes = proposed.shape(scope), proposed.notes
     click.echo(python_source([shape]))
+    for reference in proposed.references:
+        declaration = reference_source(reference, dict(zip([name], variables_of([shape]), strict=True)))
+        notes.append(f"the foreign key ({reference.column}) to itself; declare {declaration}")
     if notes:
         click.echo("\n#   ".join(["# What this cannot represent:", *map(printable, notes)]))
     click.echo("# Add the table to the schema, migrate, start the server, and run this again with --url.")
@@ -127,13 +139,36 @@ def _writers(
     return writer_for
 
 
+def _copy_parents_first(
+    app: App, table: Table[Any], adoption: Adoption, pages: Iterator[Page], advance: Callable[[int], None]
+) -> None:
+    """Takes all of the pages. Rows that refer to each other in a ring share a commit."""
+    with closing(Spool(app)) as spool:
+        for partition, commit in (pair for page in pages for pair in adoption.commits(page.rows)):
+            (operation,) = commit.operations
+            payload = bytes(operation.payload or b"")
+            try:
+                spool.add(partition, table, commit.client_commit_id, (table.codec.decode(payload), payload), {})
+            except BadRow:
+                adoption.refuse(repr(operation.row_id), "another row of the source has that id")
+        for batch in spool.batches(whole_rings=True):
+            commits = [
+                PushCommit(row.label, [PushOperation(table.name, row.row_id, "upsert", 0, row.payload)])
+                for row in batch.rows
+            ]
+            if batch.is_ring and len(commits) <= app.limits.request_operations:
+                commits = [PushCommit(f"ring:{commits[0].client_commit_id}", [each.operations[0] for each in commits])]
+            adoption.send(batch.partition, commits)
+            advance(len(batch.rows))
+
+
 def _copy(project: Project, target: Target, binding: str, source: DatabaseObject, name: str, to: Destination) -> int:
     app = project.load_app()
     table = app.schema.tables.get(name)
     if table is None:
         raise ProjectError(f"the schema declares no table {name!r}; declare it, or name it with --as")
     present, constants = [column.name for column in source.columns], _constants(table, to.constants)
-    for column in table.columns:
+    for column in table.columns[: len(table.row.__struct_fields__)]:
         if not column.nullable and column.name not in present and column.name not in constants:
             raise ProjectError(f"{source.name} has no column {column.name!r}; pass --set {column.name}=VALUE")
     if to.partition_column not in (None, *present):
@@ -172,7 +207,10 @@ def _copy(project: Project, target: Target, binding: str, source: DatabaseObject
             run=runs,
         )
         task = bar.add_task("Copying", total=total, completed=done)
-        for page in source_table.pages(target, binding, source, names, after):
+        pages = source_table.pages(target, binding, source, names, after)
+        if any(each.child is each.parent is table for each in hooks_of(app).references):
+            _copy_parents_first(app, table, adoption, pages, partial(bar.advance, task))
+        for page in pages:
             adoption.copy(page.rows)
             bar.advance(task, len(page.rows))
             if not adoption.counts["refused"]:  # A later run must come back to a refused row.

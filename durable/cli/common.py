@@ -6,13 +6,15 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
+from typing import Any
 
 import click
 import httpx
 
 from durable.auth.tokens import SECRET_VARIABLE
+from durable.backup.api import AdminApi
 from durable.migrate.targets import Target, open_target
 from durable.project.config import Configuration, DatabaseBinding, Project
 from durable.project.errors import ProjectError
@@ -24,7 +26,9 @@ state_option = click.option(
     help="The folder of the local data, kept between runs.  [default: .wrangler/state]",
 )
 
-
+url_option = click.option(
+    "--url", envvar="SYNC_URL", default="http://127.0.0.1:8787", show_default=True, help="The server."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -96,6 +100,19 @@ def admin_secret() -> str:
     if not secret:
         raise ProjectError(f"set {ADMIN_VARIABLE} to the server's admin secret")
     return str(secret).strip()
+
+
+def with_admin_api(run: Callable[..., None]) -> Callable[..., None]:
+    """The function gets the API as its first argument."""
+
+    @url_option
+    @config_options
+    @wraps(run)
+    def connected(url: str, **options: Any) -> None:
+        with http_client(url) as http:
+            run(AdminApi(http, admin_secret()), **options)
+
+    return connected
 
 
 def name_databases(project: Project, databases: Iterable[DatabaseBinding], *, remote: bool) -> None:

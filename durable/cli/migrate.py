@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from durable.cli.adopt import adopt
+from durable.cli.adopt_database import copy, propose
 from durable.cli.common import config_options, current_project, named_target, target_options, warn
 from durable.cli.inspect import inspect
 from durable.cli.queries import scanning_queries
@@ -32,7 +33,7 @@ def migrate() -> None:
     """Change the database's schema without losing data."""
 
 
-for _command in (adopt, export, import_ir, inspect, reindex):
+for _command in (adopt, copy, propose, export, import_ir, inspect, reindex):
     migrate.add_command(_command)
 
 

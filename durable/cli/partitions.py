@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import wraps
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from durable.backup import restore
 from durable.backup.api import AdminApi
 from durable.backup.export import Export, Progress
 from durable.backup.verify import verify
-from durable.cli.common import admin_secret, config_options, http_client, json_option, printable
+from durable.cli.common import json_option, printable, with_admin_api
 from durable.project.errors import ProjectError
 
 _WIDEST = 100_000
@@ -39,21 +38,7 @@ def partitions() -> None:
 
 
 def _command(name: str | None = None) -> Callable[[Callable[..., None]], click.Command]:
-    """The function gets the API as its first argument."""
-
-    def register(run: Callable[..., None]) -> click.Command:
-        @click.option(
-            "--url", envvar="SYNC_URL", default="http://127.0.0.1:8787", show_default=True, help="The server."
-        )
-        @config_options
-        @wraps(run)
-        def connected(url: str, **options: Any) -> None:
-            with http_client(url) as http:
-                run(AdminApi(http, admin_secret()), **options)
-
-        return partitions.command(name)(connected)
-
-    return register
+    return lambda run: partitions.command(name)(with_admin_api(run))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import msgspec
 from durable.migrate.alter import ASSERTION, LEAVING
 from durable.migrate.inventory import ColumnInfo, DatabaseObject, ForeignKey, Inventory
 from durable.migrate.migrations import Migration
-from durable.migrate.targets import Rows, Target
+from durable.migrate.targets import Rows, Target, query
 from durable.project.errors import ProjectError
 from durable.schema.shape import TableShape
 from durable.schema.sqltext import quote
@@ -44,7 +44,7 @@ def replay(migrations: Iterable[Migration], new: Migration | None = None) -> Inv
                             connection.execute(statement).fetchall()
             except apsw.Error as error:
                 raise ProjectError(f"{migration.name} does not run on an empty database: {error}") from None
-        return _survey(lambda statements: [_query(connection, sql) for sql in statements], DEFAULT_MIGRATIONS_TABLE)
+        return _survey(lambda statements: [query(connection, sql) for sql in statements], DEFAULT_MIGRATIONS_TABLE)
 
 
 class Cascade(NamedTuple):
@@ -101,11 +101,6 @@ def empty_copy(database: Inventory) -> apsw.Connection:
     return _copy(each for each in found if not each.table.startswith(passing) and not each.name.startswith(passing))
 
 
-def _query(connection: apsw.Connection, sql: str, *params: str) -> Rows:
-    cursor = connection.execute(sql, params)
-    return [dict(zip((column[0] for column in cursor.get_description()), row, strict=True)) for row in cursor]
-
-
 def _survey(batch: Callable[[Sequence[str]], list[Rows]], migrations_table: str) -> Inventory:
     (rows,) = batch([_OBJECTS])
     objects = [DatabaseObject(row["type"], row["name"], row["tbl_name"], row["sql"], "app") for row in rows]
@@ -146,7 +141,7 @@ def _copy(objects: Iterable[DatabaseObject]) -> apsw.Connection:
 
 def _describe(connection: apsw.Connection, found: DatabaseObject) -> None:
     def pragma(name: str, subject: str = found.name) -> list[dict[str, Any]]:
-        return _query(connection, f"SELECT * FROM pragma_{name}(?)", subject)
+        return query(connection, f"SELECT * FROM pragma_{name}(?)", subject)
 
     if found.kind == "index":
         found.key = [row["name"] for row in pragma("index_info")]

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
+import apsw
 import click
 
 from durable.devserver.workerd import Workerd
@@ -34,6 +35,33 @@ class Local:
 
     def batch(self, binding: str, statements: Sequence[str]) -> list[Rows]:
         return self._workerd.batch(binding, [(sql, ()) for sql in statements])
+
+
+class SqliteFile:
+    """A database in a file, which is only read."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._connection = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READONLY)
+            if (encoding := self._connection.pragma("encoding")) != "UTF-8":
+                raise ProjectError(f"{path} keeps its text as {encoding}; dump it into a new database first")
+        except apsw.Error as error:
+            raise ProjectError(f"{path} cannot be read as an SQLite database: {error}") from None
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def batch(self, binding: str, statements: Sequence[str]) -> list[Rows]:
+        try:
+            return [query(self._connection, sql) for sql in statements]
+        except apsw.Error as error:
+            raise SqlError(f"{self._path}: {error}") from None
+
+
+def query(connection: apsw.Connection, sql: str, *params: str) -> Rows:
+    cursor = connection.execute(sql, params)
+    return [dict(zip((column[0] for column in cursor.get_description()), row, strict=True)) for row in cursor]
 
 
 class NoDatabase:

@@ -12,6 +12,7 @@ from durable.partition.admin.direct_reader import DirectReader
 from durable.partition.admin.exporter import Exporter
 from durable.partition.admin.importer import Importer
 from durable.partition.admin.listings import Listings
+from durable.partition.admin.loader import Loader
 from durable.partition.admin.swap import SwapListener
 from durable.partition.base.activity import Activity
 from durable.partition.base.alarm import Alarm, Job
@@ -126,7 +127,8 @@ class Parts:
             self.set_quota,
         )
         listings = Listings(app, reader, self._failures, lambda: self.hub.cursors())
-        return AdminActions(reader, listings, Exporter(app, host, reader), importer, deleter, self.activity, controls)
+        exporter, loader = Exporter(app, host, reader), Loader(app, self.name, self.writer)
+        return AdminActions(reader, listings, exporter, importer, loader, deleter, self.activity, controls)
 
     def set_quota(self, quota: Quota | None) -> None:
         """A client whose commit waits tries again only at its next round, so the sockets are woken."""

@@ -8,6 +8,7 @@ import pytest
 
 import lab
 from durable import SchemaError, load_ir
+from durable.app.registry import Registry
 from durable.migrate.adopt import copying as adoption
 from durable.migrate.adopt import source_table
 from durable.migrate.python_source import python_source
@@ -100,6 +101,7 @@ def adopting(tmp_path_factory):
     rules = """
 from durable import App, Reject, Schema
 app = App(Schema(version=1, tables=[todos]))
+app.reference("todo.parent", todos, "parent", todos)
 
 @app.validate_row(todos)
 def no_spam(op):
@@ -129,7 +131,15 @@ def test_the_proposal_lists_what_it_cannot_represent(adopting):
         ("icon", "bytes"),
         ("due", "string"),
     ]
-    for note in ("DATETIME", "default 0", "NOCASE", "CHECK", "foreign key (parent)", "index e is", "their own ids"):
+    for note in (
+        "due: datetime",
+        "default 0",
+        "NOCASE",
+        '"done >= 0")',
+        "foreign key (parent)",
+        "index e is",
+        "own ids",
+    ):
         assert note in proposal
     assert 'Index("todos_by_list_id_class", "list_id", "class", unique=True)' in proposal
 
@@ -194,11 +204,21 @@ def test_rows_are_copied_exactly_or_refused_by_row_and_column(adopting):
     assert copy(adopting, *options).stdout == "0 rows copied, 4 already there, 7 refused.\n"
 
 
+def test_rows_that_refer_to_later_rows_take_one_run(adopting):
+    server = adopting[0]
+    server.sql("CREATE TABLE chain (id INTEGER PRIMARY KEY, done INTEGER, parent INTEGER)")
+    server.sql("INSERT INTO chain VALUES (1, 0, 2), (2, 0, 3), (3, 0, 4), (4, 0, NULL), (5, 0, 6), (6, 0, 5)")
+    options = ["chain", "--partition", "chained", "--set", "list_id=l"]
+    assert copy(adopting, *options).stdout == "6 rows copied, 0 already there, 0 refused.\n"
+    assert copy(adopting, *options).stdout == "0 rows copied, 6 already there, 0 refused.\n"
+
+
 def test_an_interrupted_copy_resumes(adopting, monkeypatch):
     server = adopting[0]
     server.sql("CREATE TABLE plain (k TEXT, id INTEGER, done INTEGER, PRIMARY KEY (k, id)) WITHOUT ROWID")
     server.sql("INSERT INTO plain SELECT 'a;''' || (key % 3), key, 0 FROM json_each(?)", json.dumps([0] * 250))
     monkeypatch.setattr(source_table, "PAGE_ROWS", 100)
+    monkeypatch.setattr("durable.cli.adopt.hooks_of", lambda app: Registry())  # As for a table with no reference.
     monkeypatch.setattr(adoption, "ATTEMPTS", 1)
     options = ["plain", "--partition", "resumed", "--set", "list_id=l"]
     server.inject("after", match="INSERT INTO _sync_results", skip=1)

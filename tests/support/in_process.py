@@ -1,8 +1,10 @@
 """The in-process server, with what tests of exact interleavings need."""
 
 import asyncio
+from types import SimpleNamespace
 
 from durable import Identity, rpc
+from durable.testing import Tenant
 from durable.testing.fakes import MemoryHost
 from durable.testing.in_process import InProcessServer, ask
 from support.projects import first_migration
@@ -46,6 +48,12 @@ class InProcess(InProcessServer):
 
     def sql(self, sql):
         return self.database.connection.execute(sql).fetchall()
+
+    def rows(self, table):
+        """As `Tenant.rows`."""
+        tenant = Tenant(SimpleNamespace(app=self.app, sql=super().sql))
+        tenant.name = "tenant"
+        return tenant.rows(table)
 
     def identity(self, actor="alice"):
         return Identity(actor, "tenant", {variable: ["*"] for variable in self.app.schema.variables})

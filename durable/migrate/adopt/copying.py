@@ -9,8 +9,8 @@ from durable.app.writes import commit_size
 from durable.client.errors import TRANSPORT_FAILED, ClientError
 from durable.client.raw import Reply, Send, exchange
 from durable.client.retry import retrying
-from durable.limits import MAX_PARTITION_BYTES, Limits
-from durable.migrate.adopt.source_table import Unfit, identifying, natural, value_of
+from durable.limits import Limits
+from durable.migrate.adopt.source_table import Unfit, identifying, natural, partition_of, value_of
 from durable.migrate.inventory import DatabaseObject
 from durable.project.errors import ProjectError
 from durable.protocol.errors import RETRY_LATER
@@ -18,7 +18,7 @@ from durable.protocol.requests import PullHeader, PushCommit, PushOperation, Req
 from durable.protocol.responses import Conflict, Failed, PushResult
 from durable.protocol.rows import Value
 from durable.schema.columns import render_key
-from durable.schema.table import Table
+from durable.schema.table import Table, with_implicit
 
 REQUEST_BYTES = 4_000_000
 ATTEMPTS = 6
@@ -90,51 +90,56 @@ class Adoption:
 
     def copy(self, rows: Sequence[Mapping[str, Any]]) -> None:
         by_partition: dict[str, list[PushCommit]] = {}
+        for partition, commit in self.commits(rows):
+            by_partition.setdefault(partition, []).append(commit)
+        for partition, commits in by_partition.items():
+            self.send(partition, commits)
+
+    def commits(self, rows: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, PushCommit]]:
+        """Each with its partition."""
         for row in rows:
             key = repr([self._source.name, *(row[name] for name in identifying(self._source))])
             try:
                 commit = PushCommit(hashlib.sha256(key.encode()).hexdigest()[:32], [self._operation(row)])
-                by_partition.setdefault(self._partition_of(row), []).append(commit)
+                yield self._partition or partition_of(row, self._partition_column or ""), commit
             except Unfit as error:
-                self._refuse(self._describe(row), str(error))
-        for partition, commits in by_partition.items():
-            writer = self._writer_for(partition)
-            for batch in self._batches(commits):
-                rejected = self._push(writer, batch)
-                for _ in range(self._run):
-                    rejected = self._push(
-                        writer, [PushCommit(f"{c.client_commit_id}+", c.operations) for c, _ in rejected]
-                    )
-                for commit, record in rejected:
-                    cause = f"the server rejected it: {record.code}: {record.message}"
-                    self._refuse(repr(commit.operations[0].row_id), cause)
+                self.refuse(self._describe(row), str(error))
 
-    def _refuse(self, row: str, cause: str) -> None:
+    def send(self, partition: str, commits: list[PushCommit]) -> None:
+        writer = self._writer_for(partition)
+        for batch in self._batches(commits):
+            rejected = self._push(writer, batch)
+            for _ in range(self._run):
+                rejected = self._push(writer, [PushCommit(f"{c.client_commit_id}+", c.operations) for c, _ in rejected])
+            for commit, record in rejected:
+                for operation in commit.operations:
+                    self.refuse(repr(operation.row_id), f"the server rejected it: {record.code}: {record.message}")
+
+    def refuse(self, row: str, cause: str) -> None:
         self.counts["refused"] += 1
         self._report(f"row {row}: {cause}")
 
     def _describe(self, row: Mapping[str, Any]) -> str:
         try:
-            return repr(natural(row.get(self._table.primary_key)))
+            names = [self._table.columns[at].name for at in self._table.key_parts] or [self._table.primary_key]
+            return ", ".join(repr(natural(row.get(name))) for name in names)
         except Unfit:
             return "with an unreadable key"
 
-    def _partition_of(self, row: Mapping[str, Any]) -> str:
-        if self._partition is not None:
-            return self._partition
-        value = natural(row[self._partition_column or ""])
-        if not isinstance(value, str | int) or not 0 < len(render_key(value).encode()) <= MAX_PARTITION_BYTES:
-            raise Unfit(f"column {self._partition_column}: it cannot name a partition")
-        return render_key(value)
-
     def _operation(self, row: Mapping[str, Any]) -> PushOperation:
         table, values = self._table, []
-        for column in table.columns:
+        types = {column.name: column.type for column in self._source.columns}
+        for column in table.columns[: len(table.row.__struct_fields__)]:
             try:
                 known = column.name in self._constants
-                values.append(self._constants[column.name] if known else value_of(column, row.get(column.name)))
+                values.append(
+                    self._constants[column.name]
+                    if known
+                    else value_of(column, row.get(column.name), types.get(column.name, ""))
+                )
             except Unfit as error:
                 raise Unfit(f"column {column.name}: {error}") from None
+        values = list(with_implicit(table, tuple(values)))
         for scope in table.scopes:
             if not render_key(values[scope.position]):
                 raise Unfit(f"column {scope.column}: it is empty, so the row would be in nobody's scope")
@@ -167,9 +172,9 @@ class Adoption:
                 elif isinstance(record, Failed):
                     rejected.append((commit, record))
                 elif isinstance(record, Conflict) and record.server_row != operation.payload:
-                    self._refuse(
+                    self.refuse(
                         repr(operation.row_id), "another row has that id in the partition, and was left as it is"
                     )
                 else:
-                    self.counts["copied" if result.status == "applied" else "present"] += 1
+                    self.counts["copied" if result.status == "applied" else "present"] += len(commit.operations)
         return rejected

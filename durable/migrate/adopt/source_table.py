@@ -1,18 +1,35 @@
 """Reading a plain table exactly, in pages, and turning its values into a synced table's."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from durable.limits import MAX_ROW_BYTES
+from durable.limits import MAX_PARTITION_BYTES, MAX_ROW_BYTES
 from durable.migrate.inventory import DatabaseObject
 from durable.migrate.targets import Target
 from durable.protocol.rows import Value
-from durable.schema.columns import Column
+from durable.schema import decimals
+from durable.schema.columns import Column, render_key
+from durable.schema.mapped_types import MAPPED_KINDS
 from durable.schema.sqltext import quote, sum_of
 
 PAGE_ROWS = 2000
 PAGE_BYTES = 4_000_000
+
+
+_TIME = re.compile(
+    r"([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[T ]([0-9]{2}:[0-9]{2})(:[0-9]{2}(?:\.[0-9]{1,3}0*)?)?(Z|[+-][0-9:]{5})?)?"
+)
+_SCALE = re.compile(r"\(\s*[0-9]+\s*,\s*([0-9]{1,2})\s*\)")
+
+
+class Source(NamedTuple):
+    """The database that holds plain tables."""
+
+    target: Target
+    binding: str
 
 
 class Unfit(ValueError):
@@ -41,7 +58,7 @@ def _literal(cell: Any) -> str:
     if not isinstance(cell, str):
         return repr(float(cell))
     text = cell[1:]
-    return {"i": text, "t": f"CAST(x'{text}' AS TEXT)", "b": f"x'{text}'", "f": text.replace("Inf", "9e999")}[cell[0]]
+    return {"i": text, "t": f"+CAST(x'{text}' AS TEXT)", "b": f"x'{text}'", "f": text.replace("Inf", "9e999")}[cell[0]]
 
 
 def natural(cell: Any) -> Value:
@@ -61,19 +78,60 @@ def _bytes_or_text(tag: str, digits: str) -> bytes | str:
     return data.decode() if tag == "t" else data
 
 
-def value_of(column: Column, cell: Any) -> Value:
+def is_local_time(text: str) -> bool:
+    return bool((found := _TIME.fullmatch(text)) and not found[4])
+
+
+def value_of(column: Column, cell: Any, declared_type: str = "") -> Value:
     """Raises Unfit."""
     value = natural(cell)
     if value is None:
         if not column.nullable:
             raise Unfit("it is null, and the column is not nullable")
         return None
-    if isinstance(value, int) and abs(value) >= 2**53:
+    if isinstance(value, int) and abs(value) >= 2**53 and column.type in ("integer", "float"):
         raise Unfit(f"the integer {value} is outside ±(2^53-1)")
     try:
-        return column.kind.from_sqlite(value)
+        stored = column.kind.from_sqlite(_converted(column, value, declared_type))
+        return column.field.checked(stored) if column.field else stored
     except ValueError as error:
         raise Unfit(str(error)) from None
+
+
+def _converted(column: Column, value: Any, declared_type: str) -> object:
+    """From the ways in which SQLite's users keep such values, where nothing is lost."""
+    match column.type_name, value:
+        case "datetime" | "epoch_millis", str() if found := _TIME.fullmatch(value):
+            text = f"{found[1]}T{found[2] or '00:00'}{found[3] or ':00'}{found[4] or 'Z'}"
+            return column.kind.to_wire(datetime.fromisoformat(text))
+        case "datetime", int() if MAPPED_KINDS["epoch_millis"].holds(value):
+            return column.kind.to_wire(MAPPED_KINDS["epoch_millis"].to_python(value))
+        case "datetime", str():
+            raise ValueError(f"{ascii(value)[:40]} is no time, or is finer than milliseconds")
+        case "decimal", int() | float():
+            whole, _, fraction = decimals.canonical(repr(value)).partition(".")
+            scale = int(found[1]) if (found := _SCALE.search(declared_type)) else 0
+            return f"{whole}.{fraction.rstrip('0').ljust(scale, '0')}".removesuffix(".")
+        case "string", int() | float():
+            return repr(value)
+        case "bytes", str() | int() | float():
+            return str(value).encode()
+    return value
+
+
+def partition_of(row: Mapping[str, Any], column: str) -> str:
+    """Raises Unfit."""
+    value = natural(row[column])
+    if not isinstance(value, str | int) or not 0 < len(render_key(value).encode()) <= MAX_PARTITION_BYTES:
+        raise Unfit(f"column {column}: it cannot name a partition")
+    return render_key(value)
+
+
+def describe(source: DatabaseObject, row: Mapping[str, Any]) -> str:
+    try:
+        return f"row {', '.join(repr(natural(row[name]))[:200] for name in identifying(source))}"
+    except Unfit:
+        return "row with an unreadable key"
 
 
 def count(target: Target, binding: str, source: DatabaseObject, after: str | None = None) -> int:

@@ -11,6 +11,7 @@ from durable.partition.admin.direct_reader import DirectReader
 from durable.partition.admin.exporter import Exporter, Wanted
 from durable.partition.admin.importer import Begin, Chunk, Finish, Importer
 from durable.partition.admin.listings import Listings, OfCommit, OfRow, Page
+from durable.partition.admin.loader import Batch, Loader
 from durable.partition.base.activity import Activity
 from durable.partition.jobs.recount import Recount
 from durable.partition.memory.reservation import WorkMemory
@@ -66,6 +67,7 @@ class AdminActions(NamedTuple):
     listings: Listings
     exporter: Exporter
     importer: Importer
+    loader: Loader
     deleter: Deleter
     activity: Activity
     controls: Controls
@@ -135,6 +137,12 @@ async def _rotate(admin: AdminActions, _: Nothing) -> object:
     return {"epoch": await admin.controls.rotate()}
 
 
+async def _load(admin: AdminActions, batch: Batch) -> object:
+    if batch.trial:
+        await admin.reader.read([])  # It is not to bring the partition into being.
+    return await admin.loader.load(batch)
+
+
 ACTIONS = {
     "status": Action("GET", Nothing, _status),
     "clients": Action("GET", Page, lambda admin, page: admin.listings.clients(page), _PAGE_BYTES),
@@ -151,6 +159,7 @@ ACTIONS = {
     "quota": Action("POST", SetQuota, _set_quota),
     "recount": Action("POST", Nothing, _recount),
     "delete": Action("POST", Nothing, lambda admin, _: admin.deleter.delete()),
+    "load": Action("POST", Batch, _load),
     "export/mark": Action("POST", Nothing, lambda admin, _: admin.exporter.mark()),
     "export/rows": Action("POST", Wanted, lambda admin, wanted: admin.exporter.rows(wanted), _PAGE_BYTES),
     "export/changes": Action("POST", Wanted, lambda admin, wanted: admin.exporter.changes(wanted), _COMMIT_BYTES),

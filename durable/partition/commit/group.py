@@ -149,6 +149,8 @@ class _Group:
             if not over.is_final:
                 raise
             verdict = _rejected_for(over, proposal)
+        if push.is_trial:
+            return Answer(verdict, replayed=False)
         if not verdict.seq:
             self._workspace.quotas.check_margin(self._partition_bytes)
         self._verdicts[key] = verdict if verdict.seq is not None else _naming_its_row(verdict, queued, proposal)
@@ -159,7 +161,7 @@ class _Group:
     def _owns_client_ids(self, push: Push) -> bool:
         """Binds the push's own id to its actor if it is free."""
         stored, actor = self._read.actors, push.identity.actor
-        if push.client_id not in stored:
+        if push.client_id not in stored and not push.is_trial:
             self._new_clients.setdefault(push.client_id, actor)
         ids = filter(None, (push.client_id, push.caller_id))
         return all((stored.get(each) or self._new_clients.get(each, actor)) == actor for each in ids)

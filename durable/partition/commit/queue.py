@@ -199,7 +199,7 @@ class CommitQueue:
         for queued, outcome in group.outcomes:
             self._commits.popleft()
             waiter = self._waiters.get(queued.push)
-            if isinstance(outcome, Answer) or waiter:
+            if (isinstance(outcome, Answer) or waiter) and not queued.push.is_trial:
                 _report(queued, outcome if isinstance(outcome, Answer) else None, span, len(group.outcomes))
             if waiter and isinstance(outcome, Answer | PutOff):
                 waiter.room = room_after(waiter.room, queued, outcome)

@@ -29,6 +29,8 @@ class Push(msgspec.Struct, frozen=True, eq=False):
     """For a command or a server write, whose one commit comes with no operations."""
     caller_id: str | None = None
     """The client id that a command came with. It must not be another actor's."""
+    is_trial: bool = False
+    """Then its commit is staged for the verdict alone, and nothing of it is kept."""
 
     @property
     def client(self) -> tuple[str, str]:

@@ -50,17 +50,29 @@ class Writer:
             with HookRunner(self._host, self._app.limits.hook_ms) as runner:
                 return await self.expand(View(identity, state, runner, self._app.limits), request.changes)
 
+        return await self.as_server(identity, request.key, plan)
+
+    async def as_server(self, identity: Identity, key: str, plan: Plan, *, is_trial: bool = False) -> Answer:
+        """With every scope."""
+        allowed = dict.fromkeys(self._app.schema.variables, frozenset([ANY]))
         # A command's client id has three parts, and no client may use this prefix.
-        key = compact("remote-command", identity.actor), request.key
-        return await self.submit(identity, dict.fromkeys(schema.variables, frozenset([ANY])), key, plan)
+        client_id = compact("remote-command", identity.actor)
+        return await self.submit(identity, allowed, (client_id, key), plan, is_trial=is_trial)
 
     async def submit(
-        self, identity: Identity, allowed: ScopeSets, key: CommitKey, plan: Plan, caller_id: str | None = None
+        self,
+        identity: Identity,
+        allowed: ScopeSets,
+        key: CommitKey,
+        plan: Plan,
+        caller_id: str | None = None,
+        *,
+        is_trial: bool = False,
     ) -> Answer:
         head = await self._ledger.known()
         if caller_id is not None:
             await self._client_cap.admit(PinnedReader(self._ledger, head), caller_id, identity.actor)
-        push = Push(identity, key[0], head.epoch, self._app.schema.version, allowed, plan, caller_id)
+        push = Push(identity, key[0], head.epoch, self._app.schema.version, allowed, plan, caller_id, is_trial)
         (outcome,) = await self._queue.submit(push, [PushCommit(key[1], [])])
         if isinstance(outcome, PutOff) and outcome.over_quota:
             raise SyncError("sync.rate_limited", outcome.over_quota)

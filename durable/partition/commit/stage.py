@@ -87,6 +87,9 @@ async def stage_commit(
         if isinstance(error, Rejected):
             return error.verdict
         raise
+    if queued.push.is_trial:
+        overlay.discard()
+        return Verdict(0, len(writes))
     overlay.accept()
     if isinstance(staged, StagedCommit):
         workspace.numbers.update(staged.numbers)

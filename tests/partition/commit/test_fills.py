@@ -58,10 +58,7 @@ def put(row_id, **fields):
 
 
 def rows(world):
-    device = world.device()
-    device.subscribe(invoices, team=["a", "b"])
-    device.sync()
-    return device.rows(invoices)
+    return world.rows(invoices)
 
 
 def numbers(world):

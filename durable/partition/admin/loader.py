@@ -1,0 +1,93 @@
+"""Committing a batch of rows that come from a file or from another database."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from durable.app import App
+from durable.app.mutations import RowChange
+from durable.app.writes import Write, writes_of
+from durable.identity import Identity
+from durable.limits import MAX_KEY_BYTES
+from durable.partition.admin.direct_reader import conflict
+from durable.partition.commit.server_writes import Writer
+from durable.partition.rows.staged_state import StagedState
+from durable.protocol.errors import invalid
+from durable.schema.table import Table
+from durable.storage.rows import StoredRow
+
+Outcome = Literal["added", "updated", "present", "different"]
+
+
+class LoadedRow(msgspec.Struct, array_like=True):
+    """A row, and what becomes of a stored one with its id."""
+
+    table: str
+    row_id: str
+    payload: bytes
+    given: list[int]
+    """The columns that the source has. Their values stay, where the server would fill them."""
+    if_stored: Literal["leave", "update", "update if unedited"] = "leave"
+
+
+class Batch(msgspec.Struct):
+    """One commit. A `trial` passes the rules, and is then discarded."""
+
+    key: Annotated[str, msgspec.Meta(max_length=100)]
+    schema_version: int
+    actor: Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_KEY_BYTES // 8)]
+    rows: list[LoadedRow]
+    trial: bool = False
+
+
+class Loader:
+    """Writes with the server's own rights."""
+
+    def __init__(self, app: App, partition: str, writer: Writer) -> None:
+        self._app = app
+        self._partition = partition
+        self._writer = writer
+
+    async def load(self, batch: Batch) -> object:
+        schema, limits = self._app.schema, self._app.limits
+        if batch.schema_version != schema.version:
+            raise conflict(f"the server is at schema version {schema.version}; migrate and deploy first")
+        if not 0 < len(batch.rows) <= limits.request_operations:
+            raise invalid(f"a batch has 1 to {limits.request_operations} rows")
+        outcomes: list[Outcome] = []
+
+        async def plan(state: StagedState) -> list[Write]:
+            changes = [RowChange(row.table, row.row_id, row.payload, None) for row in batch.rows]
+            writes = writes_of(changes, schema, limits)
+            by_table: dict[Table[Any], list[str]] = {}
+            for write in writes:
+                by_table.setdefault(write.table, []).append(write.row_id)
+            for table, row_ids in by_table.items():
+                await state.get_many(table, row_ids)
+            stored = (state.peek(write.table, write.row_id) for write in writes)
+            outcomes[:] = map(_settle, batch.rows, writes, stored)
+            return writes
+
+        identity = Identity(batch.actor, self._partition)
+        answer = await self._writer.as_server(identity, f"load:{batch.key}", plan, is_trial=batch.trial)
+        verdict = answer.verdict
+        if verdict.seq is not None:
+            return {"outcomes": ["present"] * len(batch.rows) if answer.replayed else outcomes}
+        rejection = {"index": verdict.op_index, "code": verdict.code, "message": verdict.message}
+        return {**rejection, "details": msgspec.json.decode(verdict.details or "{}"), "replayed": answer.replayed}
+
+
+def _settle(row: LoadedRow, write: Write, stored: StoredRow | None) -> Outcome:
+    """Tells the write what to do about a stored row."""
+    new = write.values or ()
+    given = frozenset(row.given).intersection(range(len(new)))
+    write.given = frozenset(at for at in given if new[at] is not None)
+    if stored is None:
+        return "added"
+    old = stored.unpack()
+    differs = any(old.values[at] != new[at] for at in given if old.whole or old.values[at] is not None)
+    if row.if_stored == "update" or (row.if_stored == "update if unedited" and old.version == 1):
+        write.only = given
+        return "updated" if differs or not old.whole else "present"
+    write.if_absent = True
+    return "different" if differs else "present"
