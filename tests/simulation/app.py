@@ -28,6 +28,19 @@ class Member(Row):
     user: str
 
 
+class Step(Row):
+    id: str
+    project: str
+    task: str
+    number: int | None
+
+
+class Pin(Row):
+    id: str
+    project: str
+    step: str | None
+
+
 class Spend(msgspec.Struct):
     task: str
     points: int
@@ -42,7 +55,9 @@ tasks = Table(
 )
 notes = Table("notes", Note, scopes=SCOPES, indexes=[Index("by_task", "task")])
 members = Table("members", Member, scopes=SCOPES, indexes=[Index("by_user", "user")])
-SCHEMA = Schema(version=1, tables=[tasks, notes, members])
+steps = Table("steps", Step, scopes=SCOPES, indexes=[Index("of_task", "task"), Index("in_turn", "number", unique=True)])
+pins = Table("pins", Pin, scopes=SCOPES, indexes=[Index("of_step", "step")])
+SCHEMA = Schema(version=1, tables=[tasks, notes, members, steps, pins])
 
 
 def build(chance, settings, readings, on_delivery):
@@ -76,6 +91,10 @@ def build(chance, settings, readings, on_delivery):
         for op in commit.operations:
             if code := await _broken_rule(commit, op, lambda answer: seen.append(answer) or answer):
                 raise Reject(code, at=op)
+
+    app.reference("step.task", steps, "task", tasks, on_delete="cascade", inherit_scopes=True)
+    app.reference("pin.step", pins, "step", steps, on_delete="set_null")
+    app.fill(steps, sequence="number")
 
     @app.command("spend", Spend, authorize=lambda caller, params: True)
     async def spend(command, params):

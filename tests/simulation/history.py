@@ -89,6 +89,9 @@ class History:
         self._chance.count(f"verdict.{code or ('applied' if seq else 'unchanged')}", self.name, seq, intent)
         self._chance.tally[f"commits.{intent.kind}"] += 1
         self._chance.tally["commits.reads_checked"] += len(outcome.readings or ())
+        own = {(write.table, write.id) for write in intent.writes}
+        for table, _, _, row in (change for change in outcome.changes if change[:2] not in own):
+            self._chance.tally[f"cascade.{table}.{'written' if row else 'deleted'}"] += 1
         self.tick += 1
         entry = self.verdicts[label] = Entry(label, seq, self.tick, outcome, len(self.log) - 1)
         if seq:

@@ -1,6 +1,7 @@
 """What one commit does to one state, run alone. It shares no code with the server.
 
 A state maps a table to its rows by id. A row is a version and a tuple that starts with the id and the project.
+Under "numbers" it has the last number that a step has got.
 """
 
 from collections import Counter
@@ -11,7 +12,7 @@ MOST_URGENT, MOST_TASKS, MOST_POINTS = 2, 5, 20
 SLUG, PRIORITY, POINTS = 3, 4, 5
 POISON = "poison"
 """A trigger in D1, which the server knows nothing of, refuses a member of this name."""
-EMPTY = {"tasks": {}, "notes": {}, "members": {}}
+EMPTY = {"tasks": {}, "notes": {}, "members": {}, "steps": {}, "pins": {}, "numbers": {}}
 
 
 class Write(NamedTuple):
@@ -70,14 +71,21 @@ def run(state, intent, allowed):
 def _commit(state, writes, allowed, *, by_server):
     after, readings = {table: dict(rows) for table, rows in state.items()}, None
     try:
-        steps = [(at, w, *_write(after, at, w, allowed, by_server)) for at, w in enumerate(writes)]
-        steps = [(at, write, old, new) for at, write, old, new in steps if old != new]
+        steps = []
+        for at, write in enumerate(writes):
+            filled = _as_step(after, at, write, allowed, writes, steps) if write.table == "steps" else write
+            old, new = _write(after, at, filled, allowed, by_server or filled is not write)
+            if old != new:
+                steps.append((at, write, old, new))
         if not steps and by_server:
             return Outcome(state)
+        own = list(steps)
+        steps += _cascade(after, own)
         readings = []
         for at, write, old, new in steps:
             if code := _broken_rule(after, write, old and old[1], new and new[1], readings):
                 raise _Refusal(code, at)
+        _check_references(state, after, own, allowed)
         for at, write, _, new in steps:
             if write.table == "members" and new and new[1][2] == POISON:
                 raise _Refusal("sync.constraint_violation", at)
@@ -87,10 +95,64 @@ def _commit(state, writes, allowed, *, by_server):
     for _, write, old, new in steps:
         if old and (not new or new[1][1] != old[1][1]):
             changes.append((write.table, write.id, old[1][1], None))
+        if new and not old and write.values[1] != new[1][1] and write.values[1] in allowed:
+            changes.append((write.table, write.id, write.values[1], None))  # Its writer shows it there.
         if new:
             changes.append((write.table, write.id, new[1][1], new))
     urgent = [write.id for _, write, _, new in steps if write.table == "tasks" and new and new[1][PRIORITY] == 1]
     return Outcome(after, changes=tuple(changes), is_logged=True, readings=readings, reaction=urgent or None)
+
+
+def _as_step(state, at, write, allowed, writes, done):
+    """With its task's project, and its number."""
+    _, stored = state["steps"].get(write.id, (0, None))
+    if write.values is None or (stored and stored[1] not in allowed):
+        return write
+    task = write.values[2]
+    known = [state["tasks"][task][1]] if task in state["tasks"] else []
+    known += (each.values for each in writes if (each.table, each.id) == ("tasks", task) and each.values)
+    project = stored[1] if stored and stored[2] == task else known[0][1] if known else None
+    if project not in allowed:
+        raise _Refusal("step.task", at)
+    earlier = stored or next(
+        (old[1] for _, w, old, _ in reversed(done) if (w.table, w.id) == ("steps", write.id)), None
+    )
+    if not earlier:
+        state["numbers"]["steps"] = state["numbers"].get("steps", 0) + 1
+    return write._replace(values=(write.id, project, task, earlier[3] if earlier else state["numbers"]["steps"]))
+
+
+def _cascade(state, done):
+    """Steps go where their task has gone, and pins let go of steps that are no more."""
+    following = []
+
+    def change(at, table, old, values):
+        row_id = old[1][0]
+        state[table].update({row_id: (old[0] + 1, values)}) if values else state[table].pop(row_id)
+        following.append((at, Write(table, row_id, values), old, state[table].get(row_id)))
+
+    tasks = {write.id: at for at, write, _, _ in done if write.table == "tasks"}
+    for old in [row for row in state["steps"].values() if row[1][2] in tasks]:
+        _, task = state["tasks"].get(old[1][2], (0, None))
+        if not task or task[1] != old[1][1]:
+            change(tasks[old[1][2]], "steps", old, task and (old[1][0], task[1], *old[1][2:]))
+    gone = {w.id: at for at, w, _, _ in (*done, *following) if w.table == "steps" and w.id not in state["steps"]}
+    for old in [row for row in state["pins"].values() if row[1][2] in gone]:
+        change(gone[old[1][2]], "pins", old, (*old[1][:2], None))
+    return following
+
+
+def _check_references(before, after, done, allowed):
+    for table, parents, code in (("steps", "tasks", "step.task"), ("pins", "steps", "pin.step")):
+        written = {write.id: at for at, write, _, _ in done if write.table == table}
+        blamed = {}
+        for row_id, at in written.items():
+            was, now = (state[table].get(row_id, (0, (None,) * 3))[1][2] for state in (before, after))
+            if now not in (None, was):
+                blamed[now] = at
+        for parent, at in blamed.items():
+            if after[parents].get(parent, (0, (None, None)))[1][1] not in allowed:
+                raise _Refusal(code, at)
 
 
 def broken_invariant(state):
@@ -106,6 +168,13 @@ def broken_invariant(state):
             return f"project {project} uses a slug twice"
     if any(note[2] not in state["tasks"] for note in _select(state, "notes")):
         return "a note has no task"
+    projects, steps = {task[0]: task[1] for task in tasks}, _select(state, "steps")
+    if any(projects.get(step[2]) != step[1] for step in steps):
+        return "a step is not with its task"
+    if any(pin[2] not in (None, *state["steps"]) for pin in _select(state, "pins")):
+        return "a pin has no step"
+    if len({step[3] for step in steps}) < len(steps):
+        return "two steps have one number"
     return "a title is rude" if any(task[2] == "rude" for task in tasks) else None
 
 
@@ -126,7 +195,7 @@ def _write(state, at, write, allowed, by_server):
         raise _Refusal("sync.forbidden", at)
     if write.base is not None and write.base != version:
         raise _Refusal("sync.version_conflict", at, old) if old else _Refusal("sync.row_missing", at)
-    if values == stored and (by_server or not stored):
+    if values == stored and (not stored or (by_server and write.table != "steps")):
         return old, old
     if write.table == "tasks":
         if not values and stored[PRIORITY] == 1:

@@ -156,6 +156,10 @@ class Database:
             self._chance.tally["groups.of_several" if len(stored) > 1 else "groups.of_one"] += 1
 
     def _state(self, name):
+        numbers = self._sql("SELECT table_name, number FROM _sync_sequences WHERE _sync_partition = ?", name)
+        return {**self._rows(name), "numbers": dict(numbers)}
+
+    def _rows(self, name):
         return {table: {row[1]: (row[0], row[1:]) for row in self._sql(sql, name)} for table, sql in _ROWS.items()}
 
 

@@ -13,6 +13,8 @@ from durable.partition.access.resolver import ScopeResolver
 from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit import group, queue
+from durable.partition.commit.cascade import Cascade
+from durable.partition.commit.fill import Filling
 from durable.partition.commit.queued import Answer
 from durable.partition.memory.reservation import Reservation
 from durable.partition.pull import pull
@@ -35,6 +37,7 @@ MUST_OCCUR = [
     *("bootstrap.inline", "bootstrap.rows", "bootstrap.sqlite", "bootstrap.continued", "client.reset"),
     *("subscription.reset", "subscription.revoked", "socket.delta_applied", "socket.woken", "reaction.ran"),
     *("commits.command", "commits.server", "groups.of_several", "reply.replayed", "reply.postponed", "reply.mended"),
+    *("cascade.steps.deleted", "cascade.steps.written", "cascade.pins.written", "verdict.step.task"),
     *("memory.body_waited", "memory.work_waited", "memory.wait_ended_unserved"),
     *("verdict.applied", "verdict.sync.version_conflict", "verdict.sync.forbidden", "verdict.note.orphan"),
 ]
@@ -96,6 +99,21 @@ def stored_results_ignored(patch):
     write = results.write
     patch.setattr(results, "read", lambda keys, longest: [])
     patch.setattr(results, "write", lambda *args: [(sql.replace("INSERT", "REPLACE"), p) for sql, p in write(*args)])
+
+
+def rejected_commits_use_numbers(patch):
+    numbered = Filling._numbered
+
+    async def at_once(filling, *arguments):
+        values = await numbered(filling, *arguments)
+        filling._known.update(filling.numbers)
+        return values
+
+    patch.setattr(Filling, "_numbered", at_once)
+
+
+def children_stay_behind_a_move(patch):
+    patch.setattr(Cascade, "_matters", lambda cascade, reference, parent: parent.new is None)
 
 
 def stale_totals(patch):
@@ -179,6 +197,8 @@ def calls_of(flow):
         (acknowledgement_before_the_batch, seeds, {"durability"}),
         (rejected_rows_left_staged, seeds, {"serial order", "invariants"}),
         (stored_results_ignored, seeds, {"exactly once"}),
+        (rejected_commits_use_numbers, seeds, {"serial order"}),
+        (children_stay_behind_a_move, seeds, {"invariants"}),
         (stale_totals, seeds, {"serial order"}),
         (no_wake_ups, seeds, {"convergence"}),
         (no_mend, seeds, {"convergence"}),

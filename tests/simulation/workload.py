@@ -22,6 +22,7 @@ async def workload(world):
     for site, actors in zip(world.sites, casts, strict=True):
         if actors:
             await world.populate(site)
+            await world.server_write(site, *_steps_and_pins())
     for site, actors in zip(world.sites, casts, strict=True):
         for actor in actors:
             _join(world, site, actor)
@@ -56,6 +57,12 @@ async def workload(world):
                 site.current.hibernate()
 
 
+def _steps_and_pins():
+    for at, row_id in enumerate(TASK_IDS[:8]):
+        yield Write("steps", f"s{at}", (f"s{at}", PROJECTS[at % 3], row_id, None))
+        yield Write("pins", f"p{at}", (f"p{at}", PROJECTS[at % 2], f"s{at}"))
+
+
 def _settings(chance):
     """Small limits, so that a few rows are enough for pages, images, full replies and pruning."""
     return {
@@ -83,6 +90,7 @@ def _join(world, site, actor):
     chance, projects = world.chance, "".join(world.chance.sample(PROJECTS, world.chance.choice([2, 2, 3])))
     wanted = [("tasks", each) for each in projects[:2]] if chance.random() < 0.3 else [("tasks", projects)]
     wanted += chance.choice([[], [], [("notes", projects)], [("members", projects[0])]])
+    wanted += chance.choice([[], [("steps", projects)], [("steps", projects[0]), ("pins", projects)]])
     accept = ACCEPT_INLINE | chance.choice([0, ACCEPT_EXTERNAL, ACCEPT_EXTERNAL | ACCEPT_SQLITE])
     pull = PullHeader(chance.choice([2, 0, 0]), chance.choice([2, 4, 4, 0, 0]), chance.choice([1, 2]), accept)
     client = world.client(site, actor, wanted, pull, wants_socket=chance.random() < 0.5)
@@ -93,6 +101,25 @@ def _join(world, site, actor):
 def _push(world, client, row_ids):
     for _ in range(world.chance.choice([1, 1, 2, 4])):
         client.write(*_commit(world.chance, client, row_ids))
+    client.sync()
+
+
+def _plan(world, client, row_ids):
+    """Steps and pins, sometimes in one commit with a write to a task."""
+    chance, projects = world.chance, ACTORS[client.identity.actor]
+
+    def write():
+        step, pin, roll = f"s{chance.randrange(3)}", f"p{chance.randrange(2)}", chance.random()
+        if roll < 0.55:
+            return Write(
+                "steps", step, (step, chance.choice(projects), chance.choice(row_ids), chance.choice([None, 1]))
+            )
+        if roll < 0.75:
+            return Write("pins", pin, (pin, chance.choice(projects), step))
+        return Write("steps", step, None) if roll < 0.82 else _write(chance, client, row_ids)
+
+    for _ in range(chance.choice([1, 2, 4])):
+        client.write(*(write() for _ in range(chance.choice([1, 2, 3]))))
     client.sync()
 
 
@@ -122,7 +149,7 @@ def _leave_or_return(world, client, row_ids):
         client.sync()
 
 
-_ACTIONS = {_push: 4, _spend: 0.6, _move: 1, _change_access: 0.8, _leave_or_return: 1}
+_ACTIONS = {_push: 4, _plan: 1.5, _spend: 0.6, _move: 1, _change_access: 0.8, _leave_or_return: 1}
 
 
 def _access(chance):
