@@ -1,11 +1,11 @@
 """The app for some table declarations. This file also runs inside the Worker."""
 
+from fractions import Fraction
+
 import msgspec
 
 from durable import App, Limits, Reject, Retention, Schema
 from durable.schema.shape import TableShape
-
-PYTHON_TYPES = {"integer": int, "float": float, "boolean": bool, "bytes": bytes, "crdt": bytes}
 
 
 class Words(msgspec.Struct):
@@ -21,20 +21,26 @@ def is_queried(table):
 
 
 def build(declarations):
-    tables = [shape.table() for shape in msgspec.json.decode(declarations, type=list[TableShape])]
+    shapes, links, sequences = msgspec.json.decode(declarations, type=tuple[list[TableShape], list, list])
+    tables = [shape.table() for shape in shapes]
     app = App(
         Schema(version=1, tables=tables),
         limits=Limits(inline_bytes=200),
         retention=Retention(min_commits=1, blob_grace_ms=1000),
         mergers={"last": lambda stored, pushed: pushed},
     )
+    for number, column, on_delete in links:
+        app.reference("link", tables[number], column, tables[number], on_delete=on_delete)
+    for number, column in sequences:
+        app.fill(tables[number], sequence=column)
     for number, table in enumerate(tables):
         if not is_queried(table):
             continue
         if table.search:
             app.search(f"search {number}", table, params=Words, row=table.row)
         for at, column in enumerate(() if table.payload_only else table.columns[:3]):
-            params = msgspec.defstruct("Wanted", [("wanted", PYTHON_TYPES.get(column.type, str) | None)])
+            annotation = str if column.type in ("json", "blob_ref") else column.kind.annotation
+            params = msgspec.defstruct("Wanted", [("wanted", annotation | None)])
             sql = f"SELECT * FROM {quoted(table.name)} WHERE {quoted(column.name)} IS :wanted"
             app.query(f"query {number} {at}", sql, params=params, row=table.row, strict=False)
     app.validate_commit(reads_find_the_row)
@@ -60,6 +66,7 @@ async def reads_find_the_row(commit):
         if any(op.row not in rows or len(rows) != count for rows, count in found):
             raise Reject("read.incomplete")
         for at, column in enumerate(() if table.payload_only else table.columns):
-            total = sum(table.to_values(row)[at] or 0 for row in found[0][0]) if column.type == "integer" else None
-            if total is not None and total != await commit.sum(table, column.name, by_scope[0]):
-                raise Reject("read.wrong_sum")
+            if column.type_name in ("integer", "int64", "decimal"):
+                total = sum(Fraction(table.to_values(row)[at] or 0) for row in found[0][0])
+                if total != Fraction(await commit.sum(table, column.name, by_scope[0])):
+                    raise Reject("read.wrong_sum")

@@ -3,6 +3,8 @@
 import math
 import re
 import sys
+from collections import Counter
+from fractions import Fraction
 from pathlib import Path
 
 import httpx
@@ -46,7 +48,10 @@ def migrations(case):
 class Model:
     """The rows that the server should hold."""
 
-    def __init__(self, schema):
+    def __init__(self, schema, case):
+        self.links = {number: rest for number, *rest in case.links}
+        self.sequences = dict(case.sequences)
+        self.numbers = Counter()
         self.tables = list(schema.tables.values())
         self.rows = {table: {} for table in self.tables}
 
@@ -56,16 +61,33 @@ class Model:
         row, rows = table.to_row(values), self.rows[table]
         row_id = table.row_id(row)
         if is_delete:
-            rows.pop(row_id, None)
+            self._delete(number, row_id)
             return delete(table, row_id), "applied"
         final = list(values)
         for at, old in enumerate(rows.get(row_id, ())):
             if at in (scope.position for scope in table.scopes) or (at in table.crdt_positions and final[at] is None):
                 final[at] = old
+        if number in self.sequences:
+            at = table.positions[self.sequences[number]]
+            final[at] = rows[row_id][at] if row_id in rows else self.numbers[number] + 1
         outcome = self._verdict(table, row_id, final)
+        parent = final[table.positions[self.links[number][0]]] if number in self.links else None
+        if outcome == "applied" and parent is not None and render_key(parent) not in (row_id, *rows):
+            outcome = "link"
         if outcome == "applied":
+            self.numbers[number] += row_id not in rows
             rows[row_id] = tuple(final)
         return upsert(table, row), outcome
+
+    def _delete(self, number, row_id):
+        table = self.tables[number]
+        if self.rows[table].pop(row_id, None) and number in self.links:
+            at, rows = table.positions[self.links[number][0]], self.rows[table]
+            for child in [key for key, row in rows.items() if row[at] is not None and render_key(row[at]) == row_id]:
+                if self.links[number][1] == "cascade":
+                    self._delete(number, child)
+                else:
+                    rows[child] = (*rows[child][:at], None, *rows[child][at + 1 :])
 
     def _verdict(self, table, row_id, values):
         for check in table.checks:
@@ -74,7 +96,7 @@ class Model:
                 return check.name
         for index in (index for index in table.indexes.values() if index.unique):
             key, *others = (
-                [each[table.positions[name]] for name in index.columns]
+                [_value(table, each, table.positions[name]) for name in index.columns]
                 for each in (values, *(row for other, row in self.rows[table].items() if other != row_id))
             )
             if None not in key and key in others:
@@ -87,6 +109,10 @@ class Model:
         }
 
 
+def _value(table, values, at):
+    return Fraction(values[at]) if values[at] is not None and table.columns[at].mapped == "decimal" else values[at]
+
+
 def _comparable(values):
     """Types count, but D1 keeps no sign of a zero."""
     return [value + 0.0 if isinstance(value, float) else value for value in values]
@@ -94,11 +120,12 @@ def _comparable(values):
 
 def _as_queried(table, values):
     finite = (math.copysign(sys.float_info.max, v) if v in (math.inf, -math.inf) else v for v in values)
-    return dict(zip(table.positions, finite, strict=True))
+    return dict(zip(list(table.positions)[: len(table.row.__struct_fields__)], finite, strict=False))
 
 
 def _every_value(table, scope):
-    return {scope.variable: list(map(render_key, KEYS[table.columns[scope.position].type]))}
+    values = ["all"] if table.tenant_wide else KEYS[table.columns[scope.position].type_name]
+    return {scope.variable: list(map(render_key, values))}
 
 
 class Journey:
@@ -106,7 +133,7 @@ class Journey:
 
     def __init__(self, case, server, folder):
         self.case, self.server, self.folder = case, server, folder
-        self.model = Model(server.app.schema)
+        self.model = Model(server.app.schema, case)
         self.api = AdminApi(server.http, ADMIN_SECRET)
         self.kinds = set()
         """Of the segments that were downloaded."""
@@ -186,7 +213,11 @@ class Journey:
             for at in range(0 if table.payload_only or not rows else min(3, len(table.columns))):
                 if (wanted := rows[0][at]) not in (math.inf, -math.inf):
                     asked.append(
-                        (f"query {number} {at}", {"wanted": wanted}, [row for row in rows if row[at] == wanted])
+                        (
+                            f"query {number} {at}",
+                            {"wanted": wanted},
+                            [row for row in rows if _value(table, row, at) == _value(table, rows[0], at)],
+                        )
                     )
             if table.search:
                 texts = ([row[table.positions[name]] or "" for name in table.search] for row in rows)

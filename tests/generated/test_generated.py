@@ -13,14 +13,16 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 from durable.partition.admin import swap
 from durable.schema.columns import Column
 from durable.schema.shape import TableShape
+from durable.schema.types import KINDS
 from durable.testing import Server
 from durable.testing.in_process import InProcessServer
 from generated import builder
 from generated.journey import Journey, migrations
-from generated.strategies import KEYS, REFERENCES, VALUES, Case, cases
+from generated.strategies import REFERENCES, VALUES, Case, cases
 from support.admin import ADMIN_SECRET, events
 from support.projects import make_project
 
+TABLE_FEATURES = ("payload_only", "checks", "search", "key_parts", "tenant_wide")
 APPS = int(os.environ.get("GENERATED_APPS", 60))
 
 
@@ -59,11 +61,13 @@ def test_in_process(case):
 
 def features(case):
     for shape in case.shapes:
-        yield from ((column.type, column.nullable) for column in shape.columns)
-        yield "key", next(column.type for column in shape.columns if column.name == shape.primary_key)
+        yield from ((column.type_name, column.nullable) for column in shape.columns)
+        yield "key", next(column.type_name for column in shape.columns if column.name == shape.primary_key)
         yield "several scopes", len(shape.scopes) > 1
         yield "unique", any(index.unique for index in shape.indexes)
-        yield from ((name, bool(getattr(shape, name))) for name in ("payload_only", "checks", "search"))
+        yield from ((name, bool(getattr(shape, name))) for name in TABLE_FEATURES)
+    yield from ((on_delete, True) for _, _, on_delete in case.links)
+    yield "sequence", bool(case.sequences)
 
 
 def covering_cases():
@@ -72,8 +76,9 @@ def covering_cases():
     settings(max_examples=200, phases=[Phase.generate], suppress_health_check=list(HealthCheck))(
         given(cases())(lambda case: drawn.append(case))
     )()
-    missing = {(kind, nullable) for kind in VALUES for nullable in (False, True)} | {("key", kind) for kind in KEYS}
-    missing |= {(name, True) for name in ("several scopes", "unique", "payload_only", "checks", "search")}
+    missing = {(kind, nullable) for kind in VALUES for nullable in (False, True) if nullable or kind in KINDS}
+    missing |= {("key", kind) for kind in ("string", "integer", "boolean", "int64")}
+    missing |= {(name, True) for name in ("several scopes", "unique", "cascade", "sequence", *TABLE_FEATURES)}
     while missing:
         best = max(drawn, key=lambda case: (len(missing.intersection(features(case))), len(case.writes)))
         assert missing.intersection(features(best)), f"no app has {missing}"
