@@ -1,0 +1,102 @@
+"""`pytest` runs these in process. `pytest --workerd` runs them on the real runtime."""
+
+from decimal import Decimal
+from uuid import uuid4
+
+import pytest
+from msgspec.structs import replace
+
+import schema as s
+from durable import Delete, Put, SyncError
+
+ACME, ORDER = uuid4(), uuid4()
+BOILER = s.Order(ORDER, "north", ACME, "Fix the boiler", price=Decimal("80.00"))
+
+
+@pytest.fixture
+def company(sync_partition):
+    """An admin, a dispatcher, a technician in each of two teams, and a customer with one order."""
+    rows = [
+        (s.customers, s.Customer(ACME, "Acme", s.Address("1 Main St", "Springfield"))),
+        (s.members, s.Member("ada", s.Role.ADMIN)),
+        (s.members, s.Member("dee", s.Role.DISPATCHER)),
+        (s.members, s.Member("cal", s.Role.CUSTOMER, ACME)),
+        (s.prices, s.Price("valve", "Valve", Decimal("9.90"))),
+        (s.orders, BOILER),
+    ]
+    for team, user in (("north", "ned"), ("south", "sue")):
+        rows += (s.teams, s.Team(team, team)), (s.members, s.Member(user, s.Role.TECHNICIAN))
+        rows.append((s.team_members, s.TeamMember(team, user)))
+    assert sync_partition.device("olga", owner=True).commit(*(Put(*row) for row in rows)) == "applied"
+    return sync_partition
+
+
+def valves(quantity, order=ORDER):
+    return Put(s.line_items, s.LineItem(uuid4(), order, "valve", quantity, Decimal("9.90")))
+
+
+def comments_of(device, team):
+    if not device.subscriptions:
+        device.subscribe(s.comments, team_id=team)
+    device.sync()
+    return [(row.author, row.text) for row in device.rows(s.comments).values()]
+
+
+def test_nobody_promotes_themselves(company):
+    for user in ("ned", "dee", "cal"):
+        assert company.device(user).commit(Put(s.members, s.Member(user, s.Role.ADMIN))) == "role.too_low"
+    assert company.device("stranger").commit(Put(s.members, s.Member("stranger", s.Role.ADMIN))) == "sync.forbidden"
+
+
+def test_everyone_reads_the_price_list_and_admins_write_it(company):
+    cheaper = Put(s.prices, s.Price("valve", "Valve", Decimal("0.10")))
+    assert [company.device(user).commit(cheaper) for user in ("cal", "dee", "ada")] == [
+        *["role.too_low"] * 2,
+        "applied",
+    ]
+    customer = company.device("cal")
+    customer.subscribe(s.prices)
+    customer.sync()
+    assert str(customer.rows(s.prices)["valve"].amount) == "0.10"
+
+
+def test_an_order_is_handed_over_with_all_that_hangs_on_it(company):
+    ned, sue = company.device("ned"), company.device("sue")
+    photo = s.Photo(uuid4(), ORDER, ned.upload(b"a photo"))
+    note = s.Comment(uuid4(), ORDER, " Needs a ladder ", author="ada")
+    assert ned.commit(valves(2), Put(s.photos, photo), Put(s.comments, note)) == "applied"
+    assert (comments_of(ned, "north"), comments_of(sue, "south")) == ([("ned", "Needs a ladder")], [])
+    assert company.device("dee").command("hand_over", order_id=str(ORDER), team_id="south")["status"] == "applied"
+    assert (comments_of(ned, "north"), comments_of(sue, "south")) == ([], [("ned", "Needs a ladder")])
+    assert {row.team_id for table in (s.line_items, s.photos) for row in company.rows(table).values()} == {"south"}
+    assert ned.commit(valves(1)) == "item.order"
+
+
+def test_invoices_are_numbered_by_the_server_and_add_up_exactly(company):
+    dee, second = company.device("dee"), replace(BOILER, id=uuid4(), status="done", price=Decimal("9.5"))
+    assert dee.command("invoice", order_id=str(ORDER))["results"][0]["code"] == "order.not_done"
+    assert dee.commit(valves(3), Put(s.orders, replace(BOILER, status="done")), Put(s.orders, second)) == "applied"
+    for order_id in (ORDER, ORDER, second.id):
+        dee.command("invoice", order_id=str(order_id))
+    issued = sorted(company.rows(s.invoices).values(), key=lambda row: row.number)
+    assert [(row.number, str(row.total)) for row in issued] == [(1, "109.70"), (2, "9.5")]
+    assert company.device("ada").commit(Put(s.invoices, issued[0])) == "sync.forbidden"
+    revenue = dee.query("revenue", since="2020-01-01T00:00:00+01:00", at_least="9.50")
+    assert revenue == [{"customer_id": str(ACME), "billed": "119.20", "largest": "109.70"}]
+
+
+def test_a_customer_sees_its_own_orders(company):
+    assert [row["summary"] for row in company.device("cal").query("customer_orders", customer_id=str(ACME))] == [
+        BOILER.summary
+    ]
+    with pytest.raises(SyncError, match="may not run"):
+        company.device("cal").query("customer_orders", customer_id=str(uuid4()))
+
+
+def test_deleting_a_customer_deletes_everything_under_it(company):
+    ned, dee = company.device("ned"), company.device("dee")
+    assert ned.commit(valves(1), Put(s.comments, s.Comment(uuid4(), ORDER, "Done"))) == "applied"
+    assert ned.commit(Delete(s.orders, ORDER)) == "role.too_low"
+    assert dee.commit(Delete(s.customers, ACME)) == "applied"
+    assert [company.rows(table) for table in (s.orders, s.line_items, s.comments)] == [{}] * 3
+    assert "cal" not in company.rows(s.members)

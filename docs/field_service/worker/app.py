@@ -1,0 +1,160 @@
+"""The company's rules, commands and queries."""
+
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
+
+import msgspec
+from msgspec.structs import replace
+
+from durable import App, Caller, Command, Commit, Put, Reject, Upsert, View
+from schema import (
+    Comment,
+    Invoice,
+    Role,
+    comments,
+    customers,
+    invoices,
+    line_items,
+    members,
+    orders,
+    photos,
+    prices,
+    schema,
+    team_members,
+    teams,
+)
+
+OFFICE = (Role.ADMIN, Role.DISPATCHER)
+PAYMENT_TERM = timedelta(days=30)
+
+app = App(schema)
+
+# Deleting a customer deletes everything under it, and what hangs on an order moves with it to another team.
+app.reference("member.customer", members, "customer_id", customers, on_delete="cascade")
+app.reference("order.customer", orders, "customer_id", customers, on_delete="cascade")
+app.reference("invoice.order", invoices, "order_id", orders, on_delete="cascade")
+app.reference("item.order", line_items, "order_id", orders, on_delete="cascade", inherit_scopes=True)
+app.reference("photo.order", photos, "order_id", orders, on_delete="cascade", inherit_scopes=True)
+app.reference("comment.order", comments, "order_id", orders, on_delete="cascade", inherit_scopes=True)
+app.reference("comment.reply", comments, "reply_to", comments, on_delete="set_null")
+app.reference("item.sku", line_items, "sku", prices, on_delete="set_null")
+app.reference("order.team", orders, "team_id", teams)
+app.reference("team_member.team", team_members, "team_id", teams, on_delete="cascade")
+app.reference("team_member.user", team_members, "user", members, on_delete="cascade")
+
+app.fill(orders, created_at="created_at", updated_at="updated_at")
+app.fill(comments, created_at="created_at", created_by="author")
+app.fill(invoices, created_at="issued_at", sequence="number")
+app.server_only(invoices)
+
+
+@app.before_write(comments)
+def trimmed(op: Upsert[Comment]) -> Comment:
+    return replace(op.row, text=op.row.text.strip())
+
+
+async def role_of(view: View) -> Role | None:
+    """The sign-in service marks the company's owner, who is its first admin."""
+    if view.claims.get("owner") is True:
+        return Role.ADMIN
+    member = await view.get(members, view.actor)
+    return member.role if member else None
+
+
+@app.resolve_scopes
+async def from_membership(caller: Caller) -> dict[str, list[str]]:
+    if await role_of(caller) in OFFICE:
+        return {"user": ["*"], "team_id": ["*"], "customer_id": ["*"]}
+    if (member := await caller.get(members, caller.actor)) is None:
+        raise Reject("member.unknown")
+    if member.role is Role.CUSTOMER:
+        return {"user": [member.user], "customer_id": [str(member.customer_id)]}
+    mine = await caller.scan_by_index(team_members, "team_members_by_user", member.user, limit=1000)
+    return {"user": [member.user], "team_id": [each.team_id for each in mine]}
+
+
+WRITERS = {members: [Role.ADMIN], prices: [Role.ADMIN], teams: OFFICE, team_members: OFFICE, customers: OFFICE}
+
+
+@app.validate_commit
+async def by_role(commit: Commit) -> None:
+    """The role is the one before the commit, so nobody promotes themselves. Loads come from `server`."""
+    for op in commit.operations if commit.actor != "server" else ():
+        # Deleting an order would take its invoice along.
+        roles = OFFICE if op.table is orders and op.row is None else WRITERS.get(op.table)
+        if roles and not op.cascaded_by and await role_of(commit.before) not in roles:
+            raise Reject("role.too_low", at=op)
+
+
+async def is_office(caller: Caller, params: object) -> bool:
+    return await role_of(caller) in OFFICE
+
+
+class Handover(msgspec.Struct):
+    order_id: UUID
+    team_id: str
+
+
+@app.command("hand_over", Handover, authorize=is_office)
+async def hand_over(command: Command, params: Handover) -> list[Put]:
+    if (order := await command.get(orders, params.order_id)) is None:
+        raise Reject("order.missing")
+    return [Put(orders, replace(order, team_id=params.team_id))]
+
+
+class OfOrder(msgspec.Struct):
+    order_id: UUID
+
+
+@app.command("invoice", OfOrder, authorize=is_office)
+async def invoice(command: Command, params: OfOrder) -> list[Put]:
+    order = await command.get(orders, params.order_id)
+    if order is None or order.status != "done":
+        raise Reject("order.not_done")
+    items = await command.scan_by_index(line_items, "items_by_order", order.id, limit=1000)
+    if len(items) == 1000:
+        raise Reject("order.too_many_items")
+    total = sum((item.quantity * item.unit_price for item in items), order.price)
+    due = datetime.now(UTC).date() + PAYMENT_TERM
+    return [Put(invoices, Invoice(order.id, order.customer_id, total, due), if_absent=True)]
+
+
+class OfCustomer(msgspec.Struct):
+    customer_id: UUID
+
+
+class OrderSummary(msgspec.Struct):
+    id: UUID
+    summary: str
+    status: str
+    due: datetime | None
+
+
+app.query(
+    "customer_orders",
+    "SELECT id, summary, status, due FROM orders WHERE customer_id = :customer_id ORDER BY due",
+    params=OfCustomer,
+    row=OrderSummary,
+    privileged=lambda caller, params: bool({"*", str(params.customer_id)} & {*caller.scopes.get("customer_id", ())}),
+)
+
+
+class Period(msgspec.Struct):
+    since: datetime
+    at_least: Decimal = Decimal(0)
+
+
+class Revenue(msgspec.Struct):
+    customer_id: UUID
+    billed: Decimal
+    largest: Decimal
+
+
+app.query(
+    "revenue",
+    "SELECT customer_id, sum(total) AS billed, max(total) AS largest FROM invoices "
+    "WHERE issued_at >= :since AND total >= :at_least GROUP BY customer_id ORDER BY largest DESC",
+    params=Period,
+    row=Revenue,
+)
