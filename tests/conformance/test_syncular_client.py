@@ -7,7 +7,9 @@ import subprocess
 
 import pytest
 
+from durable.testing import Server
 from support import ROOT
+from support.projects import durable, make_project
 from support.rows import tasks
 from support.servers import stored_ids
 
@@ -63,3 +65,27 @@ def test_its_outbox_waits_for_its_own_tenant(trial, server, partition):
     assert (found["error"]["code"], "another partition" in found["error"]["message"]) == ("sync.forbidden", True)
     assert (found["meanwhile"], found["pending"]) == ({"pending": 1, "titles": {"queued": "private"}}, 0)
     assert [stored_ids(server, name, "tasks") for name in (partition, f"{partition}-other")] == [["queued"], []]
+
+
+def test_its_generator_and_client_take_the_whole_data_model(tmp_path):
+    folder, generated = make_project(tmp_path, (ROOT / "tests/apps/depot.py").read_text()), tmp_path / "web"
+    assert durable(folder, "migrate", "export", generated).exit_code == 0
+    for command in (["migrations", "baseline"], ["generate"]):
+        subprocess.run(
+            ["bun", f"{CHECKOUT}/packages/typegen/src/cli.ts", *command, "--manifest-dir", generated], check=True
+        )
+    with Server(folder) as server:
+        token = server.token("alice", "tenant", {"team": ["a", "b"]})
+        settings = {"checkout": CHECKOUT, "url": server.url, "token": token, "generated": str(generated)}
+        command = ["bun", ROOT / "tests/conformance/data_model.ts", json.dumps(settings)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    stored = {"title": "Old", "due": "2026-01-02T03:04:05.000Z", "day": "2026-02-28", "price": "12.50"}
+    assert json.loads(done.stdout) == {
+        "older": [{**stored, "views": str(2**63 - 1), "tags": '["x"]', "number": 1, "stamped": 1}],
+        "rejections": [["sync.invalid_request", {"fieldPaths": ["day"], "reason": "invalid_value"}]],
+        "newer": [{"summary": "Old", "rank": 3, "amount": "0.10"}],
+        "bootstrapped": [[{"title": "Old"}], 5000, 5000],
+        "moved": [0, 5001],
+        "deleted": 0,
+    }
