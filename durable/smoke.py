@@ -83,11 +83,14 @@ class SmokeTest:
         is_key = column.name in (table.primary_key, *(scope.column for scope in table.scopes))
         if column.nullable and not is_key:
             return None
+        if column.mapped or "enum" in (column.values or ""):
+            return column.placeholder()
         return self._reference if column.type == "blob_ref" else _SAMPLES.get(column.type, "smoke-test")
 
     def _candidates(self, name: str | None, given: Mapping[str, Any]) -> Iterator[tuple[Table[Any], Any]]:
         for table in [self.schema.tables[name]] if name else list(self.schema.tables.values())[:MAX_TABLES_TRIED]:
-            values = {**{column.name: self._sample(table, column) for column in table.columns}, **given}
+            declared = table.columns[: len(table.row.__struct_fields__)]
+            values = {**{column.name: self._sample(table, column) for column in declared}, **given}
             yield table, row_of(table, values)
 
     def _commit(self, name: str | None, given: Mapping[str, Any]) -> str:

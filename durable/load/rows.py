@@ -10,7 +10,7 @@ import msgspec
 from durable.app import App, hooks_of
 from durable.app.writes import is_too_long
 from durable.protocol.rows import Value, Values
-from durable.schema.columns import Column, render_key
+from durable.schema.columns import render_key
 from durable.schema.table import Table, with_implicit
 
 
@@ -77,7 +77,7 @@ class RowMaker:
         if at == self.table.key_position or (field.required and at not in self._filled):
             raise BadRow("it is empty, and the column is not nullable", column.name)
         if field.required:
-            return _placeholder(column)
+            return column.placeholder()
         try:
             stored: Value = column.stored(
                 field.default_factory() if field.default is msgspec.NODEFAULT else field.default
@@ -85,11 +85,3 @@ class RowMaker:
         except ValueError as error:
             raise BadRow(f"the default of {error}", column.name) from None
         return stored
-
-
-def _placeholder(column: Column) -> Value:
-    if column.field and column.field.choices:
-        choice: Value = column.field.choices[0]
-        return choice
-    zero = column.kind.zero.strip("'")
-    return zero if column.type == "string" else bool(int(zero)) if column.type == "boolean" else int(zero)

@@ -112,6 +112,16 @@ class Column(WireColumn, frozen=True, omit_defaults=True):
     field: Any = None
     """Its `Field`, if the Python type is not the wire's. It is never recorded."""
 
+    def placeholder(self) -> Value:
+        """A plain value of its type, for a row that needs one and has no use for it."""
+        asked = msgspec.json.decode(self.recorded().values or "{}")
+        if self.type == "json":
+            return "[]" if asked.get("type") == "array" else "{}"
+        zero = self.kind.zero.strip("'")
+        plain = {"string": zero, "integer": 0, "float": 0.0, "boolean": False}.get(self.type, b"")
+        value: Value = asked.get("enum", [plain])[0]
+        return value
+
     def name_at(self, version: int) -> str:
         return next((name for changed, name in self.renamed if version < changed), self.name)
 

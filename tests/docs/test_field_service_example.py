@@ -8,6 +8,7 @@ from uuid import UUID
 import pytest
 
 from durable import Delete, Limits, Put
+from durable.auth.tokens import sign
 from durable.limits import MIB
 from durable.testing import Server
 from support import ROOT
@@ -16,6 +17,7 @@ from support.projects import durable
 from support.servers import d1_cost
 
 FOLDER = ROOT / "docs/field_service"
+SECRET = "a secret for the tests of this example"
 ACME, ORDER = UUID(int=1), UUID(int=2)
 
 
@@ -28,7 +30,7 @@ def test_its_own_tests_pass_on_workerd():
 
 @pytest.fixture(scope="module")
 def field_server():
-    with Server(FOLDER, variables={"SYNC_ADMIN_SECRET": ADMIN_SECRET}) as server:
+    with Server(FOLDER, variables={"SYNC_ADMIN_SECRET": ADMIN_SECRET, "SYNC_JWT_SECRET": SECRET}) as server:
         yield server
 
 
@@ -62,6 +64,15 @@ def test_the_largest_cascade_moves_and_deletes_in_a_few_calls(field_server, part
     device.sync()
     assert (device.rows(items), moving["calls"], deleting["calls"]) == ({}, 10, 11)
     assert server.heap_bytes() <= 96 * MIB
+
+
+def test_the_smoke_test_makes_up_a_row_of_typed_columns(field_server, run, partition):
+    token = sign({"sub": "olga", "partition": partition, "owner": True, "exp": 2**32}, SECRET)
+    for table in ("prices", "customers"):
+        done = durable(
+            FOLDER, "smoke", "--url", field_server.url, "--partition", partition, "--token", token, "--table", table
+        )
+        assert (done.exit_code, f"a row of {table}" in done.output) == (0, True), done.output
 
 
 def test_a_price_list_is_loaded_and_written_out(field_server, run, partition, tmp_path):
