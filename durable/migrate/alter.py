@@ -11,7 +11,7 @@ from durable.migrate.value_checks import ValueCheck
 from durable.schema import ddl
 from durable.schema.columns import Column
 from durable.schema.sqltext import constant, literal, quote
-from durable.schema.system import IMPORT_PREFIX, OLD_ROWS
+from durable.schema.system import IMPORT_PREFIX, OLD_ROWS, SEQUENCES
 
 ASSERTION = "assertion failed: "
 LEAVING = "_sync_leaving"
@@ -77,6 +77,10 @@ def rename_column(table: str, old: str, new: str) -> str:
 
 def rename_table(old: str, new: str) -> str:
     return f"ALTER TABLE {quote(old)} RENAME TO {quote(new)}"
+
+
+def rename_sequence(old: str, new: str) -> str:
+    return f"UPDATE OR REPLACE {SEQUENCES} SET table_name = {literal(new)} WHERE table_name = {literal(old)}"
 
 
 def drop_index(index: ddl.StoredIndex) -> list[str]:

@@ -9,8 +9,9 @@ from durable.migrate import alter
 from durable.migrate.choices import Choices
 from durable.migrate.derived import Derived
 from durable.migrate.inventory import Inventory
+from durable.migrate.matching import needs_new_table, new_names
 from durable.migrate.value_checks import ValueCheck, needs_check
-from durable.migrate.versions import lowest_floor, oldest_code, stored_layout, stored_type, version_problems
+from durable.migrate.versions import lowest_floor, oldest_code, stored_type, version_problems
 from durable.schema import ddl
 from durable.schema.columns import Column
 from durable.schema.schema import Schema
@@ -39,6 +40,7 @@ class Plan:
         self._schema = schema
         self._choices = choices or Choices()
         self._dropping_indexes: list[str] = []
+        self._numbered: list[str] = []
         self._derived = Derived()
         self._rewrites = False
         self._freed: set[str] = set()
@@ -81,7 +83,7 @@ class Plan:
         for index in self.indexes:
             self._claim(index.name)
         self.statements[:0] = [*self._dropping_indexes, *self._derived.removals]
-        self.statements += self._derived.additions
+        self.statements += self._derived.additions + self._numbered
         self.changes += self._derived.changes
         self._record(old_tables)
         missing = before.missing_kit_objects()
@@ -123,23 +125,10 @@ class Plan:
             self.problems.append(f"{why}: pass --preserve {target} or --drop {target}{more}")
 
     def _change(self, old: Table[Any], new: Table[Any]) -> None:
-        names: dict[str, str] = {}  # Each surviving column's new name, by its old one.
-        version = self._before.version
-        marked = {c.name_at(version): c.name for c in new.columns if c.name_at(version) != c.name}
-        for column in old.columns:
-            if column.name in marked:
-                names[column.name] = marked[column.name]
-                continue
-            if column.name in marked.values():
-                continue
-            renamed = (
-                None if column.name in new.positions else self._choices.value("rename", f"{new.name}.{column.name}")
-            )
-            if renamed in new.positions and renamed not in old.positions and renamed not in names.values():
-                names[column.name] = renamed or ""
-            elif column.name in new.positions:
-                names[column.name] = column.name
-        if self._needs_new_table(old, new, names):
+        names = new_names(old, new, self._before.version, self._choices)
+        if old.name != new.name:
+            self._numbered.append(alter.rename_sequence(old.name, new.name))
+        if needs_new_table(old, new, names, self._before.version, self._choices):
             return self._recreate(old, new, names)
         if old.name != new.name:
             self._freed.add(old.name.lower())
@@ -148,7 +137,8 @@ class Plan:
             self.statements += alter.rename_table(old.name, _SPARE), alter.rename_table(_SPARE, new.name)
         rewritten = set() if new.payload_only else self._change_columns(old, new, names)
         if new.payload_only:  # A new blob_ref column is also stored on its own, for its index.
-            stored = {column.name for column in ddl.stored_columns(old)}
+            stored = {names.get(column.name, column.name): column.name for column in ddl.stored_columns(old)}
+            self._rename_columns(new.name, {was: now for now, was in stored.items() if was != now}, old)
             added = (column for column in ddl.stored_columns(new) if column.name not in stored)
             self.statements += (alter.add_column(new.name, column) for column in added)
         old_indexes, new_indexes = ddl.stored_indexes(old), ddl.stored_indexes(new)
@@ -158,28 +148,6 @@ class Plan:
         self.changes += (f"drop index {index.name}" for index in old_indexes if index not in kept)
         self.changes += (f"create index {index.name} on {new.name}" for index in new_indexes if index not in kept)
         return None
-
-    def _needs_new_table(self, old: Table[Any], new: Table[Any], names: dict[str, str]) -> bool:
-        old_key, new_key = old.columns[old.key_position], new.columns[new.key_position]
-        if (names.get(old_key.name), old_key.type, old.payload_only) != (new_key.name, new_key.type, new.payload_only):
-            return True
-        old_parts = [names.get(old.columns[at].name) for at in old.key_parts]
-        if new.key_parts and old_parts != [new.columns[at].name for at in new.key_parts]:
-            return True
-        if not new.payload_only:
-            return False
-        # Its rows stay encoded as they were written, so every past layout must still hold.
-        versions = {
-            self._before.version,
-            *(c.since for c in (*old.columns, *new.columns) if c.since <= self._before.version),
-        }
-        same = all(stored_layout(old, version) == stored_layout(new, version) for version in versions)
-        same = same and all(
-            c.default == new.columns[new.positions[names[c.name]]].default for c in old.columns if c.name in names
-        )
-        return not same or [c.recorded() for c in ddl.stored_columns(old)] != [
-            c.recorded() for c in ddl.stored_columns(new) if c.since <= self._before.version
-        ]
 
     def _recreate(self, old: Table[Any], new: Table[Any], names: dict[str, str]) -> None:
         can_copy = not old.payload_only and not new.payload_only and len(names) == len(old.columns)
@@ -205,8 +173,12 @@ class Plan:
         }
         for old_name, name in names.items():
             retyped = old.columns[old.positions[old_name]].kind is not new.columns[new.positions[name]].kind
-            if retyped and values[name] == sources[name] and not self._choices.value("replace", f"{new.name}.{name}"):
-                self.problems.append(f"column {new.name}.{name} changes type: pass --replace {new.name}.{name}=SQL")
+            target, kind = f"{new.name}.{name}", new.columns[new.positions[name]].kind
+            if retyped and not self._choices.value("replace", target):
+                if self._choices.has("replace", target) and kind.convert_sql(sources[name]) != sources[name]:
+                    values[name] = kind.convert_sql(sources[name])
+                else:
+                    self.problems.append(f"column {target} changes type: pass --replace {target}=SQL")
         if new.key_parts:
             parts = [new.columns[at] for at in new.key_parts]
             values[new.primary_key] = alter.composite_id_sql((part, values[part.name]) for part in parts)

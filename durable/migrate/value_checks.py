@@ -58,7 +58,8 @@ class ValueCheck:
     def _scalar(self, schema: JsonSchema, value: str) -> Iterator[str]:
         self.unchecked.update(schema.keys() & _BEYOND_SQL)
         if "enum" in schema:
-            yield f"{value} IN ({', '.join(map(constant, schema['enum']))})"
+            listed = f"{value} IN ({', '.join(constant(each) for each in schema['enum'] if each is not None)})"
+            yield f"({listed} OR {value} IS NULL)" if None in schema["enum"] else listed
         yield from (f"{value} {_OPERATORS[name]} {schema[name]!r}" for name in schema if name in _OPERATORS)
         if "contentEncoding" not in schema:
             yield from _counted(f"length({value})", schema, "Length")

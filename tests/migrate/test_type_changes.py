@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from msgspec import Meta
 
-from durable import EpochMillis, Int64, Json, Schema
+from durable import EpochMillis, Int64, Json, RenamedFrom, Schema
 from durable.project.errors import ProjectError
 from support.plans import BASE, World, breaking, table
 
@@ -18,7 +18,7 @@ ID = "0123abcd-0000-0000-0000-00000000000f"
 
 class Part(msgspec.Struct, forbid_unknown_fields=True):
     name: Annotated[str, Meta(min_length=1)]
-    kind: Literal["a;b", "c"] | None = None
+    kind: Literal["a;b", "c", None] = None
     parts: list["Part"] = []
 
 
@@ -94,6 +94,28 @@ def test_a_document_is_checked_against_its_struct(world):
             world.apply()
     put(world, '{"name":"x","kind":"a;b","parts":[{"name":"y","kind":null}]}')
     world.apply()
+
+
+def test_a_key_becomes_an_integer_in_a_new_table(world):
+    world.sql("UPDATE things SET id = length(title) + _sync_version")
+    world.migrate(breaking(id=Int64), replace={"things": None, "things.id": "id"})
+    assert world.sql("SELECT id, _sync_row_id FROM things") == [(4, "4"), (8, "8")]
+
+
+def test_a_payload_only_table_takes_a_rename_and_no_narrowing(world):
+    def packed(version, scope="project_id", **fields):
+        kept = table("packed", {"id": str, **fields}, payload_only=True, indexes=(), since=2, scopes={"p:{p}": scope})
+        return Schema(version=version, tables=[table(), kept])
+
+    world.migrate(packed(2, project_id=str, day=str))
+    assert "--preserve packed" in world.plan(packed(3, project_id=str, day=date)).problems[0]
+    world.migrate(packed(3, "team", team=Annotated[str, RenamedFrom("project_id", 3)], day=str))
+
+
+def test_a_renamed_table_keeps_its_sequence(world):
+    world.sql("INSERT INTO _sync_sequences VALUES ('t', 'things', 7)")
+    world.migrate(breaking(table("items")), renames={"things": "items"})
+    assert world.sql("SELECT table_name, number FROM _sync_sequences") == [("items", 7)]
 
 
 def test_the_plan_says_what_it_cannot_check_and_a_new_choice_needs_no_check(world):

@@ -127,6 +127,15 @@ def test_a_table_can_be_migrated_to_both(tmp_path):
     assert world.sql("SELECT id, tenant_wide FROM things") == [('["p","one"]', "all"), ('["p","two"]', "all")]
 
 
+def test_rewriting_a_part_of_the_key_makes_the_ids_anew(tmp_path):
+    world, options = World(tmp_path), {"fields": BASE | {"id": None}, "primary_key": ["project_id", "title"]}
+    world.migrate(breaking(table(**options)), replace={"things": None})
+    later, louder = Schema(version=3, floor=3, tables=[table(**options)]), {"things.title": "upper(title)"}
+    assert "--replace things to copy" in world.plan(later, replace=louder).problems[0]
+    world.migrate(later, replace=louder | {"things": None})
+    assert world.sql("SELECT id FROM things") == [('["p","ONE"]',), ('["p","TWO"]',)]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
