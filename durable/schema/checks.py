@@ -12,6 +12,7 @@ from durable.schema.columns import Column, SchemaError
 from durable.schema.decimal_sql import by_value
 from durable.schema.scratch import scratch_database
 from durable.schema.sqltext import quote, tokens
+from durable.schema.time_sql import with_stored_times
 
 _CLOCK_FUNCTIONS = frozenset({"date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"})
 _CLOCK_WORDS = frozenset({"'now'", "'localtime'", "'utc'"})
@@ -40,7 +41,8 @@ class StoredCheck:
         self.column = f"_sync_check:{check.name}"
         try:
             self.fields = _columns_read(self.sql, columns)
-            self.condition, _ = by_value(self.sql, [column for column in columns if column.name in self.fields])
+            read = [column for column in columns if column.name in self.fields]
+            self.condition, _ = by_value(with_stored_times(self.sql, read), read)
         except (sqlite3.Error, SchemaError) as error:
             raise SchemaError(f"D1 cannot enforce the check {check.name!r}: {error}. Use app.rule instead") from None
         self.definition = f"{quote(self.column)} INTEGER CHECK ({self.condition})"

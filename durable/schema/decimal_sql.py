@@ -22,9 +22,10 @@ _BEFORE_TERM = frozenset({"", ",", "and", "or", "not", "when", "then", "else", "
 _AFTER_KEY = frozenset({"", ",", "asc", "desc", "nulls", "window", "rows", "groups", *_CLAUSES, *_COMPOUNDS})
 _AFTER_TERM = _AFTER_KEY | {"and", "or", "then", "when", "else", "end", "as", "left", "inner", "cross"}
 _NO_FUNCTIONS = _BEFORE_TERM | {"as", "all", "in", "exists", "materialized", "over", "filter", "between", *_COMPOUNDS}
+_EXACT = ("decimal", "number", "parameter")
 _ADVICE = (
     "SQLite would treat it as text or as a float. A decimal can be selected, compared, ordered and grouped by, and go "
-    "into min, max, count and coalesce. sum(x) and sum(x * an_integer_column) can be selected. "
+    "into min, max, count, coalesce and CASE. sum(x) and sum(x * an_integer_column) can be selected. "
     "For an approximation, write CAST(x AS REAL)"
 )
 
@@ -40,6 +41,8 @@ class _Node(NamedTuple):
     """A keyword or an operator, in lower case. "?" for anything else."""
     name: str = ""
     type: _Type = "other"
+    selects: bool = False
+    """For a subquery, whether a decimal may be among its columns."""
 
 
 def by_value(sql: str, columns: Iterable[Column], parameters: dict[str, Column] | None = None) -> tuple[str, set[str]]:
@@ -118,11 +121,18 @@ class _Rewriter:
                 is_value = not is_call and last.word not in ("exists", "as", "materialized")
                 is_value = is_value and (len(inner) == 1 or (bool(inner) and inner[0].word == "select"))
                 kind = first.type if is_value and (first.type in ("decimal", "sum") or len(inner) == 1) else "other"
-                nodes.append(
-                    _Node(f"{before}{space}({_text(inner)})", "()", first.name if kind != "other" else "", kind)
-                )
+                kind = "sum" if is_value and _is_star(first) and len(inner) > 1 else kind  # Nothing is known of it.
+                selects = any(each.type in ("decimal", "sum") or _is_star(each) for each in inner)
+                name = first.name if kind != "other" else ""
+                nodes.append(_Node(f"{before}{space}({_text(inner)})", "()", name, kind, selects))
             elif last.word == "." and len(nodes) > 1:
-                nodes[-2:] = [self._leaf(space, token)._replace(text=_text(nodes[-2:]) + space + token, word="?")]
+                name = unquote(token).lower()
+                nodes[-2:] = [_Node(_text(nodes[-2:]) + space + token, "?", name, self.types.get(name, "other"))]
+            elif last.word in ("is", "is not") and token.lower() == "distinct":
+                text = last.text + space + token + "".join(next(lexemes, ("", "")))
+                nodes[-1] = _Node(text, "is not" if last.word == "is" else "is")
+            elif last.word == "as" and token[0] == "'":
+                nodes.append(_Node(space + token, "?", token[1:-1].lower()))
             elif (last.word, token.lower()) in (("is", "not"), ("not", "between")):
                 nodes[-1] = _Node(last.text + space + token, f"{last.word} {token.lower()}")
             elif last.word == "-" and re.fullmatch(_NUMBER, token) and (len(nodes) < 2 or _is_operator(nodes[-2])):
@@ -131,7 +141,8 @@ class _Rewriter:
                 nodes.append(self._leaf(space, token))
         if len(nodes) == 1 and depth and not function:
             return nodes
-        return self._call(function, nodes) or self._clauses(self._comparisons(nodes), depth)
+        nodes = self._comparisons(self._cases(self._comparisons(nodes)))
+        return self._call(function, nodes) or self._clauses(nodes, depth)
 
     def _leaf(self, space: str, token: str) -> _Node:
         if re.fullmatch(_NUMBER, token):
@@ -141,6 +152,8 @@ class _Rewriter:
         is_quoted = token[0] in '"`['
         name = unquote(token).lower() if is_quoted or token.isidentifier() else ""
         word = "?" if is_quoted else token.lower()
+        if word in _AFTER_TERM and self.types.get(name) == "decimal":
+            _refuse(repr(name), "it is a keyword and a decimal column; put the column's name in double quotes")
         return _Node(space + token, word, name, "other" if word in _AFTER_TERM else self.types.get(name, "other"))
 
     def _call(self, function: str, arguments: list[_Node]) -> list[_Node] | None:
@@ -159,11 +172,12 @@ class _Rewriter:
                 text = decimals.extreme_sql(function, first.text)
             case "sum", "decimal":
                 text, kind = decimals.sum_sql(first.text), "sum"
-            case ("sum", "decimal", "*", "integer") | ("sum", "integer", "*", "decimal"):
-                text, kind = decimals.sum_sql(first.text, arguments[0 if first is arguments[2] else 2].text), "sum"
-            case (("coalesce" | "ifnull"), *parts) if {*parts} <= {",", "decimal", "sum", "number", "parameter"} and {
-                *parts[1::2]
-            } == {","}:
+            case ("sum", "decimal", "*", "integer" | "number") | ("sum", "integer" | "number", "*", "decimal"):
+                factor = arguments[0 if first is arguments[2] else 2]
+                if factor.type == "number" and not re.fullmatch(r"\s*-?[0-9]+", factor.text):
+                    return None
+                text, kind = decimals.sum_sql(first.text, factor.text), "sum"
+            case (("coalesce" | "ifnull"), *parts) if {*parts[::2]} <= {"sum", *_EXACT} and {*parts[1::2]} == {","}:
                 text = f"coalesce({', '.join(_as_decimal(self._usable(each)) for each in arguments[::2])})"
                 kind = "sum" if "sum" in parts else "decimal"
             case _:
@@ -192,20 +206,52 @@ class _Rewriter:
             at += 1
         return nodes
 
+    def _cases(self, nodes: list[_Node]) -> list[_Node]:
+        """A CASE that chooses between decimals is one itself."""
+        starts: list[int] = []
+        done: list[_Node] = []
+        for node in nodes:
+            starts += [len(done)] * (node.word == "case")
+            done.append(node)
+            if node.word == "end" and starts:
+                case = done[(start := starts.pop()) :]
+                results = {at + 1 for at, each in enumerate(case) if each.word in ("then", "else")}
+                exact = {at for at, each in enumerate(case) if each.type in ("decimal", "sum")}
+                is_plain = all(_word(case, at + 1) in ("when", "else", "end") for at in results)
+                if (
+                    exact
+                    and exact <= results
+                    and is_plain
+                    and all(case[at].type in _EXACT or case[at].word == "null" for at in results)
+                ):
+                    parts = (
+                        f" {_as_decimal(self._usable(each))} " if at in results else each.text
+                        for at, each in enumerate(case)
+                    )
+                    done[start:] = [_Node("".join(parts), "?", "case", "decimal")]
+        return done
+
     def _clauses(self, nodes: list[_Node], depth: int) -> list[_Node]:
-        clause, selects, by_spelling = "", False, ""
+        clause, selects, by_spelling, items = "", False, "", list[_Node]()
         for at, node in enumerate(nodes):
             before, after = _word(nodes, at - 1), _word(nodes, at + 1)
             clause = node.word if node.word in _CLAUSES else clause
             is_key = clause in ("order", "group", "partition") and before in ("by", ",") and after in _AFTER_KEY
             is_item = clause == "select" and before in ("select", "distinct", "all", ",")
             is_compound = node.word in _COMPOUNDS and (after != "all" or depth > 0)
-            renames = node.word == "()" and after == "as" and _word(nodes, at + 2) in ("()", "materialized", "not")
-            if renames or node.word == "natural":
+            body = next((each for each in nodes[at + 2 : at + 5] if each.word not in ("not", "materialized")), node)
+            if (node.word == "()" and after == "as" and body is not node and body.selects) or node.word == "natural":
                 _refuse("NATURAL or a list of column names", "the kit could not tell which columns are decimals")
-            if (is_key and node.type == "number") or is_compound or (node.word, before) == ("distinct", "select"):
+            items += [node] * is_item
+            if (
+                (is_key and node.type == "number" and _may_be_exact(items, node))
+                or is_compound
+                or (node.word, before) == ("distinct", "select")
+            ):
                 by_spelling = node.text.strip()
-            selects |= is_item and node.text.endswith("*")
+            selects |= is_item and _is_star(node)
+            if node.type == "parameter" and not (is_item and after in ("", ",", "as", "from")):
+                nodes[at] = _Node(f" CAST({node.text} AS REAL) ", "?")  # Beside no decimal, it must not count as text.
             if clause == "select" and after == "as" and at + 2 < len(nodes):
                 self._alias(nodes[at + 2].name, node if is_item else _Node(""), depth)
             if is_key and clause == "order" and node.name in self._shadowed and "." not in node.text:
@@ -234,6 +280,16 @@ class _Rewriter:
             if depth:
                 _refuse(repr(alias), "it is both a column and an alias; choose another alias")
             self._shadowed.add(alias)
+
+
+def _is_star(node: _Node) -> bool:
+    return node.text.strip() == "*" or node.text.endswith(".*")
+
+
+def _may_be_exact(items: Sequence[_Node], position: _Node) -> bool:
+    """Whether the selected column of that number may be a decimal."""
+    number = int(position.text) if position.text.strip().isdigit() else 0
+    return not 0 < number <= len(items) or any(map(_is_star, items)) or items[number - 1].type in ("decimal", "sum")
 
 
 def _word(nodes: Sequence[_Node], at: int) -> str:

@@ -66,7 +66,10 @@ def extreme_sql(function: str, value: str) -> str:
 
 
 def sum_sql(value: str, times: str = "1") -> str:
-    """An aggregate for `parse_sum`: the longest fraction, and an integer sum for each run of nine digits."""
+    """An aggregate for `parse_sum`: the fractions' lengths, and an integer sum for each run of nine digits.
+
+    It has no max(), which would decide from which row a query's other columns come.
+    """
     whole, zeros = f"ltrim(substr({value}, 1, instr({value} || '.', '.') - 1), '-')", f"'{'0' * MAX_DIGITS}'"
     padded = f"substr({zeros} || {whole}, -{MAX_DIGITS})", f"{_fraction(value)} || {zeros}"
     factor = f"iif({value} GLOB '-*', -1, 1) * {times}"
@@ -75,7 +78,7 @@ def sum_sql(value: str, times: str = "1") -> str:
         for digits in padded
         for at in range(0, MAX_DIGITS, _CHUNK)
     )
-    return "(" + " || ' ' || ".join([f"'{_SUM}'", f"max(length({_fraction(value)}))", *sums]) + ")"
+    return "(" + " || ' ' || ".join([f"'{_SUM}'", f"group_concat(DISTINCT length({_fraction(value)}))", *sums]) + ")"
 
 
 def is_sum(text: str) -> bool:
@@ -84,8 +87,8 @@ def is_sum(text: str) -> bool:
 
 def parse_sum(text: str) -> Decimal:
     """Raises ValueError if a product has overflowed into a float."""
-    places, *sums = map(int, text.split()[1:])
-    total = reduce(lambda high, low: high * 10**_CHUNK + low, sums)
+    _, lengths, *sums = text.split()
+    places, total = max(map(int, lengths.split(","))), reduce(lambda high, low: high * 10**_CHUNK + low, map(int, sums))
     return EXACT.scaleb(total // 10 ** (MAX_DIGITS - places), -places)
 
 

@@ -19,6 +19,7 @@ from durable.schema.decimal_sql import by_value
 from durable.schema.schema import Schema
 from durable.schema.sqltext import quote, sum_of, tokens, unquote
 from durable.schema.table import Table
+from durable.schema.time_sql import comparisons, with_stored_times
 from durable.storage import query_planner, visibility
 from durable.storage.database import Param, Record, Statement
 from durable.storage.lookups import indexed_by
@@ -125,12 +126,13 @@ class Query:
         columns = [column for table in self.tables for column in table.columns]
         words = {unquote(token).lower() for token in tokens(sql)}
         named = [column for column in columns if column.name.lower() in words]
-        for field in self._fields.values():
-            field.compare_with(named)
+        compared = list(comparisons(sql, columns))
+        for name, field in self._fields.items():
+            field.compare_with(named, [column for token, column in compared if token == f":{name}"])
         typed = {name: field.column for name, field in self._fields.items() if field.column}
-        exact, sums = by_value(sql, columns, typed)
+        exact, sums = by_value(with_stored_times(sql, columns), columns, typed)
         self._body = "".join(self._bind(exact)).strip().removesuffix(";")
-        if exact != sql:
+        if tokens(exact) != tokens(sql):
             query_planner.tables_named(schema, self._wrap, 2 + len(self._used), within_limits=True)
         for column in (column for column in self._columns if column.name.lower() in sums):
             if column.mapped != "decimal":

@@ -14,6 +14,7 @@ from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.operations import bad_request
 from durable.schema.columns import Column, SchemaError, column_of
 from durable.schema.mapped_types import MAPPED_KINDS
+from durable.schema.time_sql import TIMES
 from durable.schema.types import Kind, finite
 from durable.storage.database import Param, to_json
 
@@ -75,15 +76,24 @@ class Parameter:
             self.column = column_of(self.name, field.type)
         self._as_stored: dict[type, Kind] = {}
 
-    def compare_with(self, columns: Sequence[Column]) -> None:
-        """Takes the columns that the SQL names. Times and decimals are then spelled as those are stored."""
-        mapped = {column.mapped for column in columns}
-        own = self.column.mapped if self.column else None
-        if own == "epoch_millis" or mapped & {"datetime", "epoch_millis"}:
-            is_text = own != "epoch_millis" and "datetime" in mapped
-            self._as_stored[datetime] = MAPPED_KINDS["datetime" if is_text else "epoch_millis"]
+    def compare_with(self, named: Sequence[Column], uses: Sequence[Column | None]) -> None:
+        """Has times and decimals spelled as columns store them. Takes those that the SQL names, and each use's own."""
+        mapped = {column.mapped for column in named}
         if "decimal" in mapped:
             self._as_stored[Decimal] = MAPPED_KINDS["decimal"]
+        if not uses or "DateTimeType" not in repr(self._members):
+            return
+        times = {column.mapped if column.mapped in TIMES else None for column in uses if column}
+        if self.column and self.column.mapped == "epoch_millis":
+            times.add("epoch_millis")
+        times = times or {name for name in mapped if name in TIMES}
+        if len(times) > 1:
+            raise SchemaError(
+                f"the parameter {self.name!r} meets times that are stored in different ways; "
+                "give each column a parameter of its own, and compare it with that directly"
+            )
+        if name := next(iter(times), None):
+            self._as_stored[datetime] = MAPPED_KINDS[name]
 
     def binding(self, before: str, after: str) -> Binding:
         """For one use in the SQL, given the two tokens before it and the few after, without spaces."""

@@ -126,6 +126,10 @@ def test_hooks_find_and_add_by_value(app, in_process):
         ("WHERE price = (SELECT min(price) FROM lines)", "e"),
         ("WHERE coalesce(price, 0) = 0", "h"),
         ("WHERE CAST(price AS REAL) * 2 = 19", "a"),
+        ("WHERE CAST(price AS REAL) * quantity < :least ORDER BY id", "de"),
+        ("WHERE shop IS NOT DISTINCT FROM 's' AND price IS NOT DISTINCT FROM 10.0 ORDER BY 1", "bc"),
+        ("WHERE CASE WHEN quantity > 1 THEN price ELSE 0 END < 9.6 ORDER BY id", "ade"),
+        ("WHERE id IN (WITH RECURSIVE r(n) AS (SELECT 'a') SELECT n FROM r)", "a"),
     ],
 )
 def test_a_query_compares_and_orders_by_value(app, in_process, sql, expected):
@@ -141,6 +145,10 @@ def test_a_query_compares_and_orders_by_value(app, in_process, sql, expected):
         ("SELECT sum(price) AS v FROM lines WHERE id = 'h'", [None]),
         ("SELECT coalesce(sum(price), 0.00) AS v FROM lines WHERE id = 'h'", ["0.00"]),
         ("SELECT (SELECT sum(price) FROM lines WHERE price < 0) AS v", ["-12.5"]),
+        ("SELECT sum(CASE WHEN price < 0 THEN price ELSE 0 END) AS v FROM lines GROUP BY shop", ["-12.5"]),
+        ("SELECT sum(price * 2) AS v FROM lines WHERE id = 'a'", ["19.00"]),
+        ("SELECT price AS v, min(price) AS m, sum(price) AS s FROM lines", ["-10"]),
+        ("SELECT price AS 'v' FROM lines WHERE price > 0 ORDER BY v LIMIT 1", ["9.50"]),
         ("SELECT max(price) AS v FROM lines", [f"{BIG}1"]),
         ("SELECT count(DISTINCT price) AS v FROM lines", ["6"]),
         ("SELECT count(*) AS v FROM lines GROUP BY price HAVING count(*) > 1", ["2"]),
@@ -164,6 +172,10 @@ def test_a_query_adds_exactly(app, in_process, sql, expected):
         "SELECT sum(price) AS v FROM lines GROUP BY shop ORDER BY v",
         "SELECT shop AS v FROM lines GROUP BY shop HAVING sum(price) > 1",
         "SELECT price AS v FROM lines ORDER BY 1",
+        "WITH t AS (SELECT price FROM lines) SELECT id AS v FROM lines WHERE (SELECT * FROM t) > 50",
+        "SELECT id AS v FROM lines WHERE shop IS NOT DISTINCT FROM :text AND price IN (9.5)",
+        "SELECT sum(price * 1.5) AS v FROM lines",
+        "SELECT CASE WHEN 1 THEN price ELSE weight END AS v FROM lines",
         "SELECT DISTINCT price AS v FROM lines",
         "SELECT price AS v FROM lines UNION SELECT code FROM lines",
         "SELECT p + 1 AS v FROM (SELECT price AS p FROM lines)",
@@ -186,6 +198,17 @@ def test_a_sum_needs_a_decimal_field_and_a_parameter_a_finite_value(app, in_proc
     app.query("q", "SELECT id FROM lines WHERE price > :least", params=Params, row=Named)
     with pytest.raises(SyncError, match="finite number"):
         in_process(app).device().query("q", least="NaN")
+
+
+def test_a_column_that_is_called_as_a_keyword(in_process):
+    row = msgspec.defstruct("Rest", [("id", str), ("left", Decimal)], bases=(Row,))
+    app = App(Schema(version=1, tables=[rests := Table("rests", row, tenant_wide=True)]))
+    with pytest.raises(SchemaError, match="double quotes"):
+        app.query("bare", "SELECT id FROM rests ORDER BY left", params=Params, row=Named)
+    app.query("q", "SELECT id FROM rests r ORDER BY r.left", params=Params, row=Named)
+    device = in_process(app).device()
+    device.commit(*(Put(rests, row(text, Decimal(text))) for text in ("10", "9.5")))
+    assert device.query("q") == [{"id": "9.5"}, {"id": "10"}]
 
 
 def test_a_range_uses_the_index(app):
