@@ -168,6 +168,11 @@ class App:
             others = hooks.inheriting.setdefault(table.name, [])
             if any(reference.inherited.keys() & other.inherited.keys() for other in others):
                 raise SchemaError(f"the reference {name!r} passes on a scope that {table.name!r} has from another")
+            pairs = [pair for other in others for pair in ((reference, other), (other, reference))]
+            if any(first.position in second.inherited for first, second in pairs):
+                raise SchemaError(
+                    f"the reference {name!r} and another pass scopes on through each other; let one parent give all"
+                )
             others.append(reference)
             hooks.filled_tables.add(table.name)
         if reference.inherited or reference.on_delete != "restrict":

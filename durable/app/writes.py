@@ -16,7 +16,8 @@ from durable.protocol.verdict import Verdict
 from durable.schema.columns import render_key
 from durable.schema.fields import Misfit
 from durable.schema.schema import Schema
-from durable.schema.table import Index, Layout, Table, comparable, with_implicit
+from durable.schema.table import Index, Layout, Table, comparable, with_implicit, with_kept_documents
+from durable.schema.types import KINDS
 from durable.storage.rows import LONG_VALUE_BYTES
 
 _WIDEST = Limits()
@@ -96,7 +97,9 @@ def writes_of(changes: Sequence[RowChange], schema: Schema, limits: Limits) -> l
 def examine_row(table: Table[Any], values: Values, schema: Schema) -> tuple[str, int]:
     """The id and encoded size of a row from a backup. Raises SyncError if no client could have written it."""
     for column, value in zip(table.columns, values, strict=True):
-        if not column.takes(value):
+        # Older code may have stored any text in a column whose type has since been narrowed.
+        is_stored_as_sent = column.mapped and column.kind.sql == KINDS[column.type].sql and value is not None
+        if not (KINDS[column.type].holds(value) if is_stored_as_sent else column.takes(value)):
             raise invalid(f"the value of {table.name}.{column.name} is no {column.type_name}")
     row_id, payload = render_key(values[table.key_position]), table.codec.encode(values)
     _examine(PushOperation(table.name, row_id, "upsert", None, payload), schema, schema.version, _WIDEST, fields=False)
@@ -142,23 +145,18 @@ def _as_stored(table: Table[Any], values: Values, fields: bool) -> Values:
 
 
 def changed_values(table: Table[Any], values: Values, given: Any, returned: object, kept: Container[int]) -> Values:
-    """The row that a hook has returned for the one `given`. Raises Misfit, or ValueError for a bug.
-
-    A field that it has left alone keeps its very bytes, with whatever a newer client has put in a document.
-    """
+    """The row that a hook has returned for the one `given`. Raises Misfit, or ValueError for a bug."""
     if not isinstance(returned, table.row):
         raise ValueError(f"before_write must return a {table.row.__name__}")
     changed = list(values)
     for at, (was, now) in enumerate(zip(*map(msgspec.structs.astuple, (given, returned)), strict=True)):
-        column = table.columns[at]
-        is_document = column.mapped == "document"  # It may have been changed in place.
-        if at not in kept and (now != column.to_python(values[at]) if is_document else now is not was):
-            changed[at] = column.stored(now)
+        if at not in kept and (now is not was or table.columns[at].mapped == "document"):  # That may change in place.
+            changed[at] = table.columns[at].stored(now)
     if any(changed[at] != values[at] for at in (table.key_position, *table.key_parts)):
         raise ValueError("before_write cannot change a row's primary key")
     if any(map(is_too_long, table.scopes_of(tuple(changed)).values())):
         raise ValueError(f"before_write has given a scope value of more than {MAX_KEY_BYTES} bytes")
-    return tuple(changed)
+    return with_kept_documents(table, values, tuple(changed))
 
 
 def misfit_verdict(table: str, misfit: Misfit, operations: int, index: int) -> Verdict:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from durable.client.blobs import Blobs
 from durable.client.cleared import check_cleared, forget_cleared, note_cleared
@@ -16,10 +17,11 @@ from durable.client.predictions import Predicted
 from durable.client.rows import Rows
 from durable.client.snapshots import rows_in
 from durable.client.subscriptions import Feed, Subscriptions
-from durable.client.writes import Write, by_position, misfit
+from durable.client.writes import Write, by_name, by_position, misfit
 from durable.protocol.responses import SegmentRef
 from durable.protocol.sections import Section
 from durable.schema.schema import Schema
+from durable.schema.table import with_kept_documents
 
 
 class Replica:
@@ -56,6 +58,7 @@ class Replica:
         for write in writes:
             if reason := misfit(write, self.schema):
                 raise ValueError(reason)
+        writes = list(map(self._with_kept_documents, writes))
         writes = [
             with_gaps(
                 self.schema.tables[write.table],
@@ -72,6 +75,15 @@ class Replica:
             if earlier := self.outbox.last_failed(version.counted):
                 self.outbox.withdraw(commit_id, orphaned(earlier, index))
                 return
+
+    def _with_kept_documents(self, write: Write) -> Write:
+        table = self.schema.tables[write.table]
+        shown = self.rows[table.name].get(write.row_id) if table.mapped_positions and write.values else None
+        if shown is None or write.values is None:
+            return write
+        return replace(
+            write, values=by_name(table, with_kept_documents(table, shown.values, by_position(table, write.values)))
+        )
 
     def has_gaps(self, write: Write) -> bool:
         return bool(gaps_in(self.schema.tables[write.table], write.values))

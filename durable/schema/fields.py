@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 from msgspec import inspect
 
+from durable.errors import Unavailable
 from durable.protocol.rows import Value
 from durable.schema import decimals
 from durable.schema.mapped_types import MAPPED_KINDS
@@ -140,7 +141,7 @@ class Field:
             cause, path = (_PLACE.fullmatch(str(error)) or _PLACE.match("")).groups("")  # type: ignore[union-attr]
             named = _NAMED_FIELD.fullmatch(cause)
             raise Misfit(cause, f"{path}.{named[1]}" if named else path) from None
-        except Misfit:
+        except (Misfit, MemoryError, OSError, Unavailable):
             raise
         except Exception as error:  # A struct's own __post_init__ may raise anything.
             raise Misfit(str(error)) from None

@@ -93,6 +93,16 @@ def with_implicit(table: "Table[Any]", declared: Values) -> Values:
     return *declared, *key, *([EVERYONE] if table.tenant_wide else [])
 
 
+def with_kept_documents(table: "Table[Any]", old: Values, new: Values) -> Values:
+    """A document that Python code has only read and written back keeps its bytes, with any unknown members."""
+    kept = list(new)
+    for at in table.mapped_positions:
+        column = table.columns[at]
+        if column.mapped == "document" and old[at] != new[at] == column.to_wire(column.to_python(old[at])):
+            kept[at] = old[at]
+    return tuple(kept)
+
+
 def _is_added(column: Column, since: int) -> bool:
     return type(column.since) is int and column.since > since
 

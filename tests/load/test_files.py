@@ -225,6 +225,8 @@ def test_stored_rows_change_only_when_asked_and_only_in_the_files_columns(shop):
 def test_given_numbers_stay_and_the_sequence_goes_on_from_them(shop):
     shop.load("id,name,number\na,x,41\nb,x,\n")
     assert [row.number for row in shop.rows().values()] == [41, 42]
+    assert shop.load("id,name,number\na,x,1\nb,x,\n", update=True) == {"present": 2}
+    assert shop.load(f"id,name,number\nc,x,{2**53 - 1}\nd,x,\n") == {"added": 1, "rejected": 1}
 
 
 def test_the_rows_that_rules_reject_are_found_and_a_dry_run_keeps_nothing(shop):

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from durable import App, Copy, Delete, EpochMillis, Index, Int64, Put, Row, Schema, SchemaError, SyncError, Table
 from durable.client import RemoteClient
 from durable.protocol.requests import PushOperation
+from durable.schema.fields import Field
 from durable.schema.shape import TableShape
 from support.clients import URL, Link
 
@@ -209,6 +210,50 @@ def test_a_time_is_bound_as_its_column_stores_it(app, in_process):
     assert device.query("seen", at="2026-01-02T13:00:00+01:00") == []
     with pytest.raises(SyncError, match="with an offset"):
         device.query("seen", at="2026-01-02T13:00:00")
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        *("seen = :at AND at IS NOT NULL", ":at = v.seen OR at IS NULL", "at IN (:at) AND seen > 0"),
+        *("seen BETWEEN :at AND :at AND at > ''", "coalesce(seen, :at) = :at AND at > ''"),
+        *("at = '2026-01-02T14:00:00+02:00'", "NOT at < '2026-01-02T12:00:00Z'", "seen = '2026-01-02T12:00:00Z'"),
+    ],
+)
+def test_a_time_is_spelled_for_the_column_that_it_meets(app, in_process, condition):
+    params, row = msgspec.defstruct("At", [("at", datetime)]), msgspec.defstruct("Found", [("at", datetime)])
+    app.query("q", f"SELECT at FROM visits v WHERE {condition}", params=params, row=row)
+    with pytest.raises(SchemaError, match="stored in different ways"):
+        app.query("both", "SELECT at FROM visits WHERE at = :at OR seen = :at", params=params, row=row)
+    device = in_process(app).device()
+    device.commit(sent())
+    assert len(device.query("q", at="2026-01-02T12:00:00Z")) == 1
+
+
+def test_a_document_that_python_only_writes_back_keeps_its_bytes(app, in_process):
+    app.immutable("visit.main", visits, "main")
+
+    @app.command("finish", msgspec.Struct, authorize=lambda caller, params: True)
+    async def finish(command, params):
+        return [Put(visits, replace(await command.get(visits, ID), status="done"))]
+
+    link, text = Link(world := in_process(app)), '{"name": "nut", "newer": 1}'
+    world.device().commit(sent(main=text))
+    assert world.device().command("finish")["status"] == "applied"
+    with link.client() as client:
+        client.subscribe(visits, site=SITE)
+        client.sync()
+        client.commit([Put(visits, replace(client.get(visits, ID), title="new"))])
+        client.sync()
+    assert world.sql("SELECT main, status, title FROM visits") == [(text, "done", "new")]
+
+
+def test_a_lack_of_memory_while_a_value_is_checked_is_no_verdict(app, in_process, monkeypatch):
+    device = in_process(app).device()
+    with monkeypatch.context() as patch, pytest.raises(SyncError, match="send it again"):
+        patch.setattr(Field, "_check_document", lambda *_: bytes(2**62))
+        device.commit(sent(), commit_id="once")
+    assert device.commit(sent(), commit_id="once") == "applied"
 
 
 def test_large_integers_go_by_value(in_process):

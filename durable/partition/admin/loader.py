@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.app.mutations import RowChange
 from durable.app.writes import Write, writes_of
 from durable.identity import Identity
@@ -14,7 +14,7 @@ from durable.partition.commit.server_writes import Writer
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.errors import invalid
 from durable.schema.table import Table
-from durable.storage.rows import StoredRow
+from durable.storage.rows import StoredRow, octets
 
 Outcome = Literal["added", "updated", "present", "different"]
 
@@ -65,7 +65,7 @@ class Loader:
             for table, row_ids in by_table.items():
                 await state.get_many(table, row_ids)
             stored = (state.peek(write.table, write.row_id) for write in writes)
-            outcomes[:] = map(_settle, batch.rows, writes, stored)
+            outcomes[:] = map(self._settle, batch.rows, writes, stored)
             return writes
 
         identity = Identity(batch.actor, self._partition)
@@ -76,18 +76,24 @@ class Loader:
         rejection = {"index": verdict.op_index, "code": verdict.code, "message": verdict.message}
         return {**rejection, "details": msgspec.json.decode(verdict.details or "{}"), "replayed": answer.replayed}
 
+    def _settle(self, row: LoadedRow, write: Write, stored: StoredRow | None) -> Outcome:
+        """Tells the write what to do about a stored row."""
+        table, new = write.table, write.values or ()
+        given = frozenset(row.given).intersection(range(len(new)))
+        write.given = frozenset(at for at in given if new[at] is not None)
+        if stored is None:
+            return "added"
+        fill = hooks_of(self._app).fills.get(table.name)
+        filled = {*fill.roles, *(fill.defaults.keys() - write.given)} if fill else set()
+        differs = any(_differs(stored.unpack(), at, new[at]) for at in given - filled)
+        if row.if_stored == "update" or (row.if_stored == "update if unedited" and stored.version == 1):
+            write.only = given - filled
+            return "updated" if differs else "present"
+        write.if_absent = True
+        return "different" if differs else "present"
 
-def _settle(row: LoadedRow, write: Write, stored: StoredRow | None) -> Outcome:
-    """Tells the write what to do about a stored row."""
-    new = write.values or ()
-    given = frozenset(row.given).intersection(range(len(new)))
-    write.given = frozenset(at for at in given if new[at] is not None)
-    if stored is None:
-        return "added"
-    old = stored.unpack()
-    differs = any(old.values[at] != new[at] for at in given if old.whole or old.values[at] is not None)
-    if row.if_stored == "update" or (row.if_stored == "update if unedited" and old.version == 1):
-        write.only = given
-        return "updated" if differs or not old.whole else "present"
-    write.if_absent = True
-    return "different" if differs else "present"
+
+def _differs(stored: StoredRow, at: int, value: Any) -> bool:
+    """Of a long value that was left in D1, only the length is known."""
+    length = dict(stored.left_out).get(at)
+    return bool(stored.values[at] != value) if length is None else value is None or octets(value) != length

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 from durable.app.fills import Fill
 from durable.app.operation import StagedWrite
 from durable.app.registry import Registry
-from durable.app.writes import Write, is_too_long
+from durable.app.writes import Rejected, Write, is_too_long
 from durable.partition.commit.queued import Push
 from durable.partition.commit.validate import Validation, rejected
 from durable.partition.rows.staged_state import StagedState
+from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.rows import Value, Values
+from durable.protocol.verdict import Verdict
 from durable.schema.mapped_types import MAPPED_KINDS
 from durable.schema.table import Table
 from durable.storage import sequences
@@ -81,7 +83,7 @@ class Filling:
         """With its number, what `before_write` makes of it, and the time of the change."""
         _, old, replaced, values = draft
         if replaced is None:
-            values = await self._numbered(write, values)
+            values = await self._numbered(draft.op_index, write, values)
         if write.table.name in self._hooks.before_writes:
             new = StoredRow(write.row_id, old.version + 1 if old else 1, values, 0)
             staged = StagedWrite(draft.op_index, write.table, write.row_id, old, new, replaced, write.cascaded_by)
@@ -150,13 +152,17 @@ class Filling:
             row[at] = default if row[at] is None else row[at]
         return tuple(row)
 
-    async def _numbered(self, write: Write, values: Values) -> Values:
+    async def _numbered(self, index: int, write: Write, values: Values) -> Values:
         """For a new row."""
         table, fill = write.table, self._hooks.fills.get(write.table.name)
         if fill is None or (at := fill.sequence) is None:
             return values
         last = self.numbers.get(table.name) or await self._last_number(table, fill, at)
         number: Any = values[at] if at in write.given else last + 1
+        if number > MAX_SAFE_INTEGER:
+            raise Rejected(
+                Verdict(None, len(self._writes), index, "sync.constraint_violation", "the sequence is used up")
+            )
         self.numbers[table.name] = max(number, last)
         return (*values[:at], number, *values[at + 1 :])
 

@@ -25,7 +25,7 @@ from durable.partition.usage.quotas import Quotas
 from durable.protocol.binary import Buffer
 from durable.protocol.rows import Values
 from durable.protocol.verdict import CommitKey, Verdict
-from durable.schema.table import Table
+from durable.schema.table import Table, with_kept_documents
 from durable.storage import sizes
 from durable.storage.commits import Logged
 from durable.storage.rows import LONG_VALUE_BYTES, READ_COPIES, ROW_OVERHEAD_BYTES, StoredRow
@@ -211,6 +211,8 @@ class _Staging:
     def _proposed(self, write: Write, pushed: Values, old: StoredRow | None) -> Values:
         table = write.table
         values = write.layout.widen(pushed, old.values if old else None)
+        if old is not None and write.by_server and table.mapped_positions:
+            values = with_kept_documents(table, old.values, values)
         if old is None or (write.by_server and write.only is None):
             return values
         final = list(values)

@@ -239,6 +239,18 @@ def test_a_reference_that_could_not_be_kept_is_refused(app, column, options, mes
         app.reference("r", links, column, orders, **options)
 
 
+def test_scopes_cannot_come_through_a_column_that_is_inherited_itself():
+    row = msgspec.defstruct("Both", [("id", str), ("org", str), ("project", str), ("list", str)], bases=(Row,))
+    scopes = {"projects": ["o:{org}"], "lists": ["p:{project}"], "tasks": ["o:{org}", "p:{project}"]}
+    projects, lists, tasks = (
+        Table(name, row, scopes=each, indexes=[Index(f"{name}_i", "list")]) for name, each in scopes.items()
+    )
+    app = App(Schema(version=1, tables=[projects, lists, tasks]))
+    app.reference("task.project", tasks, "project", projects, inherit_scopes=True)
+    with pytest.raises(SchemaError, match="through each other"):
+        app.reference("task.list", tasks, "list", lists, inherit_scopes=True)
+
+
 def test_a_scope_comes_from_one_parent(app):
     with pytest.raises(SchemaError, match="has from another"):
         app.reference("r", items, "parent", folders, inherit_scopes=True)

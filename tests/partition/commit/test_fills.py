@@ -101,6 +101,7 @@ def test_numbers_have_no_gaps_and_are_never_used_twice(app, in_process):
 def test_numbers_go_on_after_a_restore_and_after_rows_from_before(app, in_process, tmp_path):
     source, target, path = in_process(app), in_process(app), tmp_path / "backup"
     source.device().push([put("a"), put("b")], [Delete(invoices, "b")])
+    source.sql("UPDATE invoices SET created = 'as older code took it'")
     Export(AdminApi(source.http, ""), "tenant", lambda *_: None).write(path)
     api = AdminApi(target.http, "")
     with path.open("rb") as file:
