@@ -16,6 +16,7 @@ from durable.app.views import Caller, Command, Commit
 from durable.events import EventHook
 from durable.limits import Limits
 from durable.protocol.operations import MAX_ID_LENGTH
+from durable.schema.annotations import reveal_types
 from durable.schema.columns import Row, SchemaError
 from durable.schema.schema import Schema
 from durable.schema.table import R, Table
@@ -310,6 +311,8 @@ class App:
                 raise SchemaError(f"it needs a name of its own, of 1 to {MAX_ID_LENGTH} characters")
             if not all(isinstance(each, type) and issubclass(each, msgspec.Struct) for each in structs):
                 raise SchemaError("its parameters and rows must be subclasses of msgspec.Struct")
+            for each in structs:
+                reveal_types(each)
             self._hooks.operations[name] = make()
         except SchemaError as error:
             raise SchemaError(f"operation {name!r}: {error}") from None

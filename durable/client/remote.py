@@ -177,8 +177,7 @@ class RemoteClient:
 
     def _encode(self, kind: str, name: str, params: Params, **fields: str) -> bytes:
         given = params if isinstance(params, msgspec.Struct) else dict(params or {})
-        # The round trip turns tuples into lists, and leaves bytes as they are.
-        plain = msgspec.msgpack.decode(msgspec.msgpack.encode(msgspec.to_builtins(given, builtin_types=[bytes])))
+        plain = operations.plain(given)
         return operations.encode(kind, clientId=self._client_id, operationId=name, params=plain, **fields)
 
     def _operate(self, body: bytes, kind: type[T]) -> T:

@@ -72,6 +72,12 @@ def encode(kind: str, **fields: object) -> bytes:
     return msgspec.json.encode(_tag({"revision": 1, "kind": kind, **fields}))
 
 
+def plain(params: object) -> Any:
+    """Parameters with times, decimals, structs and the like as msgspec writes them, and bytes as they are."""
+    # The round trip turns tuples into lists.
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(msgspec.to_builtins(params, builtin_types=[bytes])))
+
+
 def encoded(values: Iterable[object]) -> msgspec.Raw:
     """An array for `encode`. Its items are tagged one at a time, since that makes a dict of each value."""
     return msgspec.Raw(b'{"t":"array","v":[%b]}' % b",".join([msgspec.json.encode(_tag(each)) for each in values]))

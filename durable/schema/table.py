@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from durable.protocol.jsontext import blob_id
 from durable.protocol.rows import RowCodec, Value, Values
+from durable.schema.annotations import reveal_types
 from durable.schema.checks import Check, StoredCheck
 from durable.schema.columns import Column, Row, SchemaError, columns_of, render_key, with_default
 from durable.schema.decimals import shortest
@@ -173,6 +174,7 @@ class Table(Generic[R]):
                 raise SchemaError("since must be a schema version")
             if not (isinstance(row, type) and issubclass(row, Row)):
                 raise SchemaError("its row type must be a subclass of durable.Row")
+            reveal_types(row)
             self._attributes = row.__struct_fields__
             self.columns = tuple(
                 with_default(column, field) if _is_added(column, since) and not column.nullable else column

@@ -48,6 +48,12 @@ def _commit(operations: Iterable[PushOperation | Mutation], commit_id: str | Non
     return PushCommit(commit_id or str(uuid.uuid4()), sent)
 
 
+def _plain(params: Mapping[str, object]) -> dict[str, object]:
+    """What the protocol can say goes as it is, so that a test can send any number."""
+    is_plain = str | int | float | bytes | None
+    return {name: value if isinstance(value, is_plain) else operations.plain(value) for name, value in params.items()}
+
+
 class CommandReply(TypedDict):
     """What the server answers to a command (REMOTE.md §5). A rejection's one result has its `code`."""
 
@@ -128,11 +134,11 @@ class Device:
 
     def query(self, name: str, /, **params: object) -> list[dict[str, Any]]:
         """A registered query's rows. Raises SyncError."""
-        return list(self._operate("query", name, params=params)["rows"])
+        return list(self._operate("query", name, params=_plain(params))["rows"])
 
     def command(self, name: str, request_id: str | None = None, /, **params: object) -> CommandReply:
         """Runs a registered command. Raises SyncError."""
-        reply = self._operate("command", name, requestId=request_id or str(uuid.uuid4()), params=params)
+        reply = self._operate("command", name, requestId=request_id or str(uuid.uuid4()), params=_plain(params))
         return cast(CommandReply, reply)
 
     def _operate(self, kind: str, name: str, **fields: object) -> dict[str, Any]:

@@ -203,6 +203,15 @@ CREATE TABLE "prices" (
   PRIMARY KEY ("_sync_partition", "sku")
 ) WITHOUT ROWID;
 
+CREATE TABLE "holidays" (
+  "_sync_partition" TEXT NOT NULL,
+  "date" TEXT NOT NULL,
+  "name" TEXT NOT NULL,
+  "tenant_wide" TEXT NOT NULL,
+  "_sync_version" INTEGER NOT NULL,
+  PRIMARY KEY ("_sync_partition", "date")
+) WITHOUT ROWID;
+
 CREATE TABLE "customers" (
   "_sync_partition" TEXT NOT NULL,
   "id" TEXT NOT NULL,
@@ -315,6 +324,8 @@ INSERT OR REPLACE INTO _sync_tables VALUES ('team_members', '{"name":"team_membe
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('prices', '{"name":"prices","primary_key":"sku","columns":[{"name":"sku","type":"string","nullable":false},{"name":"name","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"amount","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"tenant_wide","type":"string","nullable":false,"default":"all"}],"scopes":{"tenant:{tenant_wide}":"tenant_wide"},"tenant_wide":true}');
 
+INSERT OR REPLACE INTO _sync_tables VALUES ('holidays', '{"name":"holidays","primary_key":"date","columns":[{"name":"date","type":"string","nullable":false,"mapped":"date"},{"name":"name","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"tenant_wide","type":"string","nullable":false,"default":"all"}],"scopes":{"tenant:{tenant_wide}":"tenant_wide"},"tenant_wide":true}');
+
 INSERT OR REPLACE INTO _sync_tables VALUES ('customers', '{"name":"customers","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"name","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"address","type":"json","nullable":true,"mapped":"document","values":"{\"$defs\":{\"Address\":{\"properties\":{\"city\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"},\"street\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}},\"required\":[\"street\",\"city\"],\"title\":\"Address\",\"type\":\"object\"}},\"$ref\":\"#/$defs/Address\"}"}],"scopes":{"customer:{customer_id}":"id"}}');
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('orders', '{"name":"orders","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"team_id","type":"string","nullable":false},{"name":"customer_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"summary","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"status","type":"string","nullable":false,"values":"{\"enum\":[\"cancelled\",\"done\",\"open\"]}"},{"name":"due","type":"string","nullable":true,"mapped":"datetime"},{"name":"price","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"tags","type":"json","nullable":false,"mapped":"document","values":"{\"items\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"},\"type\":\"array\"}"},{"name":"created_at","type":"string","nullable":true,"mapped":"datetime"},{"name":"updated_at","type":"string","nullable":true,"mapped":"datetime"}],"scopes":{"team:{team_id}":"team_id"},"indexes":[{"name":"orders_by_customer","columns":["customer_id"]},{"name":"orders_by_due","columns":["status","due"]}]}');
@@ -329,4 +340,4 @@ INSERT OR REPLACE INTO _sync_tables VALUES ('invoices', '{"name":"invoices","pri
 
 INSERT OR REPLACE INTO _sync_schema (id, format, version, oldest_code) VALUES (1, 1, 1, 1);
 
-INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', 'abb421893838c522fa261c6ae7f03c078ee61c17645f42d4ae38a39443a52936');
+INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', '7f5ce70739d55003aa48a83dd10e16d3c30eaaa2e21f3b7b41a36264c845b98f');

@@ -1,5 +1,6 @@
 """`pytest` runs these in process. `pytest --workerd` runs them on the real runtime."""
 
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from uuid import uuid4
 
@@ -66,7 +67,7 @@ def test_an_order_is_handed_over_with_all_that_hangs_on_it(company):
     note = s.Comment(uuid4(), ORDER, " Needs a ladder ", author="ada")
     assert ned.commit(valves(2), Put(s.photos, photo), Put(s.comments, note)) == "applied"
     assert (comments_of(ned, "north"), comments_of(sue, "south")) == ([("ned", "Needs a ladder")], [])
-    assert company.device("dee").command("hand_over", order_id=str(ORDER), team_id="south")["status"] == "applied"
+    assert company.device("dee").command("hand_over", order_id=ORDER, team_id="south")["status"] == "applied"
     assert (comments_of(ned, "north"), comments_of(sue, "south")) == ([], [("ned", "Needs a ladder")])
     assert {row.team_id for table in (s.line_items, s.photos) for row in company.rows(table).values()} == {"south"}
     assert ned.commit(valves(1)) == "item.order"
@@ -74,10 +75,10 @@ def test_an_order_is_handed_over_with_all_that_hangs_on_it(company):
 
 def test_invoices_are_numbered_by_the_server_and_add_up_exactly(company):
     dee, second = company.device("dee"), replace(BOILER, id=uuid4(), status="done", price=Decimal("9.5"))
-    assert dee.command("invoice", order_id=str(ORDER))["results"][0]["code"] == "order.not_done"
+    assert dee.command("invoice", order_id=ORDER)["results"][0]["code"] == "order.not_done"
     assert dee.commit(valves(3), Put(s.orders, replace(BOILER, status="done")), Put(s.orders, second)) == "applied"
     for order_id in (ORDER, ORDER, second.id):
-        dee.command("invoice", order_id=str(order_id))
+        dee.command("invoice", order_id=order_id)
     issued = sorted(company.rows(s.invoices).values(), key=lambda row: row.number)
     assert [(row.number, str(row.total)) for row in issued] == [(1, "109.70"), (2, "9.5")]
     assert company.device("ada").commit(Put(s.invoices, issued[0])) == "sync.forbidden"
@@ -85,12 +86,20 @@ def test_invoices_are_numbered_by_the_server_and_add_up_exactly(company):
     assert revenue == [{"customer_id": str(ACME), "billed": "119.20", "largest": "109.70"}]
 
 
+def test_no_invoice_is_due_on_a_holiday(company):
+    dee, today = company.device("dee"), datetime.now(UTC).date()
+    closed = [Put(s.holidays, s.Holiday(today + timedelta(days), "Closed")) for days in range(25, 35)]
+    assert dee.commit(Put(s.orders, replace(BOILER, status="done")), *closed) == "applied"
+    dee.command("invoice", order_id=ORDER)
+    assert company.rows(s.invoices)[str(ORDER)].due == today + timedelta(35)
+
+
 def test_a_customer_sees_its_own_orders(company):
-    assert [row["summary"] for row in company.device("cal").query("customer_orders", customer_id=str(ACME))] == [
+    assert [row["summary"] for row in company.device("cal").query("customer_orders", customer_id=ACME)] == [
         BOILER.summary
     ]
     with pytest.raises(SyncError, match="may not run"):
-        company.device("cal").query("customer_orders", customer_id=str(uuid4()))
+        company.device("cal").query("customer_orders", customer_id=uuid4())
 
 
 def test_deleting_a_customer_deletes_everything_under_it(company):

@@ -14,6 +14,7 @@ from schema import (
     Role,
     comments,
     customers,
+    holidays,
     invoices,
     line_items,
     members,
@@ -74,7 +75,14 @@ async def from_membership(caller: Caller) -> dict[str, list[str]]:
     return {"user": [member.user], "team_id": [each.team_id for each in mine]}
 
 
-WRITERS = {members: [Role.ADMIN], prices: [Role.ADMIN], teams: OFFICE, team_members: OFFICE, customers: OFFICE}
+WRITERS = {
+    members: [Role.ADMIN],
+    prices: [Role.ADMIN],
+    teams: OFFICE,
+    team_members: OFFICE,
+    customers: OFFICE,
+    holidays: OFFICE,
+}
 
 
 @app.validate_commit
@@ -117,6 +125,8 @@ async def invoice(command: Command, params: OfOrder) -> list[Put]:
         raise Reject("order.too_many_items")
     total = sum((item.quantity * item.unit_price for item in items), order.price)
     due = datetime.now(UTC).date() + PAYMENT_TERM
+    while await command.get(holidays, due):
+        due += timedelta(days=1)
     return [Put(invoices, Invoice(order.id, order.customer_id, total, due), if_absent=True)]
 
 

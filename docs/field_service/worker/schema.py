@@ -49,6 +49,11 @@ class Price(Row):
     amount: Money
 
 
+class Holiday(Row):
+    date: date
+    name: Name
+
+
 class Customer(Row):
     id: UUID
     name: Name
@@ -117,6 +122,7 @@ team_members = Table(
     indexes=[Index("team_members_by_user", "user")],
 )
 prices = Table("prices", Price, primary_key="sku", tenant_wide=True)
+holidays = Table("holidays", Holiday, primary_key="date", tenant_wide=True)
 customers = Table("customers", Customer, scopes={CUSTOMER: "id"})
 orders = Table(
     "orders",
@@ -147,5 +153,6 @@ invoices = Table(
 )
 
 schema = Schema(
-    version=1, tables=[members, teams, team_members, prices, customers, orders, line_items, photos, comments, invoices]
+    version=1,
+    tables=[members, teams, team_members, prices, holidays, customers, orders, line_items, photos, comments, invoices],
 )
