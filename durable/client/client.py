@@ -19,6 +19,7 @@ from durable.client.replica import Replica
 from durable.client.retry import retrying
 from durable.client.rounds import Progress, Rounds
 from durable.client.rows import Rows
+from durable.client.sql_values import bound
 from durable.client.subscriptions import ScopeValues, Subscription, feeds_of
 from durable.client.writes import blob_named, blob_reference, commit_of, writes_of
 from durable.limits import Limits
@@ -115,8 +116,14 @@ class Client:
 
     def sql(self, statement: str, params: Sequence[Any] | Mapping[str, Any] = ()) -> list[dict[str, Any]]:
         """Runs a SELECT on the replica. Raises sqlite3.Error, also for a statement that would write."""
+        stored = partial(bound, statement=statement, schema=self._schema)
+        given = (
+            {name: stored(each) for name, each in params.items()}
+            if isinstance(params, Mapping)
+            else list(map(stored, params))
+        )
         with self._file.reading():
-            return self._file.select(statement, params)
+            return self._file.select(statement, given)
 
     def commit(self, mutations: Iterable[Mutation]) -> str:
         """Stores the commit durably, shows it at once, and returns its id. Raises Rejection past a server's limit."""

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from durable.client import decimals
+from durable.client import sql_values
 from durable.client.errors import STORAGE_FAILED, ClientError
 
 FORMAT = 1
@@ -107,7 +107,7 @@ class File:
                     guard.execute("PRAGMA journal_mode = OFF")
                     guard.execute("BEGIN EXCLUSIVE")
                 self._db = opened.enter_context(closing(_connect(name)))
-                decimals.register(self._db)
+                sql_values.register(self._db)
                 self._prepare(name)
             except sqlite3.DatabaseError as error:
                 if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:

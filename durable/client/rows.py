@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from durable.client.database import STARTS_AFRESH, File
-from durable.client.decimals import COLLATION
+from durable.client.sql_values import COLLATION
 from durable.client.writes import by_name, by_position, defaults_of
 from durable.protocol.responses import Change
 from durable.protocol.rows import Value, Values

@@ -1,5 +1,6 @@
 """Decimals go by value, exactly, in indexes, checks, hooks, queries and the replica."""
 
+import sqlite3
 from decimal import Decimal
 from fractions import Fraction
 
@@ -226,3 +227,7 @@ def test_the_replicas_sql_goes_by_value(app, in_process):
             *"abcfg"
         ]
         assert client.sql("SELECT decimal_sum(price) AS v FROM lines WHERE price <= 10") == [{"v": "17.00"}]
+        sql = "SELECT decimal_sum(price, quantity) AS v FROM lines WHERE price = ?"
+        assert client.sql(sql, [Decimal("9.5")]) == [{"v": "19.00"}]
+        with pytest.raises(sqlite3.OperationalError):
+            client.sql("SELECT decimal_sum(price * quantity) FROM lines")

@@ -192,6 +192,9 @@ def test_hooks_commands_queries_and_clients_see_python_values(app, in_process):
         remote.command("finish", Asked(NOON + timedelta(microseconds=1999), 2**63 - 1))
         client.sync()
         assert client.rows(visits) == [Visit(status="done", at=NOON + timedelta(milliseconds=1))]
+        for condition, value in (("at >", NOON), ("seen =", NOON), ("id =", ID), ("colour =", Colour.RED)):
+            assert client.sql(f"SELECT code FROM visits WHERE {condition} ?", [value]) == [{"code": "x"}]
+        assert client.sql("SELECT code FROM visits WHERE at > :at", {"at": NOON + timedelta(hours=1)}) == []
         client.commit([Delete(visits, ID)])
         assert client.rows(visits) == []
 
