@@ -38,7 +38,11 @@ def values_fit(table: str, column: Column, name: str) -> str:
     """Asserts that every value in the D1 column `name` is one that `column` can send to a client."""
     column = column.recorded()
     value = f"{quote(table)}.{quote(name)}" if column.values else quote(name)
-    query = f"SELECT count(*) FROM {quote(table)} WHERE {value} IS NOT NULL AND NOT ({ValueCheck(column, value).sql})"
+    found = "count(*)"
+    if column.mapped or column.values:
+        example = f"' such as ' || substr(min({value}), 1, 60) || ' in the partition ' || {ddl.PARTITION}"
+        found = f"iif(count(*), count(*) || {example}, 0)"
+    query = f"SELECT {found} FROM {quote(table)} WHERE {value} IS NOT NULL AND NOT ({ValueCheck(column, value).sql})"
     what = f"{column.type_name}{' as declared' if column.values else ''}"
     return assertion(f"values of {table}.{column.name} that are no {what}", query, "0")
 

@@ -16,6 +16,7 @@ from durable.schema.system import STEPS_PREFIX
 
 WORK = f"{STEPS_PREFIX}work"
 OLD = f"{STEPS_PREFIX}old:"
+_COUNT = r"(?:count\(\*\)|iif\(count\(\*\), .*?, 0\))"
 _OWN_ASSERTION = rf"SELECT json_extract\('{{}}', '{alter.ASSERTION}(?:values|rows) of "
 _EVENTS = (("INSERT", "NEW"), ("UPDATE", "OLD"), ("UPDATE", "NEW"), ("DELETE", "OLD"))
 
@@ -26,7 +27,7 @@ def on_other_table(statement: str, table: str, other: str) -> str | None:
     forms = {
         rf"(ALTER TABLE ){name}( (?:ADD|DROP|RENAME) COLUMN .*)": quote(other),
         rf"(UPDATE ){name}( SET .*)": alias,
-        rf"({_OWN_ASSERTION}.*\nFROM \(SELECT \(SELECT count\(\*\) FROM ){name}( WHERE .* IS NOT 0)": alias,
+        rf"({_OWN_ASSERTION}.*\nFROM \(SELECT \(SELECT {_COUNT} FROM ){name}( WHERE .* IS NOT 0)": alias,
     }
     matches = ((re.fullmatch(form, statement, re.DOTALL), source) for form, source in forms.items())
     return next((found[1] + source + found[2] for found, source in matches if found), None)

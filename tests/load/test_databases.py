@@ -29,6 +29,7 @@ CREATE TABLE _Pairs (A TEXT NOT NULL, B TEXT NOT NULL REFERENCES staff (email),
     FOREIGN KEY (A, B) REFERENCES post_tags);
 CREATE UNIQUE INDEX pairs ON _Pairs (A, B);
 CREATE UNIQUE INDEX one_new ON "Blog Post" (author) WHERE state = 'new';
+CREATE TABLE profile (staff_id INTEGER PRIMARY KEY REFERENCES staff, joined datetime);
 CREATE TABLE log (line TEXT);
 CREATE TRIGGER stamp AFTER INSERT ON LOG BEGIN SELECT 1; END;
 CREATE VIEW recent AS SELECT 1;
@@ -39,6 +40,7 @@ INSERT INTO "Blog Post" VALUES
     (2, NULL, NULL, '2024-05-06T07:08:09.5+02:00', NULL, NULL, 3, 1, 'two', 'text', NULL, NULL, 1, NULL);
 INSERT INTO post_tags VALUES (1, 'a,b'), (2, 'a');
 INSERT INTO _Pairs VALUES ('x', 'y');
+INSERT INTO profile VALUES (1, '2024-01-01 10:00:00.123456');
 INSERT INTO log VALUES ('same'), ('same');
 """
 
@@ -61,7 +63,7 @@ def proposal(source):
 
 def test_types_are_judged_from_the_stored_values(proposal):
     types = {"made": "EpochMillis", "seen": "datetime", "either": "datetime", "seconds": "int", "day": "date"}
-    types |= {"price": "Decimal", "views": "Int64", "mixed": "str", "anything": "bytes"}
+    types |= {"price": "Decimal", "views": "Int64", "mixed": "str", "anything": "bytes", "joined": "str"}
     assert [name for name, kind in types.items() if f"    {name}: {kind} | None\n" not in proposal] == []
 
 
@@ -89,6 +91,7 @@ def test_what_the_source_enforces_is_declared_or_listed(proposal):
         "_Pairs: the foreign key (A, B) to post_tags",
         "log: trigger stamp will not fire",
         "log: it has no usable key",
+        "profile: column joined has times finer than milliseconds",
         "recent: a view",
         "words: a view or virtual table",
     ):
@@ -113,7 +116,7 @@ def test_a_copy_that_is_cut_off_resumes_and_ends_equal(source, proposal, tmp_pat
 
     world.inject("after", match="INSERT INTO _sync_results")
     assert "Run the same command again to resume" in copy().stderr
-    assert copy().stdout == "107 rows copied, 500 already there, 0 refused.\n"
+    assert copy().stdout == "108 rows copied, 500 already there, 0 refused.\n"
     posts = tables["Blog_Post"]
     moments = (datetime(2023, 11, 14, 22, 13, 20, tzinfo=UTC), datetime(2024, 5, 6, 7, 8, 9, tzinfo=UTC))
     first = (1, *moments, moments[0].replace(microsecond=1000), 1700000000, date(2024, 2, 29), Decimal("12.50"))
@@ -129,5 +132,5 @@ def test_a_copy_that_is_cut_off_resumes_and_ends_equal(source, proposal, tmp_pat
             sql = f"SELECT {columns} FROM {name} ORDER BY 1"
             assert world.sql(sql) == database.execute(sql).fetchall()
     assert world.device().commit(Delete(tables["log"], 1)) == "applied"
-    assert copy().stdout == "0 rows copied, 607 already there, 0 refused.\n"
+    assert copy().stdout == "0 rows copied, 608 already there, 0 refused.\n"
     assert len(world.rows(tables["log"])) == 1

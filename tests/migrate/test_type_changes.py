@@ -10,6 +10,7 @@ import pytest
 from msgspec import Meta
 
 from durable import EpochMillis, Int64, Json, RenamedFrom, Schema
+from durable.migrate import migrations, shadow
 from durable.project.errors import ProjectError
 from support.plans import BASE, World, breaking, table
 
@@ -51,7 +52,7 @@ def test_values_are_checked_and_old_clients_stay(world, annotation, good, bad):
     world.write(sized(annotation))
     for value in bad:
         put(world, value)
-        with pytest.raises(ProjectError, match=r"values of things\.size that are no"):
+        with pytest.raises(ProjectError, match=r"values of things\.size that are no .*1 such as .* in the partition t"):
             world.apply()
     put(world, good)
     world.apply()
@@ -81,6 +82,14 @@ def test_replace_converts_them(world, annotation, given, stored, bad):
     put(world, given)
     world.apply()
     assert world.sql("SELECT size FROM things") == [(stored,), (None,)]
+
+
+def test_a_conversion_runs_in_steps_too(world):
+    world.write(breaking(size=datetime | None), replace={"things.size": None})
+    put(world, "2026-01-02T03:04:05Z")
+    (file,) = migrations.read_folder(world.binding.migrations)[1:]
+    changes = [sql for sql in file.sections()[0] if '"things"' in sql and "_sync_tables" not in sql]
+    assert len(changes) == 5 and all(shadow.on_other_table(sql, "things", "copy") for sql in changes)
 
 
 def test_a_document_is_checked_against_its_struct(world):

@@ -44,6 +44,7 @@ class Profile:
     has_empty: bool = False
     has_milliseconds: bool = False
     has_local_time: bool = False
+    has_fine_time: bool = False
 
     def see(self, cell: Any) -> None:
         with suppress(Unfit):  # No type would take it, and the copy names its row.
@@ -54,12 +55,13 @@ class Profile:
             self.has_empty |= value == ""
             self.has_milliseconds |= isinstance(value, int) and abs(value) >= _LEAST_MILLISECONDS
             self.has_local_time |= isinstance(value, str) and source_table.is_local_time(value)
+            self.has_fine_time |= isinstance(value, str) and source_table.is_finer_than_milliseconds(value)
             self.fitting = [name for name in self.fitting if _takes(name, cell, value)]
 
     @property
     def type_name(self) -> str:
         times = {"datetime", "epoch_millis"}
-        unlikely = times if int in self.classes and not self.has_milliseconds else set()
+        unlikely = times if self.has_fine_time or (int in self.classes and not self.has_milliseconds) else set()
         unlikely |= {"datetime"} if self.classes == {int} else set()
         unlikely |= {"integer", "int64", "float"} if not self.classes and not self.info.type else set()
         return next(
@@ -76,6 +78,8 @@ class Profile:
         if type_name in ("datetime", "epoch_millis"):
             found += [f"{about} has times with no offset, which are taken for UTC"] * self.has_local_time
             found += [f"{about} has numbers, which are taken for milliseconds since 1970"] * (int in self.classes)
+        elif self.has_fine_time and "datetime" in self.fitting:
+            found.append(f"{about} has times finer than milliseconds; declare it a datetime to have the copy cut them")
         elif type_name not in (*usual, "int64") or not any(
             re.search(each, self.info.type.upper()) for each, _ in _CANDIDATES[:-1]
         ):

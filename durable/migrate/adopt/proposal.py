@@ -106,7 +106,8 @@ class ProposedTable:
             f"{self.name}_{column}".replace(".", "_")[:128], self.name, column, parent.name, action or "restrict"
         )
         self.references.append(reference)
-        if self.key != (column,) and not any(columns[0] == column for columns in self._indexes):
+        is_text_key = self.key == (column,) and held.column(wanted, False).kind.sql == "TEXT"
+        if not is_text_key and not any(columns[0] == column for columns in self._indexes):
             self._index((column,), unique=False)
         return None if action else f"ON DELETE {key.on_delete} becomes a restriction"
 

@@ -20,7 +20,7 @@ PAGE_BYTES = 4_000_000
 
 
 _TIME = re.compile(
-    r"([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[T ]([0-9]{2}:[0-9]{2})(:[0-9]{2}(?:\.[0-9]{1,3}0*)?)?(Z|[+-][0-9:]{5})?)?"
+    r"([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[T ]([0-9]{2}:[0-9]{2})(:[0-9]{2}(?:\.[0-9]+)?)?(Z|[+-][0-9:]{5})?)?"
 )
 _SCALE = re.compile(r"\(\s*[0-9]+\s*,\s*([0-9]{1,2})\s*\)")
 
@@ -82,6 +82,10 @@ def is_local_time(text: str) -> bool:
     return bool((found := _TIME.fullmatch(text)) and not found[4])
 
 
+def is_finer_than_milliseconds(text: str) -> bool:
+    return bool((found := _TIME.fullmatch(text)) and (found[3] or "")[7:].strip("0"))
+
+
 def value_of(column: Column, cell: Any, declared_type: str = "") -> Value:
     """Raises Unfit."""
     value = natural(cell)
@@ -106,8 +110,6 @@ def _converted(column: Column, value: Any, declared_type: str) -> object:
             return column.kind.to_wire(datetime.fromisoformat(text))
         case "datetime", int() if MAPPED_KINDS["epoch_millis"].holds(value):
             return column.kind.to_wire(MAPPED_KINDS["epoch_millis"].to_python(value))
-        case "datetime", str():
-            raise ValueError(f"{ascii(value)[:40]} is no time, or is finer than milliseconds")
         case "decimal", int() | float():
             whole, _, fraction = decimals.canonical(repr(value)).partition(".")
             scale = int(found[1]) if (found := _SCALE.search(declared_type)) else 0
