@@ -75,7 +75,13 @@ def load(api: AdminApi, name: str, table_name: str, file: Path, **options: Any) 
     with closing(Spool(app)) as spool, progress_bars() as bar:
         spelling = Spelling(options["date_format"], options["timezone"], options["decimal_mark"])
         source = TableFile(
-            file, kind == "csv", options["encoding"], spelling, options["constants"], options["skip_unknown"]
+            file,
+            kind == "csv",
+            options["encoding"],
+            spelling,
+            options["constants"],
+            options["skip_unknown"],
+            options["update"],
         )
         if skipped := source.read(app, table, name, spool, refusals, bar("Reading", None)):
             warn(f"The header is on line {skipped + 1}. What is above it is left out.")

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, tzinfo
 from decimal import Decimal
@@ -56,12 +57,30 @@ def unescaped(text: str) -> str:
 
 def parse(column: Column, text: str, spelling: Spelling) -> Value:
     """As it is stored. Raises ValueError with what is wrong."""
-    value = _read(column, text if is_text(column) or column.type == "json" else text.strip(), spelling)
-    if column.field and (choices := column.field.choices) and isinstance(value, str) and value not in choices:
-        alike = [each for each in choices if each.casefold() == value.strip().casefold()]
-        value = alike[0] if len(alike) == 1 else value
+    if column.field and column.field.choices:
+        value = _choice(column.field.annotation, column.field.choices, text)
+    else:
+        value = _read(column, text if is_text(column) or column.type == "json" else text.strip(), spelling)
     stored: Value = column.field.checked(value) if column.field else column.kind.from_sqlite(value)
     return stored
+
+
+def _choice(annotation: Any, choices: Sequence[Any], text: str) -> Any:
+    """By its value or its member's name, in any letter case where that leaves no doubt."""
+    named = [(str(each), each) for each in choices]
+    named += ((name, each.value) for name, each in getattr(annotation, "__members__", {}).items())
+    exact = [value for name, value in named if name == text]
+    alike = {value for name, value in named if name.casefold() == text.strip().casefold()}
+    if not exact and len(alike) != 1:
+        raise ValueError(f"it is none of {', '.join(map(repr, choices))}")
+    return exact[0] if exact else alike.pop()
+
+
+def mark_shown(text: str) -> str | None:
+    """Of a number that was read: "," if that is its decimal mark, or "?" if its point might have grouped thousands."""
+    if _EITHER_MARK.fullmatch(text := text.strip()):
+        return "?"
+    return "," if text.count(",") == 1 and "." not in text.partition(",")[2] else None
 
 
 def _read(column: Column, text: str, spelling: Spelling) -> Any:
@@ -71,7 +90,7 @@ def _read(column: Column, text: str, spelling: Spelling) -> Any:
                 raise ValueError("write true or false")
             return _TRUTHS[text.casefold()]
         case "integer" | "int64":
-            if (number := Decimal(_exact(text, spelling))) != int(number):
+            if (number := Decimal(_exact(text, spelling._replace(may_group_by_points=True)))) != int(number):
                 raise ValueError("it is no whole number")
             return column.kind.to_wire(int(number))
         case "float":
@@ -114,7 +133,7 @@ def _number(text: str, spelling: Spelling) -> str:
 
 def _moment(text: str, spelling: Spelling) -> tuple[date, str, str | None]:
     """The day, the time of day as RFC 3339 has it, and the offset if it has one."""
-    if not (found := _TIME.fullmatch(text)):
+    if not (found := _TIME.fullmatch(" ".join(text.split()))):
         return _day(text, spelling), "00:00:00", None
     day, hour, minute, second, half, zone = found.groups()
     if half and not 0 < int(hour) <= 12:

@@ -42,6 +42,7 @@ class Columns:
         self._skip_unknown = skip_unknown
         self._declared = len(table.row.__struct_fields__)
         self._remembered = lru_cache(REMEMBERED_CELLS)(self._parse)
+        self._marks: dict[str | None, str] = {}
         self._alike: dict[str, list[int]] = {}
         for at, column in enumerate(table.columns):
             self._alike.setdefault(_folded(column.name), []).append(at)
@@ -67,10 +68,19 @@ class Columns:
     def _parse(self, at: int, text: str, spelling: Spelling) -> Value:
         column = self.table.columns[at]
         try:
-            return cells.parse(column, text, spelling)
+            value = cells.parse(column, text, spelling)
         except ValueError as error:
             path = getattr(error, "path", "")
             raise BadRow(f"{text[:40]!r}{'...' * (len(text) > 40)}: {error}", f"{column.name}{path}") from None
+        if column.kind.is_number and not spelling.decimal_mark:
+            self._marks.setdefault(cells.mark_shown(text), text)
+        return value
+
+    def check_marks(self) -> None:
+        """Once all cells are read."""
+        if {",", "?"} <= self._marks.keys():
+            shown = f"{self._marks[',']!r} has a decimal comma, so {self._marks['?']!r} may be in thousands"
+            raise ProjectError(f"{shown}; pass --decimal-mark")
 
 
 def _folded(name: str) -> str:

@@ -25,7 +25,9 @@ class BadRow(ValueError):
 class RowMaker:
     """A column that the source lacks gets its field's default or null, or is left for the server to fill."""
 
-    def __init__(self, app: App, table: Table[Any], present: Collection[int]) -> None:
+    def __init__(self, app: App, table: Table[Any], present: Collection[int], *, partial: bool = False) -> None:
+        """A `partial` row is for an update, and gets placeholders in the columns that it lacks."""
+        self._partial = partial
         self.table = table
         self._limit = app.limits.row_bytes
         self._fields = msgspec.structs.fields(table.row)
@@ -64,7 +66,8 @@ class RowMaker:
         values = with_implicit(table, tuple(declared))
         for at in (table.key_position, *(scope.position for scope in table.scopes)):
             text = render_key(values[at])
-            if (not text and at not in self._filled) or is_too_long(text):
+            may_lack = at in self._filled or (self._partial and at not in given)
+            if (not text and not may_lack) or is_too_long(text):
                 raise BadRow("it is a key or a scope, and is empty or too long", table.columns[at].name)
         if len(payload := table.codec.encode(values)) > self._limit:
             raise BadRow(f"the row is larger than {self._limit} bytes")
@@ -74,8 +77,9 @@ class RowMaker:
         column, field = self.table.columns[at], self._fields[at]
         if column.nullable and (is_null or field.required):
             return None
-        if at == self.table.key_position or (field.required and at not in self._filled):
-            raise BadRow("it is empty, and the column is not nullable", column.name)
+        is_key, may_lack = at in (self.table.key_position, *self.table.key_parts), self._partial and not is_null
+        if at == self.table.key_position or (field.required and (is_key or not (may_lack or at in self._filled))):
+            raise BadRow(f"it is {'empty' if is_null else 'missing'}, and the column is not nullable", column.name)
         if field.required:
             return column.placeholder()
         try:

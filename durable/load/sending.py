@@ -5,13 +5,14 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
 
 from durable.app import App
 from durable.backup.api import AdminApi
-from durable.load.rows import BadRow
+from durable.load.rows import BadRow, RowMaker
 from durable.load.spool import Batch, Spooled
 from durable.project.errors import ProjectError
 from durable.schema.shape import TableShape
@@ -70,6 +71,11 @@ class Sender:
     def _commit(self, batch: Batch, rows: Sequence[Spooled]) -> dict[str, Any]:
         mode = "update" if self.update else "update if unedited" if batch.completes else "leave"
         sent = [(row.table.name, row.row_id, row.payload, row.given, mode) for row in rows]
+        if self.update:
+            sent = [
+                (*each[:-1], "update only" if self._lacks(row.table, tuple(row.given)) else mode)
+                for each, row in zip(sent, rows, strict=True)
+            ]
         content, attempt = hashlib.sha256(msgspec.msgpack.encode(sent)).hexdigest()[:32], 0
         about = {"schema_version": self.app.schema.version, "actor": self.actor, "rows": sent, "trial": self.trial}
         while True:
@@ -78,6 +84,11 @@ class Sender:
             if not answer.get("replayed"):  # Rejections are stored too, and their cause may be gone.
                 return answer
             attempt += 1
+
+    @cached_property
+    def _lacks(self) -> Callable[[Table[Any], tuple[int, ...]], bool]:
+        """Whether those columns are too few for a new row."""
+        return lru_cache(100)(lambda table, given: bool(RowMaker(self.app, table, given).lacking))
 
     def _reject(self, rows: Sequence[Spooled], cause: BadRow) -> None:
         for row in rows:

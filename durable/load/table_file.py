@@ -24,6 +24,8 @@ class TableFile(NamedTuple):
     constants: Sequence[str] = ()
     """Each COLUMN=VALUE."""
     skip_unknown: bool = False
+    updates: bool = False
+    """Then it may lack columns that only a new row needs."""
 
     def read(
         self,
@@ -35,14 +37,18 @@ class TableFile(NamedTuple):
         advance: Callable[[int], None],
     ) -> int:
         """Returns the number of lines above the header. Raises ProjectError for a fault of the whole file."""
-        columns, constants, maker = Columns(table, self.skip_unknown), self._constants(table), RowMaker(app, table, ())
+        columns, constants, maker = (
+            Columns(table, self.skip_unknown),
+            self._constants(table),
+            RowMaker(app, table, (), partial=self.updates),
+        )
         may_derive_id, skipped = maker.derives_ids and table.primary_key not in maker.lacking, 0
         try:
             with self.path.open(encoding=self.encoding, newline="" if self.is_csv else None) as text:
                 lines: Iterable[Line] = json_lines(text, columns, self.spelling)
                 if self.is_csv:
                     lines = sheet = CsvFile(text, columns, self.spelling)
-                    _check_columns(app, table, sheet.present, constants)
+                    _check_columns(app, table, sheet.present, constants, self.updates)
                     skipped = sheet.skipped
                 for line in lines:
                     try:
@@ -58,6 +64,7 @@ class TableFile(NamedTuple):
             encoding = self.encoding.removesuffix("-sig").upper()
             advice = "save it as CSV UTF-8, or pass --encoding, such as cp1252 or utf-16"
             raise ProjectError(f"{self.path.name} is not {encoding} text; {advice}") from None
+        columns.check_marks()
         return skipped
 
     def _constants(self, table: Table[Any]) -> dict[int, Value]:
@@ -71,8 +78,11 @@ class TableFile(NamedTuple):
         return found
 
 
-def _check_columns(app: App, table: Table[Any], present: set[int], constants: Mapping[int, Value]) -> None:
+def _check_columns(
+    app: App, table: Table[Any], present: set[int], constants: Mapping[int, Value], updates: bool
+) -> None:
     for at in present & constants.keys():
         raise ProjectError(f"the file has the column {table.columns[at].name}, so it cannot be --set")
     for name in RowMaker(app, table, present | constants.keys()).lacking:
-        raise ProjectError(f"the file has no column {name}; add it, or pass --set {name}=VALUE")
+        if not updates or table.positions[name] in (table.key_position, *table.key_parts):
+            raise ProjectError(f"the file has no column {name}; add it, or pass --set {name}=VALUE or --update")

@@ -99,7 +99,9 @@ class Shop:
             self.refused.append(f"{place}, {error.column}: {error}")
 
         with closing(Spool(self.app)) as spool:
-            TableFile(self.path, is_csv, **options).read(self.app, table, "tenant", spool, refuse, lambda _: None)
+            TableFile(self.path, is_csv, updates=update, **options).read(
+                self.app, table, "tenant", spool, refuse, lambda _: None
+            )
             sender = Sender(self.api, self.app, "server", refuse, lambda _: None, update, trial)
             sender.send(() if self.refused else spool.batches())
         return +sender.counts
@@ -150,7 +152,7 @@ SEEN = "2026-01-31T13:04:00Z"
         (respelled(("1234.50", "1.23450E+03"), ("1200", "1.200E+03")), {}),
         (respelled(("1234.50", "1,234.50"), ("1200", "1\u202f200"), ("2", " 2.0")), {}),
         *((respelled(("2026-01-31", day)), {}) for day in ("1/31/2026", "31/1/2026", "2026/01/31", "31-Jan-2026")),
-        (respelled(("2026-01-31", "January 31, 2026"), (SEEN, "1/31/2026 2:04 PM +0100")), {}),
+        (respelled(("2026-01-31", "January 31, 2026"), (SEEN, "1/31/2026 2:04\u202fPM +0100")), {}),
         (respelled(("2026-01-31", "2026-01-31 00:00:00")), {}),
         (respelled((SEEN, "2026-01-31 14:04")), {"spelling": Spelling(timezone=ZoneInfo("Europe/Berlin"))}),
         (respelled(("2026-01-31", "31/01/26")), {"spelling": Spelling(date_format="%d/%m/%y")}),
@@ -171,6 +173,8 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_rows(shop, text, option
         *((respelled(("2026-01-31", day)), "it is no date") for day in ("2026-02-30", "31/01/26", "46053")),
         (respelled((SEEN, "2026-01-31 13:04")), "line 2, seen: '2026-01-31 13:04': the time has no offset"),
         (respelled(("1200", "1,200")), "line 2, count: '1,200': its ',' may be a decimal mark"),
+        (respelled(("1200", "1.000")), "line 2, count: '1.000': its '.' may be"),
+        (respelled(("used", "worn")), "line 2, status: 'worn': it is none of 'new', 'used'"),
         (respelled(("0.5", "1.250"), separator=";"), "line 3, unit_price: '1.250': its '.' may be"),
         *((respelled((cell, "1.23457E+15")), "may have rounded it") for cell in ("1200", "0.5")),
         *((respelled(("0.5", cell)), "line 3, unit_price") for cell in ("$5", "NaN", "1,2,3", "#N/A")),
@@ -195,6 +199,10 @@ def test_a_bad_or_ambiguous_row_is_named_by_line_and_column(shop, text, message)
         (CLEAN.replace("bought", "Name"), "it is there twice"),
         ("id,count\n", "has no column name; add it, or pass --set"),
         (CLEAN.replace("Nut", '"Nut'), "line 3: its quotes do not pair up"),
+        (
+            respelled(("1234.50", "2,50"), ("0.5", "1.250"), separator="\t"),
+            "'2,50' has a decimal comma, so '1.250' may",
+        ),
         (CLEAN + "Total,,1235.00,1202,,,,\n", "looks like a sum"),
         ("a,x\nid,name\nz,y\n", "line 1 looks like a row"),
     ],
@@ -220,6 +228,13 @@ def test_stored_rows_change_only_when_asked_and_only_in_the_files_columns(shop):
     assert (shop.load("id,name\na,Tea\nb,Nut\n"), shop.rows()) == ({"different": 1, "present": 1}, ROWS)
     assert shop.load("id,name\na,Tea\nb,Nut\n", update=True) == {"updated": 1, "present": 1}
     assert shop.rows() == ROWS | {"a": msgspec.structs.replace(ROWS["a"], name="Tea")}
+
+
+def test_an_update_needs_only_the_columns_that_it_changes(shop):
+    shop.load(CLEAN)
+    assert shop.load("id,count\nnew,1\nb,7\n", update=True) == {"updated": 1, "rejected": 1}
+    assert shop.refused[0].startswith("line 2, None: the server rejects it: sync.row_missing")
+    assert shop.rows() == ROWS | {"b": msgspec.structs.replace(ROWS["b"], count=7)}
 
 
 def test_given_numbers_stay_and_the_sequence_goes_on_from_them(shop):
