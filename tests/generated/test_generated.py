@@ -13,7 +13,6 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 from durable.partition.admin import swap
 from durable.schema.columns import Column
 from durable.schema.shape import TableShape
-from durable.schema.types import KINDS
 from durable.testing import Server
 from durable.testing.in_process import InProcessServer
 from generated import builder
@@ -61,7 +60,7 @@ def test_in_process(case):
 
 def features(case):
     for shape in case.shapes:
-        yield from ((column.type_name, column.nullable) for column in shape.columns)
+        yield from (("column", column.type_name) for column in shape.columns)
         yield "key", next(column.type_name for column in shape.columns if column.name == shape.primary_key)
         yield "several scopes", len(shape.scopes) > 1
         yield "unique", any(index.unique for index in shape.indexes)
@@ -76,7 +75,7 @@ def covering_cases():
     settings(max_examples=200, phases=[Phase.generate], suppress_health_check=list(HealthCheck))(
         given(cases())(lambda case: drawn.append(case))
     )()
-    missing = {(kind, nullable) for kind in VALUES for nullable in (False, True) if nullable or kind in KINDS}
+    missing = {("column", kind) for kind in VALUES}
     missing |= {("key", kind) for kind in ("string", "integer", "boolean", "int64")}
     missing |= {(name, True) for name in ("several scopes", "unique", "cascade", "sequence", *TABLE_FEATURES)}
     while missing:

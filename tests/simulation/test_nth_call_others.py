@@ -84,6 +84,10 @@ def sweep(way, prepare, flow):
 
 def exported(world, path):
     Export(world.api, "tenant", lambda *_: None).write(path)
+    return read(path)
+
+
+def read(path):
     with path.open("rb") as file:
         return list(archive.read(path, file))
 
@@ -107,9 +111,9 @@ def test_import(way, database, one_batch, tmp_path, monkeypatch):
     path = tmp_path / "backup"
 
     def prepare(world, device):
-        header, *_, end = exported(world, path)
+        header, *_, end = read(path) if path.exists() else exported(world, path)
         device.commit(upsert(posts, Post("0", title="new")))
-        return Verified(header, end.sha256, Counter())
+        return Verified(header, end.sha256, Counter(), {shape.name: shape for shape in header.tables})
 
     def flow(world, verified):
         def never_half():
@@ -140,10 +144,10 @@ def test_an_import_that_is_refused(way, database, one_batch, tmp_path, monkeypat
     path = tmp_path / "backup"
 
     def prepare(world, device):
-        header, *_, end = exported(world, path)
+        header, *_, end = read(path) if path.exists() else exported(world, path)
         device.commit(*(upsert(posts, Post(str(n), title=str(n))) for n in range(3)))
         world.databases[database].connection.execute("CREATE UNIQUE INDEX own ON posts (title)")
-        return device, Verified(header, end.sha256, Counter())
+        return device, Verified(header, end.sha256, Counter(), {shape.name: shape for shape in header.tables})
 
     def flow(world, prepared):
         device, verified = prepared

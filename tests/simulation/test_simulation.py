@@ -182,8 +182,9 @@ def a_round_holds_work_while_its_group_waits(patch):
     patch.setattr(Rounds, "_serve", reserve_first)
 
 
-def seeds():
-    return (partial(simulate, seed) for seed in range(1000))
+def seeds(first=None):
+    """A rare fault names the seed that last caught it, which spares the search until the workload changes."""
+    return (partial(simulate, seed) for seed in [*filter(None, [first]), *range(1000)])
 
 
 def calls_of(flow):
@@ -193,16 +194,16 @@ def calls_of(flow):
 @pytest.mark.parametrize(
     ("plant", "runs", "promises"),
     [
-        (no_fence, seeds, {"serial order"}),
+        (no_fence, partial(seeds, 76), {"serial order"}),
         (acknowledgement_before_the_batch, seeds, {"durability"}),
         (rejected_rows_left_staged, seeds, {"serial order", "invariants"}),
         (stored_results_ignored, seeds, {"exactly once"}),
-        (rejected_commits_use_numbers, seeds, {"serial order"}),
+        (rejected_commits_use_numbers, partial(seeds, 83), {"serial order"}),
         (children_stay_behind_a_move, seeds, {"invariants"}),
         (stale_totals, seeds, {"serial order"}),
         (no_wake_ups, seeds, {"convergence"}),
         (no_mend, seeds, {"convergence"}),
-        (a_replayed_conflict_shows_a_lost_row, seeds, {"scopes"}),
+        (a_replayed_conflict_shows_a_lost_row, partial(seeds, 363), {"scopes"}),
         (no_recovery, seeds, {"progress"}),
         (failed_work_keeps_its_memory, seeds, {"memory"}),
         (a_round_holds_work_while_its_group_waits, seeds, {"progress"}),

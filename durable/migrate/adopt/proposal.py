@@ -73,7 +73,7 @@ class ProposedTable:
             if cause := self._refer(key, tables.get(key.parent.lower())):
                 self.notes.append(f"the foreign key ({', '.join(key.columns)}) to {key.parent}: {cause}")
         for other in self._inventory.objects.values():
-            if other.name.lower() not in tables:
+            if other.owner == "app" and other.name.lower() not in tables:
                 for key in (key for key in other.foreign_keys if key.parent.lower() == self.found.name.lower()):
                     self.notes.append(f"the foreign key of {other.name} ({', '.join(key.columns)}) to this table")
 
