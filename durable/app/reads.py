@@ -10,8 +10,9 @@ from durable.limits import MAX_KEY_BYTES, MAX_ROW_BYTES, Limits
 from durable.protocol.rows import Value
 from durable.protocol.scopes import ScopeSets
 from durable.schema.ddl import scope_index
+from durable.schema.equality import comparable
 from durable.schema.keys import Key, id_of, or_everyone, scope_texts
-from durable.schema.table import Table, comparable
+from durable.schema.table import Table
 from durable.storage.database import Refused
 from durable.storage.lookups import Lookup
 from durable.storage.rows import StoredRow

@@ -14,9 +14,11 @@ from durable.protocol.requests import PushCommit, PushOperation
 from durable.protocol.rows import Values
 from durable.protocol.verdict import Verdict
 from durable.schema.columns import render_key
+from durable.schema.equality import comparable, with_kept_documents
 from durable.schema.fields import Misfit
+from durable.schema.layout import Layout
 from durable.schema.schema import Schema
-from durable.schema.table import Index, Layout, Table, comparable, with_implicit, with_kept_documents
+from durable.schema.table import Index, Table, with_implicit
 from durable.schema.types import KINDS
 from durable.storage.rows import LONG_VALUE_BYTES
 

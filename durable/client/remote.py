@@ -16,7 +16,7 @@ from durable.client.writes import blob_named, blob_reference, check_key, commit_
 from durable.limits import Limits
 from durable.protocol import operations
 from durable.protocol.requests import PullHeader, PushCommit, ReqHeader
-from durable.schema.columns import convert_row
+from durable.schema.conversion import convert_row
 from durable.schema.schema import Schema
 
 if TYPE_CHECKING:

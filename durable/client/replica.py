@@ -20,8 +20,8 @@ from durable.client.subscriptions import Feed, Subscriptions
 from durable.client.writes import Write, by_name, by_position, misfit
 from durable.protocol.responses import SegmentRef
 from durable.protocol.sections import Section
+from durable.schema.equality import with_kept_documents
 from durable.schema.schema import Schema
-from durable.schema.table import with_kept_documents
 
 
 class Replica:

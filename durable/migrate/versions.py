@@ -5,8 +5,9 @@ from typing import Any
 
 from durable.migrate.inventory import Inventory
 from durable.schema.columns import Column
+from durable.schema.layout import versions_of
 from durable.schema.schema import Schema
-from durable.schema.table import Table, versions_of
+from durable.schema.table import Table
 
 
 def stored_type(column: Column) -> object:

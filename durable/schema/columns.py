@@ -3,17 +3,15 @@
 import math
 import operator
 import types
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import (
     TYPE_CHECKING,
     Annotated,
     Any,
     Literal,
     NewType,
-    TypeVar,
     Union,
     dataclass_transform,
     get_args,
@@ -27,8 +25,6 @@ from durable.protocol.rows import ColumnType, Value, Values, WireColumn
 from durable.schema.fields import Field, Misfit, is_unknown, kind_of
 from durable.schema.mapped_types import MAPPED_KINDS
 from durable.schema.types import KINDS, Kind, StoredAs, TextOf
-
-T = TypeVar("T")
 
 _TIMES = ("date", "datetime", "epoch_millis")
 
@@ -194,7 +190,7 @@ def render_key(value: Value) -> str:
     return "" if value is None else str(value).lower()
 
 
-def _unwrap(annotation: Any) -> tuple[Any, bool, list[Any]]:
+def unwrap(annotation: Any) -> tuple[Any, bool, list[Any]]:
     """The bare type, whether it is nullable, and its marks."""
     nullable, marks = False, []
     while True:
@@ -212,8 +208,8 @@ def _unwrap(annotation: Any) -> tuple[Any, bool, list[Any]]:
             return annotation, nullable or (origin is Literal and None in arguments), marks
 
 
-def _column_name(name: str, annotation: Any) -> str:
-    return next((mark.name for mark in reversed(_unwrap(annotation)[2]) if isinstance(mark, Named)), name)
+def name_of(name: str, annotation: Any) -> str:
+    return next((mark.name for mark in reversed(unwrap(annotation)[2]) if isinstance(mark, Named)), name)
 
 
 def columns_of(row: type[msgspec.Struct]) -> tuple[Column, ...]:
@@ -240,68 +236,10 @@ def with_default(column: Column, field: msgspec.structs.FieldInfo) -> Column:
     return msgspec.structs.replace(column, default=float(first) if column.type == "float" else first)
 
 
-@lru_cache(maxsize=256)
-def _field_names(row: type[msgspec.Struct]) -> tuple[dict[str, str], set[str]]:
-    """Each field's name by its column's, and the names of the required floats."""
-    fields = {field.encode_name: field.type for field in msgspec.structs.fields(row)}
-    floats = {name for name, annotation in fields.items() if _unwrap(annotation)[:2] == (float, False)}
-    return {_column_name(name, annotation): name for name, annotation in fields.items()}, floats
-
-
-@lru_cache(maxsize=256)
-def _typed_columns(struct: type[msgspec.Struct]) -> dict[str, Column]:
-    """For the fields whose Python type is not the wire's."""
-    found = {}
-    for field in msgspec.structs.fields(struct):
-        with suppress(SchemaError):
-            if (column := column_of(field.encode_name, field.type)).field:
-                found[field.encode_name] = column
-    return found
-
-
-def _convert(value: Any, annotation: Any, column: Column | None) -> Any:
-    return column.to_python(value) if column and column.takes(value) else msgspec.convert(value, annotation)
-
-
-def from_wire(values: Mapping[str, Any], struct: type[msgspec.Struct], *, documents: bool = True) -> dict[str, Any]:
-    """Converts those fields' values whose form on the wire msgspec does not know."""
-    converted = dict(values)
-    for name, column in _typed_columns(struct).items():
-        is_foreign = column.mapped in ("int64", "epoch_millis") or (documents and column.mapped == "document")
-        if is_foreign and column.holds(values.get(name)):
-            converted[name] = column.to_python(values[name])
-    return converted
-
-
-def convert_row(values: Mapping[str, Any], row: type[T]) -> T:
-    """A query's row as an instance of `row`.
-
-    Its keys are the columns' names, or the fields' if the SQL chose those. Null in a required float is NaN.
-    """
-    if isinstance(row, type) and issubclass(row, msgspec.Struct):
-        names, floats = _field_names(row)
-        if not values.keys() & names.keys() < values.keys() & names.values():
-            others = {key: value for key, value in values.items() if key not in names}
-            values = others | {names[key]: value for key, value in values.items() if key in names}
-        values = {key: math.nan if value is None and key in floats else value for key, value in values.items()}
-        if issubclass(row, Row) and (typed := _typed_columns(row)):
-            # As a replica makes it, with no constraints applied. msgspec would refuse those of a Decimal.
-            given = (
-                (field, values[field.encode_name])
-                for field in msgspec.structs.fields(row)
-                if field.encode_name in values
-            )
-            return row(
-                **{field.name: _convert(value, field.type, typed.get(field.encode_name)) for field, value in given}
-            )
-        values = from_wire(values, row)
-    return msgspec.convert(values, row)
-
-
 def column_of(name: str, annotation: Any) -> Column:
     """Raises SchemaError with a cause that reads on from the table's name."""
-    column_name = _column_name(name, annotation)
-    annotation, nullable, marks = _unwrap(annotation)
+    column_name = name_of(name, annotation)
+    annotation, nullable, marks = unwrap(annotation)
     kind = next((MAPPED_KINDS[mark.mapped] for mark in marks if isinstance(mark, StoredAs)), kind_of(annotation))
     if kind is None:
         raise SchemaError(

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from durable.schema.columns import SchemaError
-from durable.schema.table import TENANT_WIDE, Table, check_distinct, listed, versions_of
+from durable.schema.layout import versions_of
+from durable.schema.table import TENANT_WIDE, Table, check_distinct, listed
 
 
 class Schema:

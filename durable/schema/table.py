@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
 from durable.protocol.jsontext import blob_id
-from durable.protocol.rows import RowCodec, Value, Values
+from durable.protocol.rows import Value, Values
 from durable.schema.annotations import reveal_types
 from durable.schema.checks import Check, StoredCheck
 from durable.schema.columns import Column, Row, SchemaError, columns_of, render_key, with_default
-from durable.schema.decimals import shortest
+from durable.schema.layout import Layout, versions_of
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
@@ -51,36 +50,6 @@ class Scope(NamedTuple):
         return f"{self.prefix}:{{{self.variable}}}"
 
 
-class Layout:
-    """The columns that one schema version knows, and how its rows map to the newest version's."""
-
-    def __init__(self, columns: Sequence[Column], version: int) -> None:
-        self._positions = [at for at, column in enumerate(columns) if column.since <= version]
-        self._defaults = tuple(column.default for column in columns)
-        self.codec = RowCodec([replace(columns[at], name=columns[at].name_at(version)) for at in self._positions])
-        self.is_newest = len(self._positions) == len(columns)
-
-    def narrow(self, values: Values) -> Values:
-        return values if self.is_newest else tuple([values[at] for at in self._positions])
-
-    def widen(self, values: Values, rest: Values | None = None) -> Values:
-        """A row of the newest version. Columns that this version lacks come from `rest`, or have their defaults."""
-        if self.is_newest:
-            return values
-        full = list(rest or self._defaults)
-        for at, value in zip(self._positions, values, strict=True):
-            full[at] = value
-        return tuple(full)
-
-
-def comparable(table: "Table[Any]", values: Values) -> Values:
-    """The row as indexes see it, where 1.5 and 1.50 are the same."""
-    if not table.decimal_positions:
-        return values
-    exact = table.decimal_positions
-    return tuple([shortest(each) if at in exact and isinstance(each, str) else each for at, each in enumerate(values)])
-
-
 def composite_id(parts: Iterable[Value]) -> str:
     """The row id for a key of several columns: their values as a JSON array, spelled as JSON.stringify does."""
     return json.dumps(list(parts), ensure_ascii=False, separators=(",", ":"))
@@ -94,23 +63,8 @@ def with_implicit(table: "Table[Any]", declared: Values) -> Values:
     return *declared, *key, *([EVERYONE] if table.tenant_wide else [])
 
 
-def with_kept_documents(table: "Table[Any]", old: Values, new: Values) -> Values:
-    """A document that Python code has only read and written back keeps its bytes, with any unknown members."""
-    kept = list(new)
-    for at in table.mapped_positions:
-        column = table.columns[at]
-        if column.mapped == "document" and old[at] != new[at] == column.to_wire(column.to_python(old[at])):
-            kept[at] = old[at]
-    return tuple(kept)
-
-
 def _is_added(column: Column, since: int) -> bool:
     return type(column.since) is int and column.since > since
-
-
-def versions_of(columns: Iterable[Column]) -> set[int]:
-    """Those that have changed what clients see."""
-    return {version for column in columns for version in (column.since, *dict(column.renamed))}
 
 
 def check_name(kind: str, name: object) -> None:

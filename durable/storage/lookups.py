@@ -7,8 +7,9 @@ from durable.protocol.rows import Value, Values
 from durable.schema import ddl, decimals
 from durable.schema.columns import Column
 from durable.schema.ddl import PARTITION
+from durable.schema.equality import comparable
 from durable.schema.sqltext import quote
-from durable.schema.table import Index, Scope, Table, comparable
+from durable.schema.table import Index, Scope, Table
 from durable.storage.database import Param, Record, Statement, for_each, to_json
 from durable.storage.rows import RowSql
 

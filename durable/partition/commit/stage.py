@@ -25,7 +25,8 @@ from durable.partition.usage.quotas import Quotas
 from durable.protocol.binary import Buffer
 from durable.protocol.rows import Values
 from durable.protocol.verdict import CommitKey, Verdict
-from durable.schema.table import Table, with_kept_documents
+from durable.schema.equality import with_kept_documents
+from durable.schema.table import Table
 from durable.storage import sizes
 from durable.storage.commits import Logged
 from durable.storage.rows import LONG_VALUE_BYTES, READ_COPIES, ROW_OVERHEAD_BYTES, StoredRow

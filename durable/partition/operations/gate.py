@@ -21,7 +21,7 @@ from durable.partition.rows.staged_state import StagedState
 from durable.protocol.errors import SyncError
 from durable.protocol.operations import bad_request
 from durable.protocol.scopes import ScopeSets
-from durable.schema.columns import from_wire
+from durable.schema.conversion import from_wire
 
 H = TypeVar("H", CommandHook, QueryHook)
 

@@ -7,7 +7,7 @@ from itertools import product
 from durable.app.operation import StagedWrite
 from durable.partition.realtime.session import Dependency, Session
 from durable.protocol.rows import Value
-from durable.schema.table import comparable
+from durable.schema.equality import comparable
 from durable.storage.lookups import Lookup
 
 MAX_DEPENDENCIES = 64

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from durable.protocol.rows import Values
-from durable.schema.table import Table, comparable
+from durable.schema.equality import comparable
+from durable.schema.table import Table
 from durable.storage.lookups import Lookup
 from durable.storage.rows import StoredRow
 

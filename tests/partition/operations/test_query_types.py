@@ -11,7 +11,7 @@ import pytest
 from durable import App, Named, SchemaError
 from durable.client import RemoteClient
 from durable.protocol import operations
-from durable.schema.columns import convert_row
+from durable.schema.conversion import convert_row
 from durable.testing import Server, upsert
 from support import ROOT
 from support.projects import make_project
