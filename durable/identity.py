@@ -9,7 +9,6 @@ from msgspec.structs import force_setattr
 
 from durable.limits import MAX_KEY_BYTES, MAX_PARTITION_BYTES
 from durable.protocol.binary import MAX_SAFE_INTEGER
-from durable.protocol.scopes import ScopeLists
 from durable.schema.columns import render_key
 
 SIGNED_ACTOR = "signed-url"
@@ -18,11 +17,11 @@ SIGNED_ACTOR = "signed-url"
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def normalize_scopes(given: object) -> ScopeLists:
+def normalize_scopes(given: object) -> dict[str, Any]:
     """Each variable's values as the wire spells them. One value may stand without a list. Raises ValueError."""
     if not isinstance(given, Mapping) or not all(isinstance(variable, str) for variable in given):
         raise ValueError("scopes must be a mapping from the names of scope variables to their values")
-    scopes = {}
+    scopes: dict[str, Any] = {}
     for variable, held in given.items():
         several = isinstance(held, Iterable) and not isinstance(held, str | bytes)
         values = list(held) if several else [held]
@@ -31,7 +30,17 @@ def normalize_scopes(given: object) -> ScopeLists:
         except (TypeError, msgspec.ValidationError):
             raise ValueError(f"in scopes, the values of {variable!r} must be text or integers") from None
         scopes[variable] = list(map(render_key, plain))
+        if isinstance(held, Mapping):
+            pairs = zip(scopes[variable], _roles(variable, held.values()), strict=True)
+            scopes[variable] = {value: roles for value, roles in pairs if roles}
     return scopes
+
+
+def _roles(variable: str, given: Iterable[object]) -> list[str | list[str]]:
+    try:
+        return msgspec.convert(msgspec.to_builtins(list(given), builtin_types=[bytes]), list[str | list[str]])
+    except (TypeError, msgspec.ValidationError):
+        raise ValueError(f"in scopes, each value of {variable!r} must have a role or a list of roles") from None
 
 
 class Identity(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -39,8 +48,8 @@ class Identity(msgspec.Struct, frozen=True, omit_defaults=True):
 
     actor: str
     partition: str
-    scopes: dict[str, list[str]] = {}
-    """Scope variable to allowed values, "*" for all. An app's scope resolver takes precedence."""
+    scopes: dict[str, Any] = {}
+    """Each variable's allowed values, "*" for all, as a list or as a dict to roles. A scope resolver overrides them."""
     expires_at_ms: int | None = None
     claims: dict[str, Any] = {}
     """JSON values for the app's hooks."""

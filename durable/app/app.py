@@ -15,6 +15,7 @@ from durable.app.registry import YJS, Audit, CommandHook, Merger, QueryHook, Reg
 from durable.app.views import Caller, Command, Commit
 from durable.events import EventHook
 from durable.limits import Limits
+from durable.permissions.permit import Action, ByColumn, Needs, Permit, Permits
 from durable.protocol.operations import MAX_ID_LENGTH
 from durable.schema.annotations import reveal_types
 from durable.schema.columns import Row, SchemaError
@@ -23,7 +24,7 @@ from durable.schema.table import R, Table
 from durable.settings import Quota, RateCap, Retention, SignedUrls
 from durable.storage.app_query import Query, Search
 
-Allowed = Mapping[str, Iterable[str]]
+Allowed = Mapping[str, Iterable[str] | Mapping[str, str | Iterable[str]]]
 RowValidator = Callable[[Operation[R]], Awaitable[None] | None]
 BeforeWrite = Callable[[Upsert[R]], Awaitable[R] | R]
 CommitValidator = TypeVar("CommitValidator", bound=Callable[[Commit], Awaitable[None] | None])
@@ -55,6 +56,8 @@ class App:
         lease_ms: int | None = None,
         rate_cap: RateCap | None = None,
         quota: Quota | None = None,
+        wait_for_access: bool = False,
+        expand_mine: bool = False,
     ) -> None:
         for name, value in (("heartbeat_ms", heartbeat_ms), ("lease_ms", lease_ms)):
             if value is not None and (type(value) is not int or value < 1):
@@ -71,7 +74,10 @@ class App:
         self.lease_ms = lease_ms
         self.rate_cap = rate_cap
         self.quota = quota
-        self._hooks = Registry(mergers=dict(mergers or {}))
+        self.wait_for_access = wait_for_access
+        self.expand_mine = expand_mine
+        permits = Permits(has_tenant_wide_tables=any(table.tenant_wide for table in schema.tables.values()))
+        self._hooks = Registry(mergers=dict(mergers or {}), permits=permits)
         for table in schema.tables.values():
             for column in (
                 column for column in table.columns if column.merger and column.merger not in self._hooks.mergers
@@ -106,6 +112,34 @@ class App:
             raise SchemaError("an app has one scope resolver")
         self._hooks.scope_resolver = resolver
         return resolver
+
+    def permit(
+        self,
+        table: Table[Any],
+        *,
+        read: Iterable[str] = (),
+        insert: Iterable[str] = (),
+        update: Iterable[str] = (),
+        delete: Iterable[str] = (),
+        hidden: ByColumn | None = None,
+        read_only: ByColumn | None = None,
+        scopes: Needs = None,
+    ) -> None:
+        """Allow each action on `table` to these roles and no others.
+
+        "*" is whoever holds the row's scopes, and "@column" the actor that the row names there. `hidden` has the only
+        roles that read or write a column, and `read_only` the only ones that write it. With `scopes="any"`, holding
+        one of a row's scope values will do. With "all", even a subscription needs each.
+        """
+        self._own("permit", table)
+        hooks = self._hooks
+        actions: dict[Action, Iterable[str]] = {"read": read, "insert": insert, "update": update, "delete": delete}
+        hooks.permits.add(Permit(table, actions, hidden or {}, read_only or {}, scopes))
+        for reference in hooks.references:
+            reference.check_hidden(hooks.permits)
+        for hook in hooks.operations.values():
+            if isinstance(hook, QueryHook):
+                hook.query.follow(hooks.permits)
 
     # The narrowest `on` that fits says which of the two rows can be None.
     @overload
@@ -165,6 +199,7 @@ class App:
         """
         self._own("reference", table, parent)
         hooks, reference = self._hooks, Reference(name, table, column, parent, on_delete, inherit_scopes)
+        reference.check_hidden(hooks.permits)
         if reference.inherited:
             others = hooks.inheriting.setdefault(table.name, [])
             if any(reference.inherited.keys() & other.inherited.keys() for other in others):
@@ -233,12 +268,26 @@ class App:
         return register
 
     def command(
-        self, name: str, params: type[P], *, authorize: Authorize[P]
+        self,
+        name: str,
+        params: type[P],
+        *,
+        authorize: Authorize[P],
+        as_role: str | None = None,
+        as_server: bool = False,
     ) -> Callable[[CommandFunction[P]], CommandFunction[P]]:
-        """Serve the decorated function as a command. It returns the mutations to commit."""
+        """Serve the decorated function as a command. It returns the mutations to commit.
+
+        It reads and writes with its caller's rights. `as_role` adds a role in all of the caller's scopes. With
+        `as_server`, no scope or permit limits it.
+        """
+        if as_role is not None and (as_server or not isinstance(as_role, str) or as_role[:1] in ("", "*", "@")):
+            raise SchemaError(f"operation {name!r}: as_role takes the name of one role, and goes without as_server")
 
         def register(run: CommandFunction[P]) -> CommandFunction[P]:
-            self._offer(name, [params], lambda: CommandHook(params, run, authorize))
+            self._offer(
+                name, [params], lambda: CommandHook(params, run, authorize, as_role and str.__str__(as_role), as_server)
+            )
             return run
 
         return register
@@ -257,7 +306,9 @@ class App:
         """Serve a SELECT over the caller's partition and scopes. With `privileged`, that hook replaces the scopes."""
 
         def make() -> QueryHook:
-            query = Query(self.schema, sql, params, row, max_rows=max_rows, scoped=privileged is None)
+            query = Query(
+                self.schema, self._hooks.permits, sql, params, row, max_rows=max_rows, scoped=privileged is None
+            )
             return QueryHook(query, privileged, strict)
 
         self._offer(name, [params, row], make)
@@ -274,7 +325,9 @@ class App:
         """Serve a query for the rows that best match its parameter `text`."""
         self._own("search", table)
         self._offer(
-            name, [params, row], lambda: QueryHook(Search(self.schema, table, params, row, max_rows), None, True)
+            name,
+            [params, row],
+            lambda: QueryHook(Search(self.schema, self._hooks.permits, table, params, row, max_rows), None, True),
         )
 
     def plan_reactions(self, planner: Planner) -> Planner:

@@ -5,10 +5,13 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from msgspec.structs import replace
+
 from durable.errors import DurableError
 from durable.limits import MAX_KEY_BYTES, MAX_ROW_BYTES, Limits
+from durable.permissions.projection import without
+from durable.permissions.rights import Rights
 from durable.protocol.rows import Value
-from durable.protocol.scopes import ScopeSets
 from durable.schema.ddl import scope_index
 from durable.schema.equality import comparable
 from durable.schema.keys import Key, id_of, or_everyone, scope_texts
@@ -16,7 +19,7 @@ from durable.schema.table import Table
 from durable.storage.database import Refused
 from durable.storage.lookups import Lookup
 from durable.storage.rows import StoredRow
-from durable.storage.visibility import narrow, permits
+from durable.storage.visibility import narrow
 
 T = TypeVar("T")
 ScopeFilter = Mapping[str, Key | Iterable[Key]] | None
@@ -116,8 +119,8 @@ class Reads:
     """What stands behind a view."""
 
     def __init__(self, source: RowSource, deadline: Deadline, limits: Limits) -> None:
-        self.allowed: ScopeSets | None = None
-        """If set, rows outside these scopes do not show."""
+        self.rights: Rights | None = None
+        """If set, only the rows and columns show that they allow."""
         self.lookups: dict[Lookup, None] | None = None
         """If set, it gathers each set of rows that the hook's result may depend on."""
         self._source = source
@@ -173,7 +176,8 @@ class Reads:
         if self.lookups is not None:
             self.lookups[Lookup.by_id(table, text)] = None
         row = await self._read(lambda: self._source.get(table, text))
-        return row if row and (self.allowed is None or permits(self.allowed, table, row.values)) else None
+        is_shown = row and (self.rights is None or self.rights.may("read", table, row.values))
+        return self._masked(table, row) if row and is_shown else None
 
     async def get_many(self, table: Table[Any], row_ids: Collection[str]) -> list[StoredRow | None]:
         """For the kit's own validators, in any scope."""
@@ -187,7 +191,7 @@ class Reads:
             raise QueryError("invalid_value")
         rows = await self._read(lambda: self._source.scan(self._admit(lookup), cursor, limit))
         self._budget.rows += len(rows)
-        return rows
+        return rows if self.rights is None else [self._masked(lookup.table, row) for row in rows]
 
     async def total(self, lookup: Lookup, column: str | None) -> Total:
         table, summed = lookup.table, None
@@ -197,12 +201,16 @@ class Reads:
             summed = table.positions.get(column)
             if summed is None or not table.columns[summed].kind.is_number:
                 raise QueryError("column_not_numeric")
-        return await self._read(lambda: self._source.total(self._admit(lookup), summed))
+        return await self._read(lambda: self._source.total(self._admit(lookup, summed), summed))
 
-    def _admit(self, lookup: Lookup) -> Lookup:
+    def _admit(self, lookup: Lookup, summed: int | None = None) -> Lookup:
         if self.lookups is not None:
             self.lookups[lookup] = None
-        return lookup if self.allowed is None else narrow(self.allowed, lookup)
+        return lookup if self.rights is None else narrow(self.rights.sight(lookup.table), lookup, summed)
+
+    def _masked(self, table: Table[Any], row: StoredRow) -> StoredRow:
+        hidden = self.rights and self.rights.hidden(table, row.values)
+        return replace(row, values=without(row.values, hidden)) if hidden else row
 
     def _check(self, table: Table[Any]) -> None:
         if self._deadline.closed:

@@ -7,12 +7,12 @@ from durable.app.invariants import rejection
 from durable.app.operation import StagedWrite, write_of
 from durable.app.rejection import Reject
 from durable.app.views import Commit, details_of
+from durable.permissions.permit import Permits, covers
 from durable.protocol.rows import Values
 from durable.schema import ddl
 from durable.schema.columns import SchemaError, render_key
 from durable.schema.table import Table
 from durable.storage.lookups import Lookup
-from durable.storage.visibility import permits
 
 OnDelete = Literal["restrict", "cascade", "set_null", "set null"]
 
@@ -56,6 +56,19 @@ class Reference:
             if at in (child.key_position, *child.key_parts) and (at, source) != (self.position, parent.key_position):
                 raise SchemaError(f"cannot pass a scope on to {child.columns[at].name!r}, which is in the primary key")
 
+    def check_hidden(self, permits: Permits) -> None:
+        """What a parent's delete or move does to its children shows which rows those are. Raises SchemaError."""
+        permit, of_parent = permits.by_table.get(self.child.name), permits.by_table.get(self.parent.name)
+        if permit is None or self.position not in permit.hidden:
+            return
+        is_kept = of_parent is not None and covers(permit.hidden[self.position], of_parent.roles["delete"])
+        if self.on_delete != "restrict" or self.inherited or not is_kept:
+            column = self.child.columns[self.position].name
+            raise SchemaError(
+                f"the reference {self.name!r} would reveal the hidden column {column!r}; "
+                f"it can only restrict, and an earlier permit of {self.parent.name!r} must let no other role delete"
+            )
+
     def parent_id(self, values: Values) -> str | None:
         return None if values[self.position] is None else render_key(values[self.position])
 
@@ -84,7 +97,7 @@ class Reference:
         return validate
 
     async def _check_parents(self, commit: Commit, in_any_scope: bool) -> None:
-        reads, allowed, _ = details_of(commit)
+        reads, rights, _ = details_of(commit)
         children = _writes(commit, self.child)
         first = {write.row_id: write.old for write in reversed(children)}
         wanted = {
@@ -96,7 +109,7 @@ class Reference:
         for blamed, row in zip(
             wanted.values(), await reads.get_many(self.parent, wanted) if wanted else (), strict=True
         ):
-            if not row or not (in_any_scope or permits(allowed, self.parent, row.values)):
+            if not row or not (in_any_scope or rights.holds(self.parent, row.values)):
                 raise self.parent_missing(blamed)
 
     async def _check_children(self, commit: Commit) -> None:

@@ -13,6 +13,7 @@ from durable.app.references import Reference
 from durable.app.views import Caller, Commit
 from durable.app.writes import Write, is_too_long
 from durable.events import EventHook
+from durable.permissions.permit import Permits
 from durable.schema.table import Table
 from durable.storage.app_query import Query
 
@@ -35,6 +36,8 @@ class CommandHook(NamedTuple):
     params: type[msgspec.Struct]
     run: Callable[[Any, Any], object]
     authorize: Callable[[Caller, Any], object]
+    as_role: str | None = None
+    as_server: bool = False
 
 
 class QueryHook(NamedTuple):
@@ -63,6 +66,7 @@ class Registry:
     filled_tables: set[str] = field(default_factory=set)
     """Those with an entry in `before_writes`, `fills` or `inheriting`."""
     server_tables: set[str] = field(default_factory=set)
+    permits: Permits = field(default_factory=Permits)
     scope_resolver: Callable[[Caller], object] | None = None
     mergers: dict[str, Merger] = field(default_factory=dict)
     needs_yjs: bool = False

@@ -1,18 +1,20 @@
 """The read-only views of a partition that hooks get. The kit makes them."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from durable.app.operation import Operation, Upsert
 from durable.app.reads import Deadline, Reads, RowSource, ScopeFilter
-from durable.identity import Identity
+from durable.identity import Identity, normalize_scopes
 from durable.limits import Limits
-from durable.protocol.scopes import ScopeSets, as_sets
+from durable.permissions.permit import Action, Permits
+from durable.permissions.rights import Rights, roles_in
+from durable.protocol.scopes import ANY, ScopeSets
 from durable.schema.keys import Key
 from durable.schema.table import R, Table
 from durable.storage.lookups import Lookup
-from durable.storage.visibility import permits
 
 
 class View:
@@ -66,19 +68,39 @@ class View:
 class Caller(View):
     """Who is asking, and the partition's committed rows."""
 
-    def __init__(self, identity: Identity, candidate: RowSource, guard: Deadline, limits: Limits) -> None:
+    def __init__(
+        self, identity: Identity, candidate: RowSource, guard: Deadline, limits: Limits, permits: Permits | None = None
+    ) -> None:
         super().__init__(identity, candidate, guard, limits)
-        self.scopes = {variable: list(values) for variable, values in identity.scopes.items()}
+        self.scopes: dict[str, Any] = deepcopy(identity.scopes)
         """For a scope resolver, those that came with the identity. For an `authorize` hook, the resolved ones."""
         self._reads.lookups = {}
+        self._permits = permits or Permits()
 
     def holds(self, table: Table[R], row: R) -> bool:
         """Whether the row lies within `scopes`."""
-        return permits(as_sets(self.scopes), table, table.to_values(row))
+        return Rights(self._permits, self.scopes).holds(table, table.to_values(row))
+
+    def may(self, action: Action, table: Table[R], row: R) -> bool:
+        """Whether `scopes` and the table's permit let the actor "read", "insert", "update" or "delete" the row."""
+        if action not in get_args(Action):
+            raise ValueError(f"the action is one of {', '.join(get_args(Action))}")
+        return Rights(self._permits, self.scopes, self.actor).may(action, table, table.to_values(row))
+
+    def has_role(self, *roles: str, **scopes: Key) -> bool:
+        """Whether `scopes` gives one of the roles for one of these scope values, or with none, for any."""
+        asked = normalize_scopes(scopes)
+        return any(
+            not set(roles).isdisjoint(roles_in(given))
+            for variable, held in self.scopes.items()
+            if isinstance(held, dict) and (variable in asked or not asked)
+            for value, given in held.items()
+            if not asked or value in (ANY, *asked[variable])
+        )
 
 
 class Command(View):
-    """What a command gets. Its reads see every earlier commit, but only the rows within the caller's scopes."""
+    """What a command gets. Its reads see every earlier commit, but only the rows and columns that its rights allow."""
 
     def __init__(
         self,
@@ -86,20 +108,20 @@ class Command(View):
         candidate: RowSource,
         guard: Deadline,
         limits: Limits,
-        allowed: ScopeSets,
+        allowed: Rights | ScopeSets,
         request_id: str,
     ) -> None:
         super().__init__(identity, candidate, guard, limits)
         self.request_id = request_id
-        self._reads.allowed = allowed
+        self._reads.rights = _as_rights(allowed)
 
 
 class CommitDetails(NamedTuple):
     """What the kit knows of a `Commit` beyond its public members."""
 
     reads: Reads
-    allowed: ScopeSets
-    """The writer's scopes."""
+    rights: Rights
+    """The writer's."""
     changed_actors: set[str]
 
 
@@ -114,12 +136,12 @@ class Commit(View):
         limits: Limits,
         key: tuple[str, str],
         operations: Sequence[Operation[Any]],
-        allowed: ScopeSets | None = None,
+        allowed: Rights | ScopeSets | None = None,
     ) -> None:
         super().__init__(identity, candidate, guard, limits)
         self.client_id, self.client_commit_id = key
         self.operations = tuple(operations)
-        self._details = CommitDetails(self._reads, allowed or {}, set())
+        self._details = CommitDetails(self._reads, _as_rights(allowed or {}), set())
         self._arguments = identity, candidate, guard, limits
 
     @cached_property
@@ -141,6 +163,10 @@ class Commit(View):
     def deletes(self, table: Table[R]) -> list[Operation[R]]:
         """The deletes from a table. One whose row was already absent has no `stored` row."""
         return [op for op in self.operations if op.table is table and op.kind == "delete"]
+
+
+def _as_rights(allowed: Rights | ScopeSets) -> Rights:
+    return allowed if isinstance(allowed, Rights) else Rights(Permits(), allowed)
 
 
 def lookups_of(caller: Caller) -> list[Lookup]:

@@ -100,9 +100,11 @@ def identity_of(claims: Mapping[str, Any], now_ms: int, leeway_ms: int = 0) -> I
         advice = f"It will be in {early_ms / 1000:,.0f} s. Where clocks differ, set leeway_seconds"
         raise refusal("the token is not valid yet", advice)
     try:
-        given = msgspec.convert(claims.get("scopes", {}), dict[str, str | list[str]])
+        given = msgspec.convert(claims.get("scopes", {}), dict[str, str | list[str] | dict[str, str | list[str]]])
     except msgspec.ValidationError:
-        raise ValueError("the token's scopes claim must map each variable to a list of strings") from None
+        raise ValueError(
+            "the token's scopes claim must map each variable to a list of strings, or to the role for each value"
+        ) from None
     scopes = {variable: [values] if isinstance(values, str) else values for variable, values in given.items()}
     others = {name: value for name, value in claims.items() if name not in ("sub", "partition", "scopes", "exp")}
     return Identity(claims.get("sub", ""), claims.get("partition", ""), scopes, expires_at, others)

@@ -17,6 +17,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from durable.app import App, hooks_of
 from durable.auth import tokens
+from durable.auth.trial_scopes import trial_scopes
 from durable.cli.common import current_project, http_client, named_target, printable, signing_secret, target_options
 from durable.client.endpoint import Endpoint
 from durable.load.rows import BadRow
@@ -125,7 +126,7 @@ def _writers(
     project: Project, app: App, http: httpx.Client, table: str, to: Destination
 ) -> Callable[[str], PartitionWriter]:
     url, secret = to.url or "", "" if to.token else signing_secret(project, to.secret)
-    scopes = {variable: ["*"] for variable in app.schema.variables}
+    scopes = trial_scopes(app)
 
     def writer_for(partition: str) -> PartitionWriter:
         claims = {"sub": to.actor, "partition": partition, "scopes": scopes, "exp": time.time() + 3600}

@@ -5,6 +5,7 @@ import click
 from durable.app import App, hooks_of
 from durable.app.registry import QueryHook
 from durable.cli.common import config_options, current_project, printable
+from durable.cli.explain_permits import operation_lines, table_lines
 from durable.storage.query_planner import ALIAS, scans
 
 _OWN_STEPS = ("_sync_result", "_sync_size", "SCALAR SUBQUERY", "LIST SUBQUERY")
@@ -32,11 +33,23 @@ def scanning_queries(app: App) -> list[str]:
 @config_options
 @click.option("--sql", is_flag=True, help="Show the statement that D1 gets, too.")
 def explain(names: tuple[str, ...], sql: bool) -> None:
-    """Show how SQLite would run the app's queries, or those named."""
-    queries = _queries(current_project().load_app())
-    if unknown := [name for name in names if name not in queries]:
-        raise click.UsageError(f"there is no query {unknown[0]!r}; the app has {', '.join(queries) or 'none'}")
-    for name in names or queries:
+    """Show who may do what to each table, and how SQLite would run each query. NAMES choose among those."""
+    app = current_project().load_app()
+    queries, tables = _queries(app), app.schema.tables
+    if unknown := [name for name in names if name not in queries and name not in tables]:
+        raise click.UsageError(
+            f"there is no query {unknown[0]!r}; the app has {', '.join(queries) or 'none'}. Nor is it a table"
+        )
+    has_permits = bool(hooks_of(app).permits.by_table)
+    shown = [name for name in names if name in tables and (has_permits or name not in queries)]
+    lines = [
+        line
+        for name in shown or (tables if has_permits and not names else ())
+        for line in table_lines(app, tables[name])
+    ]
+    for line in (*lines, *(operation_lines(app) if has_permits and not names else ())):
+        click.echo(printable(line))
+    for name in filter(queries.__contains__, names or queries):
         text, steps = queries[name].query.plan
         click.echo(f"{name}\n{text}" if sql else name)
         for step in (step for step in steps if not any(word in step for word in _OWN_STEPS)):

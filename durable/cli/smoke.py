@@ -27,8 +27,17 @@ from durable.smoke import SmokeTest
 @click.option("--partition", help="A partition that does not exist yet.  [default: a random name]")
 @click.option("--table", help="The table to write to.  [default: the first that takes a made-up row]")
 @click.option("--row", default="{}", metavar="JSON", help="Values for --table, in place of made-up ones.")
+@click.option("--role", help="The role to write and read with, if the app has permits.")
 @config_options
-def smoke(url: str, secret: str | None, token: str | None, partition: str | None, table: str | None, row: str) -> None:
+def smoke(
+    url: str,
+    secret: str | None,
+    token: str | None,
+    partition: str | None,
+    table: str | None,
+    row: str,
+    role: str | None,
+) -> None:
     """Try a running server in a scratch partition, and delete that. The app's hooks run, as for any commit."""
     if token and not partition:
         raise click.UsageError("a token names one partition, so --token needs --partition")
@@ -44,7 +53,7 @@ def smoke(url: str, secret: str | None, token: str | None, partition: str | None
         raise ProjectError("pass the server's signing secret with --secret, or a --token")
 
     def token_for(schema: Schema) -> str:
-        scopes = {variable: ["*"] for variable in schema.variables}
+        scopes = {variable: {"*": role} if role else ["*"] for variable in schema.variables}
         return token or tokens.sign(
             {"sub": "smoke-test", "partition": name, "scopes": scopes, "exp": time.time() + 900}, key
         )

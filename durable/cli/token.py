@@ -5,7 +5,9 @@ import time
 
 import click
 
+from durable.app import hooks_of
 from durable.auth import tokens
+from durable.auth.trial_scopes import trial_scopes
 from durable.cli.common import config_options, current_project, signing_secret
 from durable.cli.explain_token import explain_token
 from durable.project.errors import ProjectError
@@ -16,6 +18,9 @@ from durable.project.errors import ProjectError
 @click.option("--partition", default="demo", show_default=True, help="Their tenant.")
 @click.option(
     "--scope", "pairs", multiple=True, metavar="VARIABLE=VALUE", help="An allowed value. Repeatable.  [default: all]"
+)
+@click.option(
+    "--role", "roles", multiple=True, help="Its role in those scopes. Repeatable.  [default: all, if all scopes]"
 )
 @click.option("--seconds", type=click.IntRange(1), default=3600, show_default=True, help="How long it lasts.")
 @click.option("--secret", envvar=tokens.SECRET_VARIABLE, help="The server's signing secret.  [default: from .dev.vars]")
@@ -28,6 +33,7 @@ def token(
     actor: str,
     partition: str,
     pairs: tuple[str, ...],
+    roles: tuple[str, ...],
     seconds: int,
     secret: str | None,
     given: str | None,
@@ -40,13 +46,18 @@ def token(
     if url:
         raise click.UsageError("--url goes with --explain")
     project = current_project()
-    variables = sorted(project.load_app().schema.variables)
-    scopes = {} if pairs else {variable: ["*"] for variable in variables}
+    app, scopes = project.load_app(), dict[str, list[str]]()
+    variables, known = sorted(app.schema.variables), hooks_of(app).permits.roles
+    if unknown := set(roles) - known:
+        raise ProjectError(
+            f"no permit names the role {min(unknown)!r}; the app has {', '.join(sorted(known)) or 'none'}"
+        )
     for variable, _, value in (pair.partition("=") for pair in pairs):
         if variable not in variables or not value:
             raise ProjectError(f"--scope takes VARIABLE=VALUE, and the schema's variables are {', '.join(variables)}")
         scopes.setdefault(variable, []).append(value)
-    claims = {"sub": actor, "partition": partition, "scopes": scopes, "exp": int(time.time()) + seconds}
+    granted = trial_scopes(app, scopes or None, roles)
+    claims = {"sub": actor, "partition": partition, "scopes": granted, "exp": int(time.time()) + seconds}
     try:
         tokens.identity_of(claims, 0)
     except ValueError as error:

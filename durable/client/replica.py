@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import msgspec
@@ -128,7 +129,9 @@ class Replica:
             return
         # A new pin in answer to a resume token means that the server has started over.
         if start.bootstrap and (feed.resume is None or end.next_cursor != feed.cursor):
-            rows.clear(feed.scopes)
+            echo = start.effective_scopes
+            for values in product(*echo.values()) if echo else ():
+                rows.clear(dict(zip(echo, values, strict=True)))
         with decoding():
             for frame in section.segments:
                 data = downloads[frame.segment_id] if isinstance(frame, SegmentRef) else frame.payload
@@ -144,7 +147,7 @@ class Replica:
         others = [other for other in self.subscriptions.active() if other.cursor >= 0]
         for feed in feeds:
             overlapping = [other for other in others if other.overlaps(feed)]
-            self.rows[feed.table].clear(feed.scopes, [other.scopes for other in overlapping])
+            self.rows[feed.table].clear(feed.fixed, [other.fixed for other in overlapping])
             for other in overlapping:
                 # One that had not caught up may have cleared shared rows, or brought back deleted ones.
                 if not feed.revoked and (not feed.is_loaded or feed.cursor < other.cursor):

@@ -250,7 +250,7 @@ class Rows:
     def _within(self, scopes: Scopes) -> tuple[str, list[Value]]:
         columns = [self.table.columns[self.table.variables[variable].position] for variable in scopes]
         values = [column.parse_key(text) for column, text in zip(columns, scopes.values(), strict=True)]
-        return " AND ".join(f"{quote(column.name)} IS ?" for column in columns), values
+        return " AND ".join(f"{quote(column.name)} IS ?" for column in columns) or "1", values
 
     def _is_written(self, row_id: str) -> bool:
         sql = "SELECT 1 FROM _sync_writes WHERE table_name = ? AND row_id = ? LIMIT 1"

@@ -1,7 +1,7 @@
 """What the replica follows, and how far it has come (§4.1, §4.8).
 
-Each subscription has one value for each of its variables. So the server grants all of it or none, and a lost scope is
-always a revocation, never a narrowing that would leave its rows behind.
+Each subscription has one value for each of its variables, which may be "@mine". So a scope value that is gained or lost
+leaves the others' rows alone.
 """
 
 import itertools
@@ -16,7 +16,7 @@ from durable.client.writes import check_key
 from durable.limits import Limits
 from durable.protocol import requests
 from durable.protocol.binary import MAX_SAFE_INTEGER
-from durable.protocol.scopes import ANY, scope_digest
+from durable.protocol.scopes import ANY, MINE, scope_digest
 from durable.schema.columns import render_key
 from durable.schema.keys import Key, or_everyone
 from durable.schema.schema import Schema
@@ -49,12 +49,17 @@ class Feed(NamedTuple):
     def is_loaded(self) -> bool:
         return self.cursor >= 0 and self.resume is None
 
+    @property
+    def fixed(self) -> dict[str, str]:
+        """The values that all its rows have."""
+        return {variable: value for variable, value in self.scopes.items() if value != MINE}
+
     def holds(self, table: str, scopes: Mapping[str, str]) -> bool:
         """Whether a row with these scope values is one of its own."""
-        return self.table == table and self.scopes.items() <= scopes.items()
+        return self.table == table and self.fixed.items() <= scopes.items()
 
     def overlaps(self, other: "Feed") -> bool:
-        shared = self.scopes.keys() & other.scopes.keys()
+        shared = self.fixed.keys() & other.fixed.keys()
         return self.table == other.table and all(self.scopes[name] == other.scopes[name] for name in shared)
 
     def frame(self) -> requests.Subscription:
@@ -75,8 +80,8 @@ def feeds_of(table: Table[Any], scopes: Mapping[str, ScopeValues], limits: Limit
     for variable, given in scopes.items():
         column = table.columns[table.variables[variable].position]
         several = given if isinstance(given, Iterable) and not isinstance(given, str | int) else [given]
-        values = [column.to_wire(value) for value in several]
-        for value in values:
+        values = [value if value == MINE else column.to_wire(value) for value in several]
+        for value in (value for value in values if value != MINE):
             if not isinstance(value, str | int) or value == ANY or column.parse_key(render_key(value)) is None:
                 raise ValueError(f"{value!r} is not a value of {variable} that a client can subscribe to")
             check_key("a scope value", render_key(value))

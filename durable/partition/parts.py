@@ -40,7 +40,7 @@ from durable.partition.pull.pages import Stores
 from durable.partition.pull.segments import Segments
 from durable.partition.realtime.hub import Hub
 from durable.partition.realtime.sender import POLICY, RESTART
-from durable.partition.sync_round import Rounds
+from durable.partition.rounds.rounds import Rounds
 from durable.partition.usage.blob_sizes import BlobSizes
 from durable.partition.usage.client_ids import ClientCap
 from durable.partition.usage.quotas import Quotas
@@ -83,7 +83,16 @@ class Parts:
         self._images = Images(app, host, account, ledger, self.segments)
         stores = Stores(self.segments, self._images)
         self.rounds = Rounds(
-            app, ledger, self._epochs, self.resolver, self.limiter, queue, self._clients, self._client_cap, stores
+            app,
+            ledger,
+            self._epochs,
+            self.resolver,
+            self.limiter,
+            queue,
+            self._clients,
+            self._client_cap,
+            stores,
+            lambda client_id, views: self.hub.views_changed(client_id, views),
         )
         self.recount = Recount(host, ledger, alarm, bindings.bucket, queue)
         blob_sizes = BlobSizes(host, ledger, bindings.bucket, quotas, self.recount.note_uncounted_blob)

@@ -17,9 +17,10 @@ from durable.partition.base.host import Socket
 from durable.partition.base.requests import take_request
 from durable.partition.memory.reservation import BodyMemory, WorkMemory
 from durable.partition.parts import Parts
+from durable.partition.pull.feeds import segment_digests
 from durable.protocol import envelope, jsontext, operations
 from durable.protocol.errors import RETRY_LATER, SyncError, invalid, retry_later
-from durable.protocol.scopes import ScopeLists, effective_scopes, scope_digest
+from durable.protocol.scopes import ScopeLists
 from durable.protocol.verdict import Verdict
 from durable.rpc import A, Encoded, R, Route, ServerCommit
 from durable.settings import Quota
@@ -91,29 +92,29 @@ async def _watch(parts: Parts, request: RouteCall, _: tuple[()]) -> None:
 
 @_serves(rpc.SEGMENT)
 async def _segment(parts: Parts, request: RouteCall, arguments: tuple[str, str]) -> str:
-    """The actor must still hold the scopes that it was built for."""
+    """The actor must still have the scopes and roles that it was built for."""
     segment_id, scopes_header = arguments
     with _serving(parts, "segment", request, capped=True):
         try:
             requested = msgspec.convert(jsontext.parse(scopes_header), ScopeLists)
         except (ValueError, msgspec.ValidationError):
             raise invalid("X-Syncular-Scopes must be the subscription's scopes as JSON") from None
-        effective = effective_scopes(requested, (await parts.resolver.resolve(request.identity)).allowed or {})
-        if effective is None:
+        rights = (await parts.resolver.resolve(request.identity)).rights
+        if not (digests := segment_digests(parts.app, rights, requested)):
             raise SyncError("sync.forbidden", "the actor does not hold these scopes")
-        return await parts.segments.locate(segment_id, scope_digest(effective))
+        return await parts.segments.locate(segment_id, digests)
 
 
 @_serves(rpc.SIGNED_SEGMENT)
 async def _signed_segment(parts: Parts, request: RouteCall, arguments: tuple[str, str]) -> str:
     with _serving(parts, "segment", request):
-        return await parts.segments.locate(*arguments)
+        return await parts.segments.locate(arguments[0], [arguments[1]])
 
 
 @_serves(rpc.BLOB)
 async def _blob(parts: Parts, request: RouteCall, arguments: tuple[str]) -> None:
     with _serving(parts, "blob", request, capped=True):
-        await parts.blobs.authorize(*arguments, (await parts.resolver.resolve(request.identity)).allowed)
+        await parts.blobs.authorize(*arguments, (await parts.resolver.resolve(request.identity)).rights)
 
 
 @_serves(rpc.EXPECT_BLOB)

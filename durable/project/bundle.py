@@ -20,7 +20,7 @@ DISTRIBUTION = "durable-edge-sync"
 KIT = Path(__file__).parent.parent
 DEPLOYED = (
     *("__init__.py", "errors.py", "events.py", "identity.py", "limits.py", "rpc.py", "settings.py"),
-    *("app", "auth", "partition", "protocol", "runtime", "schema", "storage"),
+    *("app", "auth", "partition", "permissions", "protocol", "runtime", "schema", "storage"),
 )
 """The parts of the kit that go into the Worker."""
 LIBRARIES = ("cachetools", "msgspec", "pyjwt", "workers-runtime-sdk")

@@ -10,6 +10,10 @@ from durable.protocol.binary import utf16_order
 ANY = "*"
 ScopeLists = dict[str, list[str]]
 ScopeSets = dict[str, frozenset[str]]
+Granted = Mapping[str, Collection[str] | Mapping[str, str | Collection[str]]]
+"""Each variable's values, or for each value the actor's role or roles there."""
+MINE = "@mine"
+"""Where the app allows it, a requested value that stands for all that the actor holds."""
 
 
 def as_sets(scopes: Mapping[str, Collection[str]]) -> ScopeSets:

@@ -1,6 +1,7 @@
 """An app's SQL query, confined to one partition and to the caller's scopes.
 
-Each table that it names is shadowed by a CTE of the same name, which holds only the rows that the caller may see.
+Each table that it names is shadowed by a CTE of the same name, which holds only the rows that the caller may see, with
+null in the columns that it may not.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +10,8 @@ from typing import Any
 
 import msgspec
 
+from durable.permissions.permit import Permit, Permits, Roles
+from durable.permissions.rights import Rights
 from durable.protocol.errors import SyncError
 from durable.protocol.operations import bad_request
 from durable.protocol.scopes import ANY, ScopeSets
@@ -22,7 +25,6 @@ from durable.schema.table import Table
 from durable.schema.time_sql import comparisons, with_stored_times
 from durable.storage import query_planner, visibility
 from durable.storage.database import Param, Record, Statement
-from durable.storage.lookups import indexed_by
 from durable.storage.query_params import Binding, Parameter, placeholder
 
 MAX_ROWS = 10_000
@@ -33,11 +35,12 @@ CELL_BYTES = 32
 
 
 class Query:
-    """In its statement, ?1 is the partition and ?2 the most bytes. The app's parameters follow, then the scopes."""
+    """In its statement, ?1 is the partition and ?2 the most bytes. Then come the app's, the scopes and the roles."""
 
     def __init__(
         self,
         schema: Schema,
+        permits: Permits,
         sql: str,
         params: type[msgspec.Struct],
         row: type[msgspec.Struct],
@@ -60,18 +63,27 @@ class Query:
         self.tables = self._find_tables(schema)
         self._use_types(schema, sql)
         self._scopes = [(table, scope) for table in self.tables for scope in table.scopes if scoped]
-        self._count = 2 + len(self._used) + len(self._scopes)
+        self._is_scoped = scoped
+        self.follow(permits)
+
+    def follow(self, permits: Permits) -> None:
+        """Takes the permits as they are now. Raises SchemaError."""
+        found = (permits.by_table.get(table.name) for table in self.tables)
+        self._permits = [permit for permit in found if permit and (self._is_scoped or permit.hidden)]
+        self._count = 2 + len(self._used) + len(self._scopes) + len(self._permits)
         if self._count > MAX_PARAMETERS:
             raise SchemaError(f"with its tables' scopes, it needs more than D1's {MAX_PARAMETERS} parameters")
+        vars(self).pop("plan", None)
 
     @cached_property
     def plan(self) -> tuple[str, list[str]]:
         """The statement's text, and the steps that SQLite would take."""
-        hints, steps = query_planner.best_plan(self.tables, self._text, self._count)
+        hidden = {each.table.name: {each.table.columns[at].name for at in each.hidden} for each in self._permits}
+        hints, steps = query_planner.best_plan(self.tables, self._text, self._count, hidden)
         return self._text(hints), steps
 
     def statement(
-        self, partition: str, params: msgspec.Struct, sent: Mapping[str, object], allowed: ScopeSets
+        self, partition: str, params: msgspec.Struct, sent: Mapping[str, object], rights: Rights
     ) -> Statement:
         """`params` were converted from what was `sent`. Give the result to `within`.
 
@@ -79,12 +91,15 @@ class Query:
         """
         lists: list[Param] = []
         for table, scope in self._scopes:
-            held = allowed.get(scope.variable, frozenset())
+            held = rights.scopes.get(scope.variable, frozenset())
             several = self._named(scope.variable, params, sent)
-            if ANY not in held and not held.issuperset(several):
+            if ANY not in held and not held.issuperset(several) and not rights.needs_any(table):
                 raise SyncError("operation.forbidden", "the actor does not hold the scope that the query names")
-            named = visibility.column_values(table, scope, several)
-            lists.append(visibility.parameter(named if several else visibility.held_values(allowed, table, scope)))
+            texts = _narrowed(rights.sight(table).every.get(scope.variable), several)
+            lists.append(visibility.parameter(None if texts is None else visibility.column_values(table, scope, texts)))
+        for permit in self._permits:
+            clauses = [rights.sight(permit.table).some, *(rights.listed(permit.table, each) for each in _seers(permit))]
+            lists.append(visibility.clauses_parameter(permit.table, clauses))
         values = (self._value(partition, *use, self._fields[use[0]].value(params, sent)) for use in self._used)
         return Statement(self.plan[0], (*values, *lists))
 
@@ -97,13 +112,13 @@ class Query:
         """Whether the result was within those bytes."""
         return not records or bool(records[0][0])
 
-    def visible(self, params: msgspec.Struct, sent: Mapping[str, object], allowed: ScopeSets) -> dict[str, ScopeSets]:
+    def visible(self, params: msgspec.Struct, sent: Mapping[str, object], rights: Rights) -> dict[str, ScopeSets]:
         """For each table, the values that a row must have to bear on the result. Any value does for other variables."""
         found: dict[str, dict[str, frozenset[str]]] = {table.name: {} for table in self.tables}
         for table, scope in self._scopes:
-            named, held = self._named(scope.variable, params, sent), allowed.get(scope.variable, frozenset())
-            if named or ANY not in held:
-                found[table.name][scope.variable] = frozenset(named) or held
+            named, held = self._named(scope.variable, params, sent), rights.sight(table).every.get(scope.variable)
+            if (texts := _narrowed(held, named)) is not None:
+                found[table.name][scope.variable] = texts
         return dict(found)
 
     def _named(self, variable: str, params: msgspec.Struct, sent: Mapping[str, object]) -> set[str]:
@@ -160,11 +175,16 @@ class Query:
         views = []
         for table in self.tables:
             source = f"main.{quote(table.name)} AS {quote(f'{query_planner.ALIAS}:{table.name}')}"
-            where = f"{indexed_by(hints[table.name]) if table.name in hints else ''} WHERE {PARTITION} = ?1"
+            where, shown = f"{hints.get(table.name, '')} WHERE {PARTITION} = ?1", {}
             for slot, (owner, scope) in enumerate(self._scopes, 3 + len(self._used)):
                 if owner is table:
                     where += f" AND {visibility.condition(f'+{quote(scope.column)}', slot)}"
-            select = f"SELECT {query_planner.visible_columns(table)} FROM {source}{where}"
+            for slot, permit in enumerate(self._permits, 3 + len(self._used) + len(self._scopes)):
+                if permit.table is table:
+                    where += f" AND {visibility.clause(table, slot, 0)}" * self._is_scoped
+                    places = {at: 1 + _seers(permit).index(roles) for at, roles in permit.hidden.items()}
+                    shown = {table.columns[at].name: visibility.clause(table, slot, n) for at, n in places.items()}
+            select = f"SELECT {query_planner.visible_columns(table, shown)} FROM {source}{where}"
             views.append(f"{quote(table.name)} AS NOT MATERIALIZED ({select})")
         return self._wrap(views)
 
@@ -185,6 +205,16 @@ class Query:
         return f"WITH {', '.join([*views, result, size])} {select}"
 
 
+def _seers(permit: Permit) -> list[Roles]:
+    """Each set of roles that some hidden column is for."""
+    return list(dict.fromkeys(permit.hidden.values()))
+
+
+def _narrowed(held: frozenset[str] | None, named: set[str]) -> frozenset[str] | None:
+    """None stands for any value."""
+    return held if not named else frozenset(named) if held is None else held & named
+
+
 def _parse(column: Column, cell: Any) -> object:
     # SQLite turns NaN, such as the sum of both infinities, into null.
     if cell is None and (column.nullable or column.type == "float"):
@@ -199,7 +229,13 @@ class Search(Query):
     """The best matches for the parameter `text`. Parameters that are named after scope variables narrow it."""
 
     def __init__(
-        self, schema: Schema, table: Table[Any], params: type[msgspec.Struct], row: type[msgspec.Struct], max_rows: int
+        self,
+        schema: Schema,
+        permits: Permits,
+        table: Table[Any],
+        params: type[msgspec.Struct],
+        row: type[msgspec.Struct],
+        max_rows: int,
     ) -> None:
         fields = {field.name: field.type for field in msgspec.structs.fields(params)}
         if not table.search:
@@ -214,7 +250,7 @@ class Search(Query):
             f"SELECT t.* FROM {index} CROSS JOIN {quote(table.name)} t ON {key} = {index}.id "
             f"WHERE {index} MATCH :text ORDER BY {search.rank(table)}, {key} LIMIT {max_rows}"
         )
-        super().__init__(schema, sql, params, row, max_rows=max_rows, scoped=True)
+        super().__init__(schema, permits, sql, params, row, max_rows=max_rows, scoped=True)
 
     def _find_tables(self, schema: Schema) -> list[Table[Any]]:
         return [self._table]

@@ -7,7 +7,7 @@ go missing from it, whatever wrote or migrated the row.
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from durable.protocol.scopes import ScopeSets
+from durable.permissions.rights import Rights
 from durable.schema import ddl
 from durable.schema.ddl import PARTITION
 from durable.schema.schema import Schema
@@ -25,7 +25,7 @@ TOTAL = ""
 _IDS = "_sync_partition = ?1 AND blob_id IN (SELECT value FROM json_each(?2))"
 
 
-def _references(schema: Schema, blob_id: str) -> Iterator[tuple[Table[Any], str]]:
+def _references(schema: Schema, blob_id: str) -> Iterator[tuple[Table[Any], int, str]]:
     for table in schema.tables.values():
         for index in ddl.blob_indexes(table):
             column = quote(index.columns[1])
@@ -33,18 +33,22 @@ def _references(schema: Schema, blob_id: str) -> Iterator[tuple[Table[Any], str]
             # implies the index's condition for any column.
             match = f"{column} != '' AND {ddl.blob_id_of(column)} = {blob_id}"
             source = f"{quote(table.name)}{indexed_by(index.name)}"
-            yield table, f"FROM {source} WHERE {PARTITION} = ?1 AND {match}"
+            yield table, table.positions[index.columns[1]], f"FROM {source} WHERE {PARTITION} = ?1 AND {match}"
 
 
-def visible(schema: Schema, blob_id: str, allowed: ScopeSets) -> list[Statement]:
-    """Each gives a record if one of its table's rows that refer to the blob lies within the scopes."""
+def visible(schema: Schema, blob_id: str, rights: Rights) -> list[Statement]:
+    """Each gives a record if the actor reads its column in one of the rows that refer to the blob there."""
     statements = []
-    for table, sql in _references(schema, "?2"):
+    for table, at, sql in _references(schema, "?2"):
         params: list[Param] = [blob_id]
+        sight = rights.sight(table)
         for scope in table.scopes:
-            held = visibility.held_values(allowed, table, scope)
+            held = visibility.held_values(sight, table, scope)
             params.append(visibility.parameter(held))
             sql += f" AND {visibility.condition(quote(scope.column), len(params) + 1, is_listed=held is not None)}"
+        if clauses := [listed for listed in (sight.some, sight.columns.get(at)) if listed is not None]:
+            params.append(visibility.clauses_parameter(table, clauses))
+            sql += "".join(f" AND {visibility.clause(table, len(params) + 1, place)}" for place in range(len(clauses)))
         statements.append(Statement(f"SELECT 1 AS found {sql} LIMIT 1", tuple(params)))
     return statements
 
@@ -53,7 +57,7 @@ def referenced(schema: Schema, blob_ids: list[str]) -> list[Statement]:
     """Gives those of the ids that a row refers to."""
     return [
         Statement(f"SELECT j.value FROM json_each(?2) j WHERE EXISTS (SELECT 1 {sql})", (to_json(blob_ids),))
-        for _, sql in _references(schema, "j.value")
+        for *_, sql in _references(schema, "j.value")
     ]
 
 

@@ -12,6 +12,7 @@ COMMAND_PREFIX = '["remote-command",'
 """Starts the ids under which the results of commands and server writes are kept. No client may use it."""
 
 _OWN = "_sync_clients WHERE _sync_partition = ?1 AND client_id = ?2"
+_VIEWS = ',"views":'
 
 
 def count(most: str) -> str:
@@ -52,28 +53,46 @@ def bind(pairs: Iterable[tuple[str, str]], now: int) -> list[Statement]:
     )
 
 
-def register(client_id: str, actor: str, registration: bytes | None, epoch: str, now: int) -> list[Statement]:
+def register(
+    client_id: str, actor: str, registration: bytes | None, views: tuple[bytes, int] | None, epoch: str, now: int
+) -> list[Statement]:
     """Binds the id if it is free, stores the registration if one is given and new, and reads the record back.
 
-    A new registration clears the cursor, which says nothing about a subscription that it did not cover.
+    A new registration clears the cursor, which says nothing about a subscription that it did not cover. `views` go with
+    a registration. They are stored in it if those there have the revision given, which is 0 for none.
     """
-    size = len(registration) if registration and len(registration) > sizes.LONG_BYTES else 0
-    growth = f"coalesce((SELECT iif(actor = ?3, ?4 - {sizes.if_long('registration')}, 0) FROM {_OWN}), ?4)"
-    resize = sizes.change(
-        growth, "_sync_partitions WHERE _sync_partition = ?1 AND epoch = ?5", client_id, actor, size, epoch
+    text, revision = views or (None, 0)
+    replaces = "(?6 IS NOT NULL AND coalesce(registration->>'$.views.revision', 0) = ?7)"
+    kept = f"iif({replaces}, ?6, registration->'$.views')"
+    is_new = "json_remove(registration, '$.views') IS NOT ?4"
+
+    def joined(part: str) -> str:
+        return f"coalesce(substr(?4, 1, length(?4) - 1) || '{_VIEWS}' || {part} || '}}', ?4)"
+
+    def size(part: str) -> str:
+        total = f"?4 + coalesce({len(_VIEWS)} + octet_length({part}), 0)"
+        return f"iif({total} > {sizes.LONG_BYTES}, {total}, 0)"
+
+    first = "iif(?7, NULL, ?6)"
+    growth = (
+        f"coalesce((SELECT iif(actor = ?3, {size(kept)} - {sizes.if_long('registration')}, 0) FROM {_OWN}), "
+        f"{size(first)})"
     )
+    source = "_sync_partitions WHERE _sync_partition = ?1 AND epoch = ?5"
+    resize = sizes.change(growth, source, client_id, actor, len(registration or b""), epoch, text, revision)
     return [
         *([resize] if registration else []),
         Statement(
             "INSERT INTO _sync_clients (_sync_partition, client_id, actor, registration, seen_at) "
-            f"SELECT ?1, ?2, ?3, ?4, ?6 WHERE {IN_EPOCH.format(5)} "
-            "ON CONFLICT DO UPDATE SET registration = ?4, seen_at = ?6, cursor = NULL "
-            "WHERE actor = ?3 AND ?4 IS NOT NULL AND registration IS NOT ?4",
-            (client_id, actor, registration, epoch, now),
+            f"SELECT ?1, ?2, ?3, {joined(first)}, ?8 WHERE {IN_EPOCH.format(5)} "
+            f"ON CONFLICT DO UPDATE SET registration = {joined(kept)}, seen_at = ?8, "
+            f"cursor = iif({is_new}, NULL, cursor) "
+            f"WHERE actor = ?3 AND ?4 IS NOT NULL AND ({replaces} OR {is_new})",
+            (client_id, actor, registration, epoch, text, revision, now),
         ),
         Statement(
             "SELECT actor, iif(epoch = ?3, cursor, NULL) AS cursor, seen_at, "
-            "iif(?4, registration, NULL) AS registration "
+            "iif(?4, json_remove(registration, '$.views'), NULL) AS registration, registration->'$.views' AS views "
             "FROM _sync_clients WHERE _sync_partition = ?1 AND client_id = ?2",
             (client_id, epoch, int(registration is None)),
         ),
@@ -95,20 +114,22 @@ def save_cursors(cursors: Iterable[tuple[str, str, int | None]], epoch: str, now
 def page(after: str, limit: int, epoch: str) -> Statement:
     return Statement(
         "SELECT client_id, seen_at, iif(epoch = ?4, cursor, NULL) AS cursor, "
-        "cursor IS NOT NULL OR registration IS NOT NULL AS has_state "
+        "cursor IS NOT NULL OR json_array_length(registration, '$.subscriptions') AS has_state "
         "FROM _sync_clients WHERE _sync_partition = ?1 AND client_id > ?2 ORDER BY client_id LIMIT ?3",
         (after, limit, epoch),
     )
 
 
 def retire(client_ids: Collection[str], seen_before: int) -> list[Statement]:
-    """Drops idle clients' cursors and subscriptions. Their ids stay bound to their actors."""
+    """Drops idle clients' cursors and subscriptions. Their ids stay bound to their actors, and some views stay too."""
     idle = "WHERE _sync_partition = ?1 AND client_id IN (SELECT value FROM json_each(?2)) AND seen_at <= ?3"
+    rest = "iif(registration->>'$.views.is_kept', json_replace(registration, '$.subscriptions', json_array()), NULL)"
+    freed = sizes.change(f"{sizes.if_long(rest)} - {sizes.if_long('registration')}", f"_sync_clients {idle}")
     return [
+        *for_each(freed.sql, client_ids, seen_before),
         *for_each(
-            sizes.change(f"-{sizes.if_long('registration')}", f"_sync_clients {idle}").sql, client_ids, seen_before
-        ),
-        *for_each(
-            f"UPDATE _sync_clients SET cursor = NULL, epoch = NULL, registration = NULL {idle}", client_ids, seen_before
+            f"UPDATE _sync_clients SET cursor = NULL, epoch = NULL, registration = {rest} {idle}",
+            client_ids,
+            seen_before,
         ),
     ]

@@ -26,6 +26,8 @@ class Lookup(NamedTuple):
     choices: tuple[frozenset[Value], ...]
     through: str | None = None
     """The index that finds them. None for the primary key."""
+    either: tuple[tuple[frozenset[Value], ...], ...] = ()
+    """Further conditions. Each has values for every scope of the table, and a row must have one of them."""
 
     @classmethod
     def by_id(cls, table: Table[Any], row_id: str) -> "Lookup":
@@ -33,7 +35,10 @@ class Lookup(NamedTuple):
 
     def matches(self, values: Values) -> bool:
         values = comparable(self.table, values)
-        return all(values[at] in choice for at, choice in zip(self.positions, self.choices, strict=True))
+        return all(values[at] in choice for at, choice in zip(self.positions, self.choices, strict=True)) and all(
+            any(values[scope.position] in choice for scope, choice in zip(self.table.scopes, clause, strict=True))
+            for clause in self.either
+        )
 
 
 def indexed_by(index: str) -> str:
@@ -62,6 +67,13 @@ def _where(lookup: Lookup, first: int) -> tuple[str, list[Param]]:
         else:
             terms.append(f"{name} IN (SELECT value FROM json_each(?{number}))")
             params.append(to_json(sorted(choice, key=str)))
+    for clause in lookup.either:
+        listed = (
+            f"+t.{quote(scope.column)} IN (SELECT value FROM json_each(?{first + len(params)}, '$[{at}]'))"
+            for at, scope in enumerate(lookup.table.scopes)
+        )
+        terms.append(f"({' OR '.join(listed)})")
+        params.append(to_json([sorted(choice, key=str) for choice in clause]))
     return " AND ".join(terms), params
 
 

@@ -11,6 +11,7 @@ from durable.schema.schema import Schema
 from durable.schema.scratch import scratch_database
 from durable.schema.sqltext import quote
 from durable.schema.table import Table
+from durable.storage.lookups import indexed_by
 
 ALIAS = "_sync_table"
 """What a query calls the real tables, followed by a colon and the table's name."""
@@ -18,8 +19,14 @@ _D1_LIMITS = {sqlite3.SQLITE_LIMIT_EXPR_DEPTH: 100, sqlite3.SQLITE_LIMIT_SQL_LEN
 _BUILT_IN = ("sqlite_", "pragma_", "dbstat", "bytecode", "tables_used")
 
 
-def visible_columns(table: Table[Any]) -> str:
-    return ", ".join([*(quote(column.name) for column in ddl.stored_columns(table)), ddl.VERSION])
+def visible_columns(table: Table[Any], shown: Mapping[str, str] = {}) -> str:
+    """A column that has a condition in `shown` is null unless that holds. The cast keeps its affinity."""
+    columns = []
+    for column in ddl.stored_columns(table):
+        name = quote(column.name)
+        masked = f"CAST(iif({shown.get(column.name)}, {name}, NULL) AS {column.kind.sql}) AS {name}"
+        columns.append(masked if column.name in shown else name)
+    return ", ".join([*columns, ddl.VERSION])
 
 
 def _compile(connection: sqlite3.Connection, sql: str, params: int) -> list[Any]:
@@ -84,11 +91,15 @@ def scans(plan: Iterable[str]) -> list[str]:
 
 
 def best_plan(
-    tables: Sequence[Table[Any]], statement: Callable[[Mapping[str, str]], str], params: int
+    tables: Sequence[Table[Any]],
+    statement: Callable[[Mapping[str, str]], str],
+    params: int,
+    hidden: Mapping[str, set[str]],
 ) -> tuple[dict[str, str], list[str]]:
-    """An index for each table that gains by one, and the plan's steps.
+    """An INDEXED BY for each table that gains by one, and the plan's steps.
 
-    With no statistics SQLite takes a partition for a few rows, and would often walk it whole.
+    With no statistics SQLite takes a partition for a few rows, and would often walk it whole. No index with one of a
+    table's `hidden` columns is used, since rows would come in its order.
     """
     with closing(scratch_database()) as connection:
         for table in tables:
@@ -103,11 +114,18 @@ def best_plan(
             steps = plan(hints)
             return len(scans(steps)), -sum(step.count("?") for step in steps if ALIAS in step)
 
-        chosen: dict[str, str] = {}
+        revealing = {
+            table.name: [
+                each.name for each in ddl.stored_indexes(table) if hidden.get(table.name, set()) & {*each.columns}
+            ]
+            for table in tables
+        }
+        chosen = {name: " NOT INDEXED" for name, indexes in revealing.items() if indexes}
         for table in tables:
             key = f"PRIMARY KEY ({ddl.PARTITION}=? AND {ddl.key_column(table).name}=?)"
             own = [step for step in plan(chosen) if f"{ALIAS}:{table.name} " in step]
             if scans(own) or not any(key in step for step in own):
                 names = [index.name for index in ddl.stored_indexes(table) if not index.of_blobs]
-                chosen = min([chosen, *({**chosen, table.name: name} for name in names)], key=cost)
+                hints = [indexed_by(name) for name in names if name not in revealing[table.name]]
+                chosen = min([chosen, *({**chosen, table.name: hint} for hint in hints)], key=cost)
         return chosen, plan(chosen)

@@ -1,9 +1,9 @@
 """The record of the segments in R2."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from durable.storage.database import Statement, for_each
+from durable.storage.database import Statement, for_each, to_json
 from durable.storage.head import IN_EPOCH
 
 
@@ -12,12 +12,23 @@ class Segment(NamedTuple):
 
     id: str
     scope_digest: str
+    """In an app with permits, it also covers the table, and which of its rows and columns show."""
     expires_at: int
     size: int
     rows: int
 
 
 _SELECT = "SELECT segment_id, scope_digest, expires_at, size, row_count FROM _sync_segments"
+
+
+def by_id_among(segment_id: str, digests: Sequence[str], epoch: str) -> Statement:
+    if len(digests) == 1:
+        return by_id(segment_id, digests[0], epoch)
+    among = "scope_digest IN (SELECT value FROM json_each(?3))"
+    return Statement(
+        f"{_SELECT} WHERE _sync_partition = ?1 AND segment_id = ?2 AND {among} AND epoch = ?4",
+        (segment_id, to_json(digests), epoch),
+    )
 
 
 def by_id(segment_id: str, digest: str, epoch: str) -> Statement:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import httpx
@@ -20,6 +20,7 @@ from durable.partition.memory.budget import Budget
 from durable.partition.partition import Partition
 from durable.protocol.errors import SyncError
 from durable.protocol.jsontext import content_id
+from durable.protocol.scopes import Granted
 from durable.rpc import A, R, Route
 from durable.storage.bucket import blob_key
 from durable.testing.credentials import SECRET, bearer
@@ -106,11 +107,11 @@ class InProcessServer:
         self,
         partition: str,
         actor: str = "alice",
-        scopes: Mapping[str, Sequence[str]] | None = None,
+        scopes: Granted | None = None,
         *,
         client_id: str | None = None,
     ) -> Device:
-        headers = bearer(self.app.schema, partition, actor, scopes, self.now())
+        headers = bearer(self.app, partition, actor, scopes, self.now())
         return Device(self.http, self.app.schema, headers, client_id=client_id)
 
     def sql(self, sql: str, *params: Any, database: str | None = None) -> list[dict[str, Any]]:

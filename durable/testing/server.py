@@ -11,6 +11,7 @@ from urllib.parse import quote
 import httpx
 
 from durable.auth import tokens
+from durable.auth.trial_scopes import trial_scopes
 from durable.devserver.inspector import live_bytes
 from durable.devserver.workerd import Workerd
 from durable.devserver.workers import script_worker
@@ -18,6 +19,7 @@ from durable.migrate import applying
 from durable.migrate.targets import Local
 from durable.project.config import Configuration, Project
 from durable.project.errors import ProjectError
+from durable.protocol.scopes import Granted
 from durable.testing.credentials import SECRET
 from durable.testing.device import Device
 from durable.testing.faults import CONNECTION_LOST, FaultMode, FaultPoint, text_to_match
@@ -126,7 +128,7 @@ class Server:
         self,
         actor: str,
         partition: str,
-        scopes: Mapping[str, Sequence[str]],
+        scopes: Granted,
         *,
         seconds: float = 3600,
         **claims: object,
@@ -139,13 +141,14 @@ class Server:
         self,
         partition: str,
         actor: str = "alice",
-        scopes: Mapping[str, Sequence[str]] | None = None,
+        scopes: Granted | None = None,
         *,
         client_id: str | None = None,
         twin: bool = False,
+        role: str | None = None,
     ) -> Device:
-        """A client, with every scope unless given some. A `twin` reaches a second instance of the object."""
-        allowed = {variable: ["*"] for variable in self.app.schema.variables} if scopes is None else scopes
+        """A client, with every scope and role unless given some. A `twin` reaches a second instance of the object."""
+        allowed = trial_scopes(self.app, scopes, [role] if role else [])
         headers = {"authorization": f"Bearer {self.token(actor, partition, allowed)}"}
         if twin:
             headers["x-dev-twin"] = self._workerd.key

@@ -1,9 +1,9 @@
 """One fresh partition for one test, in process or on workerd."""
 
 import uuid
-from collections.abc import Mapping, Sequence
 from typing import Any
 
+from durable.protocol.scopes import Granted
 from durable.schema.table import R, Table
 from durable.storage import transfer
 from durable.storage.rows import RowSql
@@ -21,12 +21,10 @@ class Tenant:
         self.name = f"test-{uuid.uuid4()}"
         self._server = server
 
-    def device(
-        self, actor: str = "alice", scopes: Mapping[str, Sequence[str]] | None = None, **claims: object
-    ) -> Device:
-        """A client, with every scope unless given some. Hooks see `claims`."""
-        schema = self._server.app.schema
-        return Device(self._server.http, schema, bearer(schema, self.name, actor, scopes, self._server.now(), claims))
+    def device(self, actor: str = "alice", scopes: Granted | None = None, **claims: object) -> Device:
+        """A client, with every scope and role unless given some. Hooks see `claims`, and `role=` gives a role too."""
+        app = self._server.app
+        return Device(self._server.http, app.schema, bearer(app, self.name, actor, scopes, self._server.now(), claims))
 
     def rows(self, table: Table[R]) -> dict[str, R]:
         """What the database holds, in every scope, by row id."""

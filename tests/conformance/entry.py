@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from workers import Response, WorkerEntrypoint
 
 from durable import App, Identity, Limits, Outage, Reject, Retention, SignedUrls, load_ir, runtime
-from durable.partition.sync_round import Rounds
+from durable.partition.rounds.rounds import Rounds
 from durable.runtime import d1, host, instances, interop
 from durable.schema import ddl
 from durable.schema.system import KIT_OBJECTS

@@ -14,6 +14,7 @@ class Task(Row):
     slug: str | None
     priority: int | None
     points: int
+    secret: str | None
 
 
 class Note(Row):
@@ -26,6 +27,7 @@ class Member(Row):
     id: str
     project: str
     user: str
+    role: str
 
 
 class Step(Row):
@@ -62,7 +64,7 @@ SCHEMA = Schema(version=1, tables=[tasks, notes, members, steps, pins])
 
 def build(chance, settings, readings, on_delivery):
     """`readings` gets, for each commit id, the answers that its hooks' reads had in its latest attempt."""
-    app = App(SCHEMA, **settings)
+    app = App(SCHEMA, expand_mine=True, **settings)
 
     async def call_a_service():
         await chance.loop.sleep(chance.latency())
@@ -71,7 +73,18 @@ def build(chance, settings, readings, on_delivery):
 
     @app.resolve_scopes
     async def from_membership(caller):
-        return {"project": [row.project for row in await caller.scan_by_index(members, "by_user", caller.actor)]}
+        own = await caller.scan_by_index(members, "by_user", caller.actor)
+        return {"project": {row.project: row.role for row in own}}
+
+    writers = ["lead", "dev", "intake"]
+    app.permit(
+        tasks,
+        read=["lead", "dev", "viewer"],
+        insert=writers,
+        update=writers,
+        delete=["lead", "dev"],
+        hidden={"secret": ["lead"]},
+    )
 
     @app.validate_row(tasks)
     def urgent_tasks_stay(op):

@@ -4,6 +4,7 @@
 """
 
 from durable.protocol.responses import Conflict
+from simulation import model
 from simulation.app import SCHEMA
 from simulation.chance import require
 
@@ -36,8 +37,9 @@ class Audit:
         for entry in entries:
             outcome, row = entry.outcome, entry.outcome.conflict
             if row and conflict:
-                writes = self._history.intents[label].writes
-                row = row[0], SCHEMA.tables[writes[outcome.index].table].codec.encode(row[1])
+                table = SCHEMA.tables[self._history.intents[label].writes[outcome.index].table]
+                sent = conflict[0], table.codec.decode(conflict[1])
+                row = conflict if sent in (row, model.shown(table.name, row, {row[1][1]: "dev"})) else row
             elif row and self._may_withhold(label, entry, since):
                 row = None
             if (entry.seq, outcome.code, outcome.index, row) == (seq, code, index, conflict):
@@ -46,8 +48,7 @@ class Audit:
             require(False, "durability", label, "was answered", (seq, code, index, conflict), "in place of", entries)
         self._history.revealed.add(entry.tick)
         if conflict:
-            held = self._history.held_since(self._history.intents[label].actor, since)
-            require(any(entry.outcome.conflict[1][1] in each for each in held), "scopes", label, "showed its row")
+            self._check_shown(self._history.intents[label].actor, since, table.name, sent)
         if seq and replayed:
             self._chance.count("reply.replayed", label)
         elif seq:
@@ -66,26 +67,45 @@ class Audit:
                 self.verdict(label, since, seq=result.commit_seq, replayed=result.status == "cached")
         held = self._history.held_since(actor, since)
         for name, section in reply.sections.items():
-            start, requested = section.start, set(name.split(":")[1])
+            start, requested = section.start, set(name.split(":")[1].replace("@", "".join(model.PROJECTS)))
             if start.status != "reset":
                 # Too few is a failure too: it makes a client purge its rows.
                 given = set(start.effective_scopes.get("project", ()))
-                require(any(given == requested & each for each in held), "scopes", actor, "got", start, "with", held)
+                is_exact = any(given == requested & each.keys() for each in held)
+                is_wider = start.bootstrap and any(requested & each.keys() <= given <= requested for each in held)
+                require(is_exact or is_wider, "scopes", actor, "got", start, "with", held)
+                self._chance.tally["subscription.cleared"] += not is_exact
+                self._chance.tally["subscription.waited"] += start.status == "active" and not given
             for frame in section.commits:
-                self._mend(reply, section, frame) if is_mend(frame) else self._commit(reply, section, frame)
+                if is_mend(frame):
+                    self._mend(actor, since, reply, section, frame)
+                else:
+                    self._commit(actor, since, reply, section, frame)
 
     def delta(self, actor, reply):
         for section in reply.sections.values():
             for frame in section.commits:
-                entry, changes = self._commit(reply, section, frame)
-                held = self._history.held_since(actor, entry.tick)
-                for _, _, project, _ in changes:
-                    require(any(project in each for each in held), "scopes", actor, "had lost", project, "by", entry)
+                self._commit(actor, None, reply, section, frame)
 
-    def snapshot(self, table, projects, rows):
+    def snapshot(self, actor, since, table, section, rows):
+        history, projects = self._history, section.start.effective_scopes.get("project", ())
         for row in rows:
-            require((table, row) in self._history.rows_ever, "committed only", row, "was never committed")
+            is_known = (table, row) in history.rows_ever or (table == "tasks" and row in history.masked_ever)
+            require(is_known, "committed only", row, "was never committed")
             require(row[1][1] in projects, "scopes", row, "is outside", projects)
+            self._check_shown(actor, since, table, row)
+
+    def bytes(self, actor, data, since):
+        """Whatever they mean, and wherever in them it is."""
+        if not any("lead" in held.values() for held in self._history.held_since(actor, since)):
+            self._chance.tally["reply.searched_for_secrets"] += 1
+            require(model.MARKER.encode() not in data, "hidden columns", actor, "was sent", data)
+
+    def _check_shown(self, actor, since, table, row):
+        held = self._history.held_since(actor, since)
+        allowed = [model.shown(table, row, each) for each in held]
+        require(any(allowed), "scopes", actor, "was sent", row, "with", held)
+        require(row in allowed, "hidden columns", actor, "was sent", row, "with", held)
 
     def _may_withhold(self, label, entry, since):
         """A conflict's row, once the log is pruned past it, or the actor may have lost the row."""
@@ -93,24 +113,33 @@ class Audit:
         write = intent.writes[entry.outcome.index]
         # The row may be one that the commit itself had staged, and that was never stored.
         homes = {*history.homes[write.table, write.id], entry.outcome.conflict[1][1]}
-        is_lost = any(homes - held for held in history.held_since(intent.actor, since))
+        is_lost = any(
+            not model.may(held, "read", home) for home in homes for held in history.held_since(intent.actor, since)
+        )
         self._chance.count("reply.conflict_without_row", label)
         return is_lost or history.horizon >= entry.head
 
-    def _mend(self, reply, section, frame):
+    def _mend(self, actor, since, reply, section, frame):
         self._chance.count("reply.mended", section.start.id)
-        refused = [self._history.intents[each.client_commit_id] for each in reply.results if each.status == "rejected"]
-        named = {(write.table, write.id) for intent in refused for write in intent.writes}
+        pushed = [self._history.intents[each.client_commit_id] for each in reply.results]
+        named = {(write.table, write.id) for intent in pushed for write in intent.writes}
         for table, row_id, _, row in changes_of(frame):
-            require((table, row_id) in named, "committed only", row_id, "was mended, but no refused commit names it")
-            self.snapshot(table, section.start.effective_scopes["project"], [row] if row else [])
+            require((table, row_id) in named, "committed only", row_id, "was mended, but no pushed commit names it")
+            self.snapshot(actor, since, table, section, [row] if row else [])
 
-    def _commit(self, reply, section, frame):
-        log, changes = self._history.logs[reply.header.log_epoch], list(changes_of(frame))
+    def _commit(self, actor, since, reply, section, frame):
+        """A delta has no `since`. Its actor must have had the right at its commit or later."""
+        log = self._history.logs[reply.header.log_epoch]
         require(frame.commit_seq < len(log), "committed only", "commit", frame.commit_seq, "is not in D1")
         entry = log[frame.commit_seq]
         self._history.revealed.add(entry.tick)
-        for change in changes:
-            require(change in entry.outcome.changes, "committed only", change, "is not in", entry)
-            require(change[2] in section.start.effective_scopes["project"], "scopes", change, "in", section.start)
-        return entry, changes
+        masked = [
+            (*each[:3], each[3] and model.shown(each[0], each[3], {each[2]: "dev"})) for each in entry.outcome.changes
+        ]
+        for change in changes_of(frame):
+            table, row_id, project, row = change
+            require(change in entry.outcome.changes or change in masked, "committed only", change, "is not in", entry)
+            require(project in section.start.effective_scopes["project"], "scopes", change, "in", section.start)
+            self._chance.tally["rows.masked"] += change not in entry.outcome.changes
+            deleted = 0, (row_id, project, None, None, None, None, None)
+            self._check_shown(actor, entry.tick if since is None else since, table, row or deleted)

@@ -19,6 +19,7 @@ async def command(site, label, actor, **params):
     data = operations.encode("command", clientId=f"{actor}-cli", operationId="spend", requestId=label, params=params)
 
     def check(result, since):
+        site.audit.bytes(actor, result.body, since)
         reply = operations.decode(result.body)
         if reply["kind"] == "error":
             raise SyncError(reply["code"], reply["message"])

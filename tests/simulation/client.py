@@ -30,14 +30,14 @@ class Client:
         self.site = site
         self.id = name
         self.identity = Identity(actor, site.name)
-        self.replica = Replica(site.chance, site.history, f"{site.name}.{name}", wanted)
+        self.replica = Replica(site.chance, site.history, f"{site.name}.{name}", actor, wanted)
         self.pull = pull
         self.wants_socket = wants_socket
         self.outbox = []
         self.line = None
         self.is_online = True
         self._chance = site.chance
-        self._written = 0
+        self._written = self._since = 0
         self._images = {}
         self._needs_round = False
         self._in_round = False
@@ -92,8 +92,6 @@ class Client:
             if view and not view.is_revoked and view.token is None and section.end.next_cursor > view.cursor:
                 self.replica.apply(section)
                 applied.append(section.end.next_cursor)
-                if name not in self.replica.views:
-                    self.sync()
         if applied:
             self.line.say(encode_control(Ack(max(applied))))
 
@@ -137,7 +135,7 @@ class Client:
         self._chance.count("socket.opened", self.site.name, self.id)
 
     async def _round(self):
-        self._needs_round, self._in_round = False, True
+        self._needs_round, self._in_round, self._since = False, True, self.site.history.tick
         try:
             await self._apply(await self._exchange())
         except (Lost, SyncError):
@@ -161,6 +159,7 @@ class Client:
 
         def check(result, since):
             reply = Reply(result.body)
+            site.audit.bytes(self.identity.actor, result.body, since)
             site.audit.round(self.identity.actor, reply, since)
             return reply
 
@@ -180,13 +179,13 @@ class Client:
         for result in filter(is_verdict, reply.results):
             images = self._images.pop(result.client_commit_id)
             if result.status == "rejected":
-                replica.roll_back(images)
+                replica.roll_back(*images)
         self.outbox = [intent for intent in self.outbox if intent.label not in answered]
         for name, section in reply.sections.items():
             rows = []
             for frame in section.body if section.start.bootstrap else ():
                 rows += await self._segment(replica.views[name], frame)
-            self.site.audit.snapshot(replica.views[name].table, section.start.effective_scopes.get("project"), rows)
+            self.site.audit.snapshot(self.identity.actor, self._since, replica.views[name].table, section, rows)
             if section.end.bootstrap_state:
                 self._chance.tally["bootstrap.continued"] += 1
             self._needs_round |= replica.apply(section, rows)
@@ -205,7 +204,7 @@ class Client:
             return [(row[-1], row[:-1]) for row in image.execute(f"SELECT * FROM {view.table}")]
 
     async def _download(self, view, frame):
-        asked = frame.segment_id, json.dumps({"project": list(view.projects)})
+        asked = frame.segment_id, json.dumps({"project": view.requested})
         try:
             key = await request(
                 self.site, lambda at: ask(at.partition, rpc.SEGMENT, self.identity, asked), repeatable=False
@@ -214,6 +213,7 @@ class Client:
             raise (Lost() if error.code in STALE_SEGMENT else error) from None
         if (data := self.site.world.bucket.objects.get(key)) is None:
             raise Lost
+        self.site.audit.bytes(self.identity.actor, data, self._since)
         require(content_id(data) == frame.segment_id, "committed only", key, "has other bytes")
         return data
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from simulation import model
+from simulation.app import tasks
 from simulation.chance import require
 
 
@@ -21,6 +22,11 @@ class Entry(NamedTuple):
 def label_of(commit_id):
     """A command's request id is stored inside a longer commit id."""
     return re.search(r"\w+#\d+", commit_id)[0]
+
+
+def _is_in(logged, outcome):
+    rows = (row for table, _, _, row in outcome.changes if table == "tasks" and row)
+    return all(tasks.codec.encode(values) in logged for _, values in rows)
 
 
 class History:
@@ -40,6 +46,7 @@ class History:
         self.revealed = set()
         """The ticks of the verdicts that some client has been told."""
         self.rows_ever = set()
+        self.masked_ever = set()
         self.homes = defaultdict(set)
         """The projects that each row has been in."""
         self.intents = {}
@@ -56,7 +63,7 @@ class History:
         return self.tick
 
     def held_since(self, actor, tick):
-        """Each set of projects that the actor has held from that tick until now, the latest first."""
+        """The roles by project that the actor has had from that tick until now, the latest first."""
         found = []
         for since, state in reversed(self._memberships):
             if (held := model.held_by(state, actor)) not in found:
@@ -72,7 +79,7 @@ class History:
             self.logs[epoch] = list(self.log)
         self._epoch = epoch
 
-    def stored(self, commit_id, seq, code, index, readings):
+    def stored(self, commit_id, seq, code, index, readings, logged):
         label = label_of(commit_id)
         require(label in self.intents, "serial order", label, "was never sent to", self.name)
         require(label not in self.verdicts, "exactly once", label, "has two verdicts")
@@ -80,8 +87,10 @@ class History:
         in_turn = intent.follows is None or intent.follows in self.verdicts or intent.follows in self.undone
         require(in_turn, "client order", label, "was judged before", intent.follows)
         # Scopes are resolved before a commit queues, so any that the actor has held since it arrived will do.
-        scopes = [model.PROJECTS] if intent.kind == "server" else self.held_since(intent.actor, self._arrivals[label])
+        scopes = [model.SERVER] if intent.kind == "server" else self.held_since(intent.actor, self._arrivals[label])
         outcomes = [model.run(self.state, intent, allowed) for allowed in scopes]
+        # Two roles may give one verdict, and keep different secrets. The log shows which it was.
+        outcomes.sort(key=lambda each: not _is_in(logged, each))
         found = seq, code, index, readings.get(commit_id), readings.get(("spend", label))
         outcome = next((each for each in outcomes if self._explains(each, *found)), None)
         alone = [each._replace(state=...) for each in outcomes]
@@ -155,6 +164,8 @@ class History:
         self.log.append(entry)
         for table, row_id, project, row in entry.outcome.changes:
             self.rows_ever.add((table, row))
+            if table == "tasks" and row:
+                self.masked_ever.add(model.shown(table, row, {project: "dev"}))
             self.homes[table, row_id].add(project)
         self._move_to(entry.outcome.state)
 

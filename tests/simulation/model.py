@@ -9,7 +9,17 @@ from typing import NamedTuple
 
 PROJECTS = ("p", "q", "r")
 MOST_URGENT, MOST_TASKS, MOST_POINTS = 2, 5, 20
-SLUG, PRIORITY, POINTS = 3, 4, 5
+SLUG, PRIORITY, POINTS, SECRET = 3, 4, 5, 6
+MARKER = "SECRET"
+"""In each value of the hidden column."""
+MAY = {
+    "lead": {"read", "insert", "update", "delete", "see"},
+    "dev": {"read", "insert", "update", "delete"},
+    "viewer": {"read"},
+    "intake": {"insert", "update"},
+}
+"""What each role may do to tasks. Every role reads and writes the other tables."""
+SERVER = dict.fromkeys(PROJECTS, "lead")
 POISON = "poison"
 """A trigger in D1, which the server knows nothing of, refuses a member of this name."""
 EMPTY = {"tasks": {}, "notes": {}, "members": {}, "steps": {}, "pins": {}, "numbers": {}}
@@ -53,17 +63,30 @@ class _Refusal(Exception):
 
 
 def held_by(state, actor):
-    return frozenset(values[1] for _, values in state["members"].values() if values[2] == actor)
+    """Its role in each of its projects."""
+    return {values[1]: values[3] for _, values in state["members"].values() if values[2] == actor and values[3] in MAY}
+
+
+def may(allowed, action, project):
+    return action in MAY.get(allowed.get(project), ())
+
+
+def shown(table, row, allowed):
+    """A version and its values as an actor with these roles gets them, or None."""
+    project = row[1][1]
+    if project not in allowed or (table == "tasks" and not may(allowed, "read", project)):
+        return None
+    return row if table != "tasks" or may(allowed, "see", project) else (row[0], (*row[1][:SECRET], None))
 
 
 def run(state, intent, allowed):
     if intent.kind != "command":
         return _commit(state, intent.writes, allowed, by_server=intent.kind == "server")
     _, task = state["tasks"].get(intent.params["task"], (0, None))
-    if task is None or task[1] not in allowed:
+    if task is None or not may(allowed, "read", task[1]):
         return Outcome(state, "task.missing", 0)
     seen = len(_select(state, "notes", lambda note: note[2] == task[0] and note[1] in allowed))
-    spent, note = (*task[:POINTS], task[POINTS] + intent.params["points"]), (f"n{seen}", task[1], task[0])
+    spent, note = (*task[:POINTS], task[POINTS] + intent.params["points"], task[SECRET]), (f"n{seen}", task[1], task[0])
     writes = [Write("tasks", task[0], spent), Write("notes", note[0], note)]
     return _commit(state, writes, allowed, by_server=True)._replace(notes_seen=seen)
 
@@ -74,7 +97,8 @@ def _commit(state, writes, allowed, *, by_server):
         steps = []
         for at, write in enumerate(writes):
             filled = _as_step(after, at, write, allowed, writes, steps) if write.table == "steps" else write
-            old, new = _write(after, at, filled, allowed, by_server or filled is not write)
+            filled = _as_task(after, at, write, allowed, steps, by_server) if write.table == "tasks" else filled
+            old, new = _write(after, at, filled, allowed, by_server or (filled is not write and write.table == "steps"))
             if old != new:
                 steps.append((at, write, old, new))
         if not steps and by_server:
@@ -101,6 +125,24 @@ def _commit(state, writes, allowed, *, by_server):
             changes.append((write.table, write.id, new[1][1], new))
     urgent = [write.id for _, write, _, new in steps if write.table == "tasks" and new and new[1][PRIORITY] == 1]
     return Outcome(after, changes=tuple(changes), is_logged=True, readings=readings, reaction=urgent or None)
+
+
+def _as_task(state, at, write, allowed, done, by_server):
+    """With the secret that it keeps. A client pushes none only where it has been sent none."""
+    _, stored = state["tasks"].get(write.id, (0, None))
+    action = "delete" if not write.values else "update" if stored or write.base else "insert"
+    projects = [(stored or write.values)[1]] if stored or write.values else allowed
+    if not any(may(allowed, action, project) for project in projects):
+        raise _Refusal("sync.forbidden", at)
+    if not write.values:
+        return write
+    sees = may(allowed, "see", projects[0])
+    if sees and (by_server or write.values[SECRET] or not stored):
+        return write
+    earlier = stored or next(
+        (old[1] for _, w, old, _ in reversed(done) if (w.table, w.id) == ("tasks", write.id)), None
+    )
+    return write._replace(values=(*write.values[:SECRET], earlier and earlier[SECRET]))
 
 
 def _as_step(state, at, write, allowed, writes, done):

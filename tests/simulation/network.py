@@ -100,6 +100,7 @@ class Line(MemorySocket):
         else:
             try:
                 reply = Reply(message[1:])
+                self._site.chance.loop.call_soon(audit.bytes, actor, message, self._since)
                 self._site.chance.loop.call_soon(audit.round, actor, reply, self._since)
             except SyncError as error:
                 assert isinstance(decode_message(message[1:]).frames[-1], ErrorFrame)

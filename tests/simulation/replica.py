@@ -8,6 +8,9 @@ from simulation import model
 from simulation.audit import changes_of, is_mend
 from simulation.chance import require
 
+MINE = "@"
+"""Stands for the projects of a subscription to all that its actor holds."""
+
 
 @dataclass
 class View:
@@ -23,6 +26,10 @@ class View:
     """Bootstrap pages and mended rows may be newer than the cursor. From here on, the log has caught up with them."""
 
     @property
+    def requested(self):
+        return ["@mine"] if self.projects == MINE else list(self.projects)
+
+    @property
     def is_following(self):
         return self.cursor >= 0 and self.token is None and not self.is_revoked
 
@@ -33,14 +40,17 @@ class View:
 class Replica:
     """Like a real client, it keeps one copy of each table for all its subscriptions."""
 
-    def __init__(self, chance, history, name, wanted):
+    def __init__(self, chance, history, name, actor, wanted):
         self.epoch = None
         self.views = {}
         self._rows = {table: {} for table in model.EMPTY}
         self._chance = chance
         self._history = history
         self._name = name
+        self._actor = actor
         self._numbers = count()
+        self._strays = set()
+        """Rows put back as they were before a reset. If the actor has lost them, the server cannot know of them."""
         tables = [table for table, _ in wanted]
         self._split = {table for table in tables if tables.count(table) > 1}
         for table, projects in wanted:
@@ -48,7 +58,7 @@ class Replica:
 
     def frames(self):
         return [
-            Subscription(name, view.table, {"project": list(view.projects)}, None, view.cursor, view.token)
+            Subscription(name, view.table, {"project": view.requested}, None, view.cursor, view.token)
             for name, view in self.views.items()
             if not view.is_revoked
         ]
@@ -76,13 +86,20 @@ class Replica:
     def rows(self, table):
         return [values for _, values in self._rows[table].values()]
 
+    def masked_task(self, row_id):
+        """Its values, if it has come without a secret that it has."""
+        row = self._rows["tasks"].get(row_id)
+        return row[1] if row and ("tasks", row) not in self._history.rows_ever else None
+
     def images(self, writes):
         """The rows as they are before these writes."""
-        return {(write.table, write.id): self._rows[write.table].get(write.id) for write in writes}
+        return self.epoch, {(write.table, write.id): self._rows[write.table].get(write.id) for write in writes}
 
-    def roll_back(self, images):
+    def roll_back(self, epoch, images):
         """As Syncular's client does, though the rows may have changed since."""
         for (table, row_id), row in images.items():
+            if epoch != self.epoch:
+                self._strays.add((table, row_id))
             self._rows[table].pop(row_id, None) if row is None else self._rows[table].update({row_id: row})
 
     def apply(self, section, snapshot=()):
@@ -95,16 +112,12 @@ class Replica:
             self._purge(view, view.effective if view.is_revoked else ())
             view.restart()
             return not view.is_revoked
-        effective, is_fresh = set(start.effective_scopes["project"]), view.cursor < 0 and view.token is None
+        view.effective, is_fresh = (
+            set(start.effective_scopes.get("project", ())),
+            view.cursor < 0 and view.token is None,
+        )
         require(start.bootstrap or not is_fresh, "convergence", self._name, view, "was sent commits for a bootstrap")
-        self._purge(view, (view.effective | effective) if is_fresh else (view.effective - effective))
-        has_widened, view.effective = not is_fresh and effective - view.effective, effective
-        if has_widened:
-            # The protocol sends no older rows of a scope value that joins a subscription. The app must start over.
-            self._chance.count("subscription.widened", self._name, start.id)
-            del self.views[start.id]
-            self._subscribe(view.table, view.projects, effective)
-            return True
+        self._purge(view, view.effective if is_fresh and section.body else ())
         rows = self._rows[view.table]
         rows.update((row[1][0], row) for row in snapshot)
         for frame in section.commits:
@@ -127,16 +140,20 @@ class Replica:
             self._compare(view, log[view.cursor].outcome.state)
         return bool(section.body)
 
-    def check_converged(self, actor):
+    def check_converged(self):
+        """It has all that its actor may read of what it asks for, and nothing else of that."""
         state = self._history.state
+        held = model.held_by(state, self._actor)
         for name, view in self.views.items():
             if not view.is_revoked:
-                is_current = view.is_following and view.effective == set(view.projects) & model.held_by(state, actor)
-                require(is_current, "convergence", self._name, name, "is stuck at", view)
-                self._compare(view, state, is_final=True)
+                require(view.is_following, "convergence", self._name, name, "is stuck at", view)
+                projects = model.PROJECTS if view.projects == MINE else view.projects
+                faults = self._differences(view, state, projects, held)
+                faults = {key: pair for key, pair in faults.items() if pair[1] or (view.table, key) not in self._strays}
+                require(not faults, "convergence", self._name, view, "has, and ought to have,", faults)
 
-    def _subscribe(self, table, projects, held=()):
-        self.views[f"{table}:{projects}:{next(self._numbers)}"] = View(table, projects, effective=set(held))
+    def _subscribe(self, table, projects):
+        self.views[f"{table}:{projects}:{next(self._numbers)}"] = View(table, projects)
 
     def _purge(self, view, projects):
         if projects:
@@ -148,18 +165,27 @@ class Replica:
 
     def _check_contiguous(self, view, section, log):
         sent = {frame.commit_seq for frame in section.commits if not is_mend(frame)}
+        ever = self._history.held_since(self._actor, 0)
+        read = {each for each in view.effective if all(held.get(each) != "intake" for held in ever)}
         for entry in log[view.cursor + 1 : section.end.next_cursor + 1]:
             for table, row_id, project, _ in entry.outcome.changes:
-                if table == view.table and project in view.effective and not self._is_shared(table, row_id):
+                if table == view.table and project in read and not self._is_shared(table, row_id):
                     require(entry.seq in sent, "convergence", self._name, view, "was not sent commit", entry.seq)
 
-    def _compare(self, view, state, *, is_final=False):
-        found, expected = (_within(each[view.table], view.effective) for each in (self._rows, state))
+    def _compare(self, view, state):
+        """The rows must be right under one set of roles that the actor has had."""
         self._chance.tally["replica.compared"] += 1
-        for row_id in sorted(found.keys() | expected.keys()) if found != expected else ():
-            if is_final or not self._is_shared(view.table, row_id):
-                has, wants = found.get(row_id), expected.get(row_id)
-                require(has == wants, "convergence", self._name, view, "has", has, "in place of", wants)
+        for held in self._history.held_since(self._actor, 0):
+            faults = self._differences(view, state, view.effective, held)
+            if all(self._is_shared(view.table, row_id) for row_id in faults):
+                return
+        require(False, "convergence", self._name, view, "has, and ought to have,", faults)
+
+    def _differences(self, view, state, projects, held):
+        found, stored = (_within(each[view.table], projects) for each in (self._rows, state))
+        wanted = {row_id: model.shown(view.table, row, held) for row_id, row in stored.items()}
+        pairs = {row_id: (found.get(row_id), wanted.get(row_id)) for row_id in sorted(found.keys() | wanted.keys())}
+        return {row_id: pair for row_id, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def _within(rows, projects):

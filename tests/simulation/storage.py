@@ -145,7 +145,10 @@ class Database:
             history, own = self._histories[name], [record[1:] for record in stored if record[0] == name]
             history.enter(epoch)
             for record in own:
-                history.stored(*record, readings)
+                parts = self._sql(
+                    "SELECT body FROM _sync_commits WHERE _sync_partition = ? AND seq = ?", name, record[1]
+                )
+                history.stored(*record, readings, b"".join(part for (part,) in parts))
             if own:
                 history.compare(self._state(name), seq)
             if horizon > self._horizons.get(name, 0):

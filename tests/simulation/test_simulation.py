@@ -20,9 +20,9 @@ from durable.partition.memory.reservation import Reservation
 from durable.partition.pull import pull
 from durable.partition.realtime.reauthorize import Reauthorizer
 from durable.partition.realtime.sender import Sender
+from durable.partition.rounds.rounds import Rounds
 from durable.partition.rows.overlay import Overlay
 from durable.partition.rows.staged_state import StagedState
-from durable.partition.sync_round import Rounds
 from durable.storage import head, results
 from durable.storage.database import Statement
 from simulation.chance import RATES, Violation
@@ -38,6 +38,7 @@ MUST_OCCUR = [
     *("subscription.reset", "subscription.revoked", "socket.delta_applied", "socket.woken", "reaction.ran"),
     *("commits.command", "commits.server", "groups.of_several", "reply.replayed", "reply.postponed", "reply.mended"),
     *("cascade.steps.deleted", "cascade.steps.written", "cascade.pins.written", "verdict.step.task"),
+    *("subscription.cleared", "subscription.waited", "rows.masked", "reply.searched_for_secrets"),
     *("memory.body_waited", "memory.work_waited", "memory.wait_ended_unserved"),
     *("verdict.applied", "verdict.sync.version_conflict", "verdict.sync.forbidden", "verdict.note.orphan"),
 ]

@@ -3,7 +3,8 @@
 from durable import Limits, Retention
 from durable.partition.memory.budget import DEFAULT_BYTES
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SQLITE, PullHeader
-from simulation.model import POISON, PROJECTS, Write
+from simulation.model import MARKER, POISON, PROJECTS, SECRET, Write
+from simulation.replica import MINE
 from simulation.world import ACTORS, TASK_IDS, CountingBudget, membership, task
 
 BURSTS = (1, 1, 1, 2, 2, 3)
@@ -66,6 +67,7 @@ def _steps_and_pins():
 def _settings(chance):
     """Small limits, so that a few rows are enough for pages, images, full replies and pruning."""
     return {
+        "wait_for_access": chance.random() < 0.3,
         "limits": Limits(
             group_operations=chance.choice([3, 1000, 1000]),
             reply_bytes=chance.choice([60, 600, *[100_000] * 6]),
@@ -88,9 +90,10 @@ def _settings(chance):
 
 def _join(world, site, actor):
     chance, projects = world.chance, "".join(world.chance.sample(PROJECTS, world.chance.choice([2, 2, 3])))
-    wanted = [("tasks", each) for each in projects[:2]] if chance.random() < 0.3 else [("tasks", projects)]
-    wanted += chance.choice([[], [], [("notes", projects)], [("members", projects[0])]])
-    wanted += chance.choice([[], [("steps", projects)], [("steps", projects[0]), ("pins", projects)]])
+    projects, own = MINE if chance.random() < 0.15 else projects, projects
+    wanted = [("tasks", each) for each in own[:2]] if chance.random() < 0.3 else [("tasks", projects)]
+    wanted += chance.choice([[], [], [("notes", projects)], [("members", own[0])]])
+    wanted += chance.choice([[], [("steps", projects)], [("steps", own[0]), ("pins", projects)]])
     accept = ACCEPT_INLINE | chance.choice([0, ACCEPT_EXTERNAL, ACCEPT_EXTERNAL | ACCEPT_SQLITE])
     pull = PullHeader(chance.choice([2, 0, 0]), chance.choice([2, 4, 4, 0, 0]), chance.choice([1, 2]), accept)
     client = world.client(site, actor, wanted, pull, wants_socket=chance.random() < 0.5)
@@ -149,18 +152,19 @@ def _leave_or_return(world, client, row_ids):
         client.sync()
 
 
-_ACTIONS = {_push: 4, _plan: 1.5, _spend: 0.6, _move: 1, _change_access: 0.8, _leave_or_return: 1}
+_ACTIONS = {_push: 4, _plan: 1.5, _spend: 0.6, _move: 1, _change_access: 1.2, _leave_or_return: 1}
 
 
 def _access(chance):
-    return membership(chance.choice(list(ACTORS)), chance.choice(PROJECTS), granted=chance.random() < 0.45)
+    role = chance.choices(["lead", "dev", "viewer", "intake", "unknown"], [6, 4, 1, 1, 0.3])[0]
+    return membership(chance.choice(list(ACTORS)), chance.choice(PROJECTS), granted=chance.random() < 0.65, role=role)
 
 
 def _commit(chance, client, row_ids):
     roll, known = chance.random(), client.replica.rows("tasks")
     if roll < 0.02:
         # The row is one that nothing else writes, so D1 sees it whatever the group.
-        poison = Write("members", POISON, (POISON, chance.choice(PROJECTS), POISON))
+        poison = Write("members", POISON, (POISON, chance.choice(PROJECTS), POISON, "dev"))
         return chance.sample([poison, Write("notes", "absent", None)], 2)
     if roll < 0.1 and len(known) > 1:
         (one, project, *_), (other, *_) = chance.sample(known, 2)
@@ -174,7 +178,10 @@ def _write(chance, client, row_ids):
         title = chance.choices(["t", "u", "screened", "survey", "rude"], [8, 8, 3, 2, 1])[0]
         slug, priority = chance.choice([None, None, None, "s", "t"]), chance.choice([None, None, 2, 1])
         base = client.replica.version("tasks", row_id) if chance.random() < 0.3 else None
-        return task(row_id, project, title, slug, priority, chance.choice([0, 1, 2, 9]), base)
+        secret = f"{MARKER}-{chance.randrange(100)}"
+        if masked := client.replica.masked_task(row_id):
+            project, secret = masked[1], masked[SECRET]
+        return task(row_id, project, title, slug, priority, chance.choice([0, 1, 2, 9]), base, secret)
     if roll < 0.78:
         return Write("tasks", row_id, None)
     note = f"n{chance.randrange(4)}"

@@ -11,7 +11,7 @@ from durable.testing.fakes import MemoryBucket
 from simulation import callers
 from simulation.chance import Chance, require
 from simulation.client import Client
-from simulation.model import PRIORITY, PROJECTS, Write
+from simulation.model import MARKER, PRIORITY, PROJECTS, Write
 from simulation.objects import Site
 from simulation.storage import Database
 
@@ -22,12 +22,14 @@ TASK_IDS = ["a", "B", "b", "c", "é", "\uff5e", "\U0001f600", "0", "10", "9", "z
 PASSING = ("Unavailable", "Superseded", "EpochChanged", "Busy", "ConnectionResetError")
 
 
-def membership(actor, project, *, granted=True):
-    return Write("members", f"{actor}-{project}", (f"{actor}-{project}", project, actor) if granted else None)
+def membership(actor, project, *, granted=True, role=None):
+    """Ann leads everywhere at first, Bob in one of his projects, and Cy in none."""
+    role = role or ("lead" if actor == "ann" or (actor, project) == ("bob", "p") else "dev")
+    return Write("members", f"{actor}-{project}", (f"{actor}-{project}", project, actor, role) if granted else None)
 
 
-def task(row_id, project, title="t", slug=None, priority=None, points=1, base=None):
-    return Write("tasks", row_id, (row_id, project, title, slug, priority, points), base)
+def task(row_id, project, title="t", slug=None, priority=None, points=1, base=None, secret=MARKER):
+    return Write("tasks", row_id, (row_id, project, title, slug, priority, points, secret), base)
 
 
 class CountingBudget(Budget):
@@ -123,7 +125,9 @@ class World:
         # One more commit shows up a socket that looks current and would hear of nothing again.
         for site in dict.fromkeys(client.site for client in self.clients if client.line):
             site.current.hibernate()
-            writes = [Write("members", f"last-{project}", (f"last-{project}", project, "x")) for project in PROJECTS]
+            writes = [
+                Write("members", f"last-{project}", (f"last-{project}", project, "x", "dev")) for project in PROJECTS
+            ]
             rows = [row for _, row in site.history.state["tasks"].values()]
             writes += [Write("tasks", row[0], (*row[:2], "last", *row[3:])) for row in rows if row[PRIORITY] != 1]
             await self.server_write(site, *writes)
@@ -150,7 +154,7 @@ class World:
         require(all(caller.done() for caller in self._callers), "progress", "a command or a write was never answered")
         for client in self.clients:
             require(client.is_at_rest, "progress", client.id, "still waits, with the outbox", client.outbox)
-            client.replica.check_converged(client.identity.actor)
+            client.replica.check_converged()
         self.database.check()
         for site in self.sites:
             site.history.check_reactions()

@@ -10,9 +10,10 @@ from durable.events import log_error
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
+from durable.permissions.rights import Rights
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
-from durable.protocol.scopes import ScopeSets, as_sets, canonical_json
+from durable.protocol.scopes import Granted
 from durable.storage import leases as leases_sql
 from durable.storage.database import MAX_LIST_BYTES
 
@@ -46,17 +47,17 @@ class Leases:
     def drop_cache(self) -> None:
         self._issued.clear()
 
-    async def issue(self, reader: PinnedReader, client_id: str, actor: str, allowed: ScopeSets | None) -> Lease:
+    async def issue(self, reader: PinnedReader, client_id: str, actor: str, rights: Rights | None) -> Lease:
         """For an actor that the resolver has refused, the lease ends now."""
         now, epoch, scopes = (
             self._host.now(),
             reader.head.epoch,
-            b"null" if allowed is None else canonical_json(allowed),
+            b"null" if rights is None else rights.as_json(),
         )
         digest, last = hashlib.sha256(epoch.encode() + scopes).digest(), self._issued.get(client_id)
         if last and last.digest == digest and now - last.at < min(SLIDE_MS, self._lease_ms // 20):
             return last.lease
-        expires_at = 0 if allowed is None else now + self._lease_ms
+        expires_at = 0 if rights is None else now + self._lease_ms
         if len(scopes) > MAX_LIST_BYTES:
             log_error("lease.too_large", partition=self._ledger.store.partition)
             scopes, expires_at = b"{}", now
@@ -67,8 +68,8 @@ class Leases:
         self._issued[client_id] = _Issued(Lease(lease_id, expires_at), digest, now)
         return Lease(lease_id, expires_at)
 
-    async def redeem(self, client_id: str, actor: str) -> tuple[ScopeSets, int]:
-        """The leased scopes, and when they end."""
+    async def redeem(self, client_id: str, actor: str) -> tuple[Granted, int]:
+        """The leased scopes with their roles, and when they end."""
         reader = PinnedReader(self._ledger, await self._ledger.known())
         (found,) = await reader.read([leases_sql.read(client_id, actor, reader.head.epoch)])
         _, expires_at, revoked, scopes = found[0] if found else (None, 0, False, "")
@@ -78,7 +79,7 @@ class Leases:
             raise SyncError(
                 "sync.auth_lease_required", "scopes cannot be resolved now, and the client has no live lease"
             )
-        return as_sets(msgspec.json.decode(scopes)), expires_at
+        return msgspec.json.decode(scopes), expires_at
 
     async def revoke_all(self, actor: str) -> int:
         try:

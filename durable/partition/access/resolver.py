@@ -18,20 +18,20 @@ from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.memory.account import Account
 from durable.partition.memory.reservation import WorkMemory
 from durable.partition.rows.staged_state import StagedState
+from durable.permissions.rights import Rights, no_rights
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
-from durable.protocol.scopes import ScopeSets, as_sets
-from durable.schema.table import EVERYONE, TENANT_WIDE
 from durable.storage.lookups import Lookup
 
 REMEMBERED_ACTORS = 1000
+REPORTED_ROLES = 20
 
 
 class Access(NamedTuple):
-    """An actor's allowed scopes, and what they depend on."""
+    """An actor's rights, and what they depend on."""
 
     actor: str
-    allowed: ScopeSets | None
+    rights: Rights | None
     """None when the resolver has a bug or refused the actor. Then nothing is allowed."""
     tick: int | None
     """When the resolving began, by the resolver's count of changes."""
@@ -39,6 +39,11 @@ class Access(NamedTuple):
     """The rows that the resolver read."""
     until: int | None = None
     """Set when the scopes come from a lease, to when that ends."""
+
+    @property
+    def allowed(self) -> Rights:
+        """For those who need not tell a failure from holding nothing."""
+        return self.rights or no_rights()
 
 
 class ScopeResolver:
@@ -50,7 +55,8 @@ class ScopeResolver:
         self._host = host
         self._ledger = ledger
         self.leases = Leases(app.lease_ms, host, ledger) if app.lease_ms else None
-        self._has_tenant_wide_tables = any(table.tenant_wide for table in app.schema.tables.values())
+        self._permits = hooks_of(app).permits
+        self._reported_roles: set[str] = set()
         self._tick = 0
         self._tables: dict[str, int] = {}
         self._actors: dict[str, int] = {}
@@ -78,7 +84,7 @@ class ScopeResolver:
         """
         tick = self._tick
         if (hook := hooks_of(self._app).scope_resolver) is None:
-            access = Access(identity.actor, as_sets(identity.scopes), tick)
+            access = Access(identity.actor, Rights(self._permits, identity.scopes, identity.actor), tick)
         else:
             try:
                 memory = memory or WorkMemory(self._account, identity.actor)
@@ -86,15 +92,21 @@ class ScopeResolver:
             except Outage:
                 if self.leases is None or client_id is None:
                     raise
-                allowed, until = await self.leases.redeem(client_id, identity.actor)
-                return Access(identity.actor, allowed, tick, until=until)
-        if access.allowed is not None and self._has_tenant_wide_tables:
-            access = access._replace(allowed={**access.allowed, TENANT_WIDE: frozenset([EVERYONE])})
-        if access.allowed and not access.allowed.keys() <= self._app.schema.variables:
-            unknown = sorted(access.allowed.keys() - self._app.schema.variables)[:10]
-            log_error("scopes.undeclared", partition=identity.partition, variables=unknown)
-            raise SyncError("sync.invalid_subscription", "the actor's scopes name a variable that no table declares")
+                leased, until = await self.leases.redeem(client_id, identity.actor)
+                return Access(identity.actor, Rights(self._permits, leased, identity.actor), tick, until=until)
+        if access.rights is not None:
+            self._check_names(access.rights, identity.partition)
         return access
+
+    def _check_names(self, rights: Rights, partition: str) -> None:
+        if not rights.scopes.keys() <= self._app.schema.variables:
+            unknown = sorted(rights.scopes.keys() - self._app.schema.variables)[:10]
+            log_error("scopes.undeclared", partition=partition, variables=unknown)
+            raise SyncError("sync.invalid_subscription", "the actor's scopes name a variable that no table declares")
+        for role in sorted(rights.unknown_roles):
+            if role[:100] not in self._reported_roles and len(self._reported_roles) < REPORTED_ROLES:
+                self._reported_roles.add(role[:100])
+                log_error("role.undeclared", partition=partition, role=role[:100])
 
     async def renew_lease(
         self, reader: PinnedReader, identity: Identity, client_id: str, access: Access, memory: WorkMemory
@@ -106,18 +118,20 @@ class ScopeResolver:
             access = await self.resolve(identity, client_id, memory)
         if access.until is not None or self.is_outdated(access):
             return None
-        lease = await self.leases.issue(reader, client_id, identity.actor, access.allowed)
-        return None if access.allowed is None else lease
+        lease = await self.leases.issue(reader, client_id, identity.actor, access.rights)
+        return None if access.rights is None else lease
 
     async def _ask_resolver(self, hook: Callable[[Caller], object], identity: Identity, memory: WorkMemory) -> Access:
-        limits, tick, allowed = self._app.limits, self._tick, None
+        limits, tick, rights = self._app.limits, self._tick, None
         with HookRunner(self._host, limits.hook_ms) as runner:
-            caller = Caller(identity, await StagedState.committed(self._ledger, limits, memory), runner, limits)
+            state = await StagedState.committed(self._ledger, limits, memory)
+            caller = Caller(identity, state, runner, limits, self._permits)
             try:
-                allowed = as_sets(await runner.call(normalize_scopes, await runner.call(hook, caller)))
+                granted = await runner.call(normalize_scopes, await runner.call(hook, caller))
+                rights = Rights(self._permits, granted, identity.actor)
             except HookExpired as error:
                 # Clients purge their rows when a resolver fails, and slowness is no reason for that.
                 raise Unavailable("the scope resolver ran past its deadline") from error
             except (HookFailed, Reject) as error:
                 log_error("resolver.failed", error.__cause__ or error, partition=identity.partition)
-        return Access(identity.actor, allowed, tick, lookups_of(caller))
+        return Access(identity.actor, rights, tick, lookups_of(caller))

@@ -2,24 +2,30 @@
 
 import hashlib
 from array import array
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from sys import getsizeof
 
 import msgspec
 from cachetools import LRUCache
 
+from durable.errors import Unavailable
 from durable.limits import MIB
 from durable.partition.base.alarm import Alarm, Job
+from durable.partition.base.device_views import DeviceViews
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import Registration, taken_client_id
+from durable.protocol.errors import SyncError
 from durable.storage import clients as clients_sql
 from durable.storage.rows import octets
 
 CACHED_BYTES = 4 * MIB
 UNSAVED_CURSORS = 5000
 CURSORS_PER_SAVE = 1000
+MAX_RECORD_BYTES = 1_900_000
+"""Of a client's subscriptions and views together, which one D1 row holds."""
+_VIEW_COPIES = 8
 SAVE_CURSORS_MS = 5000
 """Shorter than the ten idle seconds after which an object hibernates and forgets them."""
 
@@ -32,6 +38,9 @@ class ClientRecord(msgspec.Struct):
     saved_at: int
     memory_bytes: int
     registration_digest: bytes | None = None
+    views: DeviceViews | None = None
+    """None until they have been read."""
+    views_bytes: int = 0
     edits_after: int = 0
     """The client had the log up to here when it made any commit that is now in its outbox."""
     last_applied: Collection[int] = ()
@@ -47,6 +56,10 @@ class ClientRecord(msgspec.Struct):
         self.edits_after = min(self.edits_after, lowest) if pushed else lowest
 
 
+def _weight(record: ClientRecord) -> int:
+    return min(record.memory_bytes + _VIEW_COPIES * record.views_bytes, CACHED_BYTES)
+
+
 def _record(client_id: str, actor: str, cursor: int | None, saved_at: int) -> ClientRecord:
     return ClientRecord(actor, cursor, saved_at, 700 + getsizeof(client_id) + getsizeof(actor))
 
@@ -58,7 +71,7 @@ class Clients:
         self._alarm = alarm
         self._host = host
         self._ledger = ledger
-        self._records: LRUCache[str, ClientRecord] = LRUCache(CACHED_BYTES, lambda record: record.memory_bytes)
+        self._records: LRUCache[str, ClientRecord] = LRUCache(CACHED_BYTES, _weight)
         self._unsaved: dict[str, ClientRecord] = {}
         self._epoch = ""
 
@@ -69,16 +82,41 @@ class Clients:
     def drop_cache(self) -> None:
         self._records.clear()
 
-    async def register(self, reader: PinnedReader, client_id: str, actor: str, registration: bytes) -> ClientRecord:
-        """Binds the id to the actor and stores its subscriptions, unless memory shows that D1 has both."""
+    async def register(
+        self,
+        reader: PinnedReader,
+        client_id: str,
+        actor: str,
+        registration: bytes,
+        next_views: Callable[[DeviceViews], DeviceViews | None],
+    ) -> ClientRecord:
+        """Binds the id to the actor and stores its subscriptions, unless memory shows that D1 has both.
+
+        What `next_views` makes of the stored views goes into the same call, if those are as expected.
+        """
         digest = hashlib.sha256(registration).digest()
         record = self._cached(reader.head.epoch, client_id)
         if record is None or (record.actor == actor and record.registration_digest != digest):
-            record, _ = await self._fetch(reader, client_id, actor, registration)
-            record.registration_digest = digest
+            views = next_views((record and record.views) or DeviceViews())
+            record, _ = await self._fetch(reader, client_id, actor, registration, views)
         if record.actor != actor:
             raise taken_client_id()
         return record
+
+    async def store_views(
+        self, reader: PinnedReader, client_id: str, actor: str, registration: bytes, views: DeviceViews
+    ) -> None:
+        record, _ = await self._fetch(reader, client_id, actor, registration, views)
+        if record.views != views:
+            raise Unavailable("the client's record kept changing")
+
+    async def views(self, reader: PinnedReader, client_id: str, actor: str) -> DeviceViews:
+        views = self.known_views(reader.head.epoch, client_id)
+        return views or (await self._fetch(reader, client_id, actor, None))[0].views or DeviceViews()
+
+    def known_views(self, epoch: str, client_id: str) -> DeviceViews | None:
+        record = self._cached(epoch, client_id)
+        return record.views if record else None
 
     def knows(self, epoch: str, client_id: str) -> bool:
         return self._cached(epoch, client_id) is not None
@@ -87,7 +125,7 @@ class Clients:
         """Binds a free id unless the partition has `most`. Returns how many it had, or None if it had this one."""
         epoch, now = reader.head.epoch, self._host.now()
         statements = clients_sql.admit(client_id, actor, most, epoch, now)
-        statements += clients_sql.register(client_id, actor, None, epoch, now)[-1:]
+        statements += clients_sql.register(client_id, actor, None, None, epoch, now)[-1:]
         ((count,),), _, found = await reader.write_unfenced(statements)
         if found and not self.knows(epoch, client_id) and self._enter(epoch):
             self._records[client_id] = _record(client_id, *found[0][:3])
@@ -164,18 +202,29 @@ class Clients:
         return self._records.get(client_id) if self._enter(epoch) else None
 
     async def _fetch(
-        self, reader: PinnedReader, client_id: str, actor: str, registration: bytes | None
+        self,
+        reader: PinnedReader,
+        client_id: str,
+        actor: str,
+        registration: bytes | None,
+        views: DeviceViews | None = None,
     ) -> tuple[ClientRecord, str | None]:
-        epoch = reader.head.epoch
+        epoch, given = reader.head.epoch, (msgspec.json.encode(views), views.revision - 1) if views else None
+        if given and len(given[0]) + len(registration or b"") > MAX_RECORD_BYTES:
+            raise SyncError("sync.invalid_subscription", "the subscriptions have too many scope values to be kept")
         if known := self._cached(epoch, client_id):
             known.registration_digest = None  # Whatever becomes of this call, D1's may no longer be that one.
         *_, (found,) = await reader.write_unfenced(
-            clients_sql.register(client_id, actor, registration, epoch, self._host.now())
+            clients_sql.register(client_id, actor, registration, given, epoch, self._host.now())
         )
-        owner, cursor, seen_at, stored = found
+        owner, cursor, seen_at, stored, stored_views = found
         record = self._cached(epoch, client_id) or _record(client_id, owner, cursor, seen_at)
-        if registration is not None and cursor is None and owner == actor:
-            record.cursor = None
+        record.views = msgspec.json.decode(stored_views or "{}", type=DeviceViews)
+        record.views_bytes = len(stored_views or "")
+        if registration is not None and owner == actor:
+            record.registration_digest = hashlib.sha256(registration).digest()
+            if cursor is None:
+                record.cursor = None
         if self._enter(epoch):
             self._records[client_id] = record
         if owner != actor:

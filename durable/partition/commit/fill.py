@@ -11,6 +11,7 @@ from durable.app.writes import Rejected, Write, is_too_long
 from durable.partition.commit.queued import Push
 from durable.partition.commit.validate import Validation, rejected
 from durable.partition.rows.staged_state import StagedState
+from durable.permissions.rights import no_rights
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.rows import Value, Values
 from durable.protocol.verdict import Verdict
@@ -18,7 +19,6 @@ from durable.schema.mapped_types import MAPPED_KINDS
 from durable.schema.table import Table
 from durable.storage import sequences
 from durable.storage.rows import StoredRow
-from durable.storage.visibility import permits
 
 MAX_PARENTS_AHEAD = 100
 """How far a row's scope is followed through parents that the commit inserts only after it."""
@@ -53,6 +53,7 @@ class Filling:
         self._state = state
         self._validation = validation
         self._push = push
+        self._rights = push.rights or no_rights()
         self._writes = writes
         self._clock = clock
         self._known = numbers
@@ -95,7 +96,7 @@ class Filling:
     def expected_scopes(self, write: Write) -> dict[str, str] | None:
         """Those that a client has given a new row, if it could be showing the row under them."""
         values = write.layout.widen(write.values or ())
-        is_shown = not write.by_server and permits(self._push.allowed or {}, write.table, values)
+        is_shown = not write.by_server and self._rights.holds(write.table, values)
         return write.table.scopes_of(values) if is_shown else None
 
     def _out_of_hooks_reach(self, write: Write) -> set[int]:
@@ -116,7 +117,7 @@ class Filling:
                 continue
             parent = await self._parent(reference.parent, parent_id, MAX_PARENTS_AHEAD)
             is_audit = write.table.name in self._hooks.audit_tables
-            if parent is None or not (is_audit or permits(self._push.allowed or {}, reference.parent, parent)):
+            if parent is None or not (is_audit or self._rights.holds(reference.parent, parent)):
                 raise rejected(reference.parent_missing(draft.op_index), len(self._writes), draft.op_index)
             values = reference.under(parent, values)
         return values

@@ -28,7 +28,6 @@ from durable.storage import results, sizes
 from durable.storage.database import Superseded
 from durable.storage.head import Head
 from durable.storage.rows import READ_BYTES, READ_COPIES
-from durable.storage.visibility import permits
 
 MAX_GROUP_READS = 100
 MAX_GROUP_MS = 1000
@@ -198,15 +197,15 @@ class _Group:
         return verdict
 
     async def _may_see_row(self, push: Push, conflict: Verdict) -> bool:
-        """Whether the actor holds the row of an earlier conflict, both as it was then and as it is now."""
+        """Whether the actor reads the row of an earlier conflict, both as it was then and as it is now."""
         schema, written_at = self._app.schema, conflict.schema_version or 0
         table = schema.table(conflict.table or "", written_at) if schema.serves(written_at) else None
-        if table is None or not conflict.row:
+        if table is None or not conflict.row or push.rights is None:
             return False
         (current,) = await self._workspace.state.get_many(table, [conflict.row_id or ""])
         layout = table.layout(written_at)
         states = [layout.widen(layout.codec.decode(conflict.row)), *([current.values] if current else [])]
-        return all(permits(push.allowed or {}, table, values) for values in states)
+        return all(push.rights.may("read", table, values) for values in states)
 
 
 def _rejected_for(over: OverQuota, writes: list[Write] | Verdict) -> Verdict:

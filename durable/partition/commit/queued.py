@@ -7,9 +7,10 @@ import msgspec
 
 from durable.app.writes import Write
 from durable.identity import Identity
+from durable.partition.base.device_views import Shown
 from durable.partition.rows.staged_state import StagedState
+from durable.permissions.rights import Rights
 from durable.protocol.requests import PushCommit
-from durable.protocol.scopes import ScopeSets
 from durable.protocol.verdict import CommitKey, Verdict
 
 Plan = Callable[[StagedState], Awaitable[list[Write]]]
@@ -23,7 +24,7 @@ class Push(msgspec.Struct, frozen=True, eq=False):
     client_id: str
     epoch: str
     schema_version: int
-    allowed: ScopeSets | None
+    rights: Rights | None
     """None when the scope resolver failed, which forbids every write."""
     plan: Plan | None = None
     """For a command or a server write, whose one commit comes with no operations."""
@@ -31,6 +32,8 @@ class Push(msgspec.Struct, frozen=True, eq=False):
     """The client id that a command came with. It must not be another actor's."""
     is_trial: bool = False
     """Then its commit is staged for the verdict alone, and nothing of it is kept."""
+    shown: Shown = {}
+    """Where the client had hidden columns' values when it made the commits."""
 
     @property
     def client(self) -> tuple[str, str]:

@@ -20,9 +20,9 @@ from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Answer, Plan, Push, PutOff
 from durable.partition.rows.staged_state import StagedState
 from durable.partition.usage.client_ids import ClientCap
+from durable.permissions.rights import Rights, all_rights
 from durable.protocol.errors import SyncError
 from durable.protocol.requests import PushCommit
-from durable.protocol.scopes import ANY, ScopeSets
 from durable.protocol.verdict import CommitKey, Verdict
 from durable.rpc import ServerCommit
 
@@ -53,8 +53,8 @@ class Writer:
         return await self.as_server(identity, request.key, plan)
 
     async def as_server(self, identity: Identity, key: str, plan: Plan, *, is_trial: bool = False) -> Answer:
-        """With every scope."""
-        allowed = dict.fromkeys(self._app.schema.variables, frozenset([ANY]))
+        """With every right."""
+        allowed = all_rights(self._app.schema.variables)
         # A command's client id has three parts, and no client may use this prefix.
         client_id = compact("remote-command", identity.actor)
         return await self.submit(identity, allowed, (client_id, key), plan, is_trial=is_trial)
@@ -62,7 +62,7 @@ class Writer:
     async def submit(
         self,
         identity: Identity,
-        allowed: ScopeSets,
+        allowed: Rights,
         key: CommitKey,
         plan: Plan,
         caller_id: str | None = None,

@@ -11,6 +11,7 @@ from durable.app.writes import Rejected, Write, unique_keys
 from durable.events import log_error
 from durable.partition.base.hook_runner import HookFailed, HookRunner
 from durable.partition.base.host import Host, YjsMerger
+from durable.partition.commit.authorize import Authorization, Forbidden
 from durable.partition.commit.blob_checks import BlobChecks
 from durable.partition.commit.cascade import Cascade
 from durable.partition.commit.changes import Changes
@@ -22,6 +23,8 @@ from durable.partition.commit.read import prefetch
 from durable.partition.commit.validate import Validation, rejected
 from durable.partition.rows.staged_state import StagedState
 from durable.partition.usage.quotas import Quotas
+from durable.permissions.permit import Action
+from durable.permissions.rights import no_rights
 from durable.protocol.binary import Buffer
 from durable.protocol.rows import Values
 from durable.protocol.verdict import CommitKey, Verdict
@@ -30,7 +33,6 @@ from durable.schema.table import Table
 from durable.storage import sizes
 from durable.storage.commits import Logged
 from durable.storage.rows import LONG_VALUE_BYTES, READ_COPIES, ROW_OVERHEAD_BYTES, StoredRow
-from durable.storage.visibility import permits
 
 FILL_BYTES = 1_500_000
 """Long stored rows are fetched in steps of this size, since only then is it known what they take in memory."""
@@ -114,13 +116,22 @@ class _Staging:
         self._staged: list[StagedWrite] = []
         self._changes = Changes()
         self._filling = Filling(self._hooks, self._state, self._validation, self._push, writes, self._host.now, numbers)
+        self._rights = Authorization(self._hooks, self._push.rights or no_rights(), self._push.shown)
         self._released_blobs: list[str] = []
         self._handed_over: set[str] = set()
         self._deleted: dict[tuple[str, str], StoredRow] = {}
         self._size = self._added_bytes = 0
 
     async def run(self, seq: int) -> StagedCommit | Verdict:
-        if self._push.allowed is None:
+        try:
+            return await self._run(seq)
+        except Forbidden as forbidden:
+            self._reject("sync.forbidden", str(forbidden), details=forbidden.details)
+        except Rejected as rejection:
+            raise Rejected(self._rights.told(rejection.verdict)) from None
+
+    async def _run(self, seq: int) -> StagedCommit | Verdict:
+        if self._push.rights is None:
             self._reject("sync.forbidden", "the actor's scopes could not be resolved")
         await self._load_stored_rows()
         if self._hooks.inheriting:
@@ -165,25 +176,44 @@ class _Staging:
             self._reject("sync.forbidden", "only the server writes to this table")
         stored = self._state.peek(table, write.row_id)
         old = stored and stored.unpack()
+        action = _action(write, old)
         if old is not None and is_own:
-            self._authorize(table, old.values)
+            self._rights.check(action, table, old.values)
+        elif action == "delete" and is_own:
+            self._rights.check_absent_delete(table)
         if write.if_absent and old is not None:
             return
         pushed, is_filled = write.values, table.name in self._hooks.filled_tables
         values = None if pushed is None else self._proposed(write, pushed, old)
+        if values is not None and is_own and self._rights.guards_columns(table):
+            values = await self._with_guarded_columns(write, old, values)
         if values is not None and is_filled:
             values = await self._filling.placed(self._draft(write, old, values), write)
         if values is not None and is_own and (old is None or write.by_server or is_filled):
-            self._authorize(table, values)
+            self._check_arrival(action, table, old.values if old else None, values)
         self._check_version(write, old)
         if values is not None and table.crdt_positions:
             values = await self._merged(table, old, values)
         if values is not None and is_filled:
             placed, values = values, await self._filling.completed(self._draft(write, old, values), write)
-            if is_own or table.scopes_of(placed) != table.scopes_of(values):
-                self._authorize(table, values)
+            self._check_arrival(action, table, placed, values)
         if not write.by_server or values != (old and old.values):
             await self._apply(write, stored, values, pushed)
+
+    def _check_arrival(self, action: Action, table: Table[Any], earlier: Values | None, values: Values) -> None:
+        """A row that is new, or comes into other scopes, needs the right there."""
+        if earlier is None or table.scopes_of(earlier) != table.scopes_of(values):
+            self._rights.check(action, table, values)
+
+    async def _with_guarded_columns(self, write: Write, old: StoredRow | None, values: Values) -> Values:
+        if old is not None:
+            return self._rights.updated(write, old, values)
+        if write.base_version:
+            return values  # It is about to be refused, since its row is missing.
+        draft = self._draft(write, None, values)
+        placed = await self._filling.placed(draft, write) if write.table.name in self._hooks.filled_tables else values
+        self._rights.check("insert", write.table, placed)
+        return self._rights.inserted(write, placed, draft.replaced, values)
 
     async def _merged(self, table: Table[Any], old: StoredRow | None, values: Values) -> Values:
         try:
@@ -241,6 +271,7 @@ class _Staging:
         new, payload = (None, None) if values is None else self._sized(write, values, old, values == pushed)
         replaced = old or (new and self._deleted.get(key))
         staged = StagedWrite(self._index, table, write.row_id, old, new, replaced, write.cascaded_by)
+        self._rights.check_change(table, old, new)
         if table.blob_positions:
             await self._check_blobs(table, old, new)
         await self._validation.check_write(staged)
@@ -316,7 +347,7 @@ class _Staging:
         waiting, held_before = 0, state.cache.held_bytes
         for write in self._each_write():
             if row := self._lacks_values(write):
-                self._authorize(write.table, row.values)
+                self._rights.check_scopes(write.table, row.values)
                 wanted.setdefault(write.table, {})[write.row_id] = None
                 waiting += row.size
             if wanted and (waiting >= FILL_BYTES or write is self._writes[-1]):
@@ -344,6 +375,8 @@ class _Staging:
     def _reject(self, code: str, message: str, **more: Any) -> NoReturn:
         raise Rejected(Verdict(None, len(self._writes), self._index, code, message, **more))
 
-    def _authorize(self, table: Table[Any], values: Values) -> None:
-        if not permits(self._push.allowed or {}, table, values):
-            self._reject("sync.forbidden", "the row is outside the actor's scopes")
+
+def _action(write: Write, old: StoredRow | None) -> Action:
+    if write.payload is None:
+        return "delete"
+    return "update" if (old and not write.if_absent) or write.base_version else "insert"

@@ -17,9 +17,11 @@ from durable.events import RETURNED_VALUE, log_error
 from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunner
 from durable.partition.commit.queued import QueuedCommit
 from durable.partition.rows.staged_state import StagedState
+from durable.permissions.projection import without
 from durable.protocol.rows import Values
 from durable.protocol.verdict import Verdict
 from durable.schema.fields import Misfit
+from durable.schema.table import Table
 
 T = TypeVar("T")
 
@@ -75,7 +77,7 @@ class Validation:
         found = []
         for operation in (each for each in self._operations if each.version or each.stored_version):
             for into, make in self._hooks.audits.get(operation.table.name, ()):
-                if (row := await self._run(make, operation, operation.index)) is not None:
+                if (row := await self._run(make, self._for_audit(operation, into), operation.index)) is not None:
                     try:
                         (write,) = writes_of([change_of(Put(into, row))], self._app.schema, self._app.limits)
                     except (ValueError, Rejected) as error:
@@ -83,12 +85,22 @@ class Validation:
                     found.append((operation.index, write))
         return found
 
+    def _for_audit(self, operation: Operation[Any], into: Table[Any]) -> Operation[Any]:
+        if not (hidden := self._hooks.permits.kept_from(operation.table, into)):
+            return operation
+        write = write_of(operation)
+        old, new, replaced = (
+            row and replace(row.unpack(), values=without(row.unpack().values, hidden))
+            for row in (write.old, write.new, write.replaced)
+        )
+        return operation_of(self._queued.push.identity, write._replace(old=old, new=new, replaced=replaced))
+
     async def check_commit(self, state: StagedState) -> Findings:
         """Runs the commit validators and then the reaction planners, on `state` with all of the commit staged."""
         if not self._hooks.commit_validators and not self._hooks.planners:
             return Findings([], set())
         push, key = self._queued.push, self._queued.key
-        commit = Commit(push.identity, state, self._runner, self._app.limits, key, self._operations, push.allowed)
+        commit = Commit(push.identity, state, self._runner, self._app.limits, key, self._operations, push.rights)
         written = [(each.table, each.new.values) for each in map(write_of, self._operations) if each.new]
         with state.cache.read_ahead.validating(written):
             for validator in self._hooks.commit_validators:

@@ -17,8 +17,8 @@ from durable.partition.base.pinned_reader import EpochChanged
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.usage.blob_sizes import BlobSizes
 from durable.partition.usage.quotas import OverQuota
+from durable.permissions.rights import Rights
 from durable.protocol.errors import SyncError
-from durable.protocol.scopes import ScopeSets
 from durable.settings import DAY_MS
 from durable.storage import blobs as blobs_sql
 from durable.storage.bucket import Bucket, blob_key
@@ -94,8 +94,8 @@ class Blobs:
             raise Unavailable("the partition was deleted during the upload")
         await self._record(blob_id, await self._bucket.size(blob_key(self._partition, blob_id)) or 0)
 
-    async def authorize(self, blob_id: str, allowed: ScopeSets | None) -> None:
-        statements = blobs_sql.visible(self._app.schema, blob_id, allowed) if allowed else []
+    async def authorize(self, blob_id: str, rights: Rights | None) -> None:
+        statements = blobs_sql.visible(self._app.schema, blob_id, rights) if rights and rights.scopes else []
         if statements and any((await self._ledger.read(statements))[1]):
             return
         if await self._bucket.size(blob_key(self._partition, blob_id)) is not None:

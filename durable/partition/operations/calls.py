@@ -19,6 +19,7 @@ from durable.partition.memory.reservation import WorkMemory
 from durable.partition.operations.gate import Gate, params_of
 from durable.partition.operations.queries import Queries
 from durable.partition.rows.staged_state import StagedState
+from durable.permissions.rights import all_rights
 from durable.protocol import operations
 from durable.protocol.operations import CommandRequest, QueryRequest, bad_request
 from durable.protocol.verdict import Verdict
@@ -55,8 +56,13 @@ class Calls:
         key = compact("remote-command", identity.actor, request.client_id), compact(name, request.request_id)
         if is_too_long(key[1]):
             raise bad_request("the request id is too long")
-        allowed = (await self._gate.resolve(identity)).allowed or {}
-        await self._gate.authorize(identity, allowed, name, hook.authorize, params, memory)
+        access = await self._gate.resolve(identity)
+        own = allowed = access.allowed
+        await self._gate.authorize(identity, own, name, hook.authorize, params, memory)
+        if hook.as_server:
+            allowed = all_rights(self._app.schema.variables)
+        elif hook.as_role:
+            allowed = own.with_role(hook.as_role)
 
         async def plan(state: StagedState) -> list[Write]:
             with HookRunner(self._host, limits.hook_ms) as runner:
@@ -72,5 +78,7 @@ class Calls:
                 return await self._writer.expand(command, changes)
 
         answer = await self._writer.submit(identity, allowed, key, plan, request.client_id)
+        if answer.verdict.row and self._gate.is_outdated(access):
+            own = (await self._gate.resolve(identity)).allowed  # The row may be newer than its rights.
         about = {"operationId": name, "requestId": request.request_id}
-        return operations.encode("command", **about, **command_result(answer, self._app.schema))
+        return operations.encode("command", **about, **command_result(answer, self._app.schema, own))

@@ -18,9 +18,9 @@ from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.memory.reservation import WorkMemory
 from durable.partition.rows.staged_state import StagedState
+from durable.permissions.rights import Rights
 from durable.protocol.errors import SyncError
 from durable.protocol.operations import bad_request
-from durable.protocol.scopes import ScopeSets
 from durable.schema.conversion import from_wire
 
 H = TypeVar("H", CommandHook, QueryHook)
@@ -44,25 +44,28 @@ class Gate:
 
     async def resolve(self, identity: Identity, memory: WorkMemory | None = None) -> Access:
         access = await self._resolver.resolve(identity, memory=memory)
-        if access.allowed is None:
+        if access.rights is None:
             raise SyncError("operation.forbidden", "the actor's scopes could not be resolved")
         return access
 
     async def authorize(
         self,
         identity: Identity,
-        allowed: ScopeSets,
+        rights: Rights,
         name: str,
         hook: Callable[[Caller, Any], object],
         params: Any,
         memory: WorkMemory,
     ) -> None:
         limits = self._app.limits
-        resolved = msgspec.structs.replace(identity, scopes={key: sorted(held) for key, held in allowed.items()})
+        with_roles = {variable: held for variable, held in rights.granted.items() if isinstance(held, dict)}
+        scopes = {variable: sorted(held) for variable, held in rights.scopes.items()} | with_roles
+        resolved = msgspec.structs.replace(identity, scopes=scopes)
 
         async def ask() -> object:
             with HookRunner(self._host, limits.hook_ms) as runner:
-                caller = Caller(resolved, await StagedState.committed(self._ledger, limits, memory), runner, limits)
+                state = await StagedState.committed(self._ledger, limits, memory)
+                caller = Caller(resolved, state, runner, limits, rights.permits)
                 try:
                     with self.blaming(name):
                         return await runner.call(lambda view: hook(view, params), caller)

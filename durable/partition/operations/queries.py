@@ -19,6 +19,7 @@ from durable.partition.base.single_flight import SingleFlight
 from durable.partition.memory.account import Account
 from durable.partition.memory.reservation import Outgrown, WorkMemory
 from durable.partition.operations.gate import Gate, params_of
+from durable.permissions.rights import Rights
 from durable.protocol import operations
 from durable.protocol.operations import QueryRequest, Watch
 from durable.protocol.scopes import ScopeSets
@@ -85,10 +86,10 @@ class Queries:
         self._shared, self._shared_bytes = {}, 0
         self._record_size(0)
 
-    def visible(self, request: Watch, allowed: ScopeSets) -> dict[str, ScopeSets]:
+    def visible(self, request: Watch, rights: Rights) -> dict[str, ScopeSets]:
         """For each table that the query reads, the scopes of the rows that can bear on it. Raises SyncError."""
         query = self._gate.find(request.operation_id, QueryHook).query
-        return query.visible(params_of(request.params, query.params), _sent(request), allowed)
+        return query.visible(params_of(request.params, query.params), _sent(request), rights)
 
     async def _run(
         self,
@@ -107,7 +108,7 @@ class Queries:
         owner = tuple(clients_sql.actors([request.client_id] if new_client else []))
         access = access or await gate.resolve(identity)
         for _attempt in range(QUERY_ATTEMPTS):
-            allowed = access.allowed or {}
+            allowed = access.allowed
             if authorize is not None:
                 await gate.authorize(identity, allowed, name, authorize, params, memory)
             statement = query.statement(identity.partition, params, _sent(request), allowed)

@@ -9,14 +9,14 @@ from durable.identity import Identity
 from durable.partition.access.resolver import Access
 from durable.partition.base.host import Socket
 from durable.protocol.operations import Watch, bad_request
-from durable.protocol.scopes import ScopeSets, canonical_json, matches
+from durable.protocol.scopes import ScopeSets, matches
 from durable.storage.commits import Logged
 
 MAX_STATE_BYTES = 16_000
 MAX_UNJUDGED_GROUPS = 16
 _WATCHER_BYTES, _ENTRY_BYTES, _STATE_COPIES, _SCOPE_VALUE_BYTES = 2000, 400, 8, 100
 
-Touched = Mapping[str, Iterable[Mapping[str, str]]]
+Touched = dict[str, list[Mapping[str, str]]]
 """For each table, the scopes of the rows that some commits changed."""
 
 
@@ -48,7 +48,9 @@ class WatchState(msgspec.Struct, array_like=True):
     identity: Identity
     entries: dict[str, WatchEntry] = {}
     scopes_digest: bytes = b""
-    """Of the scopes that its snapshots were made with."""
+    """Of the rights that its snapshots were made with."""
+    resolver_tables: list[str] = []
+    """Those that they depend on."""
 
     def size(self) -> int:
         try:
@@ -78,16 +80,18 @@ class Watcher:
 
     @property
     def memory_bytes(self) -> int:
-        values = sum(map(len, self.access.allowed.values())) if self.access and self.access.allowed else 0
+        values = sum(map(len, self.access.allowed.scopes.values())) if self.access else 0
         entries = _ENTRY_BYTES * len(self.state.entries) + _STATE_COPIES * self.state.size()
         return _WATCHER_BYTES + entries + _SCOPE_VALUE_BYTES * values
 
     def adopt(self, access: Access) -> None:
-        """With other scopes than before, every watch is to run again."""
-        self.access, digest = access, hashlib.blake2b(canonical_json(access.allowed or {}), digest_size=16).digest()
-        if digest != self.state.scopes_digest:
-            self.dirty |= dict.fromkeys(self.state.entries)
-            self.state.scopes_digest = digest
+        """With other rights than before, every watch is to run again."""
+        self.access, digest = access, hashlib.blake2b(access.allowed.as_json(), digest_size=16).digest()
+        state, tables = self.state, sorted({lookup.table.name for lookup in access.lookups})
+        if digest != state.scopes_digest:
+            self.dirty |= dict.fromkeys(state.entries)
+        if (digest, tables) != (state.scopes_digest, state.resolver_tables):
+            state.scopes_digest, state.resolver_tables = digest, tables
             self.save()
 
     def save(self) -> None:

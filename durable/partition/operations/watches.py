@@ -127,7 +127,8 @@ class Watches:
             return
         touched = touched_by(entries)
         for watcher in list(self._watchers.values()):
-            if not any(self._reads(entry, touched) for entry in watcher.state.entries.values()):
+            may_change_access = watcher.state.entries and not touched.keys().isdisjoint(watcher.state.resolver_tables)
+            if not may_change_access and not any(self._reads(each, touched) for each in watcher.state.entries.values()):
                 continue
             if watcher.access is not None and not self._gate.is_outdated(watcher.access):
                 self._judge(watcher, touched)
@@ -186,7 +187,7 @@ class Watches:
 
     def _judge(self, watcher: Watcher, touched: Touched) -> None:
         """Marks the watches that can see one of the changes. In doubt a watch runs, and so reports what is wrong."""
-        allowed = watcher.access and watcher.access.allowed
+        allowed = watcher.access.rights if watcher.access else None
         for watch_id, entry in watcher.state.entries.items():
             if watch_id not in watcher.dirty and watch_id not in watcher.put_off and self._reads(entry, touched):
                 with suppress(SyncError):

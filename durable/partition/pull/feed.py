@@ -1,30 +1,79 @@
 """An active subscription, and its share of each commit."""
 
+import hashlib
 from collections.abc import Container, Iterable
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
 
+from durable.permissions.projection import Projection
+from durable.permissions.rights import Rights
+from durable.protocol.binary import Buffer
 from durable.protocol.envelope import FRAME_HEADER, encode_frame
 from durable.protocol.responses import CommitFrame, SubEnd, SubStart
-from durable.protocol.scopes import ScopeLists, as_sets, matches
+from durable.protocol.scopes import ScopeLists, as_sets, scope_digest
 from durable.schema.ddl import scope_index
 from durable.schema.schema import Schema
 from durable.schema.table import Table
 from durable.storage.commits import Logged
 from durable.storage.lookups import Lookup
 
+Projected = dict[tuple[object, ...], Buffer]
+"""Rows that other feeds have already encoded, by their place in the log and their form."""
+
 
 class Feed:
-    """Picks and encodes the changes that one subscription may see."""
+    """Picks and encodes the changes that one subscription may see. `key` is set if its view is kept on record."""
 
-    def __init__(self, table: Table[Any], effective: ScopeLists, schema_version: int) -> None:
+    def __init__(
+        self, table: Table[Any], echo: ScopeLists, schema_version: int, rights: Rights, key: str | None = None
+    ) -> None:
         self.table = table
-        self.effective = effective
-        self.sets = as_sets(effective)
+        self.echo = echo
+        """The effective scopes, as the client is told them. Empty while it waits for access."""
+        self.sets = as_sets(echo)
         self.schema_version = schema_version
-        self.scope = next(scope for scope in reversed(table.scopes) if scope.variable in effective)
+        self.key = key
+        self._rights = rights
+        sight = rights.sight_within(table, self.sets)
+        self.projection = Projection(table, schema_version, sight)
+        self.shows = sight.shows
+        self.omits_rows = sight.some is not None or sight.every != self.sets
+        self.effective = echo
+        """Those of the values under which the actor reads anything."""
+        if self.omits_rows:
+            lists = echo or {table.scopes[-1].variable: []}
+            self.effective = {name: [each for each in lists[name] if each in sight.every[name]] for name in lists}
+        self.scope = next(scope for scope in reversed(table.scopes) if scope.variable in self.effective)
         """The scope whose index finds the rows: the last declared of those requested. The others filter."""
+
+    @property
+    def is_restricted(self) -> bool:
+        return self.omits_rows or bool(self.projection.sight.columns)
+
+    @cached_property
+    def scope_digest(self) -> str:
+        return scope_digest(self.echo)
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for the feeds of a table that have the same scopes, rows and columns."""
+        if not self.is_restricted:
+            return self.scope_digest
+        sight = self._rights.digest(self.table, self.projection.sight)
+        return hashlib.sha256(self.scope_digest.encode() + sight).hexdigest()
+
+    @property
+    def view_digest(self) -> str:
+        return self.digest[:24]
+
+    @property
+    def segment_digest(self) -> str:
+        """What its segments are stored under. The same scopes may show all of one table, and less of another."""
+        if not self._rights.permits.by_table:
+            return self.digest
+        return hashlib.sha256(f"{self.digest}:{self.table.name}".encode()).hexdigest()
 
     def lookup(self) -> Lookup:
         scopes = [scope for scope in self.table.scopes if scope.variable in self.effective]
@@ -47,43 +96,44 @@ class Feed:
         written_at = entry.schema_version
         if not schema.serves(written_at):
             return False
-        lacks_columns = self.schema_version > written_at and (
-            self.table.layout(self.schema_version) is not self.table.layout(written_at)
-        )
+        lacks_columns = self.schema_version > written_at and not self.projection.has_layout_of(written_at)
         return not (lacks_columns and entry.database_version > written_at)
 
-    def share(self, entry: Logged, without: Container[str] = ()) -> tuple[bytes, int]:
+    def share(self, entry: Logged, without: Container[str] = (), known: Projected | None = None) -> tuple[bytes, int]:
         """The encoded COMMIT frame with only this feed's changes, and their count. Empty when there are none."""
-        frame, table = entry.frame, self.table
+        frame, table, projection = entry.frame, self.table, self.projection
         if table.name not in frame.tables:
             return b"", 0
-        at = frame.tables.index(table.name)
-        changes = [
-            change
-            for change in frame.changes
-            if change.table_index == at and matches(self.sets, change.scopes) and change.row_id not in without
-        ]
-        if not changes:
+        index = frame.tables.index(table.name)
+        own = {
+            at: change
+            for at, change in enumerate(frame.changes)
+            if change.table_index == index and self.shows(change.scopes) and change.row_id not in without
+        }
+        if not own:
             return b"", 0
-        source, target = entry.schema_version, self.schema_version
-        if len(changes) == len(frame.changes) and table.layout(source) is table.layout(target):
-            return FRAME_HEADER.pack(CommitFrame.TYPE, len(entry.body)) + entry.body, len(changes)
-        changes = [
-            replace(change, table_index=0, row=change.row and table.convert(change.row, source, target))
-            for change in changes
-        ]
+        is_copied = projection.copies(entry.schema_version)
+        if len(own) == len(frame.changes) and is_copied:
+            return FRAME_HEADER.pack(CommitFrame.TYPE, len(entry.body)) + entry.body, len(own)
+        changes, known = [], {} if known is None else known
+        for at, change in own.items():
+            row = change.row
+            if row and not is_copied:
+                key = frame.commit_seq, at, *projection.form(change.scopes)
+                row = known[key] = known.get(key) or projection.payload(row, entry.schema_version)
+            changes.append(replace(change, table_index=0, row=row))
         return encode_frame(replace(frame, tables=[table.name], changes=changes), 2), len(changes)
 
     def count(self, entry: Logged) -> int:
         """Of the commit's changes, those that are this feed's."""
         tables = entry.frame.tables
         return sum(
-            tables[change.table_index] == self.table.name and matches(self.sets, change.scopes)
+            tables[change.table_index] == self.table.name and self.shows(change.scopes)
             for change in entry.frame.changes
         )
 
-    def start(self, subscription_id: str, *, bootstrap: bool = False) -> bytes:
-        return encode_frame(SubStart(subscription_id, "active", "", self.effective, bootstrap), 2)
+    def start(self, subscription_id: str, *, bootstrap: bool = False, echo: ScopeLists | None = None) -> bytes:
+        return encode_frame(SubStart(subscription_id, "active", "", echo or self.echo, bootstrap), 2)
 
 
 def end(cursor: int, resume: str | None = None) -> bytes:

@@ -25,8 +25,7 @@ class ImageFile:
     def __init__(self, feed: Feed) -> None:
         self.rows = 0
         self._feed = feed
-        self._layout = feed.table.layout(feed.schema_version)
-        columns = [Column(column.name, column.type, column.nullable) for column in self._layout.codec.columns]
+        columns = [Column(column.name, column.type, column.nullable) for column in feed.projection.codec.columns]
         key = feed.table.columns[feed.table.key_position].name_at(feed.schema_version)
         definitions = [column_definition(column) + " PRIMARY KEY" * (column.name == key) for column in columns]
         name = quote(feed.table.name)
@@ -55,10 +54,10 @@ class ImageFile:
             # Without a rowid the key needs no index, but a row of over a quarter page gets a second page to itself.
             are_short = all(row.size < _PAGE_BYTES // 8 for row in rows)
             self._database.execute(self._create + " WITHOUT ROWID" * are_short)
-        narrow, self.rows = self._layout.narrow, self.rows + len(rows)
-        self._database.executemany(self._insert, ((*narrow(row.values), row.version) for row in rows))
+        shown, self.rows = self._feed.projection.values, self.rows + len(rows)
+        self._database.executemany(self._insert, ((*shown(row.values), row.version) for row in rows))
 
-    def finish(self, pin: int, digest: str) -> bytes:
+    def finish(self, pin: int) -> bytes:
         database, feed = self._database, self._feed
         self.rows = database.execute(f"SELECT count(*) FROM {quote(feed.table.name)}").fetchone()[0]
         database.execute(
@@ -66,7 +65,7 @@ class ImageFile:
             "schemaVersion INTEGER NOT NULL, asOfCommitSeq INTEGER NOT NULL, scopeDigest TEXT NOT NULL, "
             "rowCount INTEGER NOT NULL)"
         )
-        about = (feed.table.name, feed.schema_version, pin, digest, self.rows)
+        about = (feed.table.name, feed.schema_version, pin, feed.scope_digest, self.rows)
         database.execute("INSERT INTO _syncular_segment VALUES (1, ?, ?, ?, ?, ?)", about)
         database.commit()
         return self._path.read_bytes()

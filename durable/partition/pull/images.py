@@ -21,7 +21,6 @@ from durable.partition.pull.feed import Feed
 from durable.partition.pull.image_file import ImageFile
 from durable.partition.pull.segments import Segments
 from durable.partition.pull.snapshot import ROWS_PER_READ, Snapshot
-from durable.protocol.scopes import scope_digest
 from durable.storage import lookups
 from durable.storage import segments as segments_sql
 from durable.storage.database import Statement
@@ -76,7 +75,7 @@ class Images:
         """
         if any(column.encrypted for column in feed.table.columns):
             return None  # Clients decrypt row by row, and copy an image whole.
-        view = repr((head.epoch, feed.table.name, feed.schema_version, scope_digest(feed.effective)))
+        view = repr((head.epoch, feed.table.name, feed.schema_version, feed.segment_digest))
         as_of, latest = head.seq if pin is None else pin, self._latest.get(view)
         if isinstance(latest, int) and self._host.now() - latest < TOO_LARGE_MS:
             return None
@@ -138,9 +137,9 @@ class Images:
                     return None
                 memory.hold(file.size - memory.used)
             memory.use((IMAGE_COPIES - 1) * file.size)
-            data = file.finish(pin, snapshot.digest)
+            data = file.finish(pin)
         memory.keep_only(IMAGE_COPIES * len(data))
-        return await self._segments.store(reader, data, snapshot.digest, file.rows, image_key=key)
+        return await self._segments.store(reader, data, feed.segment_digest, file.rows, image_key=key)
 
 
 def _count(feed: Feed, reader: PinnedReader, most: int) -> Statement:

@@ -52,6 +52,21 @@ def rows_to_mend(refused: Iterable[PushCommit], sections: Sequence[DraftSection]
     return {table: row_ids for table, row_ids in named.items() if row_ids}
 
 
+def unread_writes(applied: Iterable[PushCommit], sections: Sequence[DraftSection]) -> list[PushCommit]:
+    """The upserts that the client shows and no subscription will bring, since its actor writes what it cannot read."""
+    feeds = {each.feed.table.name: each.feed for each in sections if each.feed and each.feed.omits_rows}
+    found = []
+    for operation in (operation for commit in applied for operation in commit.operations) if feeds else ():
+        if (feed := feeds.get(operation.table)) and operation.payload is not None:
+            scopes = feed.projection.scopes_in(operation.payload, feed.schema_version)
+            own = [each.feed for each in sections if each.feed and each.feed.table is feed.table]
+            if any(each.echo and matches(each.sets, scopes) for each in own) and not any(
+                each.shows(scopes) for each in own
+            ):
+                found.append(operation)
+    return [PushCommit("", found)] if found else []
+
+
 def changed_rows(named: Named, entries: Iterable[Logged], sections: Sequence[DraftSection]) -> tuple[Named, list[int]]:
     """Those of the rows that these commits change within the client's subscriptions, and the commits that do."""
     feeds = [each.feed for each in sections if each.feed and each.feed.table in named]
@@ -112,7 +127,7 @@ def _keeps_rows(section: DraftSection) -> bool:
 
 def _row_ids(feed: Feed, entry: Logged) -> Iterator[str]:
     for change in entry.frame.changes:
-        if entry.frame.tables[change.table_index] == feed.table.name and matches(feed.sets, change.scopes):
+        if entry.frame.tables[change.table_index] == feed.table.name and feed.shows(change.scopes):
             yield change.row_id
 
 
@@ -124,7 +139,7 @@ def _share_out(
     gone = []
     for row_id in row_ids:
         row = stored.get(row_id)
-        holders = [each for each, feed in feeds.items() if row and matches(feed.sets, table.scopes_of(row.values))]
+        holders = [each for each, feed in feeds.items() if row and feed.shows(table.scopes_of(row.values))]
         if not row or not holders:
             gone.append(row_id)
         elif holder := next(filter(_keeps_rows, holders), None):
@@ -139,10 +154,10 @@ def _append(section: DraftSection, rows: Sequence[StoredRow], gone: Sequence[str
         # A section holds commits or segments, not both. So this bootstrap goes on in the next round.
         section.cursor = subscription.cursor
         section.parts = [feed.start(subscription.id), end(subscription.cursor, subscription.bootstrap_state)]
-    table, layout = feed.table, feed.table.layout(feed.schema_version)
-    within = {variable: values[0] for variable, values in feed.effective.items()}
+    table, scopes = feed.table, feed.echo or subscription.scopes
+    within = {variable: values[0] for variable, values in scopes.items() if values}
     changes = [Change(0, row_id, "delete", None, within, None) for row_id in gone]
     for row in rows:
-        payload = layout.codec.encode(layout.narrow(row.values))
+        payload = feed.projection.encode(row.values)
         changes.append(Change(0, row.row_id, "upsert", row.version, table.scopes_of(row.values), payload))
     section.parts.insert(-1, encode_frame(CommitFrame(max(section.cursor, 0), 0, "", [table.name], changes), 2))

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.pull.feed import Feed
-from durable.protocol.scopes import matches
 from durable.schema.table import Table
 from durable.storage.commits import Logged
 
@@ -45,7 +44,7 @@ class MovedRows:
         return {
             change.row_id: (frame.commit_seq, at)
             for at, change in enumerate(frame.changes)
-            if frame.tables[change.table_index] == name and matches(feed.sets, change.scopes)
+            if frame.tables[change.table_index] == name and feed.shows(change.scopes)
         }.items()
 
 
@@ -68,7 +67,7 @@ def late_deletions(feed: Feed, entries: Iterable[Logged], positions: dict[Feed, 
         if entry.frame.commit_seq <= furthest
         for change in entry.frame.changes
         if change.row is None and entry.frame.tables[change.table_index] == feed.table.name
-        if matches(feed.sets, change.scopes)
+        if feed.shows(change.scopes)
     ]
 
 
@@ -87,7 +86,7 @@ async def feeds_losing_rows(
     return {
         other
         for feed, row_id, seq in deletions
-        if (scopes := living.get((feed.table, row_id))) and not matches(feed.sets, scopes)
+        if (scopes := living.get((feed.table, row_id))) and not feed.shows(scopes)
         for other, at in positions.items()
-        if other.table is feed.table and at >= seq and matches(other.sets, scopes)
+        if other.table is feed.table and at >= seq and other.shows(scopes)
     }

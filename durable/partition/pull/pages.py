@@ -47,17 +47,17 @@ class Pager:
         if self._accept & ACCEPT_INLINE:
             self._accept = ACCEPT_INLINE
 
-    async def images(self, snapshots: Sequence[Snapshot], *, pushed: bool, waits: bool) -> dict[Snapshot, bytes]:
+    async def images(self, snapshots: Sequence[Snapshot], *, is_due: bool, waits: bool) -> dict[Snapshot, bytes]:
         """The frame for each snapshot that an image serves, which finishes it.
 
-        A round that has `pushed` joins no older build, which would lack the rows that its reply acknowledges.
+        One that `is_due` the latest state joins no older build: its reply acknowledges rows, or its access has changed.
         """
         if not self._accept & ACCEPT_SQLITE or not snapshots:
             return {}
         unstarted = [snapshot for snapshot in snapshots if snapshot.position is None and not snapshot.finished]
         asked = unstarted[:IMAGES_PER_PULL]
         head, obtain = self._reader.head, self._stores.images.obtain
-        pins = {each: head.seq if pushed and each.pin is None else each.pin for each in asked}
+        pins = {each: head.seq if is_due and each.pin is None else each.pin for each in asked}
         found = await asyncio.gather(*(obtain(each.feed, head, pins[each], self.page_rows, waits) for each in asked))
         return {each: await self._image(each, image) for each, image in zip(asked, found, strict=True) if image}
 
@@ -72,12 +72,12 @@ class Pager:
         small = len(data) < self._limits.inline_bytes or not self._accept & ACCEPT_EXTERNAL
         if small and self._accept & ACCEPT_INLINE:
             return encode_frame(SegmentInline(data), 2)
-        segment = await self._stores.segments.rows(self._reader, data, snapshot.digest, len(records))
+        segment = await self._stores.segments.rows(self._reader, data, snapshot.feed.segment_digest, len(records))
         return await self._reference(snapshot, segment, "rows", snapshot.cursor(start), snapshot.cursor(end))
 
     async def _reference(
         self, snapshot: Snapshot, segment: Segment, kind: MediaType, start: str | None, end: str | None
     ) -> bytes:
         url, expires_at = await self._stores.segments.link(segment, self._origin) or (None, None)
-        about = (snapshot.feed.table.name, segment.size, segment.rows, snapshot.as_of, segment.scope_digest)
+        about = (snapshot.feed.table.name, segment.size, segment.rows, snapshot.as_of, snapshot.feed.scope_digest)
         return encode_frame(SegmentRef(segment.id, kind, *about, start, end, url, expires_at), 2)

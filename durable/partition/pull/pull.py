@@ -9,7 +9,7 @@ from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import Request
 from durable.partition.memory.reservation import WorkMemory
 from durable.partition.pull.catch_up import MEMORY_SCAN_STEPS, CatchUp, Stretch
-from durable.partition.pull.feed import Feed, end
+from durable.partition.pull.feed import end
 from durable.partition.pull.mend import Named, Refusals, changed_rows, mend, rewind, rows_to_mend
 from durable.partition.pull.moved_rows import MovedRows, feeds_losing_rows, late_deletions
 from durable.partition.pull.pages import Pager, clamp
@@ -18,7 +18,6 @@ from durable.partition.pull.snapshot import Snapshot
 from durable.protocol.envelope import encode_frame
 from durable.protocol.requests import PullHeader
 from durable.protocol.responses import CommitFrame
-from durable.protocol.scopes import ScopeSets, effective_scopes
 
 MAX_CHANGES = 1000
 MAX_PULL_READS = 40
@@ -46,21 +45,17 @@ class Pull:
         self._sent_data = False
 
     async def run(
-        self, request: Request, header: PullHeader, allowed: ScopeSets | None, refused: Refusals
-    ) -> list[DraftSection]:
-        reader, version = self._reader, request.header.schema_version
-        sections = []
-        for subscription in request.subscriptions:
-            effective = effective_scopes(subscription.scopes, allowed or {})
-            feed = Feed(self._schema.tables[subscription.table], effective, version) if effective else None
-            sections.append(DraftSection(subscription, feed))
+        self, request: Request, header: PullHeader, sections: Sequence[DraftSection], refused: Refusals, changed: bool
+    ) -> None:
+        """Fills the sections that are still open. `changed` says whether the actor's access has."""
+        reader = self._reader
         head = await self._ledger.current()
         if head.epoch != reader.head.epoch or any(section.subscription.cursor > head.seq for section in sections):
             await reader.read([])  # Only D1 can say that a cursor is from the future.
         else:
             reader.head = head
         following, bootstrapping = [], []
-        for section in sections:
+        for section in (section for section in sections if not section.parts):
             subscription = section.subscription
             if section.feed is None:
                 section.close("revoked", "sync.scope_revoked")
@@ -79,7 +74,9 @@ class Pull:
             self._pager.avoid_downloads()
         snapshots = [snapshot for _, snapshot in bootstrapping]
         # A build may wait for the memory that this pull holds, so a pull that holds some waits for no build.
-        images = await self._pager.images(snapshots, pushed=bool(request.commits), waits=not self._memory.size)
+        images = await self._pager.images(
+            snapshots, is_due=changed or bool(request.commits), waits=not self._memory.size
+        )
         limit = clamp(header.limit_commits, MAX_CHANGES, MAX_CHANGES)
         stretches = await CatchUp(self._ledger, reader, self._memory, limit, self._room).run(following)
         if size := sum([len(entry.body) for stretch in stretches for entry in stretch.entries]):
@@ -97,9 +94,10 @@ class Pull:
         for section, snapshot in (pair for pair in bootstrapping if not pair[0].parts):
             frames = [images[snapshot]] if snapshot in images else await self._pages(snapshot, least)
             section.cursor, section.complete = snapshot.as_of, snapshot.finished
-            start = snapshot.feed.start(section.subscription.id, bootstrap=True)
+            start = snapshot.feed.start(section.subscription.id, bootstrap=True, echo=section.wider_echo)
+            # A first page under no scopes at all could be taken to clear the whole table.
+            frames = frames if section.wider_echo or snapshot.feed.echo else []
             section.parts = [start, *frames, end(snapshot.as_of, snapshot.token())]
-        return sections
 
     def _stale_rows(self, refused: Refusals, sections: Sequence[DraftSection]) -> Named:
         """The rows that this reply must mend. Those that only the client itself has changed can wait a round."""

@@ -4,6 +4,7 @@ from durable.partition.pull.feed import Feed, end
 from durable.protocol.envelope import encode_frame
 from durable.protocol.requests import Subscription
 from durable.protocol.responses import SubStart, SubStatus
+from durable.protocol.scopes import ScopeLists
 from durable.storage.commits import Logged
 
 
@@ -13,6 +14,8 @@ class DraftSection:
     def __init__(self, subscription: Subscription, feed: Feed | None) -> None:
         self.subscription = subscription
         self.feed = feed
+        self.wider_echo: ScopeLists | None = None
+        """For a fresh bootstrap that is also to clear the rows of scope values that the actor has lost."""
         self.parts: list[bytes] = []
         self.entries: list[Logged] = []
         """The commits that it holds a share of."""

@@ -1,5 +1,7 @@
 """Segments that travel by reference: stored in R2, and authorized again at each download (§5.4, §5.5)."""
 
+from collections.abc import Sequence
+
 from durable.app import App
 from durable.auth.signed_urls import Link, Signer
 from durable.errors import Unavailable
@@ -81,15 +83,18 @@ class Segments:
         expires_at = min(self._host.now() + settings.seconds * 1000, segment.expires_at)
         return await self._signer.link(f"{origin}/segments/{segment.id}", self._partition, claims, expires_at)
 
-    async def locate(self, segment_id: str, digest: str) -> str:
-        """The R2 key of a segment that was built for these scopes, in the current epoch."""
+    async def locate(self, segment_id: str, digests: Sequence[str]) -> str:
+        """The R2 key of a segment that was stored under one of the digests, in the current epoch."""
         epoch = (await self._ledger.known()).epoch
-        statements = [segments_sql.by_id(segment_id, digest, epoch), segments_sql.under_any_scopes(segment_id, epoch)]
+        statements = [
+            segments_sql.by_id_among(segment_id, digests, epoch),
+            segments_sql.under_any_scopes(segment_id, epoch),
+        ]
         head, (found, elsewhere) = await self._ledger.read(statements)
         if not elsewhere or head.epoch != epoch:
             raise SyncError("sync.not_found", "there is no such segment")
         if not found:
-            raise SyncError("sync.forbidden", "the segment was built for other scopes")
+            raise SyncError("sync.forbidden", "the segment was built for other scopes or roles")
         segment = Segment(*found[0])
         if segment.expires_at <= self._host.now():
             raise SyncError("sync.segment_expired", "the segment has expired; pull again")

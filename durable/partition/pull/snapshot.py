@@ -15,7 +15,6 @@ from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.memory.reservation import WorkMemory
 from durable.partition.pull.feed import Feed
 from durable.protocol import jsontext, segments
-from durable.protocol.scopes import matches, scope_digest
 from durable.schema.columns import render_key
 from durable.storage import lookups
 from durable.storage.head import Head
@@ -59,7 +58,6 @@ class Snapshot:
         self.passed = 0
         """The rows so far, with those that a second scope variable has filtered out."""
         self._size_of = size_of
-        self.digest = scope_digest(feed.effective)
         self.pin: int | None = None
         """Taken from the first read, unless a token supplied it."""
         self.position: Position | None = None
@@ -93,10 +91,10 @@ class Snapshot:
             digest, value, row_id = msgspec.convert(jsontext.parse(text), tuple[str, str, str | None])
         except (ValueError, msgspec.ValidationError):
             return None
-        return (value, row_id) if digest == self.digest[:16] and self._parse(value) in self._values else None
+        return (value, row_id) if digest == self.feed.digest[:16] and self._parse(value) in self._values else None
 
     def cursor(self, position: Position | None) -> str | None:
-        return None if position is None else msgspec.json.encode([self.digest[:16], *position]).decode()
+        return None if position is None else msgspec.json.encode([self.feed.digest[:16], *position]).decode()
 
     def token(self) -> str | None:
         if self.finished:
@@ -124,7 +122,7 @@ class Snapshot:
         if not all(row.whole for row in rows):
             # A row that changes between the two reads is left out, since a commit after the pin will bring it.
             rows = await self._reader.complete(self._sql, rows, memory)
-            rows = [row for row in rows if row.whole and matches(feed.sets, feed.table.scopes_of(row.values))]
+            rows = [row for row in rows if row.whole and feed.shows(feed.table.scopes_of(row.values))]
         memory.used = used
         return rows
 
@@ -147,15 +145,15 @@ class Snapshot:
             self.position = render_key(self._values[start + VALUES_PER_READ]), None
         else:
             self.finished = True
-        if len(feed.sets) > 1:
-            rows = [row for row in rows if matches(feed.sets, feed.table.scopes_of(row.values))]
+        if len(feed.sets) > 1 or feed.omits_rows:
+            rows = [row for row in rows if feed.shows(feed.table.scopes_of(row.values))]
         return rows
 
     def records(self, rows: list[StoredRow]) -> Iterator[bytes]:
-        layout = self.feed.table.layout(self.feed.schema_version)
-        return (segments.record(layout.codec, row.version, layout.narrow(row.values)) for row in rows)
+        projection = self.feed.projection
+        return (segments.record(projection.codec, row.version, projection.values(row.values)) for row in rows)
 
     def segment(self, records: list[bytes]) -> bytes:
         feed = self.feed
-        columns = feed.table.layout(feed.schema_version).codec.columns
+        columns = feed.projection.codec.columns
         return segments.assemble(feed.table.name, feed.schema_version, columns, segments.into_blocks(records))

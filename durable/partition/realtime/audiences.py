@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from durable.partition.pull.feed import Feed, end
+from durable.partition.pull.feed import Feed, Projected, end
 from durable.partition.pull.moved_rows import MovedRows
 from durable.partition.realtime.session import Grant, Session
+from durable.permissions.permit import Permits
+from durable.permissions.rights import Rights
 from durable.protocol.control import TAG_DELTA
 from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.responses import RespHeader
@@ -19,9 +21,9 @@ _BYTES_PER_FEED = 1000
 
 
 class Audience:
-    """The sockets that have the same subscriptions and scopes."""
+    """The sockets that have the same subscriptions, and are shown the same of them."""
 
-    def __init__(self, digest: bytes, wire: int, feeds: list[tuple[str, Feed]]) -> None:
+    def __init__(self, digest: bytes, wire: int, feeds: list[tuple[str, Feed]], rights: Rights) -> None:
         self.digest = digest
         self.wire = wire
         self.feeds = feeds
@@ -34,9 +36,10 @@ class Audience:
                     self.keys.setdefault((feed.table.name, variable, value), []).append(at)
         text = sum([len(value) for *_, value in self.keys]) + sum([len(name) for name, _ in feeds])
         self.weight = _BYTES_PER_VALUE * len(self.keys) + _BYTES_PER_FEED * len(feeds) + 4 * text
+        self.weight += _BYTES_PER_VALUE * sum(map(len, rights.scopes.values()))
 
     def delta(
-        self, commits: Iterable[tuple[ScopeKey, Logged]], header: RespHeader, cursor: int, most: int
+        self, commits: Iterable[tuple[ScopeKey, Logged]], header: RespHeader, cursor: int, most: int, known: Projected
     ) -> bytes | None:
         """The tagged message for these commits. It is empty when none is for this view, and None when too large."""
         by_feed: dict[int, dict[int, Logged]] = {}
@@ -49,7 +52,7 @@ class Audience:
             subscription_id, feed = self.feeds[at]
             frames = []
             for seq in sorted(entries):
-                if frame := feed.share(entries[seq], moved_rows.outdated(feed, entries[seq]))[0]:
+                if frame := feed.share(entries[seq], moved_rows.outdated(feed, entries[seq]), known)[0]:
                     moved_rows.note(feed, entries[seq])
                     frames.append(frame)
                     size += len(frame)
@@ -67,8 +70,9 @@ class Audience:
 class Audiences:
     """Indexed by scope value, so that finding a commit's recipients costs what they do, not what all sockets do."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, permits: Permits) -> None:
         self._schema = schema
+        self._permits = permits
         self._by_digest: dict[bytes, Audience] = {}
         self._by_key: dict[ScopeKey, dict[Audience, None]] = {}
 
@@ -77,17 +81,19 @@ class Audiences:
         registration = grant.registration
         if registration is None or not self._schema.serves(registration.schema_version):
             return None
-        version = registration.schema_version
-        active = [
-            (name, table, effective)
+        if grant.permits != self._permits.digest:
+            return None
+        version, rights = registration.schema_version, Rights(self._permits, grant.scopes)
+        feeds = [
+            (name, Feed(self._schema.tables[table], effective, version, rights))
             for (name, table, _), effective in zip(registration.subscriptions, grant.effective, strict=True)
             if effective and self._schema.table(table, version)
         ]
+        active = [(name, feed.table.name, feed.echo, feed.is_restricted and feed.digest) for name, feed in feeds]
         digest = hashlib.sha256(msgspec.msgpack.encode([registration.wire, version, active])).digest()
         if digest in self._by_digest:
             return self._by_digest[digest]
-        feeds = [(name, Feed(self._schema.tables[table], effective, version)) for name, table, effective in active]
-        return Audience(digest, registration.wire, feeds) if feeds else None
+        return Audience(digest, registration.wire, feeds, rights) if feeds else None
 
     def move(self, session: Session, audience: Audience | None) -> None:
         old, session.audience = session.audience, audience

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from durable.app import App
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
+from durable.partition.pull.feed import Projected
 from durable.partition.realtime.audiences import Audience
 from durable.partition.realtime.session import Session
 from durable.partition.realtime.sessions import Sessions
@@ -28,8 +29,9 @@ class Deltas:
     def announce(self, entries: Sequence[Logged]) -> None:
         sender, cursor = self._sender, self._ledger.announced
         sender.relieve(self._sessions.by_id.values())
+        known = Projected()
         for audience, commits in self._sessions.audiences.touched(entries).items():
-            delta = self._encode(audience, commits)
+            delta = self._encode(audience, commits, known)
             if delta == b"":
                 continue
             message = None
@@ -47,7 +49,7 @@ class Deltas:
     def acknowledge(self, session: Session, cursor: int) -> None:
         state, cursor = session.state, min(cursor, self._ledger.announced)
         self._sender.heard(session, cursor)
-        if cursor < 0 or session.in_round or state.must_pull:
+        if cursor < 0 or session.in_round or state.must_pull or state.has_old_view:
             return
         state.acked = max(cursor, state.acked or 0)
         told = min(state.told or 0, self._ledger.announced)
@@ -74,8 +76,8 @@ class Deltas:
             return None
         keys = session.audience.keys
         found = [(key, entry) for entry in recent.last(gap) for key in entry.scope_keys() if key in keys]
-        return self._encode(session.audience, found) if found else b""
+        return self._encode(session.audience, found, {}) if found else b""
 
-    def _encode(self, audience: Audience, commits: list[tuple[ScopeKey, Logged]]) -> bytes | None:
+    def _encode(self, audience: Audience, commits: list[tuple[ScopeKey, Logged]], known: Projected) -> bytes | None:
         header = RespHeader(None, self._app.schema.version, self._ledger.epoch, False)
-        return audience.delta(commits, header, self._ledger.announced, self._app.limits.delta_bytes)
+        return audience.delta(commits, header, self._ledger.announced, self._app.limits.delta_bytes, known)

@@ -11,6 +11,7 @@ from durable.partition.access.resolver import ScopeResolver
 from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.bodies import REQUEST_BYTES
 from durable.partition.base.client_records import Clients
+from durable.partition.base.device_views import DeviceViews
 from durable.partition.base.host import Host, LargeMessage, Message, Socket
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
@@ -24,7 +25,7 @@ from durable.partition.realtime.sender import MALFORMED, POLICY, RESTART, TOO_BI
 from durable.partition.realtime.session import Session, SocketState
 from durable.partition.realtime.sessions import Sessions
 from durable.partition.realtime.socket_rounds import SocketRounds
-from durable.partition.sync_round import Rounds
+from durable.partition.rounds.rounds import Rounds
 from durable.partition.usage.client_ids import ClientCap
 from durable.protocol.control import TAG_ROUND, Ack, Heartbeat, Hello, Publish, decode_control, encode_control
 from durable.protocol.errors import SyncError
@@ -89,16 +90,20 @@ class Hub:
             caught_up = registration is not None and record.cursor is not None and record.cursor >= ledger.seen
             if registration is not None and not self._app.schema.serves(registration.schema_version):
                 registration, caught_up = None, False
+            grant = grant_for(self._app, identity, origin, registration, access)
+            has_old_view = registration is not None and not (record.views and record.views.agree_with(grant.views))
+            caught_up &= not has_old_view and None not in grant.effective
             state = SocketState(
                 client_id, identity.actor, ledger.epoch, identity.expires_at_ms, now, caught_up, record.cursor
             )
+            state.has_old_view = has_old_view
             session = sessions.add(session_id, accept(session_id), state)
             cursor = -1 if record.cursor is None else record.cursor
             self._sender.tell(
                 session, Hello(1, session_id, identity.actor, client_id, cursor, latest, not caught_up, now)
             )
             with self._guarding(session):
-                self._reauthorizer.apply(session, grant_for(identity, origin, registration, access), access)
+                self._reauthorizer.apply(session, grant, access)
             self._schedule(session)
 
     def receive(self, session_id: str, message: Message) -> None:
@@ -142,6 +147,17 @@ class Hub:
     def access_changed(self, actor: str) -> None:
         with self._burst():
             self._reauthorizer.recheck(self._of_actors({actor}), self._ledger.announced)
+
+    def views_changed(self, client_id: str, views: DeviceViews) -> None:
+        """By a round over another connection, which may have had other credentials."""
+        with self._burst():
+            for session in self._sessions.by_id.values():
+                if session.state.client_id != client_id or session.in_round or not session.open:
+                    continue
+                own = session.grant.views
+                if views.has_changed or any(views.by_key[key].digest != own[key] for key in own.keys() & views.by_key):
+                    session.state.has_old_view = True
+                    self._sender.wake(session)
 
     def moved(self) -> None:
         """The head has moved by commits that this instance did not announce, or into a new epoch."""
@@ -204,6 +220,8 @@ class Hub:
         state = session.state
         self._sender.heard(session)
         if isinstance(message, Ack):
+            if state.has_old_view and (views := self._clients.known_views(state.epoch, state.client_id)):
+                state.has_old_view = not views.agree_with(session.grant.views)  # It may have pulled over HTTP.
             self._deltas.acknowledge(session, message.cursor)
             due = self._sender.now - state.saved_at >= SAVE_ACKS_MS
             if self._note_cursor(state, save=due) and due:

@@ -1,7 +1,8 @@
 """Keeping each socket's scopes true while it is open."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from durable.app import App, hooks_of
 from durable.events import log_error
@@ -10,21 +11,36 @@ from durable.partition.access.resolver import Access, ScopeResolver
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.requests import Registration
+from durable.partition.pull.feed import Feed
+from durable.partition.pull.feeds import feeds_for
 from durable.partition.realtime.deltas import Deltas
 from durable.partition.realtime.dependents import dependencies_of
 from durable.partition.realtime.sender import POLICY, TRY_AGAIN
 from durable.partition.realtime.session import Grant, Session
 from durable.partition.realtime.sessions import Sessions
-from durable.protocol.scopes import effective_scopes
+from durable.protocol.errors import SyncError
 
 CONCURRENT_RESOLVERS = 4
 RESOLVE_ATTEMPTS = 5
 
 
-def grant_for(identity: Identity, origin: str, registration: Registration | None, access: Access) -> Grant:
-    requested = registration.subscriptions if registration else ()
-    effective = [effective_scopes(scopes, access.allowed or {}) for _, _, scopes in requested]
-    return Grant(identity, origin, registration, effective, dependencies_of(access.lookups))
+def grant_for(
+    app: App,
+    identity: Identity,
+    origin: str,
+    registration: Registration | None,
+    access: Access,
+    feeds: Sequence[Feed | None] | None = None,
+) -> Grant:
+    """A round has the `feeds` at hand."""
+    if feeds is None and registration is not None:
+        with suppress(SyncError):  # Then nothing is sent, and the client's next pull is told why.
+            feeds = feeds_for(app, access.rights, registration.subscriptions, registration.schema_version)
+    feeds = feeds or [None] * len(registration.subscriptions if registration else ())
+    effective, permits = [feed.echo if feed else None for feed in feeds], hooks_of(app).permits.digest
+    views = {feed.key: feed.view_digest for feed in feeds if feed and feed.key}
+    scopes = access.allowed.granted if permits else {}
+    return Grant(identity, origin, registration, effective, dependencies_of(access.lookups), views, scopes, permits)
 
 
 class Reauthorizer:
@@ -76,12 +92,13 @@ class Reauthorizer:
                 if not session.open:
                     return
                 old = session.grant
-                grant = grant_for(old.identity, old.origin, old.registration, access)
+                grant = grant_for(self._app, old.identity, old.origin, old.registration, access)
                 # While its dependencies stand, a commit that matters sets the flag. Only new ones were unwatched.
                 if grant.dependencies == old.dependencies:
                     access = access._replace(tick=None)
                 if not session.recheck and not self._resolver.is_outdated(access):
-                    changed = self.apply(session, grant, access)
+                    session.state.has_old_view |= grant.views != old.views
+                    changed = self.apply(session, grant, access) or grant.views != old.views
                     break
             else:
                 raise RuntimeError("the actor's access kept changing")

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -32,6 +32,12 @@ class Grant(msgspec.Struct, frozen=True):
     effective: list[ScopeLists | None] = []
     """For each subscription. None where it is revoked."""
     dependencies: list[Dependency] = []
+    views: dict[str, str] = {}
+    """The digest that each subscription's view must have on record, for those that have one."""
+    scopes: dict[str, Any] = {}
+    """With their roles. Only an app with permits needs them."""
+    permits: str = ""
+    """Their digest, since a deploy may change them."""
 
 
 class SocketState(msgspec.Struct, array_like=True):
@@ -62,6 +68,8 @@ class SocketState(msgspec.Struct, array_like=True):
     """None where the part is in the object's storage."""
     must_pull: bool = False
     """Whether its last round left its subscriptions where no delta may follow. Then acks count for nothing."""
+    has_old_view: bool = False
+    """Whether its client's rows may be from before its access changed. Then only a pull can lead on."""
 
 
 _encode = msgspec.msgpack.encode

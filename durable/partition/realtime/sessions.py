@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.events import emit, log_error
 from durable.partition.base.host import WATCH_PREFIX, Host, Socket
 from durable.partition.base.ledger import Ledger
@@ -31,7 +31,7 @@ class Sessions:
         self, app: App, host: Host, account: Account, ledger: Ledger, on_departure: Callable[[SocketState], object]
     ) -> None:
         self.by_id: dict[str, Session] = {}
-        self.audiences = Audiences(app.schema)
+        self.audiences = Audiences(app.schema, hooks_of(app).permits)
         self.dependents = Dependents()
         self.sender = Sender(host, account, ledger, self.close)
         self.presences = Presences(self.audiences, self.sender, app.limits)
@@ -153,6 +153,6 @@ class Sessions:
         self.sender.unheard_bytes += session.state.unheard_bytes
         self.sender.unacked_bytes += sum(size for _, size in session.state.unacked)
         self.weigh(session)
-        # A socket that is closing is still listed. A deploy may also have retired the client's schema version.
+        # A socket that is closing is still listed. A deploy may have retired its schema version, or changed permits.
         if not socket.is_open() or (audience is None and any(grant.effective)):
             self.close(session, RESTART, "")

@@ -16,7 +16,8 @@ from durable.partition.realtime.request_buffer import RequestBuffer
 from durable.partition.realtime.sender import POLICY, TOO_BIG, TRY_AGAIN
 from durable.partition.realtime.session import Grant, Session
 from durable.partition.realtime.sessions import Sessions
-from durable.partition.sync_round import RoundResult, Rounds
+from durable.partition.rounds.pull_half import RoundResult
+from durable.partition.rounds.rounds import Rounds
 from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.control import TAG_ROUND
 from durable.protocol.envelope import END, encode_frame
@@ -45,6 +46,7 @@ class SocketRounds:
         deltas: Deltas,
         reauthorizer: Reauthorizer,
     ) -> None:
+        self._app = app
         self._limits = app.limits
         self._host = host
         self._account = account
@@ -156,7 +158,9 @@ class SocketRounds:
     def _register(self, session: Session, old: Grant, request: Request, outcome: RoundResult) -> None:
         assert outcome.sections is not None and outcome.access is not None
         state, sections = session.state, outcome.sections
-        grant = grant_for(old.identity, old.origin, request.registration(), outcome.access)
+        feeds = [section.feed for section in sections]
+        grant = grant_for(self._app, old.identity, old.origin, request.registration(), outcome.access, feeds)
+        state.has_old_view = outcome.needs_another
         changed = self._reauthorizer.apply(session, grant, outcome.access)
         state.told = min((s.cursor for s in sections if s.complete and s.cursor is not None), default=None)
         # A delta would give a reset subscription a cursor, so that it never bootstraps. And of two subscriptions
@@ -166,5 +170,6 @@ class SocketRounds:
         # A client drops a delta that comes while it applies a reply. So after one with data, deltas wait for its ack.
         if changed or any(section.has_data or not section.complete for section in sections if section.feed):
             state.live, state.acked = False, None
-        if state.told is not None and session.backlog is None and self._deltas.missed(session, state.told) != b"":
+        is_checked = state.told is not None and session.backlog is None
+        if outcome.needs_another or (is_checked and self._deltas.missed(session, state.told or 0) != b""):
             self._sessions.sender.wake(session)

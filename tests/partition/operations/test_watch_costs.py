@@ -141,6 +141,6 @@ def test_a_watch_follows_the_scopes_that_a_resolver_gives(in_process, hibernates
     writer.commit(label("p", "p"), task("old", project="q"))
     watcher = Watcher(world, {})
     assert commit(task("a", project="r")) == (3 * hibernates, [])
-    assert commit(label("q", "q"))[1] == []
-    assert commit(task("b", project="r"))[1] == [["old"]]
+    assert commit(label("q", "q"))[1] == [["old"]]
+    assert commit(task("b", project="r"))[1] == []
     assert commit(delete(labels, "q"), task("c", project="q"))[1] == [[]]

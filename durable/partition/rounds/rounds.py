@@ -1,16 +1,14 @@
 """One sync round, whichever transport carried it (§1.5, §1.6, §2.1)."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
 
 from durable.app import App
-from durable.errors import Unavailable
 from durable.events import note
 from durable.identity import Identity
 from durable.limits import KIB, MAX_KEY_BYTES
 from durable.partition.access.resolver import Access, ScopeResolver
-from durable.partition.base.client_records import ClientRecord, Clients
+from durable.partition.base.client_records import Clients
+from durable.partition.base.device_views import DeviceViews, Shown
 from durable.partition.base.epochs import Epochs
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import EpochChanged, PinnedReader
@@ -18,44 +16,20 @@ from durable.partition.base.rate_cap import RateLimiter
 from durable.partition.base.requests import Request, check_client_id, check_pull
 from durable.partition.base.shares import Counted
 from durable.partition.commit.queue import CommitQueue
-from durable.partition.commit.queued import Answer, Push, PutOff
+from durable.partition.commit.queued import Answer, Push
 from durable.partition.commit.reply import push_result
 from durable.partition.memory.reservation import BodyMemory, WorkMemory
-from durable.partition.pull.mend import Refusals
-from durable.partition.pull.pages import Pager, Stores
-from durable.partition.pull.pull import REPLY_COPIES, Pull
-from durable.partition.pull.section import DraftSection
+from durable.partition.pull.pages import Stores
+from durable.partition.pull.pull import REPLY_COPIES
+from durable.partition.rounds.pull_half import PullHalf, PullParts, Round, RoundResult, unknown_to
 from durable.partition.usage.client_ids import ClientCap
 from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.errors import SyncError, invalid
-from durable.protocol.requests import PushCommit
 from durable.protocol.responses import RespHeader
-from durable.protocol.scopes import ScopeSets
 from durable.storage.head import Head
 
-PULL_ATTEMPTS = 3
 SMALL_RESULTS_BYTES = 32 * KIB
 """The reservation of a request's body covers results of this size."""
-
-
-class _Round(NamedTuple):
-    """The arguments of `Rounds.run`."""
-
-    identity: Identity
-    request: Request
-    origin: str
-    memory: WorkMemory
-    acknowledges: bool
-
-
-class RoundResult(NamedTuple):
-    """A round's reply, and what a socket needs to know of it."""
-
-    parts: list[bytes]
-    """The reply, in pieces."""
-    sections: Sequence[DraftSection] | None = None
-    """None unless a pull was served."""
-    access: Access | None = None
 
 
 class Rounds:
@@ -72,6 +46,7 @@ class Rounds:
         clients: Clients,
         client_cap: ClientCap,
         stores: Stores,
+        on_new_views: Callable[[str, DeviceViews], None],
     ) -> None:
         self._app = app
         self._resolver = resolver
@@ -81,7 +56,7 @@ class Rounds:
         self._queue = queue
         self._clients = clients
         self._client_cap = client_cap
-        self._stores = stores
+        self._pull_parts = PullParts(app, ledger, resolver, clients, stores, on_new_views)
         self._open = Counted(app.limits.open_rounds, "the partition has too many requests in flight")
 
     async def run(
@@ -91,9 +66,9 @@ class Rounds:
         note(client=request.header.client_id[:MAX_KEY_BYTES], commits=len(request.commits))
         self._limiter.admit(identity.actor, sum([len(commit.operations) for commit in request.commits]) or 1)
         with self._open.holding(identity.actor):
-            return await self._run(_Round(identity, request, origin, memory, acknowledges))
+            return await self._run(Round(identity, request, origin, memory, acknowledges))
 
-    async def _run(self, round: _Round) -> RoundResult:
+    async def _run(self, round: Round) -> RoundResult:
         request = round.request
         ledger, header = self._ledger, request.header
         check_client_id(header.client_id)
@@ -126,81 +101,45 @@ class Rounds:
         note(outcome="reset" if floor is None else "schema_floor")
         return RoundResult([self.opening(request.wire, head.epoch, reset=reset, floor=floor), END])
 
-    async def _serve(self, round: _Round, reader: PinnedReader, held_results: BodyMemory) -> RoundResult:
-        identity, request, _, memory, acknowledges = round
+    async def _serve(self, round: Round, reader: PinnedReader, held_results: BodyMemory) -> RoundResult:
+        identity, request, _, memory, _ = round
         app, header, epoch = self._app, request.header, reader.head.epoch
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
         access = await self._resolver.resolve(identity, header.client_id)
         await self._client_cap.admit(reader, header.client_id, identity.actor)
-        push = Push(identity, header.client_id, epoch, header.schema_version, access.allowed)
+        shown = await self._shown(request, access, reader)
+        push = Push(identity, header.client_id, epoch, header.schema_version, access.rights, shown=shown)
         outcomes = await self._queue.submit(push, request.commits) if request.commits else []
         pushed = list(zip(request.commits, outcomes, strict=True))
+        if any(isinstance(each, Answer) and each.verdict.row for each in outcomes) and self._resolver.is_outdated(
+            access
+        ):
+            access = await self._resolver.resolve(identity, header.client_id)  # The row may be newer than its rights.
         results = [
-            push_result(commit.client_commit_id, each, app.schema, header.schema_version) for commit, each in pushed
+            push_result(commit.client_commit_id, each, app.schema, header.schema_version, access.allowed)
+            for commit, each in pushed
         ]
         # Counted as a body, they leave the pull free to wait for memory.
         if (size := sum(map(len, results))) > SMALL_RESULTS_BYTES and not held_results.take(REPLY_COPIES * size):
             memory.hold(REPLY_COPIES * size)
-        record = None
+        result = RoundResult([], access=access)
         if request.pull:
             await self._client_cap.admit_subscriptions(reader, header.client_id, identity.actor, registration)
-            record = await self._clients.register(reader, header.client_id, identity.actor, registration)
-        sections = None
-        if request.pull and record:
-            # A bootstrap's cursor is its pin, and the rows up to there are still on their way.
-            held = (each.cursor if each.bootstrap_state is None else 0 for each in request.subscriptions)
-            record.note_round(held, pushed=bool(request.commits))
-            refused = _refusals(pushed, record, reader.head)
-            sections, access = await self._pull(round, refused, access, reader, app.limits.reply_bytes - size)
-            self._clients.move(epoch, header.client_id, record, _cursor(sections, record, acknowledges))
+            pull = PullHalf(self._pull_parts, round, reader, pushed, access)
+            result = await pull.run(registration, app.limits.reply_bytes - size)
         # By now the client id is known to be this actor's.
-        lease = await self._resolver.renew_lease(reader, identity, header.client_id, access, memory)
+        lease = await self._resolver.renew_lease(reader, identity, header.client_id, result.access or access, memory)
         parts = [self.opening(request.wire, epoch), *([encode_frame(lease, request.wire)] if lease else []), *results]
-        return RoundResult(
-            [*parts, *(part for section in sections or () for part in section.parts), END], sections, access
-        )
+        return result._replace(parts=[*parts, *result.parts, END])
 
-    async def _pull(
-        self, round: _Round, refused: Refusals, access: Access, reader: PinnedReader, room: int
-    ) -> tuple[list[DraftSection], Access]:
-        identity, request, origin, memory, _ = round
-        assert request.pull is not None
-        app, header, kept = self._app, request.pull, memory.used
-        pager = Pager(app.limits, self._stores, reader, header, origin)
-
-        async def pull(allowed: ScopeSets | None) -> list[DraftSection]:
-            return await Pull(app, self._ledger, reader, pager, memory, room).run(request, header, allowed, refused)
-
-        for _attempt in range(PULL_ATTEMPTS):
-            sections = await memory.run(partial(pull, access.allowed))
-            if not self._resolver.is_outdated(access):
-                return sections, access
-            # The reply may hold rows that were committed after the actor lost them.
-            allowed, access = access.allowed, await self._resolver.resolve(identity, request.header.client_id, memory)
-            if access.allowed == allowed:
-                return sections, access
-            del sections
-            memory.keep_only(kept)
-        raise Unavailable("the actor's access kept changing")
-
-
-def _refusals(pushed: Sequence[tuple[PushCommit, Answer | PutOff]], record: ClientRecord, head: Head) -> Refusals:
-    decided = [(commit, *outcome) for commit, outcome in pushed if isinstance(outcome, Answer)]
-    own = record.last_applied
-    record.note_applied([verdict.seq for _, verdict, _ in decided if verdict.seq])
-    refused = [(commit, verdict, replayed) for commit, verdict, replayed in decided if verdict.seq is None]
-    # A conflict shows a stale row. A replay, or a log that began after the rows did, leaves the edit's time open.
-    is_open = any(replayed or verdict.row_version is not None for _, verdict, replayed in refused)
-    after = None if is_open or (head.rotated and not record.edits_after) else record.edits_after
-    return Refusals([commit for commit, _, _ in refused], after, own)
-
-
-def _cursor(sections: list[DraftSection], record: ClientRecord, acknowledges: bool) -> int | None:
-    if any(section.was_reset for section in sections):
-        return None
-    cursor = min((section.cursor for section in sections if section.cursor is not None), default=None)
-    if not acknowledges or cursor is None:
-        return cursor
-    held = [s.subscription.cursor if s.subscription.bootstrap_state is None else -1 for s in sections if s.feed]
-    cursor = min(cursor, -1 if record.cursor is None else record.cursor, *held)
-    return None if cursor < 0 else cursor
+    async def _shown(self, request: Request, access: Access, reader: PinnedReader) -> Shown:
+        """It matters only to an actor that may now write a hidden column, which its client may have had as null."""
+        rights = access.allowed
+        if not rights.permits.by_table:
+            return {}
+        tables = {each.table for commit in request.commits for each in commit.operations if each.payload is not None}
+        permits = filter(None, map(rights.permits.by_table.get, tables))
+        if not any(rights.listed(permit.table, roles) for permit in permits for roles in permit.hidden.values()):
+            return {}
+        stored = await self._clients.views(reader, request.header.client_id, access.actor)
+        return {**stored.shown, **unknown_to(request, rights, reader.head)}

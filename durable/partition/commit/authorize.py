@@ -1,0 +1,133 @@
+"""Within step 3: whether the actor may make a write, and which of its columns count."""
+
+from typing import Any, NoReturn
+
+import msgspec
+
+from durable.app.registry import Registry
+from durable.app.writes import Write
+from durable.partition.base.device_views import Shown
+from durable.permissions.permit import Action, Permit
+from durable.permissions.rights import Rights
+from durable.permissions.sight import any_listed
+from durable.protocol.details import encode_details, is_field_path
+from durable.protocol.rows import Values
+from durable.protocol.verdict import Verdict
+from durable.schema.equality import comparable, with_kept_documents
+from durable.schema.table import Table
+from durable.storage.rows import StoredRow
+
+
+class Forbidden(Exception):
+    """Ends the staging of a commit. Nothing in it comes from a row."""
+
+    def __init__(self, message: str, details: str | None = None) -> None:
+        super().__init__(message)
+        self.details = details
+
+
+class Authorization:
+    """For one commit. Its methods raise Forbidden."""
+
+    def __init__(self, hooks: Registry, rights: Rights, shown: Shown) -> None:
+        self._hooks = hooks
+        self._rights = rights
+        self._permits = rights.permits.by_table
+        self._shown = shown
+        self._has_hidden_values = False
+
+    def check_scopes(self, table: Table[Any], values: Values) -> None:
+        if not self._rights.holds(table, values):
+            raise Forbidden("the row is outside the actor's scopes")
+
+    def check(self, action: Action, table: Table[Any], values: Values) -> None:
+        self.check_scopes(table, values)
+        if (permit := self._permits.get(table.name)) and not self._rights.is_among(permit.roles[action], table, values):
+            raise Forbidden(f"no role of the actor may {action} this row")
+
+    def check_absent_delete(self, table: Table[Any]) -> None:
+        if not self._rights.may_anywhere("delete", table):
+            raise Forbidden("no role of the actor may delete this row")
+
+    def check_change(self, table: Table[Any], old: StoredRow | None, new: StoredRow | None) -> None:
+        """For every write, also one that follows from another. A move may not bring a hidden value into view."""
+        if table.name in self._permits and (row := old or new):
+            hidden = self._rights.hidden(table, row.values)
+            self._has_hidden_values |= bool(hidden)
+            if new and set(hidden) - set(self._rights.hidden(table, new.values)):
+                raise Forbidden("the move would show the actor a column that is hidden from it")
+
+    def guards_columns(self, table: Table[Any]) -> bool:
+        permit = self._permits.get(table.name)
+        return permit is not None and bool(permit.hidden or permit.read_only)
+
+    def updated(self, write: Write, stored: StoredRow, values: Values) -> Values:
+        """With the stored value in each column that the actor cannot write, or whose value its client has not had.
+
+        A client sends whole rows, so a read-only column that differs may just be out of date. It is refused only
+        where that is ruled out, or where no other edit would be lost with it.
+        """
+        table, permit = write.table, self._permits[write.table.name]
+        unseen = self._rights.hidden(table, stored.values)
+        unseen += (at for at in self._unsent(write, permit) if values[at] is None)
+        values = _taking(values, stored.values, unseen)
+        if not (locked := self._locked(permit, stored.values)):
+            return values
+        changed = self._changed(table, stored.values, values)
+        # The server may have filled a column while its client's next edit still had the placeholder.
+        is_filled = table.name in self._hooks.filled_tables and not write.by_server
+        edited = [at for at in locked if at in changed and not (is_filled and values[at] in permit.blanks[at])]
+        if edited and (write.by_server or write.base_version == stored.version or changed <= set(locked)):
+            self._refuse_column(table, edited[0])
+        return _taking(values, stored.values, locked)
+
+    def inserted(self, write: Write, placed: Values, replaced: StoredRow | None, values: Values) -> Values:
+        """`placed` has the new row's scopes. `replaced` is a row of that id which the same commit has deleted."""
+        table, permit = write.table, self._permits[write.table.name]
+        hidden = self._rights.hidden(table, placed)
+        values = _taking(values, replaced.values if replaced else (None,) * len(values), hidden)
+        for at in set(self._locked(permit, placed)) - set(hidden) - self._filled(table):
+            given = [replaced.values[at]] if replaced else permit.blanks[at]
+            if all(at in self._changed(table, (*values[:at], each, *values[at + 1 :]), values) for each in given):
+                self._refuse_column(table, at)
+        return _taking(values, replaced.values, self._locked(permit, placed)) if replaced else values
+
+    def told(self, verdict: Verdict) -> Verdict:
+        """The app's hooks see hidden values. So the free text of their rejections stays from who may not."""
+        if not self._has_hidden_values or (verdict.code or "").startswith("sync."):
+            return verdict
+        hints = msgspec.json.decode(verdict.details or "{}")
+        hints.pop("references", None)
+        return msgspec.structs.replace(verdict, message=verdict.code, details=encode_details(hints) if hints else None)
+
+    def _unsent(self, write: Write, permit: Permit) -> list[int]:
+        """The columns that the client's copy may have lacked, under another role or the row's former scopes."""
+        if write.by_server or not permit.hidden:
+            return []
+        table, pushed = write.table, write.layout.widen(write.values or ())
+        shown, scopes = self._shown.get(table.name, {}), table.scopes_of(pushed)
+        earlier = [name for name, listed in shown.items() if not any_listed(listed, scopes)]
+        return [*self._rights.hidden(table, pushed), *(at for at in permit.hidden if table.columns[at].name in earlier)]
+
+    def _locked(self, permit: Permit, values: Values) -> list[int]:
+        return [at for at, roles in permit.read_only.items() if not self._rights.is_among(roles, permit.table, values)]
+
+    def _filled(self, table: Table[Any]) -> set[int]:
+        fill = self._hooks.fills.get(table.name)
+        return set(fill.roles) if fill else set()
+
+    def _changed(self, table: Table[Any], old: Values, new: Values) -> set[int]:
+        """By value. Encrypted and CRDT columns differ with every push, and the server fills its own anyway."""
+        pairs = zip(comparable(table, old), comparable(table, with_kept_documents(table, old, new)), strict=True)
+        changed = {at for at, (was, now) in enumerate(pairs) if was != now} - self._filled(table)
+        is_opaque = (at for at in changed if table.columns[at].encrypted or at in table.crdt_positions)
+        return changed - {at for at in is_opaque if old[at] is not None and at in self._permits[table.name].read_only}
+
+    def _refuse_column(self, table: Table[Any], at: int) -> NoReturn:
+        name = table.columns[at].name
+        hints = {"reason": "read_only", **({"fieldPaths": [name]} if is_field_path(name) else {})}
+        raise Forbidden(f"no role of the actor may write {table.name}.{name}", encode_details(hints))
+
+
+def _taking(values: Values, source: Values, positions: list[int]) -> Values:
+    return tuple([source[at] if at in positions else each for at, each in enumerate(values)]) if positions else values

@@ -1,0 +1,1 @@
+"""A sync round: its pushes, and then its pull."""
