@@ -84,6 +84,11 @@ def office_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def clinic_server(tmp_path_factory):
+    yield from serve("clinic", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
 def operated_server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("operated")
     (folder / "worker").mkdir()
@@ -109,6 +114,12 @@ def operated(operated_server, monkeypatch):
 def briefs(brief_server):
     """The app in brief.py on workerd."""
     yield from shared(brief_server)
+
+
+@pytest.fixture
+def clinics(clinic_server):
+    """The app in clinic.py on workerd."""
+    yield from shared(clinic_server)
 
 
 @pytest.fixture

@@ -20,17 +20,25 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+def described(table):
+    columns = [{"name": each.name, "type": each.type, "nullable": each.nullable} for each in table.columns]
+    return {
+        "name": table.name,
+        "primaryKey": "id",
+        "scopes": [each.pattern for each in table.scopes],
+        "columns": columns,
+    }
+
+
 @pytest.fixture(params=["http", "socket"])
 def trial(request, server, partition):
-    columns = [{"name": each.name, "type": each.type, "nullable": each.nullable} for each in tasks.columns]
-    table = {"name": "tasks", "primaryKey": "id", "scopes": ["project:{project_id}"], "columns": columns}
     settings = {
         "checkout": CHECKOUT,
         "url": server.url,
         "socket": request.param == "socket",
         "token": server.token("alice", partition, {"project_id": ["p"]}),
         "otherToken": server.token("alice", f"{partition}-other", {"project_id": ["p"]}),
-        "schema": {"version": 1, "tables": [table]},
+        "schema": {"version": 1, "tables": [described(tasks)]},
     }
 
     def run(name):
@@ -88,4 +96,40 @@ def test_its_generator_and_client_take_the_whole_data_model(tmp_path):
         "bootstrapped": [[{"title": "Old"}], 5000, 5000],
         "moved": [0, 5001],
         "deleted": 0,
+    }
+
+
+@pytest.fixture(scope="module")
+def waiting_clinic(tmp_path_factory):
+    source = (ROOT / "tests/apps/clinic.py").read_text() + "\napp = make(expand_mine=True, wait_for_access=True)\n"
+    with Server(make_project(tmp_path_factory.mktemp("clinic"), source)) as server:
+        yield server
+
+
+@pytest.mark.parametrize("socket", [False, True])
+def test_it_follows_access_and_never_gets_a_hidden_column(waiting_clinic, partition, socket):
+    server = waiting_clinic
+    settings = {
+        "checkout": CHECKOUT,
+        "url": server.url,
+        "socket": socket,
+        "token": server.token("staff-ann", partition, {}),
+        "doctorToken": server.token("doc", partition, {"ward": {"*": "doctor"}}),
+        "schema": {"version": 1, "tables": [described(server.app.schema.tables[name]) for name in ("visits", "staff")]},
+    }
+    command = ["bun", ROOT / "tests/conformance/permissions.ts", json.dumps(settings)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == {
+        "waiting": "",
+        "invited": "a1:first: a2:first:",
+        "gained": "a1:first: a2:first: b1:first:",
+        "live": "a1:first: a2:first: b1:second:",
+        "leaked": False,
+        "promoted": "a1:patched:SECRET a2:first:SECRET b1:second:",
+        "lost": "a1:patched:SECRET a2:pending:SECRET",
+        "lostAll": "",
+        "again": "b1:second:",
+        "writeOnly": "",
+        "rejections": ["sync.forbidden"],
     }

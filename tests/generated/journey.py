@@ -123,7 +123,7 @@ def _as_queried(table, values):
     return dict(zip(list(table.positions)[: len(table.row.__struct_fields__)], finite, strict=False))
 
 
-def _every_value(table, scope):
+def every_value(table, scope):
     values = ["all"] if table.tenant_wide else KEYS[table.columns[scope.position].type_name]
     return {scope.variable: list(map(render_key, values))}
 
@@ -173,7 +173,7 @@ class Journey:
         device = self.server.device(partition)
         device.pull = pull or device.pull
         for table in self.model.tables:
-            device.subscribe(table, **_every_value(table, table.scopes[which]))
+            device.subscribe(table, **every_value(table, table.scopes[which]))
         return device
 
     def assert_synced(self, device):
@@ -196,15 +196,15 @@ class Journey:
         http = httpx.Client(transport=httpx.MockTransport(relay), headers=headers)
         with Client("http://relay", self.server.app.schema, ":memory:", http=http, retries=0) as client:
             for table in self.model.tables:
-                client.subscribe(table, **_every_value(table, table.scopes[0]))
+                client.subscribe(table, **every_value(table, table.scopes[0]))
             client.sync()
             self.model.matches(lambda table: map(table.to_values, client.rows(table)))
 
     def assert_size(self, partition):
         assert self.api.status(partition)["bytes"] == measured_size(self.server.app.schema, partition, self.server.sql)
 
-    def assert_queries(self, partition):
-        device = self.server.device(partition)
+    def assert_queries(self, partition, device=None):
+        device = device or self.server.device(partition)
         for number, table in enumerate(self.model.tables):
             rows = list(self.model.rows[table].values())
             asked = []

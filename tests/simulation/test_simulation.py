@@ -13,16 +13,20 @@ from durable.partition.access.resolver import ScopeResolver
 from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit import group, queue
+from durable.partition.commit.authorize import Authorization
 from durable.partition.commit.cascade import Cascade
 from durable.partition.commit.fill import Filling
 from durable.partition.commit.queued import Answer
 from durable.partition.memory.reservation import Reservation
-from durable.partition.pull import pull
+from durable.partition.pull import following, pull
+from durable.partition.pull.feed import Feed
+from durable.partition.pull.following import Following
 from durable.partition.realtime.reauthorize import Reauthorizer
 from durable.partition.realtime.sender import Sender
 from durable.partition.rounds.rounds import Rounds
 from durable.partition.rows.overlay import Overlay
 from durable.partition.rows.staged_state import StagedState
+from durable.permissions.projection import Projection
 from durable.storage import head, results
 from durable.storage.database import Statement
 from simulation.chance import RATES, Violation
@@ -183,6 +187,26 @@ def a_round_holds_work_while_its_group_waits(patch):
     patch.setattr(Rounds, "_serve", reserve_first)
 
 
+def a_changed_view_goes_unnoticed(patch):
+    patch.setattr(Following, "_reset", lambda following, section: None)
+
+
+def lost_values_are_not_echoed(patch):
+    patch.setattr(following, "_union", lambda effective, held: effective)
+
+
+def commits_go_out_as_stored(patch):
+    patch.setattr(Projection, "copies", lambda projection, version: True)
+
+
+def a_promotion_erases_what_was_hidden(patch):
+    patch.setattr(Authorization, "_unsent", lambda *_: [])
+
+
+def roles_share_an_audience(patch):
+    patch.setattr(Feed, "digest", property(lambda feed: feed.scope_digest))
+
+
 def seeds(first=None):
     """A rare fault names the seed that last caught it, which spares the search until the workload changes."""
     return (partial(simulate, seed) for seed in [*filter(None, [first]), *range(1000)])
@@ -205,6 +229,11 @@ def calls_of(flow):
         (no_wake_ups, seeds, {"convergence"}),
         (no_mend, seeds, {"convergence"}),
         (a_replayed_conflict_shows_a_lost_row, partial(seeds, 363), {"scopes"}),
+        (a_changed_view_goes_unnoticed, seeds, {"convergence"}),
+        (lost_values_are_not_echoed, seeds, {"convergence"}),
+        (commits_go_out_as_stored, seeds, {"hidden columns"}),
+        (a_promotion_erases_what_was_hidden, seeds, {"serial order"}),
+        (roles_share_an_audience, seeds, {"hidden columns"}),
         (no_recovery, seeds, {"progress"}),
         (failed_work_keeps_its_memory, seeds, {"memory"}),
         (a_round_holds_work_while_its_group_waits, seeds, {"progress"}),
