@@ -8,6 +8,8 @@ from pathlib import Path
 import pyodide_http
 import tenacity
 
+from durable.project import bundle
+from durable.project.source import Source
 from durable.project.toolchain import node_modules
 from support import ROOT
 from support.clients import EVERY_PROJECT
@@ -66,7 +68,7 @@ def packages():
     """The kit, the example's schema, two libraries, and the WebAssembly msgspec that the server was built with."""
     folders = [
         ROOT / "durable",
-        ROOT / "python_modules/msgspec",
+        bundle.modules(Source.read(ROOT / "wrangler.toml"))["msgspec/__init__.py"].parent,
         *(Path(each.__file__).parent for each in (pyodide_http, tenacity)),
     ]
     archive = io.BytesIO()
