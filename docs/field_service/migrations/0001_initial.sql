@@ -230,6 +230,7 @@ CREATE TABLE "orders" (
   "status" TEXT NOT NULL,
   "due" TEXT,
   "price" TEXT NOT NULL,
+  "cost" TEXT,
   "tags" TEXT NOT NULL,
   "created_at" TEXT,
   "updated_at" TEXT,
@@ -250,12 +251,15 @@ CREATE TABLE "line_items" (
   "sku" TEXT,
   "quantity" INTEGER NOT NULL,
   "unit_price" TEXT NOT NULL,
-  "team_id" TEXT NOT NULL,
+  "team_id" TEXT,
+  "customer_id" TEXT,
   "_sync_version" INTEGER NOT NULL,
   PRIMARY KEY ("_sync_partition", "id")
 ) WITHOUT ROWID;
 
 CREATE INDEX IF NOT EXISTS "_sync_scope:line_items:team_id" ON "line_items" ("_sync_partition", "team_id");
+
+CREATE INDEX IF NOT EXISTS "_sync_scope:line_items:customer_id" ON "line_items" ("_sync_partition", "customer_id");
 
 CREATE INDEX IF NOT EXISTS "items_by_order" ON "line_items" ("_sync_partition", "order_id");
 
@@ -266,16 +270,19 @@ CREATE TABLE "photos" (
   "id" TEXT NOT NULL,
   "order_id" TEXT NOT NULL,
   "file" TEXT NOT NULL,
-  "team_id" TEXT NOT NULL,
+  "team_id" TEXT,
+  "customer_id" TEXT,
   "_sync_version" INTEGER NOT NULL,
   PRIMARY KEY ("_sync_partition", "id")
 ) WITHOUT ROWID;
 
 CREATE INDEX IF NOT EXISTS "_sync_scope:photos:team_id" ON "photos" ("_sync_partition", "team_id");
 
+CREATE INDEX IF NOT EXISTS "_sync_scope:photos:customer_id" ON "photos" ("_sync_partition", "customer_id");
+
 CREATE INDEX IF NOT EXISTS "photos_by_order" ON "photos" ("_sync_partition", "order_id");
 
-CREATE INDEX IF NOT EXISTS "_sync_blob:photos:file" ON "photos" ("_sync_partition", json_extract("file", '$.blobId'), "team_id") WHERE "file" IS NOT NULL;
+CREATE INDEX IF NOT EXISTS "_sync_blob:photos:file" ON "photos" ("_sync_partition", json_extract("file", '$.blobId'), "customer_id") WHERE "file" IS NOT NULL;
 
 CREATE TABLE "comments" (
   "_sync_partition" TEXT NOT NULL,
@@ -283,7 +290,8 @@ CREATE TABLE "comments" (
   "order_id" TEXT NOT NULL,
   "text" TEXT NOT NULL,
   "reply_to" TEXT,
-  "team_id" TEXT NOT NULL,
+  "team_id" TEXT,
+  "customer_id" TEXT,
   "author" TEXT NOT NULL,
   "created_at" TEXT,
   "_sync_version" INTEGER NOT NULL,
@@ -291,6 +299,8 @@ CREATE TABLE "comments" (
 ) WITHOUT ROWID;
 
 CREATE INDEX IF NOT EXISTS "_sync_scope:comments:team_id" ON "comments" ("_sync_partition", "team_id");
+
+CREATE INDEX IF NOT EXISTS "_sync_scope:comments:customer_id" ON "comments" ("_sync_partition", "customer_id");
 
 CREATE INDEX IF NOT EXISTS "comments_by_order" ON "comments" ("_sync_partition", "order_id");
 
@@ -328,16 +338,16 @@ INSERT OR REPLACE INTO _sync_tables VALUES ('holidays', '{"name":"holidays","pri
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('customers', '{"name":"customers","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"name","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"address","type":"json","nullable":true,"mapped":"document","values":"{\"$defs\":{\"Address\":{\"properties\":{\"city\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"},\"street\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}},\"required\":[\"street\",\"city\"],\"title\":\"Address\",\"type\":\"object\"}},\"$ref\":\"#/$defs/Address\"}"}],"scopes":{"customer:{customer_id}":"id"}}');
 
-INSERT OR REPLACE INTO _sync_tables VALUES ('orders', '{"name":"orders","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"team_id","type":"string","nullable":false},{"name":"customer_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"summary","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"status","type":"string","nullable":false,"values":"{\"enum\":[\"cancelled\",\"done\",\"open\"]}"},{"name":"due","type":"string","nullable":true,"mapped":"datetime"},{"name":"price","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"tags","type":"json","nullable":false,"mapped":"document","values":"{\"items\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"},\"type\":\"array\"}"},{"name":"created_at","type":"string","nullable":true,"mapped":"datetime"},{"name":"updated_at","type":"string","nullable":true,"mapped":"datetime"}],"scopes":{"team:{team_id}":"team_id"},"indexes":[{"name":"orders_by_customer","columns":["customer_id"]},{"name":"orders_by_due","columns":["status","due"]}]}');
+INSERT OR REPLACE INTO _sync_tables VALUES ('orders', '{"name":"orders","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"team_id","type":"string","nullable":false},{"name":"customer_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"summary","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"status","type":"string","nullable":false,"values":"{\"enum\":[\"cancelled\",\"done\",\"open\"]}"},{"name":"due","type":"string","nullable":true,"mapped":"datetime"},{"name":"price","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"cost","type":"string","nullable":true,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"tags","type":"json","nullable":false,"mapped":"document","values":"{\"items\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"},\"type\":\"array\"}"},{"name":"created_at","type":"string","nullable":true,"mapped":"datetime"},{"name":"updated_at","type":"string","nullable":true,"mapped":"datetime"}],"scopes":{"team:{team_id}":"team_id","customer:{customer_id}":"customer_id"},"indexes":[{"name":"orders_by_customer","columns":["customer_id"]},{"name":"orders_by_due","columns":["status","due"]}]}');
 
-INSERT OR REPLACE INTO _sync_tables VALUES ('line_items', '{"name":"line_items","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"order_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"sku","type":"string","nullable":true},{"name":"quantity","type":"integer","nullable":false,"values":"{\"exclusiveMinimum\":0,\"type\":\"integer\"}"},{"name":"unit_price","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"team_id","type":"string","nullable":false}],"scopes":{"team:{team_id}":"team_id"},"indexes":[{"name":"items_by_order","columns":["order_id"]},{"name":"items_by_sku","columns":["sku"]}]}');
+INSERT OR REPLACE INTO _sync_tables VALUES ('line_items', '{"name":"line_items","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"order_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"sku","type":"string","nullable":true},{"name":"quantity","type":"integer","nullable":false,"values":"{\"exclusiveMinimum\":0,\"type\":\"integer\"}"},{"name":"unit_price","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"team_id","type":"string","nullable":true},{"name":"customer_id","type":"string","nullable":true,"mapped":"uuid"}],"scopes":{"team:{team_id}":"team_id","customer:{customer_id}":"customer_id"},"indexes":[{"name":"items_by_order","columns":["order_id"]},{"name":"items_by_sku","columns":["sku"]}]}');
 
-INSERT OR REPLACE INTO _sync_tables VALUES ('photos', '{"name":"photos","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"order_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"file","type":"blob_ref","nullable":false},{"name":"team_id","type":"string","nullable":false}],"scopes":{"team:{team_id}":"team_id"},"indexes":[{"name":"photos_by_order","columns":["order_id"]}]}');
+INSERT OR REPLACE INTO _sync_tables VALUES ('photos', '{"name":"photos","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"order_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"file","type":"blob_ref","nullable":false},{"name":"team_id","type":"string","nullable":true},{"name":"customer_id","type":"string","nullable":true,"mapped":"uuid"}],"scopes":{"team:{team_id}":"team_id","customer:{customer_id}":"customer_id"},"indexes":[{"name":"photos_by_order","columns":["order_id"]}]}');
 
-INSERT OR REPLACE INTO _sync_tables VALUES ('comments', '{"name":"comments","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"order_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"text","type":"string","nullable":false},{"name":"reply_to","type":"string","nullable":true,"mapped":"uuid"},{"name":"team_id","type":"string","nullable":false},{"name":"author","type":"string","nullable":false},{"name":"created_at","type":"string","nullable":true,"mapped":"datetime"}],"scopes":{"team:{team_id}":"team_id"},"indexes":[{"name":"comments_by_order","columns":["order_id"]},{"name":"comments_by_parent","columns":["reply_to"]}]}');
+INSERT OR REPLACE INTO _sync_tables VALUES ('comments', '{"name":"comments","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"order_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"text","type":"string","nullable":false},{"name":"reply_to","type":"string","nullable":true,"mapped":"uuid"},{"name":"team_id","type":"string","nullable":true},{"name":"customer_id","type":"string","nullable":true,"mapped":"uuid"},{"name":"author","type":"string","nullable":false},{"name":"created_at","type":"string","nullable":true,"mapped":"datetime"}],"scopes":{"team:{team_id}":"team_id","customer:{customer_id}":"customer_id"},"indexes":[{"name":"comments_by_order","columns":["order_id"]},{"name":"comments_by_parent","columns":["reply_to"]}]}');
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('invoices', '{"name":"invoices","primary_key":"order_id","columns":[{"name":"order_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"customer_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"total","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"due","type":"string","nullable":false,"mapped":"date"},{"name":"number","type":"integer","nullable":true},{"name":"issued_at","type":"string","nullable":true,"mapped":"datetime"}],"scopes":{"customer:{customer_id}":"customer_id"},"indexes":[{"name":"invoices_by_number","columns":["number"],"unique":true},{"name":"invoices_by_total","columns":["total"]},{"name":"invoices_by_time","columns":["issued_at"]}]}');
 
 INSERT OR REPLACE INTO _sync_schema (id, format, version, oldest_code) VALUES (1, 1, 1, 1);
 
-INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', '7f5ce70739d55003aa48a83dd10e16d3c30eaaa2e21f3b7b41a36264c845b98f');
+INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', '9c0e5a8973b0e976bd07bceea4aff209e66518b0899113be1676768b2db06ae9');

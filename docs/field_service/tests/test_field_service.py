@@ -8,10 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 import schema as s
-from durable import Delete, Put, SyncError
+from durable import Delete, Put
 
 ACME, ORDER = uuid4(), uuid4()
-BOILER = s.Order(ORDER, "north", ACME, "Fix the boiler", price=Decimal("80.00"))
+BOILER = s.Order(ORDER, "north", ACME, "Fix the boiler", price=Decimal("80.00"), cost=Decimal("31.00"))
 
 
 @pytest.fixture
@@ -45,14 +45,14 @@ def comments_of(device, team):
 
 def test_nobody_promotes_themselves(company):
     for user in ("ned", "dee", "cal"):
-        assert company.device(user).commit(Put(s.members, s.Member(user, s.Role.ADMIN))) == "role.too_low"
+        assert company.device(user).commit(Put(s.members, s.Member(user, s.Role.ADMIN))) == "sync.forbidden"
     assert company.device("stranger").commit(Put(s.members, s.Member("stranger", s.Role.ADMIN))) == "sync.forbidden"
 
 
 def test_everyone_reads_the_price_list_and_admins_write_it(company):
     cheaper = Put(s.prices, s.Price("valve", "Valve", Decimal("0.10")))
     assert [company.device(user).commit(cheaper) for user in ("cal", "dee", "ada")] == [
-        *["role.too_low"] * 2,
+        *["sync.forbidden"] * 2,
         "applied",
     ]
     customer = company.device("cal")
@@ -98,14 +98,50 @@ def test_a_customer_sees_its_own_orders(company):
     assert [row["summary"] for row in company.device("cal").query("customer_orders", customer_id=ACME)] == [
         BOILER.summary
     ]
-    with pytest.raises(SyncError, match="may not run"):
-        company.device("cal").query("customer_orders", customer_id=uuid4())
+    assert company.device("sue").query("customer_orders", customer_id=ACME) == []
+
+
+def orders_of(device, **scopes):
+    if scopes:
+        device.subscribe(s.orders, **scopes)
+    device.sync()
+    return [(row.summary, row.cost) for row in device.rows(s.orders).values()]
+
+
+def test_technicians_and_customers_never_receive_the_cost(company):
+    ned, cal, dee = map(company.device, ("ned", "cal", "dee"))
+    assert orders_of(ned, team_id="@mine") == orders_of(cal, customer_id="@mine") == [(BOILER.summary, None)]
+    shown = ned.rows(s.orders)[str(ORDER)]
+    assert ned.commit(Put(s.orders, replace(shown, price=Decimal(1)))) == "sync.forbidden"
+    assert cal.commit(Put(s.orders, replace(shown, summary="Mine"))) == "sync.forbidden"
+    assert ned.commit(Put(s.orders, replace(shown, summary="Fixed"))) == "applied"
+    assert orders_of(dee, team_id="north") == [("Fixed", BOILER.cost)]
+
+
+def test_a_technicians_device_follows_its_teams_and_its_role(company):
+    ada, sue = company.device("ada"), company.device("sue")
+    assert orders_of(sue, team_id="north") == []
+    assert ada.commit(Put(s.team_members, s.TeamMember("north", "sue"))) == "applied"
+    assert orders_of(sue) == [(BOILER.summary, None)]
+    assert ada.commit(Put(s.members, s.Member("sue", s.Role.DISPATCHER))) == "applied"
+    assert orders_of(sue) == [(BOILER.summary, BOILER.cost)]
+    assert ada.commit(Put(s.members, s.Member("sue", s.Role.CUSTOMER, ACME))) == "applied"
+    assert orders_of(sue) == []
+
+
+def test_only_its_author_edits_a_comment(company):
+    asked = Put(s.comments, s.Comment(uuid4(), ORDER, "When?"))
+    assert [company.device(user).commit(asked) for user in ("cal", "ned", "cal")] == [
+        "applied",
+        "sync.forbidden",
+        "applied",
+    ]
 
 
 def test_deleting_a_customer_deletes_everything_under_it(company):
     ned, dee = company.device("ned"), company.device("dee")
     assert ned.commit(valves(1), Put(s.comments, s.Comment(uuid4(), ORDER, "Done"))) == "applied"
-    assert ned.commit(Delete(s.orders, ORDER)) == "role.too_low"
+    assert ned.commit(Delete(s.orders, ORDER)) == "sync.forbidden"
     assert dee.commit(Delete(s.customers, ACME)) == "applied"
     assert [company.rows(table) for table in (s.orders, s.line_items, s.comments)] == [{}] * 3
     assert "cal" not in company.rows(s.members)

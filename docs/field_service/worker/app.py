@@ -7,10 +7,11 @@ from uuid import UUID
 import msgspec
 from msgspec.structs import replace
 
-from durable import App, Caller, Command, Commit, Put, Reject, Upsert, View
+from durable import App, Caller, Command, Put, Reject, Upsert
 from schema import (
     Comment,
     Invoice,
+    Member,
     Role,
     comments,
     customers,
@@ -26,10 +27,36 @@ from schema import (
     teams,
 )
 
-OFFICE = (Role.ADMIN, Role.DISPATCHER)
+ADMIN = [Role.ADMIN]
+OFFICE = [*ADMIN, Role.DISPATCHER]
+STAFF = [*OFFICE, Role.TECHNICIAN]
+EVERYONE = [*STAFF, Role.CUSTOMER]
 PAYMENT_TERM = timedelta(days=30)
 
-app = App(schema)
+app = App(schema, wait_for_access=True, expand_mine=True)
+
+# Only admins write memberships, so nobody promotes themselves.
+app.permit(members, read=EVERYONE, insert=ADMIN, update=ADMIN, delete=ADMIN)
+app.permit(prices, read=EVERYONE, insert=ADMIN, update=ADMIN, delete=ADMIN)
+for table in (teams, team_members, holidays):
+    app.permit(table, read=STAFF, insert=OFFICE, update=OFFICE, delete=OFFICE)
+app.permit(customers, read=[*OFFICE, Role.CUSTOMER], insert=OFFICE, update=OFFICE, delete=OFFICE)
+app.permit(invoices, read=[*OFFICE, Role.CUSTOMER])
+
+# An order, and what hangs on it, is visible to its team or its customer.
+app.permit(
+    orders,
+    read=EVERYONE,
+    insert=OFFICE,
+    update=STAFF,
+    delete=OFFICE,
+    hidden={"cost": OFFICE},
+    read_only={"price": OFFICE},
+    scopes="any",
+)
+for child in (line_items, photos):
+    app.permit(child, read=EVERYONE, insert=STAFF, update=STAFF, delete=STAFF, scopes="any")
+app.permit(comments, read=EVERYONE, insert=EVERYONE, update=["@author"], delete=["@author", *ADMIN], scopes="any")
 
 # Deleting a customer deletes everything under it, and what hangs on an order moves with it to another team.
 app.reference("member.customer", members, "customer_id", customers, on_delete="cascade")
@@ -47,7 +74,6 @@ app.reference("team_member.user", team_members, "user", members, on_delete="casc
 app.fill(orders, created_at="created_at", updated_at="updated_at")
 app.fill(comments, created_at="created_at", created_by="author")
 app.fill(invoices, created_at="issued_at", sequence="number")
-app.server_only(invoices)
 
 
 @app.before_write(comments)
@@ -55,48 +81,26 @@ def trimmed(op: Upsert[Comment]) -> Comment:
     return replace(op.row, text=op.row.text.strip())
 
 
-async def role_of(view: View) -> Role | None:
-    """The sign-in service marks the company's owner, who is its first admin."""
-    if view.claims.get("owner") is True:
-        return Role.ADMIN
-    member = await view.get(members, view.actor)
-    return member.role if member else None
-
-
 @app.resolve_scopes
-async def from_membership(caller: Caller) -> dict[str, list[str]]:
-    if await role_of(caller) in OFFICE:
-        return {"user": ["*"], "team_id": ["*"], "customer_id": ["*"]}
-    if (member := await caller.get(members, caller.actor)) is None:
+async def from_membership(caller: Caller) -> dict[str, dict[str, Role]]:
+    """The sign-in service marks the company's owner, who is its first admin."""
+    user = caller.actor
+    member = Member(user, Role.ADMIN) if caller.claims.get("owner") is True else await caller.get(members, user)
+    if member is None:
         raise Reject("member.unknown")
-    if member.role is Role.CUSTOMER:
-        return {"user": [member.user], "customer_id": [str(member.customer_id)]}
-    mine = await caller.scan_by_index(team_members, "team_members_by_user", member.user, limit=1000)
-    return {"user": [member.user], "team_id": [each.team_id for each in mine]}
+    if member.role in OFFICE:
+        held = {"user": ["*"], "team_id": ["*"], "customer_id": ["*"]}
+    elif member.role is Role.CUSTOMER:
+        held = {"user": [user], "customer_id": [str(member.customer_id)]}
+    else:
+        mine = await caller.scan_by_index(team_members, "team_members_by_user", user, limit=1000)
+        held = {"user": [user], "team_id": [each.team_id for each in mine]}
+    held["tenant_wide"] = ["*"]
+    return {variable: dict.fromkeys(values, member.role) for variable, values in held.items()}
 
 
-WRITERS = {
-    members: [Role.ADMIN],
-    prices: [Role.ADMIN],
-    teams: OFFICE,
-    team_members: OFFICE,
-    customers: OFFICE,
-    holidays: OFFICE,
-}
-
-
-@app.validate_commit
-async def by_role(commit: Commit) -> None:
-    """The role is the one before the commit, so nobody promotes themselves. Loads come from `server`."""
-    for op in commit.operations if commit.actor != "server" else ():
-        # Deleting an order would take its invoice along.
-        roles = OFFICE if op.table is orders and op.row is None else WRITERS.get(op.table)
-        if roles and not op.cascaded_by and await role_of(commit.before) not in roles:
-            raise Reject("role.too_low", at=op)
-
-
-async def is_office(caller: Caller, params: object) -> bool:
-    return await role_of(caller) in OFFICE
+def is_office(caller: Caller, params: object) -> bool:
+    return caller.has_role(*OFFICE)
 
 
 class Handover(msgspec.Struct):
@@ -115,7 +119,7 @@ class OfOrder(msgspec.Struct):
     order_id: UUID
 
 
-@app.command("invoice", OfOrder, authorize=is_office)
+@app.command("invoice", OfOrder, authorize=is_office, as_server=True)
 async def invoice(command: Command, params: OfOrder) -> list[Put]:
     order = await command.get(orders, params.order_id)
     if order is None or order.status != "done":
@@ -146,7 +150,6 @@ app.query(
     "SELECT id, summary, status, due FROM orders WHERE customer_id = :customer_id ORDER BY due",
     params=OfCustomer,
     row=OrderSummary,
-    privileged=lambda caller, params: bool({"*", str(params.customer_id)} & {*caller.scopes.get("customer_id", ())}),
 )
 
 

@@ -68,6 +68,7 @@ class Order(Row):
     status: Literal["open", "done", "cancelled"] = "open"
     due: datetime | None = None
     price: Money = Decimal("0.00")
+    cost: Money | None = None
     tags: list[Name] = msgspec.field(default_factory=list)
     created_at: datetime | None = None
     updated_at: datetime | None = None
@@ -79,14 +80,16 @@ class LineItem(Row):
     sku: str | None
     quantity: Annotated[int, Meta(gt=0)]
     unit_price: Money
-    team_id: str = ""
+    team_id: str | None = None
+    customer_id: UUID | None = None
 
 
 class Photo(Row):
     id: UUID
     order_id: UUID
     file: BlobRef
-    team_id: str = ""
+    team_id: str | None = None
+    customer_id: UUID | None = None
 
 
 class Comment(Row):
@@ -94,7 +97,8 @@ class Comment(Row):
     order_id: UUID
     text: str
     reply_to: UUID | None = None
-    team_id: str = ""
+    team_id: str | None = None
+    customer_id: UUID | None = None
     author: str = ""
     created_at: datetime | None = None
 
@@ -127,17 +131,20 @@ customers = Table("customers", Customer, scopes={CUSTOMER: "id"})
 orders = Table(
     "orders",
     Order,
-    scopes=[TEAM],
+    scopes=[TEAM, CUSTOMER],
     indexes=[Index("orders_by_customer", "customer_id"), Index("orders_by_due", "status", "due")],
 )
 line_items = Table(
-    "line_items", LineItem, scopes=[TEAM], indexes=[Index("items_by_order", "order_id"), Index("items_by_sku", "sku")]
+    "line_items",
+    LineItem,
+    scopes=[TEAM, CUSTOMER],
+    indexes=[Index("items_by_order", "order_id"), Index("items_by_sku", "sku")],
 )
-photos = Table("photos", Photo, scopes=[TEAM], indexes=[Index("photos_by_order", "order_id")])
+photos = Table("photos", Photo, scopes=[TEAM, CUSTOMER], indexes=[Index("photos_by_order", "order_id")])
 comments = Table(
     "comments",
     Comment,
-    scopes=[TEAM],
+    scopes=[TEAM, CUSTOMER],
     indexes=[Index("comments_by_order", "order_id"), Index("comments_by_parent", "reply_to")],
 )
 invoices = Table(
