@@ -40,6 +40,10 @@ def test_the_references_examples():
     run_tests(run_examples("docs/reference.md"))
 
 
+def test_the_permissions_pages_examples():
+    run_tests(run_examples("docs/permissions.md"))
+
+
 def test_the_testing_pages_examples(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "worker")
     try:
