@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 from durable.app import App, hooks_of
 from durable.protocol.scopes import ANY, Granted
-from durable.schema.table import TENANT_WIDE
 
 
 def trial_scopes(app: App, given: Granted | None = None, roles: Sequence[str] = ()) -> Granted:
@@ -14,8 +13,7 @@ def trial_scopes(app: App, given: Granted | None = None, roles: Sequence[str] = 
     roles = list(roles) if roles or given is not None else sorted(permits.roles)
     if not roles or not permits.by_table:
         return scopes
-    everyone: Granted = {TENANT_WIDE: [ANY]} if permits.has_tenant_wide_tables else {}
     return {
         variable: held if isinstance(held, Mapping) else dict.fromkeys([held] if isinstance(held, str) else held, roles)
-        for variable, held in {**everyone, **scopes}.items()
+        for variable, held in scopes.items()
     }

@@ -1,10 +1,10 @@
 """For `durable explain`: who may do what to each table and column."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from durable.app import App, hooks_of
-from durable.app.registry import CommandHook, QueryHook
+from durable.app.registry import QueryHook, Registry
 from durable.permissions.permit import USER_MARK, Permit, Roles, covers
 from durable.protocol.scopes import ANY
 from durable.schema.table import TENANT_WIDE, Table
@@ -32,15 +32,35 @@ def table_lines(app: App, table: Table[Any]) -> Iterator[str]:
     for reference in (each for each in hooks.references if each.child is table and each.on_delete != "restrict"):
         done = "deletes its rows" if reference.on_delete == "cascade" else "clears its references"
         yield f"  whoever deletes from {reference.parent.name} also {done}"
+    yield from _notes(hooks, permit) if permit else ()
 
 
-def operation_lines(app: App) -> Iterator[str]:
-    """For those that are not bound by their caller's rights."""
-    for name, hook in hooks_of(app).operations.items():
-        if isinstance(hook, CommandHook) and (hook.as_server or hook.as_role):
-            yield f"the command {name} runs {'as the server' if hook.as_server else f'with the role {hook.as_role}'}"
-        elif isinstance(hook, QueryHook) and hook.authorize:
-            yield f"the query {name} reads every row, but hidden columns only by its caller's roles"
+def _notes(hooks: Registry, permit: Permit) -> Iterator[str]:
+    table, fill = permit.table, hooks.fills.get(permit.table.name)
+    every = [*permit.roles.values(), *permit.read_only.values()]
+    for name in sorted({role[1:] for roles in every for role in roles if role.startswith(USER_MARK)}):
+        is_guarded = table.positions[name] in (*(fill.roles if fill else ()), *permit.read_only, *permit.hidden)
+        if not is_guarded and f"{USER_MARK}{name}" not in permit.roles["insert"]:
+            yield f"  note: whoever writes a row can set {name} to any actor; fill or read_only would guard it"
+    acting = {role for each in hooks.permits.by_table.values() for roles in each.roles.values() for role in roles}
+    for role in sorted(permit.named_roles - acting):
+        yield f"  note: no permit gives the role {role} any action"
+
+
+def operation_lines(app: App, names: Collection[str]) -> Iterator[str]:
+    """For those that are named, or else all that are not bound by their caller's rights."""
+    hooks = hooks_of(app)
+    for name, hook in hooks.operations.items():
+        if names and name not in names:
+            continue
+        if isinstance(hook, QueryHook):
+            if hook.authorize and hooks.permits.by_table:
+                yield f"the query {name} reads every row, but hidden columns only by its caller's roles"
+        elif hook.as_role:
+            is_unknown = hook.as_role not in hooks.permits.roles
+            yield f"the command {name} runs with the role {hook.as_role}{', which no permit names' * is_unknown}"
+        elif hook.as_server or names:
+            yield f"the command {name} runs as {'the server' if hook.as_server else 'its caller'}"
 
 
 def _scopes(table: Table[Any], permit: Permit | None) -> str:

@@ -8,7 +8,7 @@ from durable.cli.common import config_options, current_project, printable
 from durable.cli.explain_permits import operation_lines, table_lines
 from durable.storage.query_planner import ALIAS, scans
 
-_OWN_STEPS = ("_sync_result", "_sync_size", "SCALAR SUBQUERY", "LIST SUBQUERY")
+_OWN_STEPS = ("_sync_result", "_sync_size", "SCALAR SUBQUERY", "LIST SUBQUERY", "SCAN json_each VIRTUAL TABLE")
 
 
 def _queries(app: App) -> dict[str, QueryHook]:
@@ -36,9 +36,9 @@ def explain(names: tuple[str, ...], sql: bool) -> None:
     """Show who may do what to each table, and how SQLite would run each query. NAMES choose among those."""
     app = current_project().load_app()
     queries, tables = _queries(app), app.schema.tables
-    if unknown := [name for name in names if name not in queries and name not in tables]:
+    if unknown := [name for name in names if name not in hooks_of(app).operations and name not in tables]:
         raise click.UsageError(
-            f"there is no query {unknown[0]!r}; the app has {', '.join(queries) or 'none'}. Nor is it a table"
+            f"there is no query {unknown[0]!r}; the app has {', '.join(queries) or 'none'}. Nor is it a table or a command"
         )
     has_permits = bool(hooks_of(app).permits.by_table)
     shown = [name for name in names if name in tables and (has_permits or name not in queries)]
@@ -47,7 +47,7 @@ def explain(names: tuple[str, ...], sql: bool) -> None:
         for name in shown or (tables if has_permits and not names else ())
         for line in table_lines(app, tables[name])
     ]
-    for line in (*lines, *(operation_lines(app) if has_permits and not names else ())):
+    for line in (*lines, *operation_lines(app, names)):
         click.echo(printable(line))
     for name in filter(queries.__contains__, names or queries):
         text, steps = queries[name].query.plan

@@ -1,5 +1,6 @@
 """`durable token`: a token for trying the server out."""
 
+import json
 import sys
 import time
 
@@ -22,6 +23,9 @@ from durable.project.errors import ProjectError
 @click.option(
     "--role", "roles", multiple=True, help="Its role in those scopes. Repeatable.  [default: all, if all scopes]"
 )
+@click.option(
+    "--claim", "more", multiple=True, metavar="NAME=VALUE", help="A further claim: JSON, or else text. Repeatable."
+)
 @click.option("--seconds", type=click.IntRange(1), default=3600, show_default=True, help="How long it lasts.")
 @click.option("--secret", envvar=tokens.SECRET_VARIABLE, help="The server's signing secret.  [default: from .dev.vars]")
 @click.option(
@@ -34,6 +38,7 @@ def token(
     partition: str,
     pairs: tuple[str, ...],
     roles: tuple[str, ...],
+    more: tuple[str, ...],
     seconds: int,
     secret: str | None,
     given: str | None,
@@ -58,6 +63,7 @@ def token(
         scopes.setdefault(variable, []).append(value)
     granted = trial_scopes(app, scopes or None, roles)
     claims = {"sub": actor, "partition": partition, "scopes": granted, "exp": int(time.time()) + seconds}
+    claims = {**dict(map(_claim, more)), **claims}
     try:
         tokens.identity_of(claims, 0)
     except ValueError as error:
@@ -65,3 +71,13 @@ def token(
     if not secret:
         project.ensure_secret()
     click.echo(tokens.sign(claims, signing_secret(project, secret)))
+
+
+def _claim(pair: str) -> tuple[str, object]:
+    name, equals, value = pair.partition("=")
+    if not name or not equals:
+        raise ProjectError("--claim takes NAME=VALUE")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value

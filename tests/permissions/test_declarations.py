@@ -7,6 +7,7 @@ import jwt
 import pytest
 
 from durable import App, Check, Index, Row, Schema, SchemaError, Table
+from durable.cli.explain_permits import operation_lines, table_lines
 from durable.project.bundle import KIT
 from support import ROOT
 from support.projects import durable, make_project
@@ -105,6 +106,16 @@ def test_what_answers_clients_encodes_rows_only_through_a_projection():
     assert (len(doors) > 30, used) == (True, set())
 
 
+def test_explain_points_out_likely_mistakes():
+    app, items = declare({"hidden": {"cost": ["ofice"]}, "update": ["@name"]})
+    app.command("raise", Item, authorize=lambda *_: True, as_role="boss")(lambda *_: [])
+    assert [*table_lines(app, items)][-2:] == [
+        "  note: whoever writes a row can set name to any actor; fill or read_only would guard it",
+        "  note: no permit gives the role ofice any action",
+    ]
+    assert [*operation_lines(app, ())] == ["the command raise runs with the role boss, which no permit names"]
+
+
 def test_explain_says_who_may_do_what_and_token_gives_roles(tmp_path):
     folder = make_project(tmp_path, (ROOT / "tests/apps/clinic.py").read_text())
     assert durable(folder, "explain", "remarks").output.splitlines() == [
@@ -125,7 +136,8 @@ def test_explain_says_who_may_do_what_and_token_gives_roles(tmp_path):
         "the command change_as_doctor runs with the role doctor",
         "find",
     } <= set(lines)
-    token = durable(folder, "token", "--scope", "ward=a", "--role", "nurse").output.strip()
-    scopes = jwt.decode(token, options={"verify_signature": False})["scopes"]
-    assert scopes == {"ward": {"a": ["nurse"]}, "tenant_wide": {"*": ["nurse"]}}
+    token = durable(folder, "token", "--scope", "ward=a", "--role", "nurse", "--claim", "owner=true", "--claim", "a=b")
+    claims = jwt.decode(token.output.strip(), options={"verify_signature": False})
+    assert (claims["scopes"], claims["owner"], claims["a"]) == ({"ward": {"a": ["nurse"]}}, True, "b")
+    assert durable(folder, "explain", "pay").output == "the command pay runs as the server\n"
     assert "no permit names the role 'nures'" in durable(folder, "token", "--role", "nures").output

@@ -231,12 +231,14 @@ def test_a_subscription_waits_for_an_invitation_if_the_app_says_so(in_process, l
         assert notes(device) == expected
 
 
-def test_mine_cannot_stand_for_a_wildcard_or_too_many_values(local):
+def test_mine_cannot_stand_for_a_wildcard_or_too_many_values(local, caplog):
     device = seeded(local, wanted=["@mine"])
-    for held in ({"*": "nurse"}, dict.fromkeys(map(str, range(10_001)), "nurse")):
-        body = device.encode([device.pull, *device.subscriptions.values()])
-        with refused("sync.invalid_subscription"):
-            local.server.ask(rpc.SYNC, identity=Identity("actor", "tenant", {"ward": held}), body=body)
+    body, many = device.encode([device.pull, *device.subscriptions.values()]), dict.fromkeys(range(10_001), "nurse")
+    with refused("sync.invalid_subscription"):
+        local.server.ask(rpc.SYNC, identity=Identity("actor", "tenant", {"ward": many}), body=body)
+    local.sign_in(device, {"ward": {"*": "nurse"}})
+    assert (statuses(device.sync_once()), notes(device)) == (["active"], {})
+    assert "subscription.unexpanded" in caplog.text
     local.sign_in(device, {"ward": {"*": "nurse", "b": "visitor"}})
     device.sync()
     assert notes(device) == B

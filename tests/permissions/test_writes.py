@@ -253,9 +253,9 @@ def test_the_fixtures_take_roles(in_process):
     tenant = Tenant(in_process(clinic.app))
     writes = [visit("1")], [visit("2", "b")], [Put(tariffs, Tariff("1"))], [Delete(visits, "1")]
     assert tenant.device(role="nurse").push(*writes).outcomes == [OK, OK, NO, NO]
-    assert tenant.device("ann", {"ward": ["a"]}, role="doctor").push(*writes).outcomes == [OK, NO, OK, OK]
+    assert tenant.device("ann", {"ward": ["a"]}, role="doctor").push(*writes).outcomes == [OK, NO, NO, OK]
     assert tenant.device("ann", {"ward": {"b": "nurse"}}).push(*writes[:2]).outcomes == [NO, OK]
-    assert tenant.device().push(*writes[:2], writes[3]).outcomes == [OK] * 3
+    assert tenant.device().push(*writes).outcomes == [OK] * 4
 
 
 @pytest.mark.parametrize("roles", [None, 1, {"doctor": True}, [None], b"doctor"])

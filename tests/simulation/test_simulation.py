@@ -12,7 +12,7 @@ import pytest
 from durable.partition.access.resolver import ScopeResolver
 from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.ledger import Ledger
-from durable.partition.commit import group, queue
+from durable.partition.commit import group, queue, reply
 from durable.partition.commit.authorize import Authorization
 from durable.partition.commit.cascade import Cascade
 from durable.partition.commit.fill import Filling
@@ -27,6 +27,7 @@ from durable.partition.rounds.rounds import Rounds
 from durable.partition.rows.overlay import Overlay
 from durable.partition.rows.staged_state import StagedState
 from durable.permissions.projection import Projection
+from durable.permissions.rights import all_rights
 from durable.storage import head, results
 from durable.storage.database import Statement
 from simulation.chance import RATES, Violation
@@ -155,7 +156,9 @@ def a_replayed_conflict_shows_a_lost_row(patch):
     async def always(*_):
         return True
 
+    row_of = reply._conflict_row
     patch.setattr(group._Group, "_may_see_row", always)
+    patch.setattr(reply, "_conflict_row", lambda *given: row_of(*given[:3], all_rights(["project"])))
 
 
 def restores_go_unnoticed(patch):
@@ -203,7 +206,7 @@ def a_promotion_erases_what_was_hidden(patch):
     patch.setattr(Authorization, "_unsent", lambda *_: [])
 
 
-def roles_share_an_audience(patch):
+def views_ignore_roles(patch):
     patch.setattr(Feed, "digest", property(lambda feed: feed.scope_digest))
 
 
@@ -233,7 +236,7 @@ def calls_of(flow):
         (lost_values_are_not_echoed, seeds, {"convergence"}),
         (commits_go_out_as_stored, seeds, {"hidden columns"}),
         (a_promotion_erases_what_was_hidden, seeds, {"serial order"}),
-        (roles_share_an_audience, seeds, {"hidden columns"}),
+        (views_ignore_roles, seeds, {"convergence"}),
         (no_recovery, seeds, {"progress"}),
         (failed_work_keeps_its_memory, seeds, {"memory"}),
         (a_round_holds_work_while_its_group_waits, seeds, {"progress"}),

@@ -38,7 +38,8 @@ class Authorization:
 
     def check_scopes(self, table: Table[Any], values: Values) -> None:
         if not self._rights.holds(table, values):
-            raise Forbidden("the row is outside the actor's scopes")
+            hint = ", or held under a role that no permit names" if self._rights.unknown_roles else ""
+            raise Forbidden(f"the row is outside the actor's scopes{hint}")
 
     def check(self, action: Action, table: Table[Any], values: Values) -> None:
         self.check_scopes(table, values)

@@ -6,7 +6,7 @@ from durable.app.registry import CommandHook
 from durable.app.rejection import Reject
 from durable.app.views import Command
 from durable.app.writes import Rejected, Write, is_too_long
-from durable.events import note
+from durable.events import log_error, note
 from durable.identity import Identity
 from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.host import Host
@@ -21,6 +21,7 @@ from durable.partition.operations.queries import Queries
 from durable.partition.rows.staged_state import StagedState
 from durable.permissions.rights import all_rights
 from durable.protocol import operations
+from durable.protocol.errors import SyncError
 from durable.protocol.operations import CommandRequest, QueryRequest, bad_request
 from durable.protocol.verdict import Verdict
 
@@ -63,6 +64,9 @@ class Calls:
             allowed = all_rights(self._app.schema.variables)
         elif hook.as_role:
             allowed = own.with_role(hook.as_role)
+            if hook.as_role in allowed.unknown_roles:
+                log_error("role.undeclared", role=hook.as_role, operation=name)
+                raise SyncError("operation.execution_failed", "the operation failed; the server's log has the cause")
 
         async def plan(state: StagedState) -> list[Write]:
             with HookRunner(self._host, limits.hook_ms) as runner:

@@ -42,6 +42,12 @@ def segment_digests(app: App, rights: Rights | None, requested: ScopeLists) -> l
     return [Feed(table, echo, app.schema.version, rights).segment_digest for table in alike]
 
 
+def unexpanded(app: App, rights: Rights, requested: ScopeLists) -> list[str]:
+    """The variables for which "@mine" meets a wildcard alone, and so stands for nothing."""
+    asked = (variable for variable, values in requested.items() if app.expand_mine and MINE in values)
+    return [variable for variable in asked if rights.scopes.get(variable) == {ANY}]
+
+
 def has_alias(app: App, requested: ScopeLists) -> bool:
     return app.expand_mine and any(MINE in values for values in requested.values())
 
@@ -53,9 +59,6 @@ def _echo(app: App, rights: Rights, requested: ScopeLists) -> ScopeLists | None:
     expanded = {}
     for variable, values in requested.items():
         held = rights.scopes.get(variable, frozenset())
-        if MINE in values and held == {ANY}:
-            message = f"{MINE} cannot stand for every value of {variable}; request them, or list them beside '*'"
-            raise SyncError("sync.invalid_subscription", message)
         expanded[variable] = sorted({*values, *held} - {MINE, ANY}) if MINE in values else values
     return effective_scopes(expanded, rights.scopes) or {}
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from durable.app import App
 from durable.errors import Unavailable
+from durable.events import log_error
 from durable.identity import Identity
 from durable.partition.access.resolver import Access, ScopeResolver
 from durable.partition.base.client_records import ClientRecord, Clients
@@ -14,7 +15,7 @@ from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import Request
 from durable.partition.commit.queued import Answer, PutOff
 from durable.partition.memory.reservation import WorkMemory
-from durable.partition.pull.feeds import feeds_for
+from durable.partition.pull.feeds import feeds_for, unexpanded
 from durable.partition.pull.following import Following
 from durable.partition.pull.mend import Refusals, unread_writes
 from durable.partition.pull.pages import Pager, Stores
@@ -25,6 +26,7 @@ from durable.protocol.requests import PushCommit
 from durable.storage.head import Head
 
 PULL_ATTEMPTS = 3
+_LIST_VALUES = "@mine cannot stand for '*'; list the actor's values beside it, or subscribe to them by name"
 
 Pushed = Sequence[tuple[PushCommit, Answer | PutOff]]
 
@@ -85,6 +87,9 @@ class PullHalf:
             await clients.store_views(reader, client_id, identity.actor, registration, views)
             self._parts.on_new_views(client_id, views)
         clients.move(reader.head.epoch, client_id, record, _cursor(sections, record, acknowledges))
+        for asked in (each for each in request.subscriptions if each.cursor < 0):
+            if variables := unexpanded(self._parts.app, self._access.allowed, asked.scopes):
+                log_error("subscription.unexpanded", table=asked.table, variables=variables, fix=_LIST_VALUES)
         parts = [part for section in sections for part in section.parts]
         return RoundResult(parts, sections, self._access, following.needs_another_round)
 
