@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from typing import Any
 
 import msgspec
@@ -31,16 +32,16 @@ def normalize_scopes(given: object) -> dict[str, Any]:
             raise ValueError(f"in scopes, the values of {variable!r} must be text or integers") from None
         scopes[variable] = list(map(render_key, plain))
         if isinstance(held, Mapping):
-            pairs = zip(scopes[variable], _roles(variable, held.values()), strict=True)
-            scopes[variable] = {value: roles for value, roles in pairs if roles}
+            scopes[variable] = dict(zip(scopes[variable], map(_roles, held.values()), strict=True))
     return scopes
 
 
-def _roles(variable: str, given: Iterable[object]) -> list[str | list[str]]:
-    try:
-        return msgspec.convert(msgspec.to_builtins(list(given), builtin_types=[bytes]), list[str | list[str]])
-    except (TypeError, msgspec.ValidationError):
-        raise ValueError(f"in scopes, each value of {variable!r} must have a role or a list of roles") from None
+def _roles(given: Any) -> str | list[str]:
+    """Anything else is no role. An app with no permits may pass any dict for its keys."""
+    is_list = isinstance(given, list | tuple | set | frozenset)
+    values = (each.value if isinstance(each, Enum) else each for each in (given if is_list else [given]))
+    roles = [str(each) for each in values if isinstance(each, str)]
+    return roles if is_list or not roles else roles[0]
 
 
 class Identity(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -38,7 +38,8 @@ def explain(names: tuple[str, ...], sql: bool) -> None:
     queries, tables = _queries(app), app.schema.tables
     if unknown := [name for name in names if name not in hooks_of(app).operations and name not in tables]:
         raise click.UsageError(
-            f"there is no query {unknown[0]!r}; the app has {', '.join(queries) or 'none'}. Nor is it a table or a command"
+            f"there is no query {unknown[0]!r}; the app has {', '.join(queries) or 'none'}. "
+            "Nor is it a table or a command"
         )
     has_permits = bool(hooks_of(app).permits.by_table)
     shown = [name for name in names if name in tables and (has_permits or name not in queries)]

@@ -147,10 +147,11 @@ class Replica:
         others = [other for other in self.subscriptions.active() if other.cursor >= 0]
         for feed in feeds:
             overlapping = [other for other in others if other.overlaps(feed)]
-            self.rows[feed.table].clear(feed.fixed, [other.fixed for other in overlapping])
+            self.rows[feed.table].clear(feed.fixed, [each.scopes for each in overlapping if each.fixed == each.scopes])
             for other in overlapping:
                 # One that had not caught up may have cleared shared rows, or brought back deleted ones.
-                if not feed.revoked and (not feed.is_loaded or feed.cursor < other.cursor):
+                is_behind = not feed.revoked and (not feed.is_loaded or feed.cursor < other.cursor)
+                if is_behind or other.fixed != other.scopes:  # Only the server knows which rows "@mine" has.
                     self.subscriptions.move(other, -1, None)
         self.settle()
 

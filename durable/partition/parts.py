@@ -92,6 +92,7 @@ class Parts:
             self._clients,
             self._client_cap,
             stores,
+            self._failures,
             lambda client_id, views: self.hub.views_changed(client_id, views),
         )
         self.recount = Recount(host, ledger, alarm, bindings.bucket, queue)

@@ -99,14 +99,14 @@ class Permit:
         blanks: list[Value] = [None] if column.nullable else []
         if not field.required:
             try:
-                blanks.append(
-                    column.stored(field.default_factory() if field.default is msgspec.NODEFAULT else field.default)
-                )
+                made = [field.default_factory(), field.default_factory()] if field.default is msgspec.NODEFAULT else []
+                first, *others = map(column.stored, made or [field.default])
+                blanks += [first] if others in ([], [first]) else []
             except Misfit as misfit:
                 raise SchemaError(f"the default of {misfit}") from None
         if not blanks and not covers(self.read_only[at], self.roles["insert"]):
             raise SchemaError(
-                f"{column.name!r} must be nullable or have a default, for the roles that insert without it"
+                f"{column.name!r} must be nullable or have a default that never varies, for the other roles' inserts"
             )
         return blanks
 

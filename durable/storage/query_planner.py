@@ -90,6 +90,18 @@ def scans(plan: Iterable[str]) -> list[str]:
     ]
 
 
+def _safe_indexes(table: Table[Any], hidden: set[str]) -> list[str]:
+    """The hints that a query may use. The first is empty if SQLite may choose, and else names the primary key."""
+    indexes = ddl.stored_indexes(table)
+    safe = [indexed_by(each.name) for each in indexes if not each.of_blobs and hidden.isdisjoint(each.columns)]
+    if all(hidden.isdisjoint(each.columns) for each in indexes):
+        return ["", *safe]
+    # The store goes without a hint whose index is missing, but not one that is spelled in this way.
+    return [
+        hint.replace("INDEXED BY", "indexed by", 1) for hint in (indexed_by(f"sqlite_autoindex_{table.name}_1"), *safe)
+    ]
+
+
 def best_plan(
     tables: Sequence[Table[Any]],
     statement: Callable[[Mapping[str, str]], str],
@@ -114,18 +126,11 @@ def best_plan(
             steps = plan(hints)
             return len(scans(steps)), -sum(step.count("?") for step in steps if ALIAS in step)
 
-        revealing = {
-            table.name: [
-                each.name for each in ddl.stored_indexes(table) if hidden.get(table.name, set()) & {*each.columns}
-            ]
-            for table in tables
-        }
-        chosen = {name: " NOT INDEXED" for name, indexes in revealing.items() if indexes}
+        safe = {table.name: _safe_indexes(table, hidden.get(table.name, set())) for table in tables}
+        chosen = {name: hints[0] for name, hints in safe.items() if hints[0]}
         for table in tables:
             key = f"PRIMARY KEY ({ddl.PARTITION}=? AND {ddl.key_column(table).name}=?)"
             own = [step for step in plan(chosen) if f"{ALIAS}:{table.name} " in step]
             if scans(own) or not any(key in step for step in own):
-                names = [index.name for index in ddl.stored_indexes(table) if not index.of_blobs]
-                hints = [indexed_by(name) for name in names if name not in revealing[table.name]]
-                chosen = min([chosen, *({**chosen, table.name: hint} for hint in hints)], key=cost)
+                chosen = min([chosen, *({**chosen, table.name: hint} for hint in safe[table.name][1:])], key=cost)
         return chosen, plan(chosen)

@@ -72,7 +72,7 @@ visits = Table(
     "visits",
     Visit,
     scopes=WARD,
-    indexes=[Index("by_note", "note"), Index("by_status_and_fee", "status", "fee"), Index("by_title", "title")],
+    indexes=[Index("by_note", "note"), Index("by_fee", "ward", "status", "fee"), Index("by_title", "title")],
     search=["title"],
 )
 remarks = Table("remarks", Remark, scopes=WARD)
@@ -95,7 +95,7 @@ def make(**settings):
         ("cases", "SELECT * FROM cases WHERE id > :id", Ask, Case),
         ("noted", "SELECT id FROM visits unindexed WHERE note LIKE :pattern", Like, Id),
         ("dearest", "SELECT id FROM visits unindexed ORDER BY fee DESC, id", Ask, Id),
-        ("open", "SELECT id FROM visits unindexed WHERE status = 'open'", Ask, Id),
+        ("open", "SELECT id FROM visits unindexed WHERE ward = 'a' AND status = 'open'", Ask, Id),
     ):
         app.query(name, sql, params=params, row=row, strict=False)
     app.query("any", "SELECT * FROM visits WHERE id = :id", params=Ask, row=Visit, privileged=anyone)
@@ -128,6 +128,12 @@ def make(**settings):
     def careless(op):
         if op.row and op.row.title == "refused":
             raise Reject("visit.refused", repr(op.row), fields=["title"], references={"note": op.row.note or "none"})
+
+    @app.before_write(visits)
+    def also_careless(op):
+        if op.row.title == "refused early" or (op.row.title == "refused when paid" and op.row.paid):
+            raise Reject("visit.refused", repr(op.row))
+        return op.row
 
     @app.command("read", Ask, authorize=anyone)
     async def read(command, params):

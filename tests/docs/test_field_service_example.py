@@ -50,8 +50,8 @@ def test_the_largest_cascade_moves_and_deletes_in_a_few_calls(field_server, part
     assert device.commit(*rows, *(Put(teams, teams.row(name, name)) for name in "ab")) == "applied"
     server.sql(
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?3) INSERT INTO line_items "
-        "SELECT ?1, printf('00000000-0000-0000-0000-%012d', i), ?2, NULL, 1, '9.90', 'a', 1 FROM n",
-        *(partition, str(ORDER), count),
+        "SELECT ?1, printf('00000000-0000-0000-0000-%012d', i), ?2, NULL, 1, '9.90', 'a', ?4, 1 FROM n",
+        *(partition, str(ORDER), count, str(ACME)),
     )
     device.subscribe(items, team_id="b")
     device.sync()

@@ -13,7 +13,7 @@ from durable.settings import DAY_MS
 from durable.testing import upsert
 from permissions.place import Place, secret, visit
 from support.clients import Link
-from support.servers import refused
+from support.servers import WRITE, refused, retryable
 from support.sizes import measured_size
 
 A, B = {"1": None}, {"2": None}
@@ -170,6 +170,58 @@ def test_a_write_from_before_a_promotion_does_not_erase_what_it_could_not_see(lo
     device.sync()
     assert device.commit(visit("1")) == "applied"
     assert local.rows(visits)["1"].note is None
+
+
+@pytest.mark.parametrize(
+    "cause", ["a commit that is put off", "an ended subscription", "a deploy that shows the column"]
+)
+def test_a_pull_in_between_does_not_make_it_an_edit_either(in_process, cause):
+    place = Place(in_process(clinic.app), "tenant")
+    device = seeded(place, wanted=["a"], a="nurse")
+    device.sync()
+    edit = PushCommit("edit", [upsert(visits, clinic.Visit("1", "a", "edited"))])
+    if cause == "a deploy that shows the column":
+        place.server.app = App(clinic.SCHEMA)
+        place.server.app.permit(visits, read=["nurse"], update=["nurse"])
+    else:
+        place.sign_in(device, a="doctor")
+        if cause == "a commit that is put off":
+            place.server.inject("before", match=WRITE)
+            with retryable():
+                pull(device, edit)
+        else:
+            device.subscriptions.clear()
+        device.sync()
+    place.server.restart()
+    assert pull(device, edit).outcomes == ["applied"]
+    assert place.rows(visits)["1"].note == "SECRET"
+
+
+def test_a_revocation_takes_no_rows_from_a_subscription_by_another_variable(in_process):
+    place = Place(in_process(App(clinic.SCHEMA)), "tenant")
+    place.doctor.commit(Put(cases, Case("1", "a", "p")))
+    device = place.device("actor", {"ward": ["a"], "patient": ["p"]})
+    device.subscribe(cases, "ward", ward="a")
+    device.subscribe(cases, "patient", patient="p")
+    device.sync()
+    place.sign_in(device, {"ward": ["a"]})
+    device.sync_once()
+    del device.subscriptions["patient"]
+    device.sync()
+    assert list(device.rows(cases)) == ["1"]
+
+
+def test_the_python_client_keeps_no_lost_row_for_a_subscription_to_mine(local):
+    local.doctor.commit(*(Put(cases, Case(who, "a", who)) for who in "pq"))
+    link = Link(local.server)
+    link.scopes = {"ward": {"a": "doctor"}, "patient": {"q": "patient"}}
+    with link.client() as client:
+        client.subscribe(cases, ward="a")
+        client.subscribe(cases, patient="@mine")
+        client.sync()
+        del link.scopes["ward"]
+        client.sync()
+        assert [row.id for row in client.rows(cases)] == ["q"]
 
 
 def test_a_write_from_before_a_move_does_not_either(local):

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 import clinic
 from clinic import Case, Notice, Remark, Staff, Tariff, cases, notices, remarks, staff, tariffs, visits
-from durable import App, Delete, Identity, Put, Row, Schema, Table
+from durable import App, Delete, Identity, Put, Row, Schema, Table, rpc
 from durable.protocol.control import PresenceRefused
 from durable.protocol.requests import PushCommit
 from durable.protocol.responses import Conflict, PushResultDetails
-from durable.testing import Tenant, upsert
+from durable.testing import Reply, Tenant, upsert
 from permissions.place import Place, secret, visit
 from support.servers import refused
 
@@ -104,6 +104,7 @@ def test_only_the_author_edits(local):
     assert ann.commit(edit) == OK
     assert bob.push([edit], [Delete(remarks, "1")]).outcomes == [NO, NO]
     assert local.device("ann", b="nurse").commit(edit) == local.doctor.commit(edit) == NO
+    assert local.doctor.commit(Delete(remarks, "1"), edit) == NO
     assert ann.push([edit], [Delete(remarks, "1")], [Delete(remarks, "1")]).outcomes == [OK] * 3
 
 
@@ -173,6 +174,14 @@ def test_a_rejection_keeps_its_code_and_hints_and_loses_its_text(local):
     reply = local.device("nurse", a="nurse").push([visit("1", title="refused")])
     (details,) = (each.entries[0].details for each in reply.frames if isinstance(each, PushResultDetails))
     assert (reply.results[0].results[0].message, json.loads(details)) == ("visit.refused", {"fieldPaths": ["title"]})
+
+
+def test_nor_does_text_come_from_before_write_or_through_a_command_with_more_rights(local):
+    local.doctor.commit(secret("1", title="refused when paid"))
+    nurse = local.device("nurse", a="nurse")
+    assert nurse.push([visit("1", title="refused early")]).results[0].results[0].message == "visit.refused"
+    assert nurse.command("pay", id="1")["results"][0]["message"] == "visit.refused"
+    assert "SECRET" in local.doctor.command("pay", id="1")["results"][0]["message"]
 
 
 def test_nobody_promotes_themselves(local):
@@ -258,10 +267,13 @@ def test_the_fixtures_take_roles(in_process):
     assert tenant.device().push(*writes).outcomes == [OK] * 4
 
 
-@pytest.mark.parametrize("roles", [None, 1, {"doctor": True}, [None], b"doctor"])
-def test_a_role_is_text(roles):
-    with pytest.raises(ValueError, match="each value of 'ward' must have a role or a list of roles"):
-        Identity("ann", "tenant", {"ward": {"a": roles}})
+@pytest.mark.parametrize("given", [None, 1, {"doctor": True}, [None], b"doctor", [], ""])
+def test_what_is_no_role_gives_nothing_but_still_names_a_value_in_an_app_without_permits(in_process, given):
+    for app, outcome in ((clinic.app, NO), (App(clinic.SCHEMA), OK)):
+        world = in_process(app)
+        device, identity = world.device(), Identity("alice", "tenant", {"ward": {"a": given}})
+        body = device.encode([PushCommit("c", [upsert(notices, Notice("1", "a"))])])
+        assert Reply(world.ask(rpc.SYNC, identity=identity, body=body).body).outcomes == [outcome]
 
 
 def test_an_authorize_hook_can_ask_for_roles(in_process):

@@ -136,12 +136,14 @@ def _as_task(state, at, write, allowed, done, by_server):
         raise _Refusal("sync.forbidden", at)
     if not write.values:
         return write
-    sees = may(allowed, "see", projects[0])
-    if sees and (by_server or write.values[SECRET] or not stored):
-        return write
     earlier = stored or next(
         (old[1] for _, w, old, _ in reversed(done) if (w.table, w.id) == ("tasks", write.id)), None
     )
+    if earlier and not may(allowed, "update", earlier[1]):
+        raise _Refusal("sync.forbidden", at)
+    sees = may(allowed, "see", projects[0])
+    if sees and (by_server or write.values[SECRET] or not earlier or earlier[1] != projects[0]):
+        return write
     return write._replace(values=(*write.values[:SECRET], earlier and earlier[SECRET]))
 
 

@@ -6,9 +6,9 @@ import msgspec
 
 from durable.app.registry import Registry
 from durable.app.writes import Write
-from durable.partition.base.device_views import Shown
+from durable.partition.commit.queued import Push
 from durable.permissions.permit import Action, Permit
-from durable.permissions.rights import Rights
+from durable.permissions.rights import no_rights
 from durable.permissions.sight import any_listed
 from durable.protocol.details import encode_details, is_field_path
 from durable.protocol.rows import Values
@@ -29,11 +29,12 @@ class Forbidden(Exception):
 class Authorization:
     """For one commit. Its methods raise Forbidden."""
 
-    def __init__(self, hooks: Registry, rights: Rights, shown: Shown) -> None:
+    def __init__(self, hooks: Registry, push: Push) -> None:
         self._hooks = hooks
-        self._rights = rights
-        self._permits = rights.permits.by_table
-        self._shown = shown
+        self._rights = push.rights or no_rights()
+        self._caller = push.caller or self._rights
+        self._permits = self._rights.permits.by_table
+        self._shown = push.shown
         self._has_hidden_values = False
 
     def check_scopes(self, table: Table[Any], values: Values) -> None:
@@ -52,15 +53,16 @@ class Authorization:
 
     def check_change(self, table: Table[Any], old: StoredRow | None, new: StoredRow | None) -> None:
         """For every write, also one that follows from another. A move may not bring a hidden value into view."""
-        if table.name in self._permits and (row := old or new):
-            hidden = self._rights.hidden(table, row.values)
-            self._has_hidden_values |= bool(hidden)
-            if new and set(hidden) - set(self._rights.hidden(table, new.values)):
-                raise Forbidden("the move would show the actor a column that is hidden from it")
+        if old and new and set(self._rights.hidden(table, old.values)) - set(self._rights.hidden(table, new.values)):
+            raise Forbidden("the move would show the actor a column that is hidden from it")
+
+    def note_row(self, table: Table[Any], values: Values) -> None:
+        """Hooks are about to see it."""
+        self._has_hidden_values = self._has_hidden_values or bool(self._caller.hidden(table, values))
 
     def guards_columns(self, table: Table[Any]) -> bool:
         permit = self._permits.get(table.name)
-        return permit is not None and bool(permit.hidden or permit.read_only)
+        return permit is not None and bool(permit.hidden or permit.read_only or table.name in self._shown)
 
     def updated(self, write: Write, stored: StoredRow, values: Values) -> Values:
         """With the stored value in each column that the actor cannot write, or whose value its client has not had.
@@ -70,7 +72,7 @@ class Authorization:
         """
         table, permit = write.table, self._permits[write.table.name]
         unseen = self._rights.hidden(table, stored.values)
-        unseen += (at for at in self._unsent(write, permit) if values[at] is None)
+        unseen += (at for at in self._unsent(write) if values[at] is None)
         values = _taking(values, stored.values, unseen)
         if not (locked := self._locked(permit, stored.values)):
             return values
@@ -86,6 +88,8 @@ class Authorization:
         """`placed` has the new row's scopes. `replaced` is a row of that id which the same commit has deleted."""
         table, permit = write.table, self._permits[write.table.name]
         hidden = self._rights.hidden(table, placed)
+        if replaced and table.scopes_of(replaced.values) == table.scopes_of(placed):
+            hidden += (at for at in self._unsent(write) if values[at] is None)
         values = _taking(values, replaced.values if replaced else (None,) * len(values), hidden)
         for at in set(self._locked(permit, placed)) - set(hidden) - self._filled(table):
             given = [replaced.values[at]] if replaced else permit.blanks[at]
@@ -101,14 +105,15 @@ class Authorization:
         hints.pop("references", None)
         return msgspec.structs.replace(verdict, message=verdict.code, details=encode_details(hints) if hints else None)
 
-    def _unsent(self, write: Write, permit: Permit) -> list[int]:
+    def _unsent(self, write: Write) -> list[int]:
         """The columns that the client's copy may have lacked, under another role or the row's former scopes."""
-        if write.by_server or not permit.hidden:
+        if write.by_server:
             return []
         table, pushed = write.table, write.layout.widen(write.values or ())
         shown, scopes = self._shown.get(table.name, {}), table.scopes_of(pushed)
-        earlier = [name for name, listed in shown.items() if not any_listed(listed, scopes)]
-        return [*self._rights.hidden(table, pushed), *(at for at in permit.hidden if table.columns[at].name in earlier)]
+        earlier = {name for name, listed in shown.items() if not any_listed(listed, scopes)}
+        names = ({column.name, *dict(column.renamed).values()} for column in table.columns if earlier)
+        return [*self._rights.hidden(table, pushed), *(at for at, each in enumerate(names) if each & earlier)]
 
     def _locked(self, permit: Permit, values: Values) -> list[int]:
         return [at for at, roles in permit.read_only.items() if not self._rights.is_among(roles, permit.table, values)]

@@ -46,6 +46,9 @@ class Failures:
         oldest = self._host.now() - self._keep_ms
         return [failure for failure in reversed(self._known.values()) if failure.last_at >= oldest]
 
+    def has_any(self, client_id: str) -> bool:
+        return any(failure.client_id == client_id for failure in self.listing())
+
     def note(self, commits: Iterable[tuple[CommitKey, str]], error: BaseException) -> None:
         """Takes each commit with its actor."""
         now, cause = self._host.now(), _cause(error)

@@ -32,6 +32,8 @@ class Push(msgspec.Struct, frozen=True, eq=False):
     """The client id that a command came with. It must not be another actor's."""
     is_trial: bool = False
     """Then its commit is staged for the verdict alone, and nothing of it is kept."""
+    caller: Rights | None = None
+    """The actor's own rights, where a command runs with more."""
     shown: Shown = {}
     """Where the client had hidden columns' values when it made the commits."""
 

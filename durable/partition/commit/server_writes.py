@@ -68,11 +68,12 @@ class Writer:
         caller_id: str | None = None,
         *,
         is_trial: bool = False,
+        caller: Rights | None = None,
     ) -> Answer:
         head = await self._ledger.known()
         if caller_id is not None:
             await self._client_cap.admit(PinnedReader(self._ledger, head), caller_id, identity.actor)
-        push = Push(identity, key[0], head.epoch, self._app.schema.version, allowed, plan, caller_id, is_trial)
+        push = Push(identity, key[0], head.epoch, self._app.schema.version, allowed, plan, caller_id, is_trial, caller)
         (outcome,) = await self._queue.submit(push, [PushCommit(key[1], [])])
         if isinstance(outcome, PutOff) and outcome.over_quota:
             raise SyncError("sync.rate_limited", outcome.over_quota)

@@ -24,7 +24,6 @@ from durable.partition.commit.validate import Validation, rejected
 from durable.partition.rows.staged_state import StagedState
 from durable.partition.usage.quotas import Quotas
 from durable.permissions.permit import Action
-from durable.permissions.rights import no_rights
 from durable.protocol.binary import Buffer
 from durable.protocol.rows import Values
 from durable.protocol.verdict import CommitKey, Verdict
@@ -116,7 +115,7 @@ class _Staging:
         self._staged: list[StagedWrite] = []
         self._changes = Changes()
         self._filling = Filling(self._hooks, self._state, self._validation, self._push, writes, self._host.now, numbers)
-        self._rights = Authorization(self._hooks, self._push.rights or no_rights(), self._push.shown)
+        self._rights = Authorization(self._hooks, self._push)
         self._released_blobs: list[str] = []
         self._handed_over: set[str] = set()
         self._deleted: dict[tuple[str, str], StoredRow] = {}
@@ -181,6 +180,8 @@ class _Staging:
             self._rights.check(action, table, old.values)
         elif action == "delete" and is_own:
             self._rights.check_absent_delete(table)
+        elif is_own and (deleted := self._deleted.get((table.name, write.row_id))):
+            self._rights.check("update", table, deleted.unpack().values)  # It keeps its author, and its children.
         if write.if_absent and old is not None:
             return
         pushed, is_filled = write.values, table.name in self._hooks.filled_tables
@@ -191,6 +192,8 @@ class _Staging:
             values = await self._filling.placed(self._draft(write, old, values), write)
         if values is not None and is_own and (old is None or write.by_server or is_filled):
             self._check_arrival(action, table, old.values if old else None, values)
+        if subject := old.values if old else values:
+            self._rights.note_row(table, subject)
         self._check_version(write, old)
         if values is not None and table.crdt_positions:
             values = await self._merged(table, old, values)

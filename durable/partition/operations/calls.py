@@ -81,7 +81,7 @@ class Calls:
                     raise bad_request("the command returned no mutation")
                 return await self._writer.expand(command, changes)
 
-        answer = await self._writer.submit(identity, allowed, key, plan, request.client_id)
+        answer = await self._writer.submit(identity, allowed, key, plan, request.client_id, caller=own)
         if answer.verdict.row and self._gate.is_outdated(access):
             own = (await self._gate.resolve(identity)).allowed  # The row may be newer than its rights.
         about = {"operationId": name, "requestId": request.request_id}

@@ -4,13 +4,13 @@ A subscription whose view has changed is reset until its client comes with no cu
 client clears its rows by the scopes that a fresh bootstrap echoes. So that echo also names the values that are lost.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from durable.app import App
 from durable.partition.base.device_views import DeviceView, DeviceViews, Shown, subscription_key
-from durable.partition.pull.feeds import has_alias
+from durable.partition.pull.feeds import can_change, has_alias
 from durable.partition.pull.section import DraftSection
 from durable.permissions.rights import Rights
 from durable.protocol.scopes import ANY, MINE, ScopeLists, as_sets
@@ -49,7 +49,7 @@ class Following:
     def needs_another_round(self) -> bool:
         return any(view.was_cleared for view in self._views.values())
 
-    def outcome(self, rights: Rights, unknown: Shown, pushed: bool) -> DeviceViews | None:
+    def outcome(self, rights: Rights, unknown: Shown, has_outbox: Callable[[], bool]) -> DeviceViews | None:
         """What to store before the reply goes out, if anything. After a change, it needs the pull's cursors."""
         stored, views = self._stored, dict(self._views)
         if not views and stored == DeviceViews(stored.revision):
@@ -57,10 +57,15 @@ class Following:
         for section in (each for each in self._restarted if each.cursor is not None):
             pins = (pin for pin in (views[section].pin, section.cursor) if pin is not None)
             views[section] = replace(views[section], pin=min(pins))
-        # A client sends its outbox with every round. So after one with none, its edits start from the rows it has now.
-        is_clean = not pushed and not self.has_changed and not self.needs_another_round
+        # With an empty outbox, a client's later edits start from the rows that it has now.
+        is_behind = stored.has_changed or bool(stored.shown or unknown)
+        is_clean = is_behind and not self.has_changed and not self.needs_another_round and not has_outbox()
         has_changed = self.has_changed or (stored.has_changed and not is_clean)
-        shown = self._shown(rights, {} if is_clean else {**stored.shown, **unknown})
+        # It may have kept the rows of a table that it no longer follows.
+        reloaded = {section.subscription.table for section in self._sections if section.feed and is_clean}
+        shown = self._shown(
+            rights, {name: each for name, each in {**stored.shown, **unknown}.items() if name not in reloaded}
+        )
         by_key = {_key(section): view for section, view in views.items() if _is_needed(section, view)}
         is_kept = has_changed or bool(shown) or any(has_alias(self._app, each.subscription.scopes) for each in views)
         is_kept |= any(each.feed and each.feed.is_restricted for each in views)
@@ -72,7 +77,8 @@ class Following:
         feed, subscription = section.feed, section.subscription
         assert feed is not None
         is_whole = not feed.is_restricted and feed.sets == as_sets(subscription.scopes)
-        if subscription.cursor <= 0 or (is_whole and self._is_inherited):
+        is_fixed = not can_change(self._app, feed.table, subscription.scopes)
+        if subscription.cursor <= 0 or (is_whole and (self._is_inherited or is_fixed)):
             return _view(section, feed.view_digest, feed.echo)
         self._reset(section)
         named = {

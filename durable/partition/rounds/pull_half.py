@@ -13,6 +13,7 @@ from durable.partition.base.device_views import DeviceViews, Shown
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import Request
+from durable.partition.commit.failures import Failures
 from durable.partition.commit.queued import Answer, PutOff
 from durable.partition.memory.reservation import WorkMemory
 from durable.partition.pull.feeds import feeds_for, unexpanded
@@ -61,6 +62,7 @@ class PullParts(NamedTuple):
     resolver: ScopeResolver
     clients: Clients
     stores: Stores
+    failures: Failures
     on_new_views: Callable[[str, DeviceViews], None]
 
 
@@ -93,9 +95,13 @@ class PullHalf:
         parts = [part for section in sections for part in section.parts]
         return RoundResult(parts, sections, self._access, following.needs_another_round)
 
+    def _has_outbox(self) -> bool:
+        """A client sends its outbox with every round, but it may only pull while a commit of its keeps failing."""
+        return bool(self._pushed) or self._parts.failures.has_any(self._round.request.header.client_id)
+
     def _adopt(self, access: Access) -> None:
         request, self._access = self._round.request, access
-        wanted = ((each.id, each.table, each.scopes) for each in request.subscriptions)
+        wanted = request.registration().subscriptions
         self._feeds = feeds_for(self._parts.app, access.rights, wanted, request.header.schema_version)
 
     def _draft(self, stored: DeviceViews, *, is_inherited: bool = False) -> tuple[list[DraftSection], Following]:
@@ -109,12 +115,12 @@ class PullHalf:
 
     def _next_views(self, following: Following) -> DeviceViews | None:
         rights = self._access.allowed
-        return following.outcome(rights, unknown_to(self._round.request, rights, self._reader.head), bool(self._pushed))
+        return following.outcome(rights, unknown_to(self._round.request, rights, self._reader.head), self._has_outbox)
 
     async def _pull(self, record: ClientRecord, refused: Refusals, room: int) -> tuple[list[DraftSection], Following]:
         identity, request, origin, memory, _ = self._round
         assert request.pull is not None
-        (app, ledger, resolver, _, stores, _), header, kept = self._parts, request.pull, memory.used
+        (app, ledger, resolver, _, stores, *_), header, kept = self._parts, request.pull, memory.used
         stored, pager = record.views or DeviceViews(), Pager(app.limits, stores, self._reader, header, origin)
 
         async def attempt() -> tuple[list[DraftSection], Following]:

@@ -15,6 +15,7 @@ from durable.partition.base.pinned_reader import EpochChanged, PinnedReader
 from durable.partition.base.rate_cap import RateLimiter
 from durable.partition.base.requests import Request, check_client_id, check_pull
 from durable.partition.base.shares import Counted
+from durable.partition.commit.failures import Failures
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Answer, Push
 from durable.partition.commit.reply import push_result
@@ -46,6 +47,7 @@ class Rounds:
         clients: Clients,
         client_cap: ClientCap,
         stores: Stores,
+        failures: Failures,
         on_new_views: Callable[[str, DeviceViews], None],
     ) -> None:
         self._app = app
@@ -56,7 +58,7 @@ class Rounds:
         self._queue = queue
         self._clients = clients
         self._client_cap = client_cap
-        self._pull_parts = PullParts(app, ledger, resolver, clients, stores, on_new_views)
+        self._pull_parts = PullParts(app, ledger, resolver, clients, stores, failures, on_new_views)
         self._open = Counted(app.limits.open_rounds, "the partition has too many requests in flight")
 
     async def run(
@@ -107,7 +109,7 @@ class Rounds:
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
         access = await self._resolver.resolve(identity, header.client_id)
         await self._client_cap.admit(reader, header.client_id, identity.actor)
-        shown = await self._shown(request, access, reader)
+        shown = await self._shown(request, registration, access, reader)
         push = Push(identity, header.client_id, epoch, header.schema_version, access.rights, shown=shown)
         outcomes = await self._queue.submit(push, request.commits) if request.commits else []
         pushed = list(zip(request.commits, outcomes, strict=True))
@@ -132,14 +134,18 @@ class Rounds:
         parts = [self.opening(request.wire, epoch), *([encode_frame(lease, request.wire)] if lease else []), *results]
         return result._replace(parts=[*parts, *result.parts, END])
 
-    async def _shown(self, request: Request, access: Access, reader: PinnedReader) -> Shown:
-        """It matters only to an actor that may now write a hidden column, which its client may have had as null."""
-        rights = access.allowed
-        if not rights.permits.by_table:
+    async def _shown(self, request: Request, registration: bytes, access: Access, reader: PinnedReader) -> Shown:
+        """It matters only to an actor that may now write a column which its client has had as null."""
+        rights, client_id, clients = access.allowed, request.header.client_id, self._clients
+        if not rights.permits.by_table or not request.commits:
             return {}
         tables = {each.table for commit in request.commits for each in commit.operations if each.payload is not None}
         permits = filter(None, map(rights.permits.by_table.get, tables))
-        if not any(rights.listed(permit.table, roles) for permit in permits for roles in permit.hidden.values()):
-            return {}
-        stored = await self._clients.views(reader, request.header.client_id, access.actor)
-        return {**stored.shown, **unknown_to(request, rights, reader.head)}
+        if request.pull:  # The pull would make this call anyway.
+            await self._client_cap.admit_subscriptions(reader, client_id, access.actor, registration)
+            stored = (await clients.register(reader, client_id, access.actor, registration, lambda _: None)).views
+        elif any(rights.listed(permit.table, roles) for permit in permits for roles in permit.hidden.values()):
+            stored = await clients.views(reader, client_id, access.actor)
+        else:
+            stored = clients.known_views(reader.head.epoch, client_id)
+        return {**(stored.shown if stored else {}), **unknown_to(request, rights, reader.head)}
