@@ -35,6 +35,7 @@ class Retention(msgspec.Struct, frozen=True, kw_only=True):
     min_age_ms: int = DAY_MS
     active_ms: int = 14 * DAY_MS
     max_age_ms: int = 30 * DAY_MS
+    merge_ms: int = 30 * DAY_MS
     segment_ms: int = DAY_MS
     blob_grace_ms: int = 31 * DAY_MS
     """Longer than D1's Time Travel reaches back, so that restored rows still have their blobs."""

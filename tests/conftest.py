@@ -89,6 +89,11 @@ def clinic_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def workshop_server(tmp_path_factory):
+    yield from serve("workshop", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
 def operated_server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("operated")
     (folder / "worker").mkdir()
@@ -120,6 +125,12 @@ def briefs(brief_server):
 def clinics(clinic_server):
     """The app in clinic.py on workerd."""
     yield from shared(clinic_server)
+
+
+@pytest.fixture
+def workshops(workshop_server):
+    """The app in workshop.py on workerd."""
+    yield from shared(workshop_server)
 
 
 @pytest.fixture

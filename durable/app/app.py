@@ -7,6 +7,7 @@ import msgspec
 
 from durable.app import invariants
 from durable.app.fills import Fill
+from durable.app.merge_rules import MergeRules, Resolver
 from durable.app.mutations import Mutation
 from durable.app.operation import Operation, Upsert
 from durable.app.reactions import TYPE_PATTERN, Delivery, Reaction
@@ -140,6 +141,27 @@ class App:
         for hook in hooks.operations.values():
             if isinstance(hook, QueryHook):
                 hook.query.follow(hooks.permits)
+
+    def merge(
+        self,
+        table: Table[Any],
+        *,
+        counters: Iterable[str] = (),
+        together: Iterable[Iterable[str]] = (),
+        resolve: Mapping[str, Resolver] | None = None,
+        last_writer_wins: bool = False,
+        restore_deleted: bool = False,
+    ) -> None:
+        """Apply only the columns that a client's write has changed, and add its change to each of the `counters`.
+
+        Where both sides have changed a column, or a group in `together`, it is a conflict, unless `resolve` has a
+        function for the column or the last writer wins. An edit of a deleted row is refused, unless it may restore it.
+        """
+        self._own("merge", table)
+        if table.name in self._hooks.merges:
+            raise SchemaError(f"table {table.name!r} has one merge; name all its columns there")
+        rules = MergeRules(table, counters, together, resolve or {}, last_writer_wins, restore_deleted)
+        self._hooks.merges[table.name] = rules
 
     # The narrowest `on` that fits says which of the two rows can be None.
     @overload

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from durable.app.fills import Fill
+from durable.app.merge_rules import MergeRules
 from durable.app.operation import Operation
 from durable.app.reactions import Delivery
 from durable.app.references import Reference
@@ -67,6 +68,7 @@ class Registry:
     """Those with an entry in `before_writes`, `fills` or `inheriting`."""
     server_tables: set[str] = field(default_factory=set)
     permits: Permits = field(default_factory=Permits)
+    merges: dict[str, MergeRules] = field(default_factory=dict)
     scope_resolver: Callable[[Caller], object] | None = None
     mergers: dict[str, Merger] = field(default_factory=dict)
     needs_yjs: bool = False

@@ -8,6 +8,7 @@ import msgspec
 
 from durable.app.mutations import RowChange
 from durable.limits import MAX_KEY_BYTES, Limits
+from durable.protocol.bases import Base
 from durable.protocol.details import encode_details, is_field_path
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.requests import PushCommit, PushOperation
@@ -45,6 +46,8 @@ class Write(msgspec.Struct):
     """The name of the reference that has made it. Such a write needs no rights."""
     given: frozenset[int] = frozenset()
     """For a loaded row: the columns that keep their values, though the server would fill them."""
+    base: Base | None = None
+    """What it was made over, if its client says so."""
 
     @property
     def values(self) -> Values | None:

@@ -16,6 +16,7 @@ from durable.partition.admin.loader import Loader
 from durable.partition.admin.swap import SwapListener
 from durable.partition.base.activity import Activity
 from durable.partition.base.alarm import Alarm, Job
+from durable.partition.base.client_positions import Positions
 from durable.partition.base.client_records import Clients
 from durable.partition.base.epochs import Epochs
 from durable.partition.base.host import Bindings, Databases, Host
@@ -75,6 +76,7 @@ class Parts:
         self.limiter = RateLimiter(app.rate_cap, host.now)
         self._epochs = Epochs(host, name, self._placement.owner_of)
         self._clients = Clients(host, ledger, alarm)
+        self._positions = Positions(ledger, alarm)
         self._failures = Failures(host, app.retention.active_ms)
         self.quotas = quotas = Quotas(app.quota, host)
         self._client_cap = ClientCap(self._clients, quotas)
@@ -93,9 +95,10 @@ class Parts:
             self._client_cap,
             stores,
             self._failures,
+            self._positions,
             lambda client_id, views: self.hub.views_changed(client_id, views),
         )
-        self.recount = Recount(host, ledger, alarm, bindings.bucket, queue)
+        self.recount = Recount(app, host, ledger, alarm, bindings.bucket, queue)
         blob_sizes = BlobSizes(host, ledger, bindings.bucket, quotas, self.recount.note_uncounted_blob)
         self.blobs = Blobs(app, host, ledger, alarm, bindings.bucket, queue, blob_sizes)
         self.pruning = Pruning(app, host, account, ledger, alarm, self._clients, queue, quotas)
@@ -117,6 +120,7 @@ class Parts:
             resolver=self.resolver,
             clients=self._clients,
             client_cap=self._client_cap,
+            positions=self._positions,
             rounds=self.rounds,
             alarm=self.alarm,
         )
@@ -152,11 +156,12 @@ class Parts:
         """What the parts hold beside their reservations and the recent commits."""
         leases = self.resolver.leases.cached_bytes if self.resolver.leases else 0
         others = self.limiter.cached_bytes + self._images.cached_bytes + self._failures.cached_bytes
-        return PARTS_BYTES + self._clients.cached_bytes + leases + others
+        return PARTS_BYTES + self._clients.cached_bytes + self._positions.cached_bytes + leases + others
 
     def drop_caches(self) -> None:
         """Those that a partition can do without while it works."""
         self._clients.drop_cache()
+        self._positions.drop_cache()
         if self.resolver.leases:
             self.resolver.leases.drop_cache()
 
@@ -168,6 +173,7 @@ class Parts:
                 await self.blobs.sweep()
             case Job.CURSORS:
                 await self._clients.save_cursors()
+                await self._positions.save()
             case Job.EXPIRY:
                 self.hub.expire()
             case Job.HEARTBEAT:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from durable.protocol.rows import Values
+from durable.schema.columns import Column
 from durable.schema.decimals import shortest
 from durable.schema.table import Table
 
@@ -23,3 +24,12 @@ def with_kept_documents(table: Table[Any], old: Values, new: Values) -> Values:
         if column.mapped == "document" and old[at] != new[at] == column.to_wire(column.to_python(old[at])):
             kept[at] = old[at]
     return tuple(kept)
+
+
+def is_same(column: Column, old: object, new: object) -> bool:
+    """Whether a write of `new` over `old` leaves the value as it is."""
+    if old == new or not (isinstance(old, str) and isinstance(new, str)):
+        return old == new
+    if column.mapped == "decimal":
+        return shortest(old) == shortest(new)
+    return column.mapped == "document" and new == column.to_wire(column.to_python(old))

@@ -15,11 +15,14 @@ UPGRADES = {
     1: "index the log epochs of the first release",
     2: "count the bytes of blobs",
     3: "keep the last numbers of sequences",
+    4: "keep the earlier versions of rows that merge",
 }
 """What each one does. The code serves without them, and says so where a feature needs one."""
 
 BLOB_SIZES = "_sync_blob_sizes"
 SEQUENCES = "_sync_sequences"
+VERSIONS = "_sync_versions"
+POSITIONS = "_sync_positions"
 
 FENCE = "_sync_fence"
 """The name of the constraints that stop a batch staged on a state that no longer holds."""
@@ -234,5 +237,43 @@ KIT_OBJECTS = (
 ) WITHOUT ROWID""",
         upgrade=3,
         backup=Backup("sequence", ("table_name",), {"table_name": str, "number": int}),
+    ),
+    KitObject(
+        f"""CREATE TABLE IF NOT EXISTS {VERSIONS} (
+  _sync_partition TEXT NOT NULL,
+  table_name TEXT NOT NULL,
+  row_id TEXT NOT NULL,
+  version INTEGER NOT NULL,
+  seq INTEGER NOT NULL DEFAULT 0,
+  client_id TEXT NOT NULL DEFAULT '',
+  epoch TEXT NOT NULL DEFAULT '',
+  deleted INTEGER NOT NULL DEFAULT 0,
+  inserted_seq INTEGER NOT NULL DEFAULT 0,
+  counted_seq INTEGER NOT NULL DEFAULT 0,
+  client_cursor INTEGER,
+  replaced_at INTEGER,
+  schema_version INTEGER,
+  pushed BLOB,
+  body BLOB,
+  PRIMARY KEY (_sync_partition, table_name, row_id, version)
+) WITHOUT ROWID""",
+        upgrade=4,
+    ),
+    KitObject(
+        f"CREATE INDEX IF NOT EXISTS _sync_replaced_versions ON {VERSIONS} (_sync_partition, replaced_at) "
+        "WHERE replaced_at IS NOT NULL",
+        upgrade=4,
+    ),
+    KitObject(
+        f"""CREATE TABLE IF NOT EXISTS {POSITIONS} (
+  _sync_partition TEXT NOT NULL,
+  client_id TEXT NOT NULL,
+  epoch TEXT NOT NULL,
+  earliest INTEGER,
+  latest INTEGER,
+  behind INTEGER,
+  PRIMARY KEY (_sync_partition, client_id)
+) WITHOUT ROWID""",
+        upgrade=4,
     ),
 )

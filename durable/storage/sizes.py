@@ -9,6 +9,7 @@ from typing import NamedTuple
 from durable.protocol.verdict import CommitKey, Verdict
 from durable.schema.ddl import PARTITION
 from durable.schema.sqltext import quote, sum_of
+from durable.schema.system import VERSIONS
 from durable.storage.commits import Logged
 from durable.storage.database import Param, Statement
 from durable.storage.rows import ENTRY_BYTES, RowSql, octets
@@ -42,6 +43,12 @@ def of_reaction(key: str, kind: str, payload: str) -> int:
     return _COMMIT_BYTES + _size_of(key, kind, payload)
 
 
+def of_version(*parts: str | bytes | None) -> int:
+    """Takes its table's name, its row id, and whatever else it has of `VERSION`'s."""
+    return ENTRY_BYTES + _size_of(*parts)
+
+
+VERSION = f"{ENTRY_BYTES} + {_texts('table_name', 'row_id', 'client_id', 'pushed', 'body')}"
 REACTION = f"{_COMMIT_BYTES} + {_texts('key', 'type', 'payload')}"
 _RESULT = _texts("client_id", "commit_id", "code", "message", "details", "table_name", "row_id")
 
@@ -92,7 +99,10 @@ _KIT = (
 )
 
 
-def measured(tables: Mapping[str, RowSql]) -> dict[str, Measured]:
+_VERSIONS = Measured(VERSIONS, ("table_name", "row_id", "version"), '["","",0]', VERSION)
+
+
+def measured(tables: Mapping[str, RowSql], *, merges: bool = False) -> dict[str, Measured]:
     """All that a partition's size covers, by the table's name."""
     own = {name: Measured(quote(name), (sql.key,), '[""]', sql.stored_bytes_sql) for name, sql in tables.items()}
-    return own | {each.table: each for each in _KIT}
+    return own | {each.table: each for each in (*_KIT, *[_VERSIONS] * merges)}

@@ -22,6 +22,7 @@ FIRST_RELEASE = RECORDS / "7a528f0/myapp"
 UPGRADE = "upgrade 1 of the kit's tables: index the log epochs of the first release"
 SECOND = "upgrade 2 of the kit's tables: count the bytes of blobs"
 THIRD = "upgrade 3 of the kit's tables: keep the last numbers of sequences"
+FOURTH = "upgrade 4 of the kit's tables: keep the earlier versions of rows that merge"
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def test_an_upgrade_is_mentioned_and_is_no_fault(app):
     check = run(app, "migrate", "check")
     assert check.stdout == "The migration files match the schema.\n"
     assert check.stderr.endswith(
-        f"Note: `migrate new` would write {UPGRADE}; {SECOND}; {THIRD}. The app runs without it.\n"
+        f"Note: `migrate new` would write {UPGRADE}; {SECOND}; {THIRD}; {FOURTH}. The app runs without it.\n"
     )
 
 
@@ -125,7 +126,7 @@ def test_the_new_code_serves_before_and_after(app):
         assert UPGRADE in run(app, "doctor").stdout
         assert f"write {UPGRADE}" in run(app, "migrate", "plan").stdout
         held = json.loads(run(app, "migrate", "inspect", "--json").stdout)["DB"]
-        assert (held["drift"], held["upgrades"]) == ([], [UPGRADE, SECOND, THIRD])
+        assert (held["drift"], held["upgrades"]) == ([], [UPGRADE, SECOND, THIRD, FOURTH])
 
         run(app, "migrate", "new", "upgrade")
         assert server.migrate() == []

@@ -8,9 +8,11 @@ from durable.app.writes import is_too_long
 from durable.limits import MAX_KEY_BYTES, MIB, Limits
 from durable.partition.base.bodies import decode_within
 from durable.partition.memory.reservation import BodyMemory
-from durable.protocol.binary import U32, Reader
+from durable.protocol.bases import BASES_FRAME
+from durable.protocol.binary import U32, Buffer, Reader
 from durable.protocol.envelope import decode_message
 from durable.protocol.errors import SyncError, invalid
+from durable.protocol.frame import UnknownFrame
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, PullHeader, PushCommit, ReqHeader, Subscription
 from durable.protocol.scopes import ANY, ScopeLists
 from durable.schema.schema import Schema
@@ -49,6 +51,8 @@ class Request(NamedTuple):
     commits: list[PushCommit]
     pull: PullHeader | None
     subscriptions: list[Subscription]
+    bases: Buffer | None = None
+    """The payload of the Python client's frame."""
 
     def registration(self) -> Registration:
         wanted = [(subscription.id, subscription.table, subscription.scopes) for subscription in self.subscriptions]
@@ -117,12 +121,14 @@ def decode_request(body: bytes | bytearray, limits: Limits) -> Request:
     header = message.frames[0]
     if not isinstance(header, ReqHeader):
         raise invalid("the body is a response, not a request")
+    unknown = (frame for frame in message.frames if isinstance(frame, UnknownFrame))
     return Request(
         message.wire,
         header,
         [frame for frame in message.frames if isinstance(frame, PushCommit)],
         next((frame for frame in message.frames if isinstance(frame, PullHeader)), None),
         [frame for frame in message.frames if isinstance(frame, Subscription)],
+        next((each.payload for each in unknown if each.frame_type == BASES_FRAME), None),
     )
 
 

@@ -9,6 +9,7 @@ from durable.app.registry import Registry
 from durable.app.writes import Write
 from durable.limits import Limits
 from durable.partition.commit.costs import writes_cost
+from durable.partition.rows.row_versions import RowVersions
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.rows import Value, Values
 from durable.schema.table import Table
@@ -18,9 +19,12 @@ from durable.storage.rows import StoredRow
 class Cascade:
     """Goes down one level of children at a time, with one read for each reference. Raises Reject past a limit."""
 
-    def __init__(self, hooks: Registry, state: StagedState, limits: Limits, version: int) -> None:
+    def __init__(
+        self, hooks: Registry, state: StagedState, versions: RowVersions, limits: Limits, version: int
+    ) -> None:
         self._hooks = hooks
         self._state = state
+        self._versions = versions
         self._limits = limits
         self._version = version
         self._rows = self._bytes = self._reads = 0
@@ -65,6 +69,8 @@ class Cascade:
         if self._bytes > limits.replaced_bytes:
             raise reference.too_large(f"more than {limits.replaced_bytes} bytes of rows", blamed)
         await self._state.fill(child, [row.row_id for row in rows])
+        if child.name in self._hooks.merges:
+            await self._versions.load(child, [row.row_id for row in rows])
         for row_id in (row.row_id for row in rows):
             if row := self._state.peek(child, row_id):
                 stored.setdefault(row.unpack().values[reference.position], []).append(row_id)

@@ -61,7 +61,7 @@ async def stage_group(
 ) -> StagedGroup:
     """`room` has the bytes that each waiting request's reply may still take. Raises Superseded or Outgrown."""
     blobs = BlobChecks(bindings.bucket, partition, read.cache)
-    workspace = Workspace(app, host, StagedState(read.cache), blobs, bindings.yjs, quotas, numbers={})
+    workspace = Workspace(app, host, StagedState(read.cache), blobs, bindings.yjs, quotas, {}, read.versions)
     return await _Group(workspace, read, room).run()
 
 
@@ -173,7 +173,7 @@ class _Group:
             writes = await queued.push.plan(self._workspace.state)
         except Rejected as rejected:
             return rejected.verdict
-        await prefetch(self._read.cache, writes)
+        await prefetch(self._app, self._read.cache, self._read.versions, writes)
         return writes
 
     async def _stage(self, queued: QueuedCommit, writes: list[Write]) -> Verdict:

@@ -8,6 +8,7 @@ import msgspec
 from durable.app.writes import Write
 from durable.identity import Identity
 from durable.partition.base.device_views import Shown
+from durable.partition.commit.origins import Origins
 from durable.partition.rows.staged_state import StagedState
 from durable.permissions.rights import Rights
 from durable.protocol.requests import PushCommit
@@ -36,6 +37,8 @@ class Push(msgspec.Struct, frozen=True, eq=False):
     """The actor's own rights, where a command runs with more."""
     shown: Shown = {}
     """Where the client had hidden columns' values when it made the commits."""
+    origins: Origins | None = None
+    """Set for a client's request, if the app merges or hides columns."""
 
     @property
     def client(self) -> tuple[str, str]:

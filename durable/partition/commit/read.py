@@ -1,6 +1,7 @@
 """Step 2: fetching what a group will ask of D1, in one call."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -13,13 +14,17 @@ from durable.partition.commit.queued import QueuedCommit
 from durable.partition.memory.reservation import WorkMemory
 from durable.partition.rows.read_ahead import ReadAhead, Rows
 from durable.partition.rows.read_cache import ReadCache
+from durable.partition.rows.row_versions import RECORD_BYTES, RowVersions
 from durable.protocol.rows import Values
 from durable.protocol.verdict import CommitKey, Verdict
 from durable.schema.table import Index, Table
-from durable.storage import blobs, clients, lookups, results
+from durable.storage import blobs, clients, lookups, positions, results
+from durable.storage import versions as versions_sql
 from durable.storage.database import Record, Statement
 from durable.storage.head import Head
-from durable.storage.rows import RowSql
+from durable.storage.positions import Position
+from durable.storage.rows import READ_COPIES, RowSql
+from durable.storage.versions import Ask
 
 
 class GroupRead(NamedTuple):
@@ -33,17 +38,24 @@ class GroupRead(NamedTuple):
     verdicts: dict[CommitKey, Verdict | None]
     """The stored ones. None for one that makes no sense."""
     cache: ReadCache
+    versions: RowVersions
 
 
 async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit], memory: WorkMemory) -> GroupRead:
     plan, proposals, upcoming = _ReadPlan(), {}, dict[Hashable, Rows]()
-    hooks = hooks_of(app)
+    hooks, asks = hooks_of(app), dict[Ask, None]()
     for queued in commits:
         version = queued.push.schema_version
         proposal = proposals[queued] = queued.refusal or examine(queued.commit, app.schema, version, app.limits)
         rows = upcoming[queued] = []
-        for write in proposal if isinstance(proposal, list) else ():
+        origins, writes = queued.push.origins, proposal if isinstance(proposal, list) else []
+        if origins:
+            origins.add_bases(queued.key[1], writes)
+        for at, write in enumerate(writes):
             plan.add(write)
+            if write.table.name in hooks.merges:
+                ask = origins.ask(queued.key[1], at, write) if origins and write.payload is not None else None
+                asks[ask or Ask(write.table.name, write.row_id)] = None
             if hooks.inheriting:
                 plan.name(hooks.scope_parents(write))
             if write.decoded:
@@ -51,11 +63,19 @@ async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit], 
     keys = dict.fromkeys(queued.key for queued in commits if not is_too_long(queued.key[1]))
     client_ids = chain.from_iterable((queued.push.client_id, queued.push.caller_id) for queued in commits)
     # A stored row tends to be as long as the one that replaces it. A commit has a stored verdict or reads its rows.
-    with reading(memory, max(plan.rows, len(commits)), 0, sum([queued.size for queued in commits])) as row_bytes:
+    size, epoch = sum([queued.size for queued in commits]), ledger.epoch
+    with (
+        reading(memory, max(plan.rows, len(commits)), 0, size) as row_bytes,
+        reading(memory, len(asks), READ_COPIES * RECORD_BYTES * len(asks), size)
+        if asks
+        else nullcontext(0) as old_bytes,
+    ):
         asked = [
             clients.actors(dict.fromkeys(filter(None, client_ids))),
             results.read(keys, row_bytes),
             *plan.questions(ledger.store.tables, row_bytes),
+            versions_sql.read(asks, epoch, old_bytes // 2),
+            positions.read({each.client_id: None for each in asks if each.client_id}, epoch),
         ]
         head, found = await ledger.read(list(chain.from_iterable(asked)))
 
@@ -64,20 +84,30 @@ async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit], 
     verdicts = dict(map(results.parse, next(answers)))
     cache = ReadCache(PinnedReader(ledger, head, exact=True), app.limits, memory, ReadAhead(upcoming))
     plan.seed(cache, answers)
+    versions = RowVersions(cache)
+    versions.seed(asks, next(answers))
+    versions.positions = {client_id: Position(*cursors) for client_id, *cursors in next(answers)}
     memory.hold(sum([len(each.row) for each in verdicts.values() if each and each.row]))
-    return GroupRead(head, proposals, actors, verdicts, cache)
+    return GroupRead(head, proposals, actors, verdicts, cache, versions)
 
 
-async def prefetch(cache: ReadCache, writes: Sequence[Write]) -> None:
+async def prefetch(app: App, cache: ReadCache, versions: RowVersions, writes: Sequence[Write]) -> None:
     """For writes that were not known when their group was read."""
     cache.memory.use(writes_cost(writes))
     plan = _ReadPlan()
     for write in writes:
         plan.add(write, cache)
-    with reading(cache.memory, plan.rows, 0, sum([len(write.payload or b"") for write in writes])) as row_bytes:
-        asked = plan.questions(cache.reader.tables, row_bytes)
+    keys = ((write.table.name, write.row_id) for write in writes if write.table.name in hooks_of(app).merges)
+    asks, size = (
+        {Ask(*key): None for key in keys if versions.lacks(key)},
+        sum([len(each.payload or b"") for each in writes]),
+    )
+    with reading(cache.memory, plan.rows, READ_COPIES * RECORD_BYTES * len(asks), size) as row_bytes:
+        asked = [*plan.questions(cache.reader.tables, row_bytes), versions_sql.read(asks, cache.reader.head.epoch, 0)]
         if statements := list(chain.from_iterable(asked)):
-            cache.count_held(plan.seed(cache, _by_question(asked, await cache.reader.read(statements))))
+            answers = _by_question(asked, await cache.reader.read(statements))
+            cache.count_held(plan.seed(cache, answers))
+            versions.seed(asks, next(answers))
     cache.memory.hold(0)
 
 

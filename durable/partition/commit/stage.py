@@ -1,13 +1,13 @@
 """Step 3: staging one commit. Authorization, conflicts, validators and unique indexes, in the protocol's order (§6)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple, NoReturn
 
 from durable.app import App, hooks_of
 from durable.app.operation import StagedWrite
 from durable.app.reactions import Reaction, payload_of
 from durable.app.rejection import Reject
-from durable.app.writes import Rejected, Write, unique_keys
+from durable.app.writes import Rejected, Write, misfit_verdict, unique_keys
 from durable.events import log_error
 from durable.partition.base.hook_runner import HookFailed, HookRunner
 from durable.partition.base.host import Host, YjsMerger
@@ -15,12 +15,14 @@ from durable.partition.commit.authorize import Authorization, Forbidden
 from durable.partition.commit.blob_checks import BlobChecks
 from durable.partition.commit.cascade import Cascade
 from durable.partition.commit.changes import Changes
+from durable.partition.commit.column_merge import Clash, ColumnMerge, Merged
 from durable.partition.commit.costs import WRITE_COPIES
 from durable.partition.commit.fill import Draft, Filling
 from durable.partition.commit.merging import Merging
 from durable.partition.commit.queued import QueuedCommit
 from durable.partition.commit.read import prefetch
 from durable.partition.commit.validate import Validation, rejected
+from durable.partition.rows.row_versions import RowVersions
 from durable.partition.rows.staged_state import StagedState
 from durable.partition.usage.quotas import Quotas
 from durable.permissions.permit import Action
@@ -28,10 +30,12 @@ from durable.protocol.binary import Buffer
 from durable.protocol.rows import Values
 from durable.protocol.verdict import CommitKey, Verdict
 from durable.schema.equality import with_kept_documents
+from durable.schema.fields import Misfit
 from durable.schema.table import Table
 from durable.storage import sizes
 from durable.storage.commits import Logged
 from durable.storage.rows import LONG_VALUE_BYTES, READ_COPIES, ROW_OVERHEAD_BYTES, StoredRow
+from durable.storage.versions import Change
 
 FILL_BYTES = 1_500_000
 """Long stored rows are fetched in steps of this size, since only then is it known what they take in memory."""
@@ -48,6 +52,7 @@ class Workspace(NamedTuple):
     quotas: Quotas
     numbers: dict[str, int]
     """The last of each table's sequence, where a commit has asked for it."""
+    versions: RowVersions
 
 
 class StagedCommit(NamedTuple):
@@ -69,16 +74,17 @@ class StagedCommit(NamedTuple):
     """What it adds to the partition's size, apart from its result."""
     numbers: Mapping[str, int]
     """The last of each sequence that it has moved on."""
+    versions: Sequence[Change]
 
 
 async def stage_commit(
     workspace: Workspace, queued: QueuedCommit, writes: Sequence[Write], seq: int, partition_bytes: int
 ) -> StagedCommit | Verdict:
     """Only a StagedCommit leaves its rows in the workspace, for later commits. Raises Unavailable or OverQuota."""
-    overlay = workspace.state.overlay
+    overlay, versions = workspace.state.overlay, workspace.versions
     try:
         with HookRunner(workspace.host, workspace.app.limits.hook_ms) as runner:
-            staged = await _Staging(workspace, runner, queued, writes).run(seq)
+            staged = await _Staging(workspace, runner, queued, writes, seq).run()
         if isinstance(staged, StagedCommit) and staged.added_bytes > 0:
             if any(write.payload for write in writes):
                 workspace.quotas.check("row_bytes", partition_bytes + staged.added_bytes)
@@ -86,13 +92,16 @@ async def stage_commit(
                 workspace.quotas.check_margin(partition_bytes)
     except BaseException as error:
         overlay.discard()
+        versions.discard()
         if isinstance(error, Rejected):
             return error.verdict
         raise
     if queued.push.is_trial:
         overlay.discard()
+        versions.discard()
         return Verdict(0, len(writes))
     overlay.accept()
+    versions.accept()
     if isinstance(staged, StagedCommit):
         workspace.numbers.update(staged.numbers)
     return staged
@@ -101,8 +110,11 @@ async def stage_commit(
 class _Staging:
     """One attempt at one commit."""
 
-    def __init__(self, workspace: Workspace, runner: HookRunner, queued: QueuedCommit, writes: Sequence[Write]) -> None:
-        self._app, self._host, self._state, self._blobs, self._yjs, _, numbers = workspace
+    def __init__(
+        self, workspace: Workspace, runner: HookRunner, queued: QueuedCommit, writes: Sequence[Write], seq: int
+    ) -> None:
+        self._app, self._host, self._state, self._blobs, self._yjs, _, numbers, self._versions = workspace
+        self._seq = seq
         self._hooks = hooks_of(self._app)
         self._memory = self._state.cache.memory
         self._runner = runner
@@ -116,20 +128,21 @@ class _Staging:
         self._changes = Changes()
         self._filling = Filling(self._hooks, self._state, self._validation, self._push, writes, self._host.now, numbers)
         self._rights = Authorization(self._hooks, self._push)
+        self._merge = ColumnMerge(self._app, self._state.cache, self._versions, queued, self._rights, self._validation)
         self._released_blobs: list[str] = []
         self._handed_over: set[str] = set()
         self._deleted: dict[tuple[str, str], StoredRow] = {}
         self._size = self._added_bytes = 0
 
-    async def run(self, seq: int) -> StagedCommit | Verdict:
+    async def run(self) -> StagedCommit | Verdict:
         try:
-            return await self._run(seq)
+            return await self._run()
         except Forbidden as forbidden:
             self._reject("sync.forbidden", str(forbidden), details=forbidden.details)
         except Rejected as rejection:
             raise Rejected(self._rights.told(rejection.verdict)) from None
 
-    async def _run(self, seq: int) -> StagedCommit | Verdict:
+    async def _run(self) -> StagedCommit | Verdict:
         if self._push.rights is None:
             self._reject("sync.forbidden", "the actor's scopes could not be resolved")
         await self._load_stored_rows()
@@ -147,14 +160,14 @@ class _Staging:
         if any(write.old and write.old.size > LONG_VALUE_BYTES for write in self._staged):
             self._let_go_of_old_values()
 
-        frame = self._changes.frame(seq, self._host.now(), self._push.identity.actor)
+        frame = self._changes.frame(self._seq, self._host.now(), self._push.identity.actor)
         entry = Logged.of(frame, self._app.schema.version, self._state.cache.reader.head.database_version)
         planned = [(each.key, each.type, payload_of(each)) for each in reactions]
-        size = self._size + sum([len(payload) for *_, payload in planned])
+        size = self._size + self._merge.added_bytes + sum([len(payload) for *_, payload in planned])
         rows = sum([bool(write.new) - bool(write.old) for write in self._staged])
-        added = self._added_bytes + sizes.of_commit(entry)
+        added = self._added_bytes + self._merge.added_bytes + sizes.of_commit(entry)
         added += sum([sizes.of_reaction(*each) for each in planned])
-        about = self._released_blobs, self._handed_over, size, rows, added, self._filling.numbers
+        about = self._released_blobs, self._handed_over, size, rows, added, self._filling.numbers, self._merge.changes
         return StagedCommit(self._key, entry, self._staged, reactions, changed_actors, *about)
 
     def _let_go_of_old_values(self) -> None:
@@ -175,6 +188,9 @@ class _Staging:
             self._reject("sync.forbidden", "only the server writes to this table")
         stored = self._state.peek(table, write.row_id)
         old = stored and stored.unpack()
+        merges, merged = table.name in self._hooks.merges and is_own, None
+        if merges and old is None:
+            write = self._merge.for_absent_row(self._index, write)
         action = _action(write, old)
         if old is not None and is_own:
             self._rights.check(action, table, old.values)
@@ -186,7 +202,11 @@ class _Staging:
             return
         pushed, is_filled = write.values, table.name in self._hooks.filled_tables
         values = None if pushed is None else self._proposed(write, pushed, old)
-        if values is not None and is_own and self._rights.guards_columns(table):
+        if merges and old is not None and values is not None:
+            merged = await self._merged_by_column(write, old, values)
+        if merged is not None:
+            values = merged.values
+        elif values is not None and is_own and self._rights.guards_columns(table):
             values = await self._with_guarded_columns(write, old, values)
         if values is not None and is_filled:
             values = await self._filling.placed(self._draft(write, old, values), write)
@@ -194,14 +214,15 @@ class _Staging:
             self._check_arrival(action, table, old.values if old else None, values)
         if subject := old.values if old else values:
             self._rights.note_row(table, subject)
-        self._check_version(write, old)
+        if merged is None:
+            self._check_version(write, old)
         if values is not None and table.crdt_positions:
             values = await self._merged(table, old, values)
         if values is not None and is_filled:
             placed, values = values, await self._filling.completed(self._draft(write, old, values), write)
             self._check_arrival(action, table, placed, values)
         if not write.by_server or values != (old and old.values):
-            await self._apply(write, stored, values, pushed)
+            await self._apply(write, stored, values, pushed, merged.own if merged else None)
 
     def _check_arrival(self, action: Action, table: Table[Any], earlier: Values | None, values: Values) -> None:
         """A row that is new, or comes into other scopes, needs the right there."""
@@ -218,6 +239,15 @@ class _Staging:
         self._rights.check("insert", write.table, placed)
         return self._rights.inserted(write, placed, draft.replaced, values)
 
+    async def _merged_by_column(self, write: Write, old: StoredRow, values: Values) -> Merged | None:
+        self._rights.note_row(write.table, old.values)
+        try:
+            return await self._merge.merged(self._index, write, old, values)
+        except Clash as clash:
+            self._conflict(write.table, old, str(clash))
+        except Misfit as misfit:
+            raise Rejected(misfit_verdict(write.table.name, misfit, len(self._writes), self._index)) from None
+
     async def _merged(self, table: Table[Any], old: StoredRow | None, values: Values) -> Values:
         try:
             merging = Merging(self._app, self._yjs, self._runner, self._memory)
@@ -232,7 +262,7 @@ class _Staging:
         return Draft(self._index, old, replaced and replaced.unpack(), values)
 
     async def _cascade(self) -> None:
-        cascade = Cascade(self._hooks, self._state, self._app.limits, self._app.schema.version)
+        cascade = Cascade(self._hooks, self._state, self._versions, self._app.limits, self._app.schema.version)
         try:
             async for index, write in cascade.writes(self._staged):
                 self._index = index
@@ -259,17 +289,21 @@ class _Staging:
         if old is None and write.base_version:
             self._reject("sync.row_missing", "the row to update does not exist")
         if old is not None and write.base_version not in (None, old.version):
-            self._memory.use(WRITE_COPIES * old.size)
-            self._reject(
-                "sync.version_conflict",
-                "the row has changed since the version that this write is based on",
-                table=write.table.name,
-                schema_version=self._app.schema.version,
-                row_version=old.version,
-                row=write.table.codec.encode(old.values),
-            )
+            self._conflict(write.table, old, "the row has changed since the version that this write is based on")
 
-    async def _apply(self, write: Write, old: StoredRow | None, values: Values | None, pushed: Values | None) -> None:
+    def _conflict(self, table: Table[Any], old: StoredRow, message: str) -> NoReturn:
+        self._memory.use(WRITE_COPIES * old.size)
+        about = {"table": table.name, "schema_version": self._app.schema.version, "row_version": old.version}
+        self._reject("sync.version_conflict", message, **about, row=table.codec.encode(old.values))
+
+    async def _apply(
+        self,
+        write: Write,
+        old: StoredRow | None,
+        values: Values | None,
+        pushed: Values | None,
+        own: Set[int] | None = None,
+    ) -> None:
         table, key = write.table, (write.table.name, write.row_id)
         new, payload = (None, None) if values is None else self._sized(write, values, old, values == pushed)
         replaced = old or (new and self._deleted.get(key))
@@ -285,6 +319,8 @@ class _Staging:
         if new or old:
             self._state.overlay.put(table, write.row_id, new)
             self._staged.append(staged)
+            if table.name in self._hooks.merges:
+                self._merge.record(write, staged, self._seq, pushed, own)
             stored_bytes = self._state.cache.reader.tables[table.name].stored_bytes
             self._added_bytes += (stored_bytes(new) if new else 0) - (stored_bytes(old) if old else 0)
             is_placed = old is None and table.name in self._hooks.filled_tables
@@ -300,7 +336,8 @@ class _Staging:
         if len(payload) > limits.row_bytes:
             self._reject("sync.invalid_request", f"the stored row would be larger than {limits.row_bytes} bytes")
         self._count(len(payload))
-        row = StoredRow(write.row_id, old.version + 1 if old else 1, final, len(payload) + ROW_OVERHEAD_BYTES)
+        first = self._merge.first_version(write) if write.table.name in self._hooks.merges and not old else 1
+        row = StoredRow(write.row_id, old.version + 1 if old else first, final, len(payload) + ROW_OVERHEAD_BYTES)
         return row.pack(apart_from=write.table.indexed_positions), payload
 
     def _count(self, size: int) -> None:
@@ -311,7 +348,7 @@ class _Staging:
     async def _append_audits(self) -> None:
         """They follow the commit's own writes, each under the index of the one that caused it."""
         appended = await self._validation.audit_rows()
-        await prefetch(self._state.cache, [write for _, write in appended])
+        await prefetch(self._app, self._state.cache, self._versions, [write for _, write in appended])
         for index, write in appended:
             self._index = index
             if self._state.peek(write.table, write.row_id):

@@ -1,11 +1,13 @@
 """Step 4: the app's hooks, run on a commit as it is staged (§6.7 to §6.9)."""
 
 from collections.abc import Callable, Container
+from functools import wraps
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from msgspec.structs import replace
 
 from durable.app import App, hooks_of, reactions
+from durable.app.merge_rules import Resolver
 from durable.app.mutations import Put, change_of
 from durable.app.operation import Operation, StagedWrite, operation_of, write_of
 from durable.app.reactions import Reaction
@@ -18,8 +20,9 @@ from durable.partition.base.hook_runner import HookExpired, HookFailed, HookRunn
 from durable.partition.commit.queued import QueuedCommit
 from durable.partition.rows.staged_state import StagedState
 from durable.permissions.projection import without
-from durable.protocol.rows import Values
+from durable.protocol.rows import Value, Values
 from durable.protocol.verdict import Verdict
+from durable.schema.columns import Column
 from durable.schema.fields import Misfit
 from durable.schema.table import Table
 
@@ -71,6 +74,16 @@ class Validation:
             except ValueError as error:
                 self._blame(hook, error, write.op_index)
         return row.values
+
+    async def resolved(self, hook: Resolver, column: Column, values: Values, index: int) -> Value:
+        """What a merge's function makes of a column's base, stored and pushed values. Raises Misfit too."""
+
+        @wraps(hook)
+        def call(given: Values) -> object:
+            return hook(*map(column.to_python, given))
+
+        value: Value = column.stored(await self._run(call, values, index))
+        return value
 
     async def audit_rows(self) -> list[tuple[int, Write]]:
         """Each with the index of the operation that caused it."""

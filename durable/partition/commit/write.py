@@ -9,7 +9,7 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.commit.group import StagedGroup
 from durable.partition.commit.stage import StagedCommit
 from durable.schema.table import Table
-from durable.storage import blobs, clients, commits, reactions, results, sequences, sizes
+from durable.storage import blobs, clients, commits, reactions, results, sequences, sizes, versions
 from durable.storage.commits import Logged
 from durable.storage.database import Statement
 from durable.storage.rows import RowSql, StoredRow
@@ -43,6 +43,7 @@ async def write_group(ledger: Ledger, group: StagedGroup, now: int) -> Committed
             *clients.bind(group.new_clients.items(), now),
             *_row_statements(ledger.store.tables, writes, handed_over),
             *sequences.store({table: number for each in applied for table, number in each.numbers.items()}),
+            *versions.write([change for each in applied for change in each.versions], now),
             *blobs.touch(released, group.base.epoch, now),
             *commits.append([(each.key, each.entry) for each in applied]),
             *reactions.enqueue((stored for each in applied for stored in _reactions(each)), now),

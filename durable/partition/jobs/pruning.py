@@ -2,7 +2,7 @@
 
 import msgspec
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.client_records import Clients
 from durable.partition.base.host import Host
@@ -14,7 +14,7 @@ from durable.partition.memory.reservation import WorkMemory
 from durable.partition.usage.quotas import Quotas
 from durable.settings import DAY_MS, Retention
 from durable.storage import clients as clients_sql
-from durable.storage import commits, results, sizes
+from durable.storage import commits, results, sizes, versions
 from durable.storage.database import Record
 from durable.storage.rows import READ_BYTES
 
@@ -22,6 +22,7 @@ CLIENTS_PER_STEP = 1000
 COMMITS_PER_STEP = 500
 CHANGES_BYTES_PER_STEP = READ_BYTES // 4
 REJECTIONS_PER_STEP = 100
+VERSIONS_PER_STEP = 1000
 _PASS = "pruning"
 _REJECTIONS = "pruned-rejections"
 
@@ -70,8 +71,10 @@ class Pruning:
     def _retention(self) -> Retention:
         """The log counts against a quota. So in a full partition it stays no longer than it must."""
         retention = self._app.retention
-        is_full = self._quotas.is_short_of_bytes
-        return msgspec.structs.replace(retention, min_commits=0, max_age_ms=0) if is_full else retention
+        if not self._quotas.is_short_of_bytes:
+            return retention
+        merge_ms = min(retention.merge_ms, retention.active_ms)
+        return msgspec.structs.replace(retention, min_commits=0, max_age_ms=0, merge_ms=merge_ms)
 
     async def step(self) -> bool:
         """Returns whether the pass has more to do. When nothing is left to wait for, no further pass is set."""
@@ -83,6 +86,7 @@ class Pruning:
         if state.after_client is not None:
             await self._survey_clients(reader, state)
         more = state.after_client is not None or await self._prune(reader, state.lowest_cursor)
+        more = more or (bool(hooks_of(self._app).merges) and await self._prune_versions(reader))
         self._host.store(_PASS, msgspec.json.encode(state) if more else None)
         retention = self._retention
         if more:
@@ -142,6 +146,14 @@ class Pruning:
                     await self._ledger.write_fenced(reader.head, statements, growth=(0, -freed))
         await reader.read([])
         return True
+
+    async def _prune_versions(self, reader: PinnedReader) -> bool:
+        """Returns whether there are more that may go."""
+        cutoff = self._host.now() - self._retention.merge_ms
+        *_, oldest = await reader.write_unfenced(versions.prune(cutoff, VERSIONS_PER_STEP))
+        if oldest and oldest[0][0] > cutoff:
+            self._alarm.within(Job.PRUNE, max(oldest[0][0] - cutoff, self._interval_ms))
+        return bool(oldest and oldest[0][0] <= cutoff)
 
     def _last_rejection(self, epoch: str) -> tuple[int, str, str]:
         """How far the rejections have been dealt with. A restore or an import may bring older ones back."""

@@ -5,6 +5,7 @@ That is so for one that the first release wrote, and after an import, a restore 
 
 import msgspec
 
+from durable.app import App, hooks_of
 from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
@@ -40,7 +41,8 @@ class _Progress(msgspec.Struct):
 class Recount:
     """Runs in bounded steps, from the alarm or for an operator."""
 
-    def __init__(self, host: Host, ledger: Ledger, alarm: Alarm, bucket: Bucket, queue: CommitQueue) -> None:
+    def __init__(self, app: App, host: Host, ledger: Ledger, alarm: Alarm, bucket: Bucket, queue: CommitQueue) -> None:
+        self._app = app
         self._host = host
         self._ledger = ledger
         self._alarm = alarm
@@ -75,7 +77,7 @@ class Recount:
         """Returns whether there is more to do."""
         async with self._queue.turn():
             head, _ = await self._ledger.read([])
-            measured = sizes.measured(self._ledger.store.tables)
+            measured = sizes.measured(self._ledger.store.tables, merges=bool(hooks_of(self._app).merges))
             progress = self._current(head) or _Progress(head.epoch, head.database_version, dict.fromkeys(measured), "")
             if progress.tables:
                 await self._measure_tables(progress, measured)

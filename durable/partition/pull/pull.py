@@ -152,7 +152,7 @@ class Pull:
             # The window held only rows that a second scope variable filters out. A client pulls again only
             # after a reply with a commit in it, so it gets an empty one.
             frames.append(encode_frame(CommitFrame(scanned, 0, "", [], []), 2))
-        section.cursor, section.complete = scanned, True
+        section.cursor, section.complete, section.is_cut_short = scanned, True, cut_short
         section.parts = [feed.start(section.subscription.id), *frames, end(scanned)]
         return None
 

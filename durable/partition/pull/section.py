@@ -23,6 +23,8 @@ class DraftSection:
         """The next cursor, while the subscription is active."""
         self.complete = False
         """Whether the client now has everything up to that cursor."""
+        self.is_cut_short = False
+        """Whether its commits end before the log does."""
 
     @property
     def has_data(self) -> bool:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.errors import Unavailable
 from durable.identity import Identity
 from durable.partition.access.resolver import ScopeResolver
 from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.bodies import REQUEST_BYTES
+from durable.partition.base.client_positions import Positions
 from durable.partition.base.client_records import Clients
 from durable.partition.base.device_views import DeviceViews
 from durable.partition.base.host import Host, LargeMessage, Message, Socket
@@ -29,6 +30,7 @@ from durable.partition.rounds.rounds import Rounds
 from durable.partition.usage.client_ids import ClientCap
 from durable.protocol.control import TAG_ROUND, Ack, Heartbeat, Hello, Publish, decode_control, encode_control
 from durable.protocol.errors import SyncError
+from durable.storage.positions import Position
 
 MAX_CONTROL_LENGTH = 1024 * 1024
 SAVE_ACKS_MS = 60_000
@@ -48,6 +50,7 @@ class Hub:
         resolver: ScopeResolver,
         clients: Clients,
         client_cap: ClientCap,
+        positions: Positions,
         rounds: Rounds,
         alarm: Alarm,
     ) -> None:
@@ -57,8 +60,9 @@ class Hub:
         self._resolver = resolver
         self._clients = clients
         self._client_cap = client_cap
+        self._positions = positions
         self._alarm = alarm
-        self._sessions = sessions = Sessions(app, host, account, ledger, partial(self._note_cursor, save=True))
+        self._sessions = sessions = Sessions(app, host, account, ledger, self._depart)
         self._sender = sessions.sender
         self._deltas = Deltas(app, host, ledger, sessions)
         self._reauthorizer = Reauthorizer(app, host, ledger, resolver, sessions, self._deltas)
@@ -113,6 +117,8 @@ class Hub:
                 return
             with self._guarding(session):
                 self._rounds.release_reply(session)
+                if not isinstance(message, str):
+                    self._note_position(session.state)
                 if isinstance(message, str) and len(message) > MAX_CONTROL_LENGTH:
                     self._sessions.close(session, TOO_BIG, "sync.invalid_request")
                 elif isinstance(message, str):
@@ -222,6 +228,8 @@ class Hub:
         if isinstance(message, Ack):
             if state.has_old_view and (views := self._clients.known_views(state.epoch, state.client_id)):
                 state.has_old_view = not views.agree_with(session.grant.views)  # It may have pulled over HTTP.
+            if hooks_of(self._app).merges and any(cursor == message.cursor for cursor, _ in state.unacked):
+                state.applied = message.cursor
             self._deltas.acknowledge(session, message.cursor)
             due = self._sender.now - state.saved_at >= SAVE_ACKS_MS
             if self._note_cursor(state, save=due) and due:
@@ -231,6 +239,15 @@ class Hub:
         elif isinstance(message, Publish):
             self._publish(session, message)
         return None
+
+    def _depart(self, state: SocketState) -> None:
+        self._note_cursor(state, save=True)
+        self._note_position(state)
+
+    def _note_position(self, state: SocketState) -> None:
+        if state.applied is not None:
+            self._positions.note(state.epoch, state.client_id, Position(state.applied, state.applied))
+            state.applied = None
 
     def _note_cursor(self, state: SocketState, *, save: bool) -> bool:
         return self._clients.acknowledge(state.epoch, state.client_id, state.actor, state.acked, save=save)

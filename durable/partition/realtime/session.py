@@ -70,6 +70,8 @@ class SocketState(msgspec.Struct, array_like=True):
     """Whether its last round left its subscriptions where no delta may follow. Then acks count for nothing."""
     has_old_view: bool = False
     """Whether its client's rows may be from before its access changed. Then only a pull can lead on."""
+    applied: int | None = None
+    """The last delta that its client has acknowledged, if the app merges. Its later edits start from there."""
 
 
 _encode = msgspec.msgpack.encode

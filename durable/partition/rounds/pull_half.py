@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.errors import Unavailable
 from durable.events import log_error
 from durable.identity import Identity
 from durable.partition.access.resolver import Access, ScopeResolver
+from durable.partition.base.client_positions import Positions
 from durable.partition.base.client_records import ClientRecord, Clients
 from durable.partition.base.device_views import DeviceViews, Shown
 from durable.partition.base.ledger import Ledger
@@ -25,6 +26,7 @@ from durable.partition.pull.section import DraftSection
 from durable.permissions.rights import Rights
 from durable.protocol.requests import PushCommit
 from durable.storage.head import Head
+from durable.storage.positions import Position
 
 PULL_ATTEMPTS = 3
 _LIST_VALUES = "@mine cannot stand for '*'; list the actor's values beside it, or subscribe to them by name"
@@ -63,6 +65,7 @@ class PullParts(NamedTuple):
     clients: Clients
     stores: Stores
     failures: Failures
+    positions: Positions
     on_new_views: Callable[[str, DeviceViews], None]
 
 
@@ -89,11 +92,25 @@ class PullHalf:
             await clients.store_views(reader, client_id, identity.actor, registration, views)
             self._parts.on_new_views(client_id, views)
         clients.move(reader.head.epoch, client_id, record, _cursor(sections, record, acknowledges))
+        if merges := hooks_of(self._parts.app).merges:
+            await self._note_position([each for each in sections if each.feed and each.feed.table.name in merges])
         for asked in (each for each in request.subscriptions if each.cursor < 0):
             if variables := unexpanded(self._parts.app, self._access.allowed, asked.scopes):
                 log_error("subscription.unexpanded", table=asked.table, variables=variables, fix=_LIST_VALUES)
         parts = [part for section in sections for part in section.parts]
         return RoundResult(parts, sections, self._access, following.needs_another_round)
+
+    async def _note_position(self, sections: Sequence[DraftSection]) -> None:
+        """An edit that is made during this round starts from the rows that the client had before it."""
+        had = [each.subscription.cursor if each.subscription.bootstrap_state is None else -1 for each in sections]
+        earliest = min(had) if had and min(had) >= 0 and not self._has_outbox() else None
+        latest = min((each.cursor for each in sections if each.cursor is not None), default=None)
+        behind = max((each.cursor for each in sections if each.is_cut_short and each.cursor is not None), default=None)
+        positions, epoch = self._parts.positions, self._reader.head.epoch
+        client_id = self._round.request.header.client_id
+        positions.note(epoch, client_id, Position(earliest, latest, behind))
+        if behind is not None:
+            await positions.save_now(epoch, client_id, Position(behind=behind))
 
     def _has_outbox(self) -> bool:
         """A client sends its outbox with every round, but it may only pull while a commit of its keeps failing."""

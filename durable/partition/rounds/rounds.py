@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from durable.app import App
+from durable.app import App, hooks_of
 from durable.events import note
 from durable.identity import Identity
 from durable.limits import KIB, MAX_KEY_BYTES
 from durable.partition.access.resolver import Access, ScopeResolver
+from durable.partition.base.client_positions import Positions
 from durable.partition.base.client_records import Clients
 from durable.partition.base.device_views import DeviceViews, Shown
 from durable.partition.base.epochs import Epochs
@@ -16,6 +17,7 @@ from durable.partition.base.rate_cap import RateLimiter
 from durable.partition.base.requests import Request, check_client_id, check_pull
 from durable.partition.base.shares import Counted
 from durable.partition.commit.failures import Failures
+from durable.partition.commit.origins import Origins
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Answer, Push
 from durable.partition.commit.reply import push_result
@@ -48,6 +50,7 @@ class Rounds:
         client_cap: ClientCap,
         stores: Stores,
         failures: Failures,
+        positions: Positions,
         on_new_views: Callable[[str, DeviceViews], None],
     ) -> None:
         self._app = app
@@ -58,7 +61,7 @@ class Rounds:
         self._queue = queue
         self._clients = clients
         self._client_cap = client_cap
-        self._pull_parts = PullParts(app, ledger, resolver, clients, stores, failures, on_new_views)
+        self._pull_parts = PullParts(app, ledger, resolver, clients, stores, failures, positions, on_new_views)
         self._open = Counted(app.limits.open_rounds, "the partition has too many requests in flight")
 
     async def run(
@@ -110,7 +113,15 @@ class Rounds:
         access = await self._resolver.resolve(identity, header.client_id)
         await self._client_cap.admit(reader, header.client_id, identity.actor)
         shown = await self._shown(request, registration, access, reader)
-        push = Push(identity, header.client_id, epoch, header.schema_version, access.rights, shown=shown)
+        push = Push(
+            identity,
+            header.client_id,
+            epoch,
+            header.schema_version,
+            access.rights,
+            shown=shown,
+            origins=self._origins(request, epoch),
+        )
         outcomes = await self._queue.submit(push, request.commits) if request.commits else []
         pushed = list(zip(request.commits, outcomes, strict=True))
         if any(isinstance(each, Answer) and each.verdict.row for each in outcomes) and self._resolver.is_outdated(
@@ -133,6 +144,12 @@ class Rounds:
         lease = await self._resolver.renew_lease(reader, identity, header.client_id, result.access or access, memory)
         parts = [self.opening(request.wire, epoch), *([encode_frame(lease, request.wire)] if lease else []), *results]
         return result._replace(parts=[*parts, *result.parts, END])
+
+    def _origins(self, request: Request, epoch: str) -> Origins | None:
+        hooks = hooks_of(self._app)
+        if not request.commits or not (hooks.merges or (request.bases is not None and hooks.permits.by_table)):
+            return None
+        return Origins(request, hooks.merges, self._pull_parts.positions.of(epoch, request.header.client_id))
 
     async def _shown(self, request: Request, registration: bytes, access: Access, reader: PinnedReader) -> Shown:
         """It matters only to an actor that may now write a column which its client has had as null."""

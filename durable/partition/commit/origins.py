@@ -1,0 +1,69 @@
+"""What a request tells of the rows that its writes were made over."""
+
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from durable.app.writes import Write
+from durable.partition.base.requests import Request
+from durable.protocol.bases import Base, decode_bases
+from durable.protocol.requests import PushOperation
+from durable.protocol.scopes import MINE
+from durable.storage.positions import Position
+from durable.storage.versions import Ask
+
+
+class Origin(NamedTuple):
+    """For one upsert of a client's."""
+
+    version: int | None
+    """Of the row as its client had last been sent it."""
+    cursor: int | None
+    """Of a subscription in the request that has the row."""
+    earlier: PushOperation | None
+    """The request's last operation on the row before this one."""
+    is_reloading: bool
+    """Whether the client follows the table, and has no cursor for it."""
+
+
+class Origins:
+    """`tables` are those that merge. `position` is the client's, as far as memory knows. Raises SyncError."""
+
+    def __init__(self, request: Request, tables: Container[str], position: Position) -> None:
+        self.position = position
+        self._client_id = request.header.client_id
+        self._cursors: dict[tuple[str, str, str], int] = {}
+        self._reloading: set[str] = set()
+        for each in (each for each in request.subscriptions if each.table in tables):
+            for key in ((each.table, name, value) for name, values in each.scopes.items() for value in values):
+                self._cursors[key] = max(self._cursors.get(key, -1), each.cursor)
+            self._reloading.add(each.table)
+        self._reloading -= {each.table for each in request.subscriptions if each.cursor >= 0}
+        places = [(commit, at) for commit in request.commits for at in range(len(commit.operations))]
+        bases = decode_bases(request.bases, len(places)) if request.bases is not None else [None] * len(places)
+        self._bases: dict[tuple[str, int], Base | None] = {}
+        self._earlier: dict[tuple[str, int], PushOperation | None] = {}
+        last: dict[tuple[str, str], PushOperation] = {}
+        for (commit, at), base in zip(places, bases, strict=True):
+            operation, place = commit.operations[at], (commit.client_commit_id, at)
+            if place not in self._bases:
+                self._bases[place], self._earlier[place] = base, last.get((operation.table, operation.row_id))
+                last[operation.table, operation.row_id] = operation
+
+    def add_bases(self, commit_id: str, writes: Sequence[Write]) -> None:
+        for at, write in enumerate(writes):
+            write.base = self._bases.get((commit_id, at))
+
+    def of(self, commit_id: str, at: int, write: Write) -> Origin:
+        table, scopes = write.table.name, write.table.scopes_of(write.layout.widen(write.values or ()))
+        cursor = max(
+            self._cursors.get((table, name, each), -1) for name, value in scopes.items() for each in (value, MINE)
+        )
+        version = write.base.version if write.base else write.base_version
+        return Origin(
+            version, None if cursor < 0 else cursor, self._earlier.get((commit_id, at)), table in self._reloading
+        )
+
+    def ask(self, commit_id: str, at: int, write: Write) -> Ask:
+        origin, (earliest, latest, _) = self.of(commit_id, at, write), self.position
+        cursor = latest if origin.cursor is None else origin.cursor
+        return Ask(write.table.name, write.row_id, self._client_id, origin.version, cursor, earliest)

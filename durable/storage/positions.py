@@ -1,0 +1,47 @@
+"""How far in the log each client had got when it made the commits in its outbox. Only apps that merge keep it."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from durable.schema.system import POSITIONS
+from durable.storage.database import Statement, fields, for_each
+from durable.storage.head import IN_EPOCH
+
+
+class Position(NamedTuple):
+    """Cursors, each None if unknown."""
+
+    earliest: int | None = None
+    """What it had when its outbox was last seen to be empty."""
+    latest: int | None = None
+    """What it was last sent."""
+    behind: int | None = None
+    """The furthest at which a reply has left it short of the log's end."""
+
+    def then(self, later: "Position") -> "Position":
+        latest = self.latest if later.latest is None else later.latest
+        return Position(_furthest(self.earliest, later.earliest), latest, _furthest(self.behind, later.behind))
+
+
+def _furthest(*cursors: int | None) -> int | None:
+    return max((each for each in cursors if each is not None), default=None)
+
+
+OF_CLIENT = f"{POSITIONS} p ON p._sync_partition = ?1 AND p.client_id = {{}} AND p.epoch = ?3"
+
+
+def read(client_ids: Iterable[str], epoch: str) -> list[Statement]:
+    joined = OF_CLIENT.format("j.value")
+    sql = f"SELECT p.client_id, earliest, latest, behind FROM json_each(?2) j CROSS JOIN {joined}"
+    return for_each(sql, client_ids, epoch)
+
+
+def save(positions: Mapping[str, Position], epoch: str) -> list[Statement]:
+    updates = (f"{name} = coalesce(excluded.{name}, iif(epoch = ?3, {name}, NULL))" for name in Position._fields)
+    return for_each(
+        f"INSERT INTO {POSITIONS} (_sync_partition, client_id, earliest, latest, behind, epoch) "
+        f"SELECT ?1, {fields(4)}, ?3 FROM json_each(?2) j WHERE {IN_EPOCH.format(3)} ON CONFLICT DO UPDATE SET "
+        f"{', '.join(updates)}, epoch = ?3",
+        ((client_id, *position) for client_id, position in positions.items()),
+        epoch,
+    )
