@@ -6,10 +6,13 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal, localcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from durable.app.mutations import Mutation
+from msgspec.structs import replace
+
+from durable.app.mutations import Mutation, Put
 from durable.client import bounds
 from durable.client.endpoint import Endpoint, Token
 from durable.client.errors import ClientError, Rejection
@@ -23,6 +26,7 @@ from durable.client.sql_values import bound
 from durable.client.subscriptions import ScopeValues, Subscription, feeds_of
 from durable.client.writes import blob_named, blob_reference, commit_of, writes_of
 from durable.limits import Limits
+from durable.schema.decimals import EXACT
 from durable.schema.keys import Key, id_of
 from durable.schema.schema import Schema
 from durable.schema.table import R, Table
@@ -134,6 +138,20 @@ class Client:
         self._nudge()
         return commit.client_commit_id
 
+    def patch(self, table: Table[Any], row_id: Key, /, **values: object) -> str:
+        """Commits the row as `get` shows it, with these fields changed. Raises KeyError if there is none."""
+        with self._file.reading():
+            row = replace(self._existing(table, row_id, values), **values)
+            if table.row_id(row) != id_of(table, row_id):
+                raise ValueError("a patch cannot change a row's primary key")
+            return self.commit([Put(table, row)])
+
+    def add(self, table: Table[Any], row_id: Key, /, **amounts: int | Decimal) -> str:
+        """The same with these amounts added. Where a field is a counter, the server adds them to its own value."""
+        with self._file.reading(), localcontext(EXACT):
+            row = self._existing(table, row_id, amounts)
+            return self.patch(table, row_id, **{name: getattr(row, name) + amount for name, amount in amounts.items()})
+
     def cancel(self, commit_id: str) -> None:
         """Gives up a pending commit. One that has been sent stays pending until the server says if it was applied."""
         with self._file.writing():
@@ -157,9 +175,22 @@ class Client:
         with self._file.reading():
             return self._replica.outbox.rejected()
 
-    def resolve(self, commit_id: str, replacement: Iterable[Mutation] = ()) -> str | None:
-        """Gives up a rejected commit. A replacement is committed in the same step, and its id is returned."""
+    def resolve(
+        self, commit_id: str, replacement: Iterable[Mutation] = (), *, keep: Literal["mine", "theirs"] | None = None
+    ) -> str | None:
+        """Gives up a rejected commit. A replacement is committed in the same step, and its id is returned.
+
+        For a conflict, `keep` makes the replacement: the same commit, with that side of the columns that clashed.
+        """
         mutations = list(replacement)
+        if keep is not None:
+            if mutations or keep not in ("mine", "theirs"):
+                raise ValueError('keep is "mine" or "theirs", and goes without a replacement')
+            with self._file.writing():
+                is_left = self._replica.keep_side(commit_id, new_id := str(uuid.uuid4()), mine=keep == "mine")
+                self._replica.blobs.sweep()
+            self._nudge()
+            return new_id if is_left else None
         commit = commit_of(str(uuid.uuid4()), mutations, self._schema, self._limits) if mutations else None
         with self._file.writing():
             self._replica.outbox.resolve(commit_id)
@@ -237,6 +268,13 @@ class Client:
             live, self._live = self._live, None
         if live:
             live.stop()
+
+    def _existing(self, table: Table[R], row_id: Key, fields: Mapping[str, object]) -> R:
+        if unknown := fields.keys() - set(table.row.__struct_fields__):
+            raise ValueError(f"{table.row.__name__} has no field {min(unknown)!r}")
+        if (row := self.get(table, row_id)) is None:
+            raise KeyError(f"the replica has no row {row_id!r} of {table.name}")
+        return row
 
     def _round(self) -> Progress:
         with self._rounds.lock:

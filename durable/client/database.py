@@ -71,6 +71,10 @@ _SHORTCUTS = (
 `_sync_runs` caches how many Puts follow a row's last write that starts afresh. Triggers keep it true, so that it also
 stays true under a release that does not know it.
 """
+_BASES = """CREATE TABLE IF NOT EXISTS _sync_bases (
+    commit_id TEXT, ordinal INTEGER, schema_version INTEGER NOT NULL, version INTEGER NOT NULL, changed BLOB,
+    PRIMARY KEY (commit_id, ordinal)) WITHOUT ROWID"""
+"""A write that the first release has made has no record here, and is sent without a base."""
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 
 
@@ -132,7 +136,7 @@ class File:
                 self.run(f"PRAGMA application_id = {APPLICATION_ID}")
                 self.run(f"PRAGMA user_version = {FORMAT}")
                 self.store("client_id", str(uuid.uuid4()))
-            for statement in _SHORTCUTS:
+            for statement in (*_SHORTCUTS, _BASES):
                 self.run(statement)
 
     def close(self) -> None:

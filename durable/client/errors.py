@@ -8,6 +8,7 @@ import msgspec
 
 from durable.app.mutations import CommitRejected
 from durable.errors import DurableError
+from durable.protocol.bases import clashed_columns
 from durable.protocol.errors import SyncError
 
 STORAGE_FAILED = "client.storage_failed"
@@ -44,6 +45,11 @@ class Rejection(CommitRejected):
         self.details = details or {}
         self.server_version = server_version
         self.server_row = server_row
+
+    @property
+    def columns(self) -> list[str]:
+        """For a conflict on a table that merges, those that both sides have changed."""
+        return clashed_columns(self.message) if self.code == "sync.version_conflict" else []
 
 
 def refusal(code: str, message: str, retryable: bool, status: int | None = None) -> ClientError:

@@ -7,11 +7,13 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from durable.client import bounds
+from durable.client.bases import Bases, base_of
 from durable.client.database import STARTS_AFRESH, File
 from durable.client.errors import ClientError, Rejection, orphaned
 from durable.client.predictions import Counted
 from durable.client.rows import Rows
 from durable.client.writes import Write, by_position
+from durable.protocol.bases import Base
 
 _OUTCOMES = "SELECT commit_id, status, commit_seq, rejection, writes FROM _sync_outcomes"
 
@@ -42,8 +44,9 @@ class Entry(NamedTuple):
 class Outbox:
     """Keeps commits in order until each has its outcome."""
 
-    def __init__(self, file: File, rows: Mapping[str, Rows]) -> None:
+    def __init__(self, file: File, rows: Mapping[str, Rows], bases: Bases) -> None:
         self._file = file
+        self._bases = bases
         self._rows = rows
         self._room = 0
         """At least this many more commits fit, so none needs to count the others."""
@@ -52,7 +55,8 @@ class Outbox:
         self._counted: dict[tuple[str, str], Counted] = {}
         """The last answer of `counted_on` for each row, in this era."""
 
-    def append(self, commit_id: str, writes: Sequence[Write]) -> None:
+    def append(self, commit_id: str, writes: Sequence[Write], bases: Sequence[Base | None] | None = None) -> None:
+        """Unless `bases` are given, each write is taken to be made over the row that is shown."""
         file = self._file
         if not self._room:
             held = file.one(
@@ -67,6 +71,7 @@ class Outbox:
         for ordinal, write in enumerate(writes):
             rows = self._rows[write.table]
             _check_stays_in_scope(rows, write)
+            self._bases.store(commit_id, ordinal, base_of(rows, write) if bases is None else bases[ordinal])
             rows.set_aside(write.row_id)
             cells = None if write.values is None else msgspec.msgpack.encode(write.values)
             place = position, ordinal, write.table, write.row_id
@@ -144,7 +149,7 @@ class Outbox:
         sql = "UPDATE _sync_writes SET commit_seq = ?, sent_over = NULL WHERE position = ?"
         self._file.run(sql, commit_seq, entry.position)
         self._record(entry, "applied", commit_seq, None, None)
-        self._unpin(entry.commit_id)
+        self._let_go(entry.commit_id)
 
     def reject(self, entry: Entry, rejection: Rejection, *, draw: bool = True) -> None:
         """Also rejects later commits whose `if_version` counted on this one. They have never been sent.
@@ -212,7 +217,7 @@ class Outbox:
             commit_id,
         ):
             raise ValueError(f"{commit_id!r} is not a rejected commit that waits to be resolved")
-        self._unpin(commit_id)
+        self._let_go(commit_id)
 
     def _first(self, where: str, value: object) -> Entry | None:
         found = self._file.all(f"SELECT * FROM _sync_outbox WHERE {where} ORDER BY position LIMIT 1", value)
@@ -239,8 +244,9 @@ class Outbox:
             self._file.one("SELECT last_insert_rowid()") - bounds.KEPT_OUTCOMES,
         )
 
-    def _unpin(self, commit_id: str) -> None:
+    def _let_go(self, commit_id: str) -> None:
         self._file.run("DELETE FROM _sync_pins WHERE commit_id = ?", commit_id)
+        self._bases.forget(commit_id)
 
 
 def _packed(why: Rejection) -> bytes:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from durable.client.bases import Bases, keeping
 from durable.client.blobs import Blobs
 from durable.client.cleared import check_cleared, forget_cleared, note_cleared
 from durable.client.database import File
@@ -19,6 +20,7 @@ from durable.client.rows import Rows
 from durable.client.snapshots import rows_in
 from durable.client.subscriptions import Feed, Subscriptions
 from durable.client.writes import Write, by_name, by_position, misfit
+from durable.protocol.bases import Base
 from durable.protocol.responses import SegmentRef
 from durable.protocol.sections import Section
 from durable.schema.equality import with_kept_documents
@@ -34,7 +36,8 @@ class Replica:
         self.changed: set[str] = set()
         """The tables written since somebody last emptied this."""
         self.rows = {name: Rows(file, table, self.changed) for name, table in schema.tables.items()}
-        self.outbox = Outbox(file, self.rows)
+        self.bases = Bases(file, schema)
+        self.outbox = Outbox(file, self.rows, self.bases)
         self.subscriptions = Subscriptions(file)
         self.blobs = Blobs(file, self.rows, blob_cache_bytes)
         try:
@@ -55,7 +58,13 @@ class Replica:
         version.counted, version.gaps = counted, self._gaps(table, row_id)
         return version
 
-    def append(self, commit_id: str, writes: Sequence[Write], predictions: Mapping[int, Predicted]) -> None:
+    def append(
+        self,
+        commit_id: str,
+        writes: Sequence[Write],
+        predictions: Mapping[int, Predicted],
+        bases: Sequence[Base | None] | None = None,
+    ) -> None:
         for write in writes:
             if reason := misfit(write, self.schema):
                 raise ValueError(reason)
@@ -68,7 +77,7 @@ class Replica:
             )
             for at, write in enumerate(writes)
         ]
-        self.outbox.append(commit_id, writes)
+        self.outbox.append(commit_id, writes, bases)
         for write in writes:
             table = self.schema.tables[write.table]
             self.blobs.pin(commit_id, set(table.blobs_of(by_position(table, write.values or {}))))
@@ -76,6 +85,19 @@ class Replica:
             if earlier := self.outbox.last_failed(version.counted):
                 self.outbox.withdraw(commit_id, orphaned(earlier, index))
                 return
+
+    def keep_side(self, commit_id: str, new_id: str, *, mine: bool) -> bool:
+        """Resolves a conflict. Returns whether anything is left to commit, which then has the new id."""
+        outcome = self.outbox.outcome(commit_id)
+        if outcome is None or outcome.status != "rejected" or (why := outcome.rejection) is None:
+            raise ValueError(f"{commit_id!r} is not a rejected commit that waits to be resolved")
+        pairs = list(zip(outcome.writes, self.bases.of(commit_id, outcome.writes), strict=True))
+        again = keeping(*pairs[why.index], why, mine=mine)
+        pairs[why.index : why.index + 1] = [again] if again else []
+        self.outbox.resolve(commit_id)
+        if pairs:
+            self.append(new_id, [write for write, _ in pairs], {}, [base for _, base in pairs])
+        return bool(pairs)
 
     def _with_kept_documents(self, write: Write) -> Write:
         table = self.schema.tables[write.table]

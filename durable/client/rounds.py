@@ -18,6 +18,7 @@ from durable.client.snapshots import ACCEPT, check_reference
 from durable.client.subscriptions import Feed
 from durable.client.writes import by_position, encode, stand_in
 from durable.limits import Limits
+from durable.protocol.bases import encode_bases
 from durable.protocol.envelope import END, FRAME_HEADER, encode_message
 from durable.protocol.errors import QUOTA_EXCEEDED
 from durable.protocol.frame import Frame
@@ -108,11 +109,12 @@ class Rounds:
             batch = self._next_batch(min(room, BATCH_BYTES)) if pushes and header.log_epoch else []
             for entry, _ in batch:
                 replica.outbox.mark_sent(entry)
+            bases = self._bases(batch)
         if pushes:
             self._is_stuck = False
             self._most_commits = self._most_commits if batch else None
         try:
-            progress = self._exchange(header, batch, pull, feeds, socket)
+            progress = self._exchange(header, batch, bases, pull, feeds, socket)
         except ClientError as error:
             self._is_stuck |= bool(batch) and _was_put_off(error)
             raise
@@ -120,7 +122,13 @@ class Rounds:
             return progress._replace(more=progress.more or (pushes and not replica.outbox.is_empty()))
 
     def _exchange(
-        self, header: ReqHeader, batch: Batch, pull: list[Frame], feeds: Sequence[Feed], socket: Send | None
+        self,
+        header: ReqHeader,
+        batch: Batch,
+        bases: list[Frame],
+        pull: list[Frame],
+        feeds: Sequence[Feed],
+        socket: Send | None,
     ) -> Progress:
         if not self._upload_blobs(batch):
             return Progress(True)
@@ -128,7 +136,7 @@ class Rounds:
             pull = []
         send = self._endpoint.sync if batch or socket is None else socket
         try:
-            reply = exchange(send, header, [*(commit for _, commit in batch), *pull])
+            reply = exchange(send, header, [*(commit for _, commit in batch), *bases, *pull])
             if reply.error and reply.error.code == "sync.too_many_operations":
                 raise reply.error
         except ClientError as error:
@@ -142,6 +150,16 @@ class Rounds:
             return Progress(True)
         self._resets = 0
         return self._take_in(reply, batch, feeds)
+
+    def _bases(self, batch: Batch) -> list[Frame]:
+        """No frame where it would say nothing."""
+        stored = self._replica.bases
+        bases = [
+            base
+            for entry, _ in batch
+            for base in ([None] if entry.withdrawal else stored.of(entry.commit_id, entry.writes))
+        ]
+        return [encode_bases(bases)] if any(bases) else []
 
     def _next_batch(self, room: int) -> Batch:
         batch: Batch = []
@@ -159,6 +177,7 @@ class Rounds:
             commit = encode(entry.commit_id, entry.writes, replica.schema)
             operations += len(entry.writes)
             room -= FRAME_HEADER.size + len(commit.write(WIRE)) + len(END)
+            room -= sum([FRAME_HEADER.size + len(each.write(WIRE)) for each in self._bases([(entry, commit)])])
             is_full = room < 0 or operations > self._limits.request_operations or len(batch) == self._most_commits
             if batch and (is_full or self._is_stuck):
                 break

@@ -253,7 +253,7 @@ def test_batches_keep_to_the_limits(link):
         assert link.batches() == [2] * 5
         link.requests.clear()
         for n in range(4):
-            client.commit([Put(notes, notes.row(str(n), "p", "x" * 700))])
+            client.commit([Put(notes, notes.row(str(n), "p", "x" * 680))])
         client.sync()
         assert link.batches() == [2, 2]
         assert max(len(request.content) for request in link.requests) <= 2000
