@@ -160,6 +160,37 @@ CREATE TABLE IF NOT EXISTS _sync_sequences (
   PRIMARY KEY (_sync_partition, table_name)
 ) WITHOUT ROWID;
 
+CREATE TABLE IF NOT EXISTS _sync_versions (
+  _sync_partition TEXT NOT NULL,
+  table_name TEXT NOT NULL,
+  row_id TEXT NOT NULL,
+  version INTEGER NOT NULL,
+  seq INTEGER NOT NULL DEFAULT 0,
+  client_id TEXT NOT NULL DEFAULT '',
+  epoch TEXT NOT NULL DEFAULT '',
+  deleted INTEGER NOT NULL DEFAULT 0,
+  inserted_seq INTEGER NOT NULL DEFAULT 0,
+  counted_seq INTEGER NOT NULL DEFAULT 0,
+  client_cursor INTEGER,
+  replaced_at INTEGER,
+  schema_version INTEGER,
+  pushed BLOB,
+  body BLOB,
+  PRIMARY KEY (_sync_partition, table_name, row_id, version)
+) WITHOUT ROWID;
+
+CREATE INDEX IF NOT EXISTS _sync_replaced_versions ON _sync_versions (_sync_partition, replaced_at) WHERE replaced_at IS NOT NULL;
+
+CREATE TABLE IF NOT EXISTS _sync_positions (
+  _sync_partition TEXT NOT NULL,
+  client_id TEXT NOT NULL,
+  epoch TEXT NOT NULL,
+  earliest INTEGER,
+  latest INTEGER,
+  behind INTEGER,
+  PRIMARY KEY (_sync_partition, client_id)
+) WITHOUT ROWID;
+
 CREATE TABLE "members" (
   "_sync_partition" TEXT NOT NULL,
   "user" TEXT NOT NULL,
@@ -198,6 +229,16 @@ CREATE TABLE "prices" (
   "sku" TEXT NOT NULL,
   "name" TEXT NOT NULL,
   "amount" TEXT NOT NULL,
+  "tenant_wide" TEXT NOT NULL,
+  "_sync_version" INTEGER NOT NULL,
+  PRIMARY KEY ("_sync_partition", "sku")
+) WITHOUT ROWID;
+
+CREATE TABLE "parts" (
+  "_sync_partition" TEXT NOT NULL,
+  "sku" TEXT NOT NULL,
+  "stock" INTEGER NOT NULL,
+  "shelf" TEXT NOT NULL,
   "tenant_wide" TEXT NOT NULL,
   "_sync_version" INTEGER NOT NULL,
   PRIMARY KEY ("_sync_partition", "sku")
@@ -334,6 +375,8 @@ INSERT OR REPLACE INTO _sync_tables VALUES ('team_members', '{"name":"team_membe
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('prices', '{"name":"prices","primary_key":"sku","columns":[{"name":"sku","type":"string","nullable":false},{"name":"name","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"amount","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"tenant_wide","type":"string","nullable":false,"default":"all"}],"scopes":{"tenant:{tenant_wide}":"tenant_wide"},"tenant_wide":true}');
 
+INSERT OR REPLACE INTO _sync_tables VALUES ('parts', '{"name":"parts","primary_key":"sku","columns":[{"name":"sku","type":"string","nullable":false},{"name":"stock","type":"integer","nullable":false},{"name":"shelf","type":"string","nullable":false},{"name":"tenant_wide","type":"string","nullable":false,"default":"all"}],"scopes":{"tenant:{tenant_wide}":"tenant_wide"},"tenant_wide":true}');
+
 INSERT OR REPLACE INTO _sync_tables VALUES ('holidays', '{"name":"holidays","primary_key":"date","columns":[{"name":"date","type":"string","nullable":false,"mapped":"date"},{"name":"name","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"tenant_wide","type":"string","nullable":false,"default":"all"}],"scopes":{"tenant:{tenant_wide}":"tenant_wide"},"tenant_wide":true}');
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('customers', '{"name":"customers","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"name","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"address","type":"json","nullable":true,"mapped":"document","values":"{\"$defs\":{\"Address\":{\"properties\":{\"city\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"},\"street\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}},\"required\":[\"street\",\"city\"],\"title\":\"Address\",\"type\":\"object\"}},\"$ref\":\"#/$defs/Address\"}"}],"scopes":{"customer:{customer_id}":"id"}}');
@@ -350,4 +393,4 @@ INSERT OR REPLACE INTO _sync_tables VALUES ('invoices', '{"name":"invoices","pri
 
 INSERT OR REPLACE INTO _sync_schema (id, format, version, oldest_code) VALUES (1, 1, 1, 1);
 
-INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', '9c0e5a8973b0e976bd07bceea4aff209e66518b0899113be1676768b2db06ae9');
+INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', 'f7924adf01abec0f3c02a29f30c9c7161fa0e62e9c29c02fa2158bc3619645ef');

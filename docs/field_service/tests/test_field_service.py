@@ -145,3 +145,31 @@ def test_deleting_a_customer_deletes_everything_under_it(company):
     assert dee.commit(Delete(s.customers, ACME)) == "applied"
     assert [company.rows(table) for table in (s.orders, s.line_items, s.comments)] == [{}] * 3
     assert "cal" not in company.rows(s.members)
+
+
+def offline_edit(device, table, row_id, **values):
+    """Of the row that the device had at its last sync."""
+    row = replace(device.rows(table)[row_id], **values)
+    return device.commit(Put(table, row, if_version=device.versions(table)[row_id]))
+
+
+def test_the_office_and_a_technician_edit_one_order_offline(company):
+    dee, ned, ada = map(company.device, ("dee", "ned", "ada"))
+    for device in (dee, ned, ada):
+        orders_of(device, team_id="north")
+    assert offline_edit(dee, s.orders, str(ORDER), price=Decimal(95), cost=Decimal(40), tags=["urgent"]) == "applied"
+    assert offline_edit(ned, s.orders, str(ORDER), status="done", tags=["gas"]) == "applied"
+    assert offline_edit(ada, s.orders, str(ORDER), status="cancelled") == "sync.version_conflict"
+    order = company.rows(s.orders)[str(ORDER)]
+    assert (order.status, order.price, order.cost, order.tags) == ("done", 95, 40, ["urgent", "gas"])
+
+
+def test_stock_never_goes_below_zero_when_several_devices_use_parts_offline(company):
+    devices = [company.device(user) for user in ("ned", "sue", "dee")]
+    assert devices[2].commit(Put(s.parts, s.Part("valve", 10))) == "applied"
+    for device in devices:
+        device.subscribe(s.parts)
+        device.sync()
+    left = zip(devices, (7, 6, 5), strict=True)
+    outcomes = [offline_edit(device, s.parts, "valve", stock=stock) for device, stock in left]
+    assert (outcomes, company.rows(s.parts)["valve"].stock) == (["applied", "applied", "part.out_of_stock"], 3)

@@ -12,6 +12,7 @@ from schema import (
     Comment,
     Invoice,
     Member,
+    Part,
     Role,
     comments,
     customers,
@@ -20,6 +21,7 @@ from schema import (
     line_items,
     members,
     orders,
+    parts,
     photos,
     prices,
     schema,
@@ -40,6 +42,7 @@ app.permit(members, read=EVERYONE, insert=ADMIN, update=ADMIN, delete=ADMIN)
 app.permit(prices, read=EVERYONE, insert=ADMIN, update=ADMIN, delete=ADMIN)
 for table in (teams, team_members, holidays):
     app.permit(table, read=STAFF, insert=OFFICE, update=OFFICE, delete=OFFICE)
+app.permit(parts, read=STAFF, insert=OFFICE, update=STAFF, delete=OFFICE)
 app.permit(customers, read=[*OFFICE, Role.CUSTOMER], insert=OFFICE, update=OFFICE, delete=OFFICE)
 app.permit(invoices, read=[*OFFICE, Role.CUSTOMER])
 
@@ -67,6 +70,7 @@ app.reference("photo.order", photos, "order_id", orders, on_delete="cascade", in
 app.reference("comment.order", comments, "order_id", orders, on_delete="cascade", inherit_scopes=True)
 app.reference("comment.reply", comments, "reply_to", comments, on_delete="set_null")
 app.reference("item.sku", line_items, "sku", prices, on_delete="set_null")
+app.reference("part.sku", parts, "sku", prices)
 app.reference("order.team", orders, "team_id", teams)
 app.reference("team_member.team", team_members, "team_id", teams, on_delete="cascade")
 app.reference("team_member.user", team_members, "user", members, on_delete="cascade")
@@ -74,6 +78,21 @@ app.reference("team_member.user", team_members, "user", members, on_delete="casc
 app.fill(orders, created_at="created_at", updated_at="updated_at")
 app.fill(comments, created_at="created_at", created_by="author")
 app.fill(invoices, created_at="issued_at", sequence="number")
+
+
+def both_sides_tags(base: list[str], stored: list[str], pushed: list[str]) -> list[str]:
+    removed = set(base) - set(pushed)
+    return [tag for tag in stored if tag not in removed] + [tag for tag in pushed if tag not in (*base, *stored)]
+
+
+# The office and a technician can edit one order offline, and several technicians can use the same part.
+app.merge(orders, resolve={"tags": both_sides_tags})
+app.merge(parts, counters=["stock"])
+
+
+@app.rule("part.out_of_stock", parts)
+def never_below_zero(old: Part | None, new: Part) -> bool:
+    return new.stock >= 0
 
 
 @app.before_write(comments)

@@ -49,6 +49,12 @@ class Price(Row):
     amount: Money
 
 
+class Part(Row):
+    sku: str
+    stock: int
+    shelf: str = ""
+
+
 class Holiday(Row):
     date: date
     name: Name
@@ -126,6 +132,7 @@ team_members = Table(
     indexes=[Index("team_members_by_user", "user")],
 )
 prices = Table("prices", Price, primary_key="sku", tenant_wide=True)
+parts = Table("parts", Part, primary_key="sku", tenant_wide=True)
 holidays = Table("holidays", Holiday, primary_key="date", tenant_wide=True)
 customers = Table("customers", Customer, scopes={CUSTOMER: "id"})
 orders = Table(
@@ -161,5 +168,8 @@ invoices = Table(
 
 schema = Schema(
     version=1,
-    tables=[members, teams, team_members, prices, holidays, customers, orders, line_items, photos, comments, invoices],
+    tables=[
+        *(members, teams, team_members, prices, parts, holidays),
+        *(customers, orders, line_items, photos, comments, invoices),
+    ],
 )
