@@ -44,6 +44,10 @@ def test_the_permissions_pages_examples():
     run_tests(run_examples("docs/permissions.md"))
 
 
+def test_the_conflicts_pages_examples():
+    run_tests(run_examples("docs/conflicts.md"))
+
+
 def test_the_testing_pages_examples(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "worker")
     try:
