@@ -48,6 +48,17 @@ def test_a_stuck_commit_is_listed_with_its_cause_until_it_gets_a_verdict(in_proc
     assert (listed(world), "failures" in world.host.storage) == ([], False)
 
 
+def test_a_commit_that_its_client_has_passed_is_no_longer_listed(in_process):
+    world = in_process(brief.app)
+    device = world.device()
+    assert device.commit(doc("a"), commit_id="first") == "applied"
+    world.inject("before", match=WRITE)
+    with retryable():
+        device.commit(doc("b"), commit_id="never sent again")
+    assert (device.commit(doc("a"), commit_id="first"), len(listed(world))) == ("cached", 1)
+    assert (device.commit(doc("c")), listed(world)) == ("applied", [])
+
+
 def test_the_list_is_bounded_and_forgets_clients_that_are_gone(in_process):
     app = brief.make()
 
