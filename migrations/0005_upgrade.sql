@@ -26,7 +26,10 @@ CREATE TABLE IF NOT EXISTS _sync_positions (
   earliest INTEGER,
   latest INTEGER,
   behind INTEGER,
+  heard INTEGER,
+  unsure INTEGER,
+  replayed INTEGER,
   PRIMARY KEY (_sync_partition, client_id)
 ) WITHOUT ROWID;
 
-INSERT OR REPLACE INTO _sync_migrations VALUES ('0005_upgrade.sql', 'd6450de4a8c0cd280454fc97ee745daf2f11b8ce4b4248eacf55c58a2df1bc7b');
+INSERT OR REPLACE INTO _sync_migrations VALUES ('0005_upgrade.sql', 'a156f6d926a8f02f74f056b50761b4946740c1a8695dcf31c33d323876835459');

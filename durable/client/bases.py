@@ -6,7 +6,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from durable.client.database import File
-from durable.client.errors import Rejection
 from durable.client.rows import Rows
 from durable.client.writes import Write, by_name
 from durable.protocol.bases import Base, pack_changed, shortened, unpack_changed
@@ -55,16 +54,16 @@ class Bases:
         self._file.run("DELETE FROM _sync_bases WHERE commit_id = ?", commit_id)
 
 
-def keeping(write: Write, base: Base | None, conflict: Rejection, *, mine: bool) -> tuple[Write, Base] | None:
-    """The write again, over the server's row, with one side of what clashed. None if nothing is left of it."""
-    theirs, values = conflict.server_row, write.values
-    if theirs is None or conflict.server_version is None or values is None:
-        raise ValueError("only a conflict that has the server's row has two sides to choose from")
+def keeping(
+    write: Write, base: Base | None, theirs: dict[str, Any], version: int, columns: list[str], *, mine: bool
+) -> tuple[Write, Base] | None:
+    """The write again, over the server's row, with one side of the columns that clashed. None if nothing is left."""
+    values = write.values or {}
     earlier: dict[str, Any] | None = unpack_changed(base.changed) if base and base.changed is not None else None
     if earlier is None:
         earlier = {name: shortened(theirs[name]) for name in theirs if values.get(name, theirs[name]) != theirs[name]}
-    clashed = conflict.columns or list(earlier)
+    clashed = columns or list(earlier)
     kept = {name: value for name, value in earlier.items() if name not in clashed}
     kept |= {name: shortened(theirs[name]) for name in clashed if mine and values[name] != theirs[name]}
-    again = replace(write, values=theirs | {name: values[name] for name in kept}, if_version=conflict.server_version)
-    return (again, Base(conflict.server_version, pack_changed(kept))) if kept else None
+    again = replace(write, values=theirs | {name: values[name] for name in kept}, if_version=version)
+    return (again, Base(version, pack_changed(kept))) if kept else None

@@ -92,7 +92,13 @@ class Replica:
         if outcome is None or outcome.status != "rejected" or (why := outcome.rejection) is None:
             raise ValueError(f"{commit_id!r} is not a rejected commit that waits to be resolved")
         pairs = list(zip(outcome.writes, self.bases.of(commit_id, outcome.writes), strict=True))
-        again = keeping(*pairs[why.index], why, mine=mine)
+        write, base = pairs[why.index]
+        theirs, version = why.server_row, why.server_version
+        if theirs is None and why.columns and (row := self.rows[write.table].confirmed(write.row_id)):
+            theirs, version = by_name(self.schema.tables[write.table], row.values), row.version  # A replay may lack it.
+        if theirs is None or version is None:
+            raise ValueError("only a conflict that has the server's row has two sides to choose from")
+        again = keeping(write, base, theirs, version, why.columns, mine=mine)
         pairs[why.index : why.index + 1] = [again] if again else []
         self.outbox.resolve(commit_id)
         if pairs:

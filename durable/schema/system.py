@@ -272,6 +272,9 @@ KIT_OBJECTS = (
   earliest INTEGER,
   latest INTEGER,
   behind INTEGER,
+  heard INTEGER,
+  unsure INTEGER,
+  replayed INTEGER,
   PRIMARY KEY (_sync_partition, client_id)
 ) WITHOUT ROWID""",
         upgrade=4,

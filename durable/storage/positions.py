@@ -17,31 +17,38 @@ class Position(NamedTuple):
     """What it was last sent."""
     behind: int | None = None
     """The furthest at which a reply has left it short of the log's end."""
+    heard: int | None = None
+    """The last delta that it has acknowledged since a round with no commits. It may have had a pending edit even so."""
+    unsure: int | None = None
+    """What it had when it was last told of a write that no version shows: rejected, echoed already, or undone."""
+    replayed: int | None = None
+    """What it had when it last sent a write again."""
 
     def then(self, later: "Position") -> "Position":
         latest = self.latest if later.latest is None else later.latest
-        return Position(_furthest(self.earliest, later.earliest), latest, _furthest(self.behind, later.behind))
+        return Position(*map(_furthest, self, later))._replace(latest=latest)
 
 
 def _furthest(*cursors: int | None) -> int | None:
     return max((each for each in cursors if each is not None), default=None)
 
 
+_CURSORS = ", ".join(Position._fields)
 OF_CLIENT = f"{POSITIONS} p ON p._sync_partition = ?1 AND p.client_id = {{}} AND p.epoch = ?3"
 
 
 def read(client_ids: Iterable[str], epoch: str) -> list[Statement]:
     joined = OF_CLIENT.format("j.value")
-    sql = f"SELECT p.client_id, earliest, latest, behind FROM json_each(?2) j CROSS JOIN {joined}"
+    sql = f"SELECT p.client_id, {_CURSORS} FROM json_each(?2) j CROSS JOIN {joined}"
     return for_each(sql, client_ids, epoch)
 
 
 def save(positions: Mapping[str, Position], epoch: str) -> list[Statement]:
     updates = (f"{name} = coalesce(excluded.{name}, iif(epoch = ?3, {name}, NULL))" for name in Position._fields)
     return for_each(
-        f"INSERT INTO {POSITIONS} (_sync_partition, client_id, earliest, latest, behind, epoch) "
-        f"SELECT ?1, {fields(4)}, ?3 FROM json_each(?2) j WHERE {IN_EPOCH.format(3)} ON CONFLICT DO UPDATE SET "
-        f"{', '.join(updates)}, epoch = ?3",
+        f"INSERT INTO {POSITIONS} (_sync_partition, client_id, {_CURSORS}, epoch) "
+        f"SELECT ?1, {fields(1 + len(Position._fields))}, ?3 FROM json_each(?2) j WHERE {IN_EPOCH.format(3)} "
+        f"ON CONFLICT DO UPDATE SET {', '.join(updates)}, epoch = ?3",
         ((client_id, *position) for client_id, position in positions.items()),
         epoch,
     )

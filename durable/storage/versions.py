@@ -43,7 +43,7 @@ class Version(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Ask(NamedTuple):
-    """For a row's newest record. With a client, also for the base of its write, and its own last one since."""
+    """For a row's newest record. With a client, also for the base of its write, and what it may be instead."""
 
     table: str
     row_id: str
@@ -88,7 +88,9 @@ def _select(longest: str) -> str:
 
 _OLDEST = f"a.top - {MAX_VERSIONS_BACK}"
 _NEAR = f"iif(a.cursor IS NULL, a.top, coalesce(a.found, {_OLDEST})) - {MAX_OWN_BACK}"
-_OWN = _newest("client_id = a.client_id", f"max(a.lowest, {_OLDEST})")
+_OWN = _newest(
+    "client_id = a.client_id", f"max(iif(a.client_id IS NULL, a.top, coalesce(a.base, a.first, {_NEAR})), {_OLDEST})"
+)
 _READ = f"""WITH
 asked AS MATERIALIZED (
   SELECT j.value->>0 AS table_name, j.value->>1 AS row_id, j.value->>2 AS client_id, j.value->>3 AS base,
@@ -99,12 +101,12 @@ based AS MATERIALIZED (
   SELECT a.*, coalesce(base, iif(cursor IS NULL, NULL, {_newest("seq <= a.cursor", _OLDEST)})) AS found
   FROM topped a WHERE top IS NOT NULL),
 bounded AS MATERIALIZED (
-  SELECT a.*, CASE WHEN client_id IS NULL THEN top WHEN base IS NOT NULL THEN base
-    ELSE coalesce({_newest("seq <= min(a.earliest, coalesce(a.cursor, a.earliest))", _NEAR)}, {_NEAR}) END AS lowest
+  SELECT a.*, iif(client_id IS NOT NULL AND base IS NULL,
+    {_newest("seq <= min(a.earliest, coalesce(a.cursor, a.earliest))", _NEAR)}, NULL) AS first
   FROM based a),
 wanted AS MATERIALIZED (
   SELECT DISTINCT table_name, row_id, j.value AS version
-  FROM bounded a, json_each(json_array(top, found, {_OWN})) j)
+  FROM bounded a, json_each(json_array(top, found, first, max(base, 0) + 1, {_OWN})) j)
 {_select("?4")} FROM wanted a CROSS JOIN {VERSIONS} v ON {_KEY} AND v.version = a.version"""
 
 

@@ -8,7 +8,9 @@ import pytest
 import workshop
 from durable import App, Delete, Put, Row, Schema, SchemaError, Table
 from durable.protocol.bases import clashed_columns
+from durable.protocol.requests import PushCommit
 from durable.protocol.responses import Conflict
+from durable.testing import upsert
 from merging.shop import Editor
 from workshop import Part, drafts, jobs, parts, plain, steps
 
@@ -148,6 +150,52 @@ def test_a_write_that_follows_a_rejected_one_brings_only_its_own_changes(local):
     assert local.row() == Part("1", "s", "nut", "b", 9)
 
 
+def test_an_edit_over_a_rejected_write_is_not_taken_for_one_of_the_version_that_came_under_it(shop):
+    ann, bob = shop.editors(2)
+    assert bob.edit(stock=1).send() == OK
+    ann.add(-2).send(0)  # It was made while this pull was under way.
+    assert ann.add(-1).send(1) == ["stock.negative"]
+    shop.server.evict(shop.name)
+    assert (ann.send(), shop.row().stock) == (CONFLICT, 1)
+    assert (ann.sync() + ann.add(-1).send(), shop.row().stock) == (OK, 0)
+
+
+def test_a_rejected_write_can_be_corrected_and_sent_with_the_same_version(local):
+    ann, bob = local.editors(2)
+    assert bob.edit(stock=3).send() == OK
+    frames = ann.device.pull, *ann.device.subscriptions.values()
+    commits = (PushCommit(str(stock), [upsert(parts, Part("1", "s", stock=stock), 1)]) for stock in (5, 8))
+    assert [ann.device.send([each, *frames]).outcomes for each in commits] == [["stock.negative"], OK]
+    assert local.row().stock == 1
+
+
+def test_a_write_that_came_back_while_it_was_pending_is_put_right_with_its_replay(shop):
+    ann, bob = shop.editors(2)
+    assert bob.edit(bin="b").send() + ann.edit(name="nut").send(is_lost=True) + ann.send(0) == OK * 2
+    assert ann.send() == ["cached"]
+    (frame,) = ann.reply.sections["parts"].commits
+    assert [parts.codec.decode(each.row) for each in frame.changes] == [("1", "s", "nut", "b", 10, None)]
+
+
+def test_a_delta_under_a_pending_edit_does_not_make_its_count_a_change(real):
+    ann, bob = real.editors(2, versions=False)
+    with ann.device.connect() as socket:
+        socket.sync()
+        ((commit, _, _),) = ann.edit(name="nut").outbox
+        assert bob.add(-3).send() == OK
+        delta = socket.receive()
+        socket.ack(delta.sections["parts"].end.next_cursor)
+        socket.drain()
+        assert socket.send([commit, ann.device.pull, *ann.device.subscriptions.values()]).outcomes == CONFLICT
+    assert real.row().stock == 7
+
+
+def test_an_equal_count_is_not_taken_for_none_where_another_column_shows_the_row_to_be_old(local):
+    ann, bob = local.editors(2, versions=False)
+    assert bob.edit(bin="b", stock=9).send() == OK
+    assert (ann.add(-1).send(0) + ann.send(), local.row()) == (CONFLICT, Part("1", "s", bin="b", stock=9))
+
+
 @either
 def test_an_unsent_insert_can_be_edited(local, versions):
     ann, bob = local.editors(2, versions=versions)
@@ -206,7 +254,8 @@ def test_an_edit_of_a_deleted_row_is_refused_and_an_insert_is_not(shop, versions
     shop.hibernate()
     assert (bob.edit(name="nut").edit(bin="b").sync(), bob.shown(), shop.row()) == (MISSING * 2, None, None)
     assert bob.put(Part("1", "s", "new")).send() == OK
-    assert (cy.edit(bin="c").send(), shop.row()) == (CONFLICT, Part("1", "s", "new"))
+    edits = cy.edit(bin="c").edit(code="c").send(None if versions else 1)
+    assert (set(edits), shop.row()) == (set(CONFLICT), Part("1", "s", "new"))
     assert bob.delete().put(Part("1", "s", "again")).send() == OK * 2
 
 

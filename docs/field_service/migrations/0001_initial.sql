@@ -188,6 +188,9 @@ CREATE TABLE IF NOT EXISTS _sync_positions (
   earliest INTEGER,
   latest INTEGER,
   behind INTEGER,
+  heard INTEGER,
+  unsure INTEGER,
+  replayed INTEGER,
   PRIMARY KEY (_sync_partition, client_id)
 ) WITHOUT ROWID;
 
@@ -393,4 +396,4 @@ INSERT OR REPLACE INTO _sync_tables VALUES ('invoices', '{"name":"invoices","pri
 
 INSERT OR REPLACE INTO _sync_schema (id, format, version, oldest_code) VALUES (1, 1, 1, 1);
 
-INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', 'f7924adf01abec0f3c02a29f30c9c7161fa0e62e9c29c02fa2158bc3619645ef');
+INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', '3d484532d11019f742fa53c85d0e4aafc97d6e7adb06c909688b4169af20fbc9');

@@ -12,7 +12,8 @@ from durable.app.operation import StagedWrite
 from durable.app.writes import Write
 from durable.partition.commit.authorize import Authorization
 from durable.partition.commit.costs import WRITE_COPIES
-from durable.partition.commit.find_base import EPOCH_MARK, UNKNOWN, BaseFinder, BaseNotKept, Client, Difference, Found
+from durable.partition.commit.earlier_rows import BaseNotKept, Difference
+from durable.partition.commit.find_base import EPOCH_MARK, UNKNOWN, BaseFinder, Client, Found
 from durable.partition.commit.queued import QueuedCommit
 from durable.partition.commit.validate import Validation
 from durable.partition.rows.read_cache import ReadCache
@@ -25,7 +26,7 @@ from durable.storage.positions import Position
 from durable.storage.rows import StoredRow
 from durable.storage.versions import Change, Version
 
-_NOT_KEPT = "the row has changed, and the version that this write is based on is no longer kept"
+_NOT_KEPT = "the row has changed, and the one that this write was made over is not known, or no longer kept"
 
 
 class Clash(Exception):
@@ -85,7 +86,7 @@ class ColumnMerge:
         changed = {at for at in compared if not is_same(table.columns[at], base.values[at], pushed[at])}
         edited = {at for at in changed if base.values[at] is not UNKNOWN or pushed[at] != stored.values[at]}
         compared -= set(self._rights.locked(write, stored, edited, is_exact=base.is_exact))
-        if base.may_hide_count and all(table.columns[at].encrypted for at in changed):
+        if base.may_hide_count:
             changed |= rules.counters
         return await self._lay_over(index, rules, base, stored.values, pushed, changed & compared, compared)
 

@@ -8,6 +8,7 @@ from durable.partition.base.requests import Request
 from durable.protocol.bases import Base, decode_bases
 from durable.protocol.requests import PushOperation
 from durable.protocol.scopes import MINE
+from durable.storage.head import Head
 from durable.storage.positions import Position
 from durable.storage.versions import Ask
 
@@ -30,6 +31,8 @@ class Origins:
 
     def __init__(self, request: Request, tables: Container[str], position: Position) -> None:
         self.position = position
+        self.has_stale_write = False
+        """Whether one names an older version than its client has by now. The group's read finds out."""
         self._client_id = request.header.client_id
         self._cursors: dict[tuple[str, str, str], int] = {}
         self._reloading: set[str] = set()
@@ -38,6 +41,7 @@ class Origins:
                 self._cursors[key] = max(self._cursors.get(key, -1), each.cursor)
             self._reloading.add(each.table)
         self._reloading -= {each.table for each in request.subscriptions if each.cursor >= 0}
+        self._cursor = max([-1, *self._cursors.values(), (position.latest or -1) if self._reloading else -1])
         places = [(commit, at) for commit in request.commits for at in range(len(commit.operations))]
         bases = decode_bases(request.bases, len(places)) if request.bases is not None else [None] * len(places)
         self._bases: dict[tuple[str, int], Base | None] = {}
@@ -48,6 +52,22 @@ class Origins:
             if place not in self._bases:
                 self._bases[place], self._earlier[place] = base, last.get((operation.table, operation.row_id))
                 last[operation.table, operation.row_id] = operation
+
+    def learned(self, answers: Sequence[tuple[int | None, bool]], head: Head) -> Position:
+        """What a request adds to the client's position. Takes each commit's number, and whether it is a replay."""
+        if any(self._bases.values()):
+            return Position()
+        if head.rotated and self._reloading and self.position.earliest is None:
+            return Position(unsure=0)
+        had = self.furthest(head)
+        is_echoed = any(seq is not None and is_replay and seq <= self._cursor for seq, is_replay in answers)
+        is_unsure = is_echoed or (self.has_stale_write and any(seq is None for seq, _ in answers))
+        has_replay = self.has_stale_write and any(is_replay for _, is_replay in answers)
+        return Position(unsure=had if is_unsure else None, replayed=had if has_replay else None)
+
+    def furthest(self, head: Head) -> int:
+        """The newest commit whose rows the client may have. During a catch-up, a mend may have brought the latest."""
+        return head.seq if self._cursor == self.position.behind else self._cursor
 
     def add_bases(self, commit_id: str, writes: Sequence[Write]) -> None:
         for at, write in enumerate(writes):
@@ -64,6 +84,6 @@ class Origins:
         )
 
     def ask(self, commit_id: str, at: int, write: Write) -> Ask:
-        origin, (earliest, latest, _) = self.of(commit_id, at, write), self.position
+        origin, (earliest, latest, *_) = self.of(commit_id, at, write), self.position
         cursor = latest if origin.cursor is None else origin.cursor
         return Ask(write.table.name, write.row_id, self._client_id, origin.version, cursor, earliest)

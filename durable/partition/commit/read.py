@@ -43,7 +43,7 @@ class GroupRead(NamedTuple):
 
 async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit], memory: WorkMemory) -> GroupRead:
     plan, proposals, upcoming = _ReadPlan(), {}, dict[Hashable, Rows]()
-    hooks, asks = hooks_of(app), dict[Ask, None]()
+    hooks, asks, versioned = hooks_of(app), dict[Ask, None](), []
     for queued in commits:
         version = queued.push.schema_version
         proposal = proposals[queued] = queued.refusal or examine(queued.commit, app.schema, version, app.limits)
@@ -56,6 +56,8 @@ async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit], 
             if write.table.name in hooks.merges:
                 ask = origins.ask(queued.key[1], at, write) if origins and write.payload is not None else None
                 asks[ask or Ask(write.table.name, write.row_id)] = None
+                if origins and write.base_version is not None:
+                    versioned.append((origins, (write.table.name, write.row_id), write.base_version))
             if hooks.inheriting:
                 plan.name(hooks.scope_parents(write))
             if write.decoded:
@@ -86,6 +88,9 @@ async def read_group(app: App, ledger: Ledger, commits: Sequence[QueuedCommit], 
     plan.seed(cache, answers)
     versions = RowVersions(cache)
     versions.seed(asks, next(answers))
+    for origins, key, base in versioned:
+        cursor = origins.furthest(head)
+        origins.has_stale_write |= any(each.version > base and each.seq <= cursor for each in versions.of(key))
     versions.positions = {client_id: Position(*cursors) for client_id, *cursors in next(answers)}
     memory.hold(sum([len(each.row) for each in verdicts.values() if each and each.row]))
     return GroupRead(head, proposals, actors, verdicts, cache, versions)

@@ -7,7 +7,7 @@ refuses a commit also brings the present state of the rows that it named, as one
 A needless frame does harm too: `syncUntilIdle` then runs another round, and reports that one and not the rejection.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -64,6 +64,17 @@ def unread_writes(applied: Iterable[PushCommit], sections: Sequence[DraftSection
                 each.shows(scopes) for each in own
             ):
                 found.append(operation)
+    return [PushCommit("", found)] if found else []
+
+
+def echoed_writes(
+    applied: Iterable[tuple[PushCommit, int]], sections: Sequence[DraftSection], tables: Container[str]
+) -> list[PushCommit]:
+    """The writes to those tables that came back while they were pending. The client shows them as it pushed them."""
+    cursors: dict[str, int] = {}
+    for each in (each.subscription for each in sections if each.subscription.table in tables):
+        cursors[each.table] = max(cursors.get(each.table, -1), each.cursor)
+    found = [each for commit, seq in applied for each in commit.operations if seq <= cursors.get(each.table, -1)]
     return [PushCommit("", found)] if found else []
 
 

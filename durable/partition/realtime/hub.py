@@ -228,7 +228,7 @@ class Hub:
         if isinstance(message, Ack):
             if state.has_old_view and (views := self._clients.known_views(state.epoch, state.client_id)):
                 state.has_old_view = not views.agree_with(session.grant.views)  # It may have pulled over HTTP.
-            if hooks_of(self._app).merges and any(cursor == message.cursor for cursor, _ in state.unacked):
+            if hooks_of(self._app).merges and not state.has_pushed and message.cursor in dict(state.unacked):
                 state.applied = message.cursor
             self._deltas.acknowledge(session, message.cursor)
             due = self._sender.now - state.saved_at >= SAVE_ACKS_MS
@@ -246,7 +246,7 @@ class Hub:
 
     def _note_position(self, state: SocketState) -> None:
         if state.applied is not None:
-            self._positions.note(state.epoch, state.client_id, Position(state.applied, state.applied))
+            self._positions.note(state.epoch, state.client_id, Position(latest=state.applied, heard=state.applied))
             state.applied = None
 
     def _note_cursor(self, state: SocketState, *, save: bool) -> bool:

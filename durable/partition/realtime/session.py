@@ -72,6 +72,8 @@ class SocketState(msgspec.Struct, array_like=True):
     """Whether its client's rows may be from before its access changed. Then only a pull can lead on."""
     applied: int | None = None
     """The last delta that its client has acknowledged, if the app merges. Its later edits start from there."""
+    has_pushed: bool = False
+    """Whether its last round had commits. Then the client may have more, which it lays over the deltas."""
 
 
 _encode = msgspec.msgpack.encode

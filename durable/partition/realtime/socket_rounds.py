@@ -160,7 +160,7 @@ class SocketRounds:
         state, sections = session.state, outcome.sections
         feeds = [section.feed for section in sections]
         grant = grant_for(self._app, old.identity, old.origin, request.registration(), outcome.access, feeds)
-        state.has_old_view = outcome.needs_another
+        state.has_old_view, state.has_pushed = outcome.needs_another, bool(request.commits)
         changed = self._reauthorizer.apply(session, grant, outcome.access)
         state.told = min((s.cursor for s in sections if s.complete and s.cursor is not None), default=None)
         # A delta would give a reset subscription a cursor, so that it never bootstraps. And of two subscriptions

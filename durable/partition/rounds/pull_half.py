@@ -19,7 +19,7 @@ from durable.partition.commit.queued import Answer, PutOff
 from durable.partition.memory.reservation import WorkMemory
 from durable.partition.pull.feeds import feeds_for, unexpanded
 from durable.partition.pull.following import Following
-from durable.partition.pull.mend import Refusals, unread_writes
+from durable.partition.pull.mend import Refusals, echoed_writes, unread_writes
 from durable.partition.pull.pages import Pager, Stores
 from durable.partition.pull.pull import Pull
 from durable.partition.pull.section import DraftSection
@@ -91,24 +91,34 @@ class PullHalf:
         if views := self._next_views(following):
             await clients.store_views(reader, client_id, identity.actor, registration, views)
             self._parts.on_new_views(client_id, views)
+        has_cursor = record.cursor is not None
         clients.move(reader.head.epoch, client_id, record, _cursor(sections, record, acknowledges))
         if merges := hooks_of(self._parts.app).merges:
-            await self._note_position([each for each in sections if each.feed and each.feed.table.name in merges])
+            await self._note_position(
+                [each for each in sections if each.feed and each.feed.table.name in merges], has_cursor
+            )
         for asked in (each for each in request.subscriptions if each.cursor < 0):
             if variables := unexpanded(self._parts.app, self._access.allowed, asked.scopes):
                 log_error("subscription.unexpanded", table=asked.table, variables=variables, fix=_LIST_VALUES)
         parts = [part for section in sections for part in section.parts]
         return RoundResult(parts, sections, self._access, following.needs_another_round)
 
-    async def _note_position(self, sections: Sequence[DraftSection]) -> None:
+    async def _note_position(self, sections: Sequence[DraftSection], has_cursor: bool) -> None:
         """An edit that is made during this round starts from the rows that the client had before it."""
+        positions, epoch, client_id = (
+            self._parts.positions,
+            self._reader.head.epoch,
+            self._round.request.header.client_id,
+        )
         had = [each.subscription.cursor if each.subscription.bootstrap_state is None else -1 for each in sections]
-        earliest = min(had) if had and min(had) >= 0 and not self._has_outbox() else None
-        latest = min((each.cursor for each in sections if each.cursor is not None), default=None)
+        # One that is reset keeps its rows until it has been bootstrapped again.
+        held = (each.subscription.cursor if each.cursor is None else each.cursor for each in sections)
+        latest = min((each for each in held if each >= 0), default=None)
+        earliest = min(had) if had and min(had) >= 0 else None
+        if not has_cursor and max(had, default=0) < 0 and positions.of(epoch, client_id).latest is None:
+            earliest = latest  # It has had no rows.
         behind = max((each.cursor for each in sections if each.is_cut_short and each.cursor is not None), default=None)
-        positions, epoch = self._parts.positions, self._reader.head.epoch
-        client_id = self._round.request.header.client_id
-        positions.note(epoch, client_id, Position(earliest, latest, behind))
+        positions.note(epoch, client_id, Position(None if self._has_outbox() else earliest, latest, behind))
         if behind is not None:
             await positions.save_now(epoch, client_id, Position(behind=behind))
 
@@ -134,6 +144,16 @@ class PullHalf:
         rights = self._access.allowed
         return following.outcome(rights, unknown_to(self._round.request, rights, self._reader.head), self._has_outbox)
 
+    def _shown_as_pushed(self, sections: Sequence[DraftSection]) -> list[PushCommit]:
+        """The applied writes that no commit of the log will put right on their client."""
+        applied = [
+            (commit, each.verdict.seq) for commit, each in self._pushed if isinstance(each, Answer) and each.verdict.seq
+        ]
+        found, hooks = unread_writes((commit for commit, _ in applied), sections), hooks_of(self._parts.app)
+        if hooks.merges or hooks.filled_tables:
+            found += echoed_writes(applied, sections, hooks.filled_tables | hooks.merges.keys())
+        return found
+
     async def _pull(self, record: ClientRecord, refused: Refusals, room: int) -> tuple[list[DraftSection], Following]:
         identity, request, origin, memory, _ = self._round
         assert request.pull is not None
@@ -142,8 +162,7 @@ class PullHalf:
 
         async def attempt() -> tuple[list[DraftSection], Following]:
             sections, following = self._draft(stored, is_inherited=not stored.revision and record.cursor is not None)
-            applied = (commit for commit, each in self._pushed if isinstance(each, Answer) and each.verdict.seq)
-            unread = unread_writes(applied, sections)
+            unread = self._shown_as_pushed(sections)
             # The log does not show that a row is lost to the actor, or has other columns for it now.
             to_mend = Refusals([*refused.commits, *unread], None, ()) if unread or stored.has_changed else refused
             pull = Pull(app, ledger, self._reader, pager, memory, room)

@@ -30,6 +30,7 @@ from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.errors import SyncError, invalid
 from durable.protocol.responses import RespHeader
 from durable.storage.head import Head
+from durable.storage.positions import Position
 
 SMALL_RESULTS_BYTES = 32 * KIB
 """The reservation of a request's body covers results of this size."""
@@ -124,9 +125,10 @@ class Rounds:
         )
         outcomes = await self._queue.submit(push, request.commits) if request.commits else []
         pushed = list(zip(request.commits, outcomes, strict=True))
-        if any(isinstance(each, Answer) and each.verdict.row for each in outcomes) and self._resolver.is_outdated(
-            access
-        ):
+        answers = [each for each in outcomes if isinstance(each, Answer)]
+        if push.origins and answers:
+            await self._note_unrecorded_writes(push, push.origins, answers, reader.head)
+        if any(each.verdict.row for each in answers) and self._resolver.is_outdated(access):
             access = await self._resolver.resolve(identity, header.client_id)  # The row may be newer than its rights.
         results = [
             push_result(commit.client_commit_id, each, app.schema, header.schema_version, access.allowed)
@@ -150,6 +152,12 @@ class Rounds:
         if not request.commits or not (hooks.merges or (request.bases is not None and hooks.permits.by_table)):
             return None
         return Origins(request, hooks.merges, self._pull_parts.positions.of(epoch, request.header.client_id))
+
+    async def _note_unrecorded_writes(self, push: Push, origins: Origins, answers: list[Answer], head: Head) -> None:
+        """The client's next write may have been made over one of these."""
+        learned = origins.learned([(each.verdict.seq, each.replayed) for each in answers], head)
+        if learned != Position():
+            await self._pull_parts.positions.save_now(push.epoch, push.client_id, learned)
 
     async def _shown(self, request: Request, registration: bytes, access: Access, reader: PinnedReader) -> Shown:
         """It matters only to an actor that may now write a column which its client has had as null."""
