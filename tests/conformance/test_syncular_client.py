@@ -133,3 +133,42 @@ def test_it_follows_access_and_never_gets_a_hidden_column(waiting_clinic, partit
         "writeOnly": "",
         "rejections": ["sync.forbidden"],
     }
+
+
+@pytest.fixture
+def merge_trial(workshops, partition):
+    def run(trial, seed=1, *, socket=False):
+        settings = {
+            "checkout": CHECKOUT,
+            "url": workshops.url,
+            "token": workshops.token("alice", partition, {"shop": {"s": "office"}}),
+            "schema": {"version": 2, "tables": [described(workshops.app.schema.tables["parts"])]},
+        }
+        given = json.dumps(settings | {"trial": trial, "seed": seed, "socket": socket})
+        command = ["bun", ROOT / "tests/conformance/merging.ts", given]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("trial", "row", "refused"),
+    [
+        ("differentColumns", ["nut", "b", 1000, None], []),
+        ("twoEditsOffline", ["pin", "a", 993, None], ["stock.negative"]),
+        ("editMeetsDelete", None, ["sync.row_missing"]),
+    ],
+)
+def test_its_offline_edits_merge(merge_trial, trial, row, refused):
+    assert merge_trial(trial) == {"rows": [row] * 3, "refused": refused, "edits": []}
+
+
+@pytest.mark.parametrize("socket", [False, True])
+@pytest.mark.parametrize("seed", range(1001, 1006))
+def test_three_devices_random_edits_are_all_kept(merge_trial, seed, socket):
+    found = merge_trial("random", seed, socket=socket)
+    last = {each["column"]: each["value"] for each in found["edits"] if "column" in each}
+    stock = 1000 - sum(each.get("taken", 0) for each in found["edits"])
+    assert (found["refused"], found["rows"]) == ([], [[last["name"], last["bin"], stock, last["code"]]] * 3)
