@@ -26,6 +26,8 @@ STALE_SEGMENT = ("sync.forbidden", "sync.not_found", "sync.segment_expired")
 
 
 class Client:
+    schema = SCHEMA
+
     def __init__(self, site, name, actor, wanted, pull, *, wants_socket=False):
         self.site = site
         self.id = name
@@ -147,7 +149,7 @@ class Client:
     async def _exchange(self):
         replica, site = self.replica, self.site
         intents = self.outbox[: self._chance.choice([1, 3, 8])] if replica.epoch else []
-        commits = [PushCommit(intent.label, list(map(_operation, intent.writes))) for intent in intents]
+        commits = [PushCommit(intent.label, list(map(self._operation, intent.writes))) for intent in intents]
         data = encode_message(
             2, "request", [ReqHeader(self.id, 1, replica.epoch), *commits, self.pull, *replica.frames()]
         )
@@ -217,10 +219,8 @@ class Client:
         require(content_id(data) == frame.segment_id, "committed only", key, "has other bytes")
         return data
 
-
-def _operation(write):
-    if write.values is None:
-        return PushOperation(write.table, write.id, "delete")
-    return PushOperation(
-        write.table, write.id, "upsert", write.base, SCHEMA.tables[write.table].codec.encode(write.values)
-    )
+    def _operation(self, write):
+        if write.values is None:
+            return PushOperation(write.table, write.id, "delete")
+        payload = self.schema.tables[write.table].codec.encode(write.values)
+        return PushOperation(write.table, write.id, "upsert", write.base, payload)

@@ -3,9 +3,6 @@
 from durable.partition.base.host import Bindings
 from durable.partition.partition import Partition
 from durable.testing.fakes import MemoryHost
-from simulation import app
-from simulation.audit import Audit
-from simulation.history import History
 from simulation.storage import BucketBinding, DatabaseBinding
 
 ALARM_RETRY_MS = 2000
@@ -37,8 +34,7 @@ class Instance(MemoryHost):
             if site.chance.random() < 0.8:  # Otherwise this one is in another isolate, as far as the budget knows.
                 site.close_evicted()
             bindings = Bindings(DatabaseBinding(world.database, self), BucketBinding(site.chance, world.bucket, self))
-            built = app.build(site.chance, world.settings, self.readings, site.history.delivered)
-            self._partition = Partition(built, self.name, bindings, self, world.budget)
+            self._partition = Partition(world.build_app(site, self), self.name, bindings, self, world.budget)
         return self._partition
 
     def now(self):
@@ -90,12 +86,12 @@ class Instance(MemoryHost):
 
 
 class Site:
-    def __init__(self, world, name):
+    def __init__(self, world, name, history, audit):
         self.world = world
         self.name = name
         self.chance = world.chance
-        self.history = History(world.chance, name)
-        self.audit = Audit(world.chance, self.history)
+        self.history = history
+        self.audit = audit
         self.current = Instance(self, 1, {})
         self.older = None
         """An instance that has been replaced and runs on."""

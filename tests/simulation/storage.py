@@ -18,11 +18,13 @@ from simulation.model import POISON
 from support.sizes import measured_size
 
 # The journal gives the order in which verdicts were stored, which is the serial order that the model then tries.
-_INSTRUMENTS = f"""
+_JOURNAL = """
 CREATE TABLE journal (name, commit_id, seq, code, op_index);
 CREATE TRIGGER keep_journal AFTER INSERT ON _sync_results WHEN new.client_id != '' BEGIN
   INSERT INTO journal VALUES (new._sync_partition, new.commit_id, new.seq, new.code, new.op_index);
 END;
+"""
+_POISON = f"""
 CREATE TRIGGER refuse_poison BEFORE INSERT ON members WHEN new.user = '{POISON}' BEGIN
   SELECT RAISE(ABORT, 'poison');
 END;
@@ -35,9 +37,11 @@ _FAILURES = ("Network connection lost.", "D1_ERROR: D1 DB is overloaded.", "D1_E
 
 
 @cache
-def _database():
+def _database(schema, triggers):
     """One for all seeds, since preparing its statements costs more than a seed does."""
-    d1 = SqliteD1([compose(MigrationFolder(Path("no such folder")), "", Plan(Inventory(), SCHEMA)).text, _INSTRUMENTS])
+    d1 = SqliteD1(
+        [compose(MigrationFolder(Path("no such folder")), "", Plan(Inventory(), schema)).text, _JOURNAL, triggers]
+    )
     return d1, _dump(d1.connection)
 
 
@@ -56,12 +60,13 @@ def _load(connection, dump):
 
 
 class Database:
-    def __init__(self, chance, histories):
+    """A subclass has `_observe`, which is called after each change."""
+
+    def __init__(self, chance, histories, schema, triggers=""):
         self._chance = chance
         self._histories = histories
-        self._d1, empty = _database()
+        self._d1, empty = _database(schema, triggers)
         self._restores = 0
-        self._horizons = {}
         _load(self._d1.connection, empty)
 
     def call(self, instance, statements):
@@ -111,19 +116,6 @@ class Database:
 
         return restore
 
-    def check(self):
-        for name, history in self._histories.items():
-            head = "SELECT seq, horizon, row_bytes FROM _sync_partitions WHERE _sync_partition = ?"
-            for seq, horizon, size in self._sql(head, name):
-                measured = measured_size(SCHEMA, name, self._sql)
-                require(size == measured, "size", name, "is counted as", size, "bytes, and holds", measured)
-                history.compare(self._state(name), seq)
-                log = self._sql("SELECT seq, commit_id FROM _sync_commits WHERE _sync_partition = ? ORDER BY 1", name)
-                results = self._sql(
-                    "SELECT commit_id FROM _sync_results WHERE _sync_partition = ? AND client_id != ''", name
-                )
-                history.compare_log(log, horizon, [commit_id for (commit_id,) in results])
-
     def _sql(self, sql, *params):
         return self._d1.connection.execute(sql, params).fetchall()
 
@@ -138,6 +130,25 @@ class Database:
         if self._d1.connection.total_changes() != changes:
             self._observe(readings)
         return results
+
+
+class CheckedDatabase(Database):
+    def __init__(self, chance, histories):
+        super().__init__(chance, histories, SCHEMA, _POISON)
+        self._horizons = {}
+
+    def check(self):
+        for name, history in self._histories.items():
+            head = "SELECT seq, horizon, row_bytes FROM _sync_partitions WHERE _sync_partition = ?"
+            for seq, horizon, size in self._sql(head, name):
+                measured = measured_size(SCHEMA, name, self._sql)
+                require(size == measured, "size", name, "is counted as", size, "bytes, and holds", measured)
+                history.compare(self._state(name), seq)
+                log = self._sql("SELECT seq, commit_id FROM _sync_commits WHERE _sync_partition = ? ORDER BY 1", name)
+                results = self._sql(
+                    "SELECT commit_id FROM _sync_results WHERE _sync_partition = ? AND client_id != ''", name
+                )
+                history.compare_log(log, horizon, [commit_id for (commit_id,) in results])
 
     def _observe(self, readings):
         stored = self._sql("SELECT * FROM journal ORDER BY rowid")

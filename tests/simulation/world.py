@@ -8,12 +8,14 @@ from itertools import count
 
 from durable.partition.memory.budget import DEFAULT_BYTES, Budget
 from durable.testing.fakes import MemoryBucket
-from simulation import callers
+from simulation import app, callers
+from simulation.audit import Audit
 from simulation.chance import Chance, require
 from simulation.client import Client
+from simulation.history import History
 from simulation.model import MARKER, PRIORITY, PROJECTS, Write
 from simulation.objects import Site
-from simulation.storage import Database
+from simulation.storage import CheckedDatabase
 
 MOST_STEPS = 100_000
 ACTORS = {"ann": "pqr", "bob": "pq", "cy": "qr"}
@@ -55,11 +57,18 @@ class World:
         self.budget = CountingBudget(chance, DEFAULT_BYTES)
         """Both partitions, and all their instances, are in one isolate."""
         self.bucket = MemoryBucket()
-        self.sites = [Site(self, name) for name in ("one", "two")]
-        self.database = Database(chance, {site.name: site.history for site in self.sites})
+        self.sites, self.database = self._make_sites()
         self.clients = []
         self._labels = count(1)
         self._callers = []
+
+    def _make_sites(self):
+        histories = {name: History(self.chance, name) for name in ("one", "two")}
+        sites = [Site(self, name, history, Audit(self.chance, history)) for name, history in histories.items()]
+        return sites, CheckedDatabase(self.chance, histories)
+
+    def build_app(self, site, instance):
+        return app.build(self.chance, self.settings, instance.readings, site.history.delivered)
 
     def run(self, scenario, *, tracebacks=False):
         """Raises Violation."""

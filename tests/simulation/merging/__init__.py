@@ -1,0 +1,1 @@
+"""A second simulated world, in which devices edit the rows of one table that merges."""
