@@ -61,17 +61,13 @@ class Failures:
             del self._known[key]
         self._save()
 
-    def clear(self, decided: Iterable[tuple[CommitKey, bool]]) -> None:
-        """Takes each commit with whether it is a replay. A new verdict shows that its client is past the earlier ones.
-
-        One of those can be listed still, if a second copy of its request has failed.
-        """
-        replayed = {_short(key): is_replay for key, is_replay in decided} if self._known else {}
-        moved_on = {client_id for (client_id, _), is_replay in replayed.items() if not is_replay}
-        if gone := [key for key in self._known if key in replayed or key[0] in moved_on]:
-            for key in gone:
-                del self._known[key]
+    def clear(self, decided: Iterable[CommitKey]) -> None:
+        if self._known and [key for key in decided if self._known.pop(_short(key), None)]:
             self._save()
+
+    def clear_client(self, client_id: str) -> None:
+        """For one whose request has been answered in full. A second copy of an earlier one may have failed."""
+        self.clear([key for key in self._known if key[0] == client_id])
 
     @cached_property
     def _known(self) -> dict[CommitKey, Failure]:

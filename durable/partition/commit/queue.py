@@ -206,7 +206,7 @@ class CommitQueue:
                 waiter.outcomes.append(outcome)
                 if len(waiter.outcomes) == waiter.commits:
                     self._release(queued.push)
-        self._failures.clear((queued.key, each.replayed) for queued, each in group.outcomes if isinstance(each, Answer))
+        self._failures.clear(queued.key for queued, outcome in group.outcomes if isinstance(outcome, Answer))
         if unreadable := [queued for queued, each in group.outcomes if isinstance(each, PutOff) and each.is_unreadable]:
             self._note_failures(unreadable, Unavailable("the commit's record in _sync_results cannot be read"))
         if over := {

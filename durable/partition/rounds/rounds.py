@@ -126,6 +126,8 @@ class Rounds:
         outcomes = await self._queue.submit(push, request.commits) if request.commits else []
         pushed = list(zip(request.commits, outcomes, strict=True))
         answers = [each for each in outcomes if isinstance(each, Answer)]
+        if len(answers) == len(outcomes) and not all(each.replayed for each in answers):
+            self._pull_parts.failures.clear_client(header.client_id)
         if push.origins and answers:
             await self._note_unrecorded_writes(push, push.origins, answers, reader.head)
         if any(each.verdict.row for each in answers) and self._resolver.is_outdated(access):
