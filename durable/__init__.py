@@ -1,7 +1,7 @@
 """An offline-first sync server for Cloudflare."""
 
 from durable.app import App
-from durable.app.mutations import CommitRejected, Copy, Delete, Mutation, Put, Receipt
+from durable.app.mutations import CommitRejected, Copy, Delete, Mutation, Patch, Put, Receipt
 from durable.app.operation import Operation, Upsert
 from durable.app.reactions import Delivery, Reaction
 from durable.app.reads import QueryError
@@ -46,6 +46,7 @@ __all__ = [
     "Named",
     "Operation",
     "Outage",
+    "Patch",
     "Put",
     "QueryError",
     "Quota",

@@ -40,12 +40,21 @@ class RowCopy(msgspec.Struct, tag="RowCopy"):
     limit: int
 
 
-Change = RowChange | RowCopy
+class RowPatch(msgspec.Struct, tag="RowPatch"):
+    """A Patch on its way to the object. It has stored values, by their columns' names."""
+
+    table: str
+    row_id: str
+    values: dict[str, Any]
+    if_version: int | None
+
+
+Change = RowChange | RowCopy | RowPatch
 """The tags cross from Worker to object, also between two versions of the kit, so they outlast the class names."""
 
 
 class Mutation:
-    """A Put, Delete or Copy. Making one with a wrong argument raises ValueError."""
+    """A Put, Patch, Delete or Copy. Making one with a wrong argument raises ValueError."""
 
     _change: Change
 
@@ -78,6 +87,19 @@ class Put(Mutation):
         self._change = RowChange(
             table.name, render_key(values[table.key_position]), payload, _version(if_version), bool(if_absent), named
         )
+
+
+class Patch(Mutation):
+    """Changes these fields of a stored row, and rejects the commit if there is none. `if_version` is as for a Put."""
+
+    def __init__(self, table: Table[Any], row_id: Key, /, *, if_version: int | None = None, **values: object) -> None:
+        columns = dict(zip(table.row.__struct_fields__, table.positions, strict=False))
+        if unknown := values.keys() - columns.keys():
+            raise ValueError(f"{table.row.__name__} has no field {min(unknown)!r}")
+        changed = {columns[name]: _stored(table, columns[name], value) for name, value in values.items()}
+        if any(table.positions[name] in (table.key_position, *table.key_parts) for name in changed):
+            raise ValueError("a patch cannot change a row's primary key")
+        self._change = RowPatch(table.name, id_of(table, row_id), changed, _version(if_version))
 
 
 class Delete(Mutation):
@@ -146,15 +168,15 @@ class CommitRejected(DurableError):
 
 def changes_of(mutations: Iterable[Mutation]) -> list[Change]:
     found = list(mutations)
-    if not all(isinstance(mutation, Put | Delete | Copy) for mutation in found):
-        raise ValueError("a mutation is a Put, a Delete or a Copy")
+    if not all(isinstance(mutation, Put | Patch | Delete | Copy) for mutation in found):
+        raise ValueError("a mutation is a Put, a Patch, a Delete or a Copy")
     return [mutation._change for mutation in found]
 
 
 def pushed(change: Change) -> PushOperation:
     """As a client sends it. Raises ValueError for what the protocol cannot say."""
     if not isinstance(change, RowChange) or change.if_absent or change.columns is not None:
-        raise ValueError("a client sends whole rows; Copy, if_absent and columns work only in a command")
+        raise ValueError("a client sends whole rows; Patch, Copy, if_absent and columns work only in a command")
     if change.payload is None and change.if_version is not None:
         raise ValueError("the protocol ignores a delete's if_version; it works only in a command")
     kind: Op = "delete" if change.payload is None else "upsert"

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from durable.app.mutations import Delete, Mutation, Put
+from durable.app.mutations import Delete, Mutation, Patch, Put
 from durable.protocol.rows import Value
 from durable.schema.columns import Column
 from durable.schema.fields import Misfit
@@ -20,10 +20,12 @@ class _Write(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     if_version: int | None = None
     if_absent: bool = False
     columns: list[str] | None = None
+    patch: str | None = None
+    values: dict[str, Any] | None = None
 
 
 def mutations_of(schema: Schema, writes: object) -> list[Mutation]:
-    """Each is `{put: TABLE, row}` or `{delete: TABLE, id}`, with the options of Put or Delete. Raises ValueError."""
+    """Each is `{put: TABLE, row}`, `{patch: TABLE, id, values}` or `{delete: TABLE, id}`. Raises ValueError."""
     try:
         parsed = msgspec.convert(writes, list[_Write])
     except msgspec.ValidationError as error:
@@ -32,15 +34,32 @@ def mutations_of(schema: Schema, writes: object) -> list[Mutation]:
 
 
 def _mutation(schema: Schema, write: _Write) -> Mutation:
-    if (name := write.put or write.delete) is not None and name not in schema.tables:
+    if (name := write.put or write.patch or write.delete) is not None and name not in schema.tables:
         raise ValueError(f"the schema has no table {name!r}")
-    if write.put and write.row is not None and write == msgspec.structs.replace(write, delete=None, id=None):
+    if (
+        write.put
+        and write.row is not None
+        and write == msgspec.structs.replace(write, delete=None, id=None, patch=None, values=None)
+    ):
         table = schema.tables[write.put]
         row = row_of(table, write.row)
         return Put(table, row, if_version=write.if_version, if_absent=write.if_absent, columns=write.columns)
     if write.delete and write.id is not None and write == _Write(None, write.delete, None, write.id, write.if_version):
         return Delete(schema.tables[write.delete], write.id, if_version=write.if_version)
-    raise ValueError("a write is {put: TABLE, row} or {delete: TABLE, id}")
+    is_bare = write == _Write(id=write.id, if_version=write.if_version, patch=write.patch, values=write.values)
+    if write.patch and write.id is not None and write.values is not None and is_bare:
+        table = schema.tables[write.patch]
+        return Patch(table, write.id, if_version=write.if_version, **fields_of(table, write.values))
+    raise ValueError("a write is {put: TABLE, row} or {delete: TABLE, id}, or {patch: TABLE, id, values}")
+
+
+def fields_of(table: Table[Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Some columns' values, as a client has them, by their fields' names and as Python's."""
+    fields = dict(zip(table.positions, table.row.__struct_fields__, strict=False))
+    if unknown := given.keys() - fields.keys():
+        raise ValueError(f"table {table.name!r} has no column {min(unknown)!r}")
+    columns = ((table.columns[table.positions[name]], value) for name, value in given.items())
+    return {fields[column.name]: column.to_python(_value(table, column, value)) for column, value in columns}
 
 
 def row_of(table: Table[Any], given: dict[str, Any]) -> Any:

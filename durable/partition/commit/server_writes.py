@@ -6,16 +6,17 @@ from typing import Any
 import msgspec
 
 from durable.app import App
-from durable.app.mutations import Change, RowChange, RowCopy
+from durable.app.mutations import Change, RowChange, RowCopy, RowPatch
 from durable.app.reads import QueryError
 from durable.app.views import View
-from durable.app.writes import Rejected, Write, writes_of
+from durable.app.writes import Rejected, Write, is_too_long, writes_of
 from durable.errors import Unavailable
 from durable.identity import Identity
 from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
+from durable.partition.commit.costs import WRITE_COPIES
 from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Answer, Plan, Push, PutOff
 from durable.partition.rows.staged_state import StagedState
@@ -25,6 +26,7 @@ from durable.protocol.errors import SyncError
 from durable.protocol.requests import PushCommit
 from durable.protocol.verdict import CommitKey, Verdict
 from durable.rpc import ServerCommit
+from durable.schema.table import Table
 
 
 def compact(*parts: str) -> str:
@@ -48,7 +50,7 @@ class Writer:
 
         async def plan(state: StagedState) -> list[Write]:
             with HookRunner(self._host, self._app.limits.hook_ms) as runner:
-                return await self.expand(View(identity, state, runner, self._app.limits), request.changes)
+                return await self.expand(View(identity, state, runner, self._app.limits), state, request.changes)
 
         return await self.as_server(identity, request.key, plan)
 
@@ -81,14 +83,44 @@ class Writer:
             raise Unavailable("the commit was put off")
         return outcome
 
-    async def expand(self, view: View, changes: Sequence[Change]) -> list[Write]:
+    async def expand(self, view: View, state: StagedState, changes: Sequence[Change]) -> list[Write]:
+        """`view` reads what a Copy selects."""
         rows: list[RowChange] = []
-        most = self._app.limits.request_operations
+        most, patched = self._app.limits.request_operations, dict[str, list[str]]()
+        for patch in (each for each in changes[:most] if isinstance(each, RowPatch)):
+            patched.setdefault(patch.table, []).append(patch.row_id)
+        for name, row_ids in patched.items():
+            await state.get_many(self._table(name, 0), [each for each in row_ids if not is_too_long(each)])
         for change in changes:
-            rows += [change] if isinstance(change, RowChange) else await self._copies(view, change, len(rows))
+            if isinstance(change, RowCopy):
+                rows += await self._copies(view, change, len(rows))
+            else:
+                rows.append(change if isinstance(change, RowChange) else await self._patched(state, change, rows))
             if len(rows) > most:
                 raise _invalid(most, f"a commit has at most {most} writes")
         return writes_of(rows, self._app.schema, self._app.limits)
+
+    async def _patched(self, state: StagedState, patch: RowPatch, earlier: Sequence[RowChange]) -> RowChange:
+        """Only the named columns of its payload count. The others let it be decoded and authorized as a Put is."""
+        index, table = len(earlier), self._table(patch.table, len(earlier))
+        last = next(
+            (each for each in reversed(earlier) if (each.table, each.row_id) == (table.name, patch.row_id)), None
+        )
+        if last is not None:
+            values = None if last.payload is None else table.codec.decode(last.payload)
+        else:
+            row = None if is_too_long(patch.row_id) else await state.get(table, patch.row_id)
+            values = row.values if row else None
+        if values is None:
+            raise Rejected(Verdict(None, index + 1, index, "sync.row_missing", "the row to patch does not exist"))
+        payload = table.codec.encode(tuple((dict(zip(table.positions, values, strict=True)) | patch.values).values()))
+        state.cache.memory.use(WRITE_COPIES * len(payload))
+        return RowChange(table.name, patch.row_id, payload, patch.if_version, columns=list(patch.values))
+
+    def _table(self, name: str, index: int) -> Table[Any]:
+        if (table := self._app.schema.tables.get(name)) is None:
+            raise Rejected(Verdict(None, index + 1, index, "sync.unknown_table", "the server has no such table"))
+        return table
 
     async def _copies(self, view: View, copy: RowCopy, index: int) -> list[RowChange]:
         table: Any = self._app.schema.tables.get(copy.table)

@@ -79,7 +79,7 @@ class Calls:
                     raise Rejected(Verdict(None, 1, 0, reject.code, reject.message, reject.details)) from None
                 if not changes:
                     raise bad_request("the command returned no mutation")
-                return await self._writer.expand(command, changes)
+                return await self._writer.expand(command, state, changes)
 
         answer = await self._writer.submit(identity, allowed, key, plan, request.client_id, caller=own)
         if answer.verdict.row and self._gate.is_outdated(access):
