@@ -56,14 +56,18 @@ class Bases:
 
 def keeping(
     write: Write, base: Base | None, theirs: dict[str, Any], version: int, columns: list[str], *, mine: bool
-) -> tuple[Write, Base] | None:
-    """The write again, over the server's row, with one side of the columns that clashed. None if nothing is left."""
-    values = write.values or {}
+) -> list[tuple[Write, Base | None]]:
+    """What is left of the write over the server's row, with one side of the columns that clashed."""
+    values, first = write.values or {}, list[tuple[Write, Base | None]]()
     earlier: dict[str, Any] | None = unpack_changed(base.changed) if base and base.changed is not None else None
-    if earlier is None:
+    if earlier is None and columns and write.if_version:
+        # Only the server knows what it has changed since that version. So it goes again, without what clashed.
+        first, earlier = [(replace(write, values=values | {name: theirs[name] for name in columns}), None)], {}
+    elif earlier is None:
         earlier = {name: shortened(theirs[name]) for name in theirs if values.get(name, theirs[name]) != theirs[name]}
-    clashed = columns or list(earlier)
+    clashed = columns or ([] if mine else list(earlier))
     kept = {name: value for name, value in earlier.items() if name not in clashed}
     kept |= {name: shortened(theirs[name]) for name in clashed if mine and values[name] != theirs[name]}
-    again = replace(write, values=theirs | {name: values[name] for name in kept}, if_version=version)
-    return (again, Base(version, pack_changed(kept))) if kept else None
+    if_version = None if write.if_version is None or first else version
+    again = replace(write, values=theirs | {name: values[name] for name in kept}, if_version=if_version)
+    return [*first, (again, Base(version, pack_changed(kept)))] if kept else first

@@ -150,6 +150,10 @@ class Client:
         """The same with these amounts added. Where a field is a counter, the server adds them to its own value."""
         with self._file.reading(), localcontext(EXACT):
             row = self._existing(table, row_id, amounts)
+            for name, amount in amounts.items():
+                kinds = (Decimal, int) if isinstance(held := getattr(row, name), Decimal) else (int,)
+                if type(held) not in kinds or type(amount) not in kinds:
+                    raise ValueError(f"{amount!r} cannot be added exactly to {name}, which is {held!r}")
             return self.patch(table, row_id, **{name: getattr(row, name) + amount for name, amount in amounts.items()})
 
     def cancel(self, commit_id: str) -> None:
@@ -182,6 +186,8 @@ class Client:
 
         For a conflict, `keep` makes the replacement: the same commit, with that side of the columns that clashed.
         """
+        if not isinstance(commit_id, str) or isinstance(replacement, str):
+            raise ValueError('resolve takes an outcome\'s commit_id, and then mutations or keep="mine"')
         mutations = list(replacement)
         if keep is not None:
             if mutations or keep not in ("mine", "theirs"):
@@ -270,10 +276,10 @@ class Client:
             live.stop()
 
     def _existing(self, table: Table[R], row_id: Key, fields: Mapping[str, object]) -> R:
-        if unknown := fields.keys() - set(table.row.__struct_fields__):
-            raise ValueError(f"{table.row.__name__} has no field {min(unknown)!r}")
         if (row := self.get(table, row_id)) is None:
             raise KeyError(f"the replica has no row {row_id!r} of {table.name}")
+        if unknown := fields.keys() - set(table.row.__struct_fields__):
+            raise ValueError(f"{table.row.__name__} has no field {min(unknown)!r}")
         return row
 
     def _round(self) -> Progress:

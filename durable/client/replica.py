@@ -93,13 +93,13 @@ class Replica:
             raise ValueError(f"{commit_id!r} is not a rejected commit that waits to be resolved")
         pairs = list(zip(outcome.writes, self.bases.of(commit_id, outcome.writes), strict=True))
         write, base = pairs[why.index]
-        theirs, version = why.server_row, why.server_version
-        if theirs is None and why.columns and (row := self.rows[write.table].confirmed(write.row_id)):
-            theirs, version = by_name(self.schema.tables[write.table], row.values), row.version  # A replay may lack it.
+        theirs, version, shown = why.server_row, why.server_version, self.rows[write.table].get(write.row_id)
+        if why.code == "sync.version_conflict" and shown and shown.version >= (version or 0):
+            # It has what has come since, and the earlier conflicts' resolutions.
+            theirs, version = by_name(self.schema.tables[write.table], shown.values), shown.version
         if theirs is None or version is None:
-            raise ValueError("only a conflict that has the server's row has two sides to choose from")
-        again = keeping(write, base, theirs, version, why.columns, mine=mine)
-        pairs[why.index : why.index + 1] = [again] if again else []
+            raise ValueError("only a conflict has two sides to choose from; give a replacement, or none")
+        pairs[why.index : why.index + 1] = keeping(write, base, theirs, version, why.columns, mine=mine)
         self.outbox.resolve(commit_id)
         if pairs:
             self.append(new_id, [write for write, _ in pairs], {}, [base for _, base in pairs])

@@ -14,7 +14,7 @@ from durable.settings import DAY_MS
 from durable.testing import upsert
 from support.clients import Link, codes
 from support.servers import refused
-from workshop import SCHEMA, Job, Part, jobs, parts, plain
+from workshop import SCHEMA, Job, Part, drafts, jobs, parts, plain
 
 
 @pytest.fixture
@@ -81,6 +81,34 @@ def test_a_conflict_names_its_columns_and_either_side_can_be_kept(local, pair, k
     assert ann.rows(parts) == [Part("1", "s", name, "b", 2, "c"), Part("2", "s")]
 
 
+def test_keeping_mine_for_several_edits_of_one_column_leaves_the_last(pair):
+    ann, bob = pair
+    bob.patch(parts, "1", name="theirs")
+    for name in ("one", "two", "three"):
+        ann.patch(parts, "1", name=name)
+    ann.add(parts, "1", stock=-4)
+    sync(bob, ann)
+    for outcome in ann.rejected():
+        ann.resolve(outcome.commit_id, keep="mine")
+    assert ann.get(parts, "1") == Part("1", "s", "three", stock=6)
+    sync(ann, bob)
+    assert (codes(ann), bob.get(parts, "1")) == ([], Part("1", "s", "three", stock=6))
+
+
+@pytest.mark.parametrize("table", [drafts, parts], ids=["restored by an edit", "inserted again"])
+def test_a_count_over_a_deleted_row_is_added_to_the_one_that_takes_its_place(local, pair, table):
+    ann, bob = pair
+    local.owner.commit(Delete(table, "1"), *[Put(parts, Part("1", "s"))] * (table is parts))
+    for client, amount in ((ann, 4), (bob, 3)):
+        client.add(table, "1", stock=amount)
+        client.sync()
+        assert len(client.rejected()) == (table is parts)
+        for outcome in client.rejected():
+            client.resolve(outcome.commit_id, keep="mine")
+    sync(ann, bob)
+    assert local.row(table).stock == 17
+
+
 def test_a_side_can_be_kept_for_a_group_and_on_a_table_that_does_not_merge(pair):
     ann, bob = pair
     for client, start, end, name in ((bob, 2, 2, "nut"), (ann, 1, 1, "pin")):
@@ -102,6 +130,26 @@ def test_a_put_that_names_an_older_version_is_merged_from_that(pair):
     ann.commit([Put(parts, replace(form, bin="b"), if_version=version)])
     ann.sync()
     assert ann.get(parts, "1") == Part("1", "s", "nut", "b", 7)
+
+
+@pytest.mark.parametrize(("keep", "name"), [("mine", "form"), ("theirs", "nut")])
+def test_keeping_a_side_of_an_old_form_reverts_nothing_else(pair, keep, name):
+    ann, bob = pair
+    bob.patch(parts, "1", name="nut", stock=7, code="c")
+    sync(bob, ann)
+    commit_id = ann.commit([Put(parts, Part("1", "s", "form", "b"), if_version=1)])
+    ann.sync()
+    ann.resolve(commit_id, keep=keep)
+    ann.sync()
+    assert (codes(ann), ann.get(parts, "1")) == ([], Part("1", "s", name, "b", 7, "c"))
+
+
+def test_an_edit_of_a_row_that_was_replaced_long_ago_is_a_conflict(local, pair):
+    local.owner.commit(Delete(parts, "1"), Put(parts, Part("1", "s", stock=100)))
+    local.server.pass_time(32 * DAY_MS)
+    pair[0].add(parts, "1", stock=-3)
+    pair[0].sync()
+    assert (codes(pair[0]), local.row().stock) == (["sync.version_conflict"], 100)
 
 
 def test_long_and_tidied_values_and_functions_work_too(pair):
@@ -137,6 +185,11 @@ def test_mistakes_are_named(pair):
     for values, cause in (({"nmae": "x"}, "no field 'nmae'"), ({"id": "2"}, "primary key"), ({"stock": "x"}, "stock")):
         with pytest.raises(ValueError, match=cause):
             ann.patch(parts, "1", **values)
+    for table, amounts in ((parts, {"name": "x"}), (jobs, {"hours": 0.1}), (parts, {"code": 1})):
+        with pytest.raises(ValueError, match="cannot be added exactly"):
+            ann.add(table, "1", **amounts)
+    with pytest.raises(ValueError, match="resolve takes"):
+        ann.resolve("id", "mine")
     assert ann.pending() == []
 
 

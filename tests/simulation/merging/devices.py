@@ -172,7 +172,9 @@ class PythonDevice:
 
     def _note(self, commit_id, seen, wanted):
         self._written += 1
-        self.site.history.edits[commit_id] = edit = Edit(f"{self.id}#{self._written}", self.kind, seen, wanted)
+        edits, row_id = self.site.history.edits, (seen or wanted).id
+        over = next((edits[each] for each in reversed(self.outbox[:-1]) if edits[each].row_id == row_id), None)
+        edits[commit_id] = edit = Edit(f"{self.id}#{self._written}", self.kind, seen, wanted, over)
         return edit
 
     async def _run(self):
@@ -196,9 +198,11 @@ class PythonDevice:
         """Its user keeps one side of what clashed, or gives the edit up."""
         chance, why, edit = self.site.chance, outcome.rejection, self.site.history.edits[outcome.commit_id]
         keep = chance.choice(["mine", "theirs", None]) if why.columns and why.server_row and edit.seen else None
+        theirs = self.shown(edit.row_id)
+        if keep and (theirs is None or self.client.version(parts, edit.row_id) < why.server_version):
+            theirs = Values(**why.server_row)
         if commit_id := self.client.resolve(outcome.commit_id, keep=keep):
             chance.count(f"merge.resolved.{keep}", edit)
-            theirs = Values(**why.server_row)
             rest = [name for name in Values._fields if getattr(edit.seen, name) != getattr(edit.wanted, name)]
             rest = [name for name in rest if name not in why.columns]
             seen = theirs._replace(**{name: getattr(edit.seen, name) for name in rest})
