@@ -10,6 +10,8 @@ CREATE TABLE IF NOT EXISTS _sync_versions (
   inserted_seq INTEGER NOT NULL DEFAULT 0,
   counted_seq INTEGER NOT NULL DEFAULT 0,
   client_cursor INTEGER,
+  client_version INTEGER,
+  inserted_version INTEGER NOT NULL DEFAULT 0,
   replaced_at INTEGER,
   schema_version INTEGER,
   pushed BLOB,
@@ -32,4 +34,4 @@ CREATE TABLE IF NOT EXISTS _sync_positions (
   PRIMARY KEY (_sync_partition, client_id)
 ) WITHOUT ROWID;
 
-INSERT OR REPLACE INTO _sync_migrations VALUES ('0005_upgrade.sql', 'a156f6d926a8f02f74f056b50761b4946740c1a8695dcf31c33d323876835459');
+INSERT OR REPLACE INTO _sync_migrations VALUES ('0005_upgrade.sql', '679eb93dc16b3c06f530d7eaf2021ae137555007e7e0ff78dbca0a991fa00397');

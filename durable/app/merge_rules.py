@@ -1,5 +1,6 @@
 """The declaration of how a table's concurrent edits merge."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
@@ -33,10 +34,12 @@ class MergeRules:
         """The columns that a device can change, apart from those that have a merger of their own."""
         self._named: set[int] = set()
         try:
+            if not isinstance(last_writer_wins, bool) or not isinstance(restore_deleted, bool):
+                raise SchemaError("last_writer_wins and restore_deleted are True or False; for one column, use resolve")
             self.counters = set(self._positions("counters", counters))
             groups = [self._positions("together", group) for group in together]
             self.groups = {at: group for group in groups for at in group}
-            if not isinstance(resolve, Mapping) or not all(map(callable, resolve.values())):
+            if not isinstance(resolve, Mapping) or not all(map(_takes_three, resolve.values())):
                 raise SchemaError("resolve must map each column to a function of its base, stored and pushed values")
             self.resolvers = dict(zip(self._positions("resolve", resolve), resolve.values(), strict=True))
             for column in (table.columns[at] for at in self.counters):
@@ -67,3 +70,13 @@ class MergeRules:
             self._named.add(at)
             found.append(at)
         return found
+
+
+def _takes_three(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None, None, None)
+    except ValueError:
+        return True  # Some built-in functions, such as max, do not say.
+    except TypeError:
+        return False
+    return True

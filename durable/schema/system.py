@@ -251,6 +251,8 @@ KIT_OBJECTS = (
   inserted_seq INTEGER NOT NULL DEFAULT 0,
   counted_seq INTEGER NOT NULL DEFAULT 0,
   client_cursor INTEGER,
+  client_version INTEGER,
+  inserted_version INTEGER NOT NULL DEFAULT 0,
   replaced_at INTEGER,
   schema_version INTEGER,
   pushed BLOB,

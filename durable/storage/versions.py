@@ -34,6 +34,9 @@ class Version(msgspec.Struct, frozen=True, array_like=True):
     """The commit that last changed one of the row's counters."""
     client_cursor: int | None = None
     """What its client had when it sent the write."""
+    client_version: int | None = None
+    """The row's version that the client had then."""
+    inserted_version: int = 0
     schema_version: int | None = None
     pushed: bytes | None = None
     """Where the client's row differed from this one."""
@@ -68,7 +71,7 @@ _KEY = "v._sync_partition = ?1 AND v.table_name = a.table_name AND v.row_id = a.
 _LENGTH = "coalesce(length(pushed), 0) + coalesce(length(body), 0)"
 _COLUMNS = (
     "v.table_name, v.row_id, v.version, seq, v.client_id, epoch, deleted, inserted_seq, counted_seq, client_cursor, "
-    "schema_version"
+    "client_version, inserted_version, schema_version"
 )
 
 
@@ -122,11 +125,9 @@ def read_whole(keys: Iterable[tuple[str, str, int]]) -> list[Statement]:
 
 
 def parse(record: Record) -> tuple[tuple[str, str], Version]:
-    table, row_id, version, seq, client_id, epoch, deleted, inserted, counted, cursor, written_at = record[:-3]
-    *parts, left_out = record[-3:]
-    pushed, body = (None if each is None else bytes.fromhex(each) for each in parts)
-    about = version, seq, client_id, epoch, bool(deleted), inserted, counted, cursor, written_at
-    return (table, row_id), Version(*about, pushed, body, left_out)
+    table, row_id, *about, pushed, body, left_out = record
+    pushed, body = (None if each is None else bytes.fromhex(each) for each in (pushed, body))
+    return (table, row_id), msgspec.convert([*about, pushed, body, left_out], Version, strict=False)
 
 
 def write(changes: Sequence[Change], now: int) -> list[Statement]:
@@ -134,7 +135,7 @@ def write(changes: Sequence[Change], now: int) -> list[Statement]:
     keys = "SELECT ?1, value->>0, value->>1 FROM json_each(?2)"
     of_stale = f"{VERSIONS} WHERE (_sync_partition, table_name, row_id) IN ({keys})"
     new = (
-        (table, row_id, *msgspec.structs.astuple(each)[:8], now if each.deleted else None, _hex(each.pushed))
+        (table, row_id, *msgspec.structs.astuple(each)[:10], now if each.deleted else None, _hex(each.pushed))
         for table, row_id, _, each, _ in changes
     )
     replaced = (
@@ -147,8 +148,9 @@ def write(changes: Sequence[Change], now: int) -> list[Statement]:
         *for_each(f"DELETE FROM {of_stale}", stale),
         *for_each(
             f"INSERT OR REPLACE INTO {VERSIONS} (_sync_partition, table_name, row_id, version, seq, client_id, epoch, "
-            "deleted, inserted_seq, counted_seq, client_cursor, replaced_at, pushed) "
-            f"SELECT ?1, {fields(11)}, unhex(j.value->>11) FROM json_each(?2) j",
+            "deleted, inserted_seq, counted_seq, client_cursor, client_version, inserted_version, replaced_at, "
+            "pushed) "
+            f"SELECT ?1, {fields(13)}, unhex(j.value->>13) FROM json_each(?2) j",
             new,
         ),
         *for_each(

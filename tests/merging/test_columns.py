@@ -197,6 +197,21 @@ def test_an_equal_count_is_not_taken_for_none_where_another_column_shows_the_row
 
 
 @either
+def test_an_edit_that_corrects_a_rejected_one_is_no_conflict_with_it(local, versions):
+    (ann,) = local.editors(1, versions=versions)
+    assert ann.edit(name="wrong", stock=-1).edit(name="right").send() == ["stock.negative", *OK]
+    assert local.row() == Part("1", "s", "right")
+
+
+@either
+def test_an_old_form_merges_from_its_version_though_its_client_has_written_since(local, versions):
+    ann, bob = local.editors(2, versions=versions)
+    assert bob.edit(name="nut", stock=7).send() + ann.sync() + ann.edit(code="c").sync() == OK * 2
+    assert ann.device.commit(Put(parts, Part("1", "s", bin="b"), if_version=1)) == "applied"
+    assert local.row() == Part("1", "s", "nut", "b", 7, "c")
+
+
+@either
 def test_an_unsent_insert_can_be_edited(local, versions):
     ann, bob = local.editors(2, versions=versions)
     ann.put(Part("2", "s")).edit("2", name="nut").edit("2", stock=9)
@@ -346,6 +361,8 @@ def test_a_move_by_the_server_is_no_conflict_and_its_cascade_deletes_for_good(lo
         ({"together": [["start", "sealed"]]}, "encrypted"),
         ({"counters": ["start"], "together": [["start", "end"]]}, "names 'start' twice"),
         ({"resolve": {"tags": "union"}}, "to a function"),
+        ({"resolve": {"tags": lambda stored, pushed: stored}}, "of its base, stored and pushed values"),
+        ({"last_writer_wins": ["title"]}, "True or False"),
     ],
 )
 def test_a_mistake_is_an_error_at_declaration(given, cause):

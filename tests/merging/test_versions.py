@@ -157,3 +157,30 @@ def test_long_bases_take_one_more_call_for_their_group(real):
     real.owner.sync()
     assert real.owner.rows(parts)["5"] == Part("5", "s", "nut", "b", code=f"5{long}")
     assert costs[1] <= costs[0] + 1
+
+
+def test_a_count_from_before_the_table_merged_is_not_guessed(in_process):
+    shop = Shop(in_process(App(workshop.SCHEMA, mergers={"union": max})), "tenant")
+    ann, bob = shop.editors(2, versions=False)
+    assert bob.edit(stock=4).sync() == OK
+    shop.server.app = workshop.app
+    shop.hibernate()
+    assert ann.add(-1).sync() + ann.add(-1).send() == CONFLICT + OK
+    assert shop.row().stock == 3
+
+
+def test_versions_are_pruned_also_once_the_app_has_stopped_merging(local):
+    local.editors(1)[0].edit(name="nut").delete().send()
+    local.server.app = App(workshop.SCHEMA, mergers={"union": max})
+    local.server.restart()
+    local.server.pass_time(32 * DAY_MS)
+    assert kept(local) == []
+
+
+def test_a_version_from_a_scope_that_the_actor_lacks_is_no_base(local):
+    (ann,) = local.editors(1, table=workshop.jobs)
+    assert ann.edit(title="secret", views=123).edit(title="job", views=0).send() == OK * 2
+    local.owner.command("move", id="1")
+    eve = local.server.device("eve", {"shop": {"t": "office"}})
+    guesses = ([Put(workshop.jobs, workshop.Job("1", "t", title), if_version=2)] for title in ("secret", "other"))
+    assert [eve.commit(*each) for each in guesses] == CONFLICT * 2

@@ -172,6 +172,8 @@ CREATE TABLE IF NOT EXISTS _sync_versions (
   inserted_seq INTEGER NOT NULL DEFAULT 0,
   counted_seq INTEGER NOT NULL DEFAULT 0,
   client_cursor INTEGER,
+  client_version INTEGER,
+  inserted_version INTEGER NOT NULL DEFAULT 0,
   replaced_at INTEGER,
   schema_version INTEGER,
   pushed BLOB,
@@ -396,4 +398,4 @@ INSERT OR REPLACE INTO _sync_tables VALUES ('invoices', '{"name":"invoices","pri
 
 INSERT OR REPLACE INTO _sync_schema (id, format, version, oldest_code) VALUES (1, 1, 1, 1);
 
-INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', '3d484532d11019f742fa53c85d0e4aafc97d6e7adb06c909688b4169af20fbc9');
+INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', 'e73c1fcc78d59ca62bff4a5307efe5b0f9b08887f323e3fad76855c09edc31e0');

@@ -70,6 +70,11 @@ class Authorization:
     def reads(self, table: Table[Any], values: Values) -> bool:
         return self._rights.may("read", table, values)
 
+    def reads_as_much(self, table: Table[Any], stored: Values, earlier: Values) -> bool:
+        """Whether the actor may read of the row's earlier version all that it may of the stored one."""
+        hidden = self._rights.hidden
+        return self.reads(table, earlier) and set(hidden(table, earlier)) <= set(hidden(table, stored))
+
     def updated(self, write: Write, stored: StoredRow, values: Values) -> Values:
         """With the stored value in each column that the actor cannot write, or whose value its client has not had."""
         if not self.guards_columns(write.table):

@@ -1,6 +1,7 @@
 """Within step 3: laying a client's changes over the stored row, and keeping the versions that later merges need."""
 
-from collections.abc import Set
+from collections.abc import Container, Set
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -12,13 +13,13 @@ from durable.app.operation import StagedWrite
 from durable.app.writes import Write
 from durable.partition.commit.authorize import Authorization
 from durable.partition.commit.costs import WRITE_COPIES
-from durable.partition.commit.earlier_rows import BaseNotKept, Difference
+from durable.partition.commit.earlier_rows import BaseNotKept, Difference, EarlierRows
 from durable.partition.commit.find_base import EPOCH_MARK, UNKNOWN, BaseFinder, Client, Found
 from durable.partition.commit.queued import QueuedCommit
 from durable.partition.commit.validate import Validation
 from durable.partition.rows.read_cache import ReadCache
 from durable.partition.rows.row_versions import RowVersions
-from durable.protocol.bases import CLASH
+from durable.protocol.bases import CLASH, shortened
 from durable.protocol.rows import Value, Values
 from durable.schema.equality import is_same
 from durable.storage import sizes
@@ -78,8 +79,10 @@ class ColumnMerge:
             return None
         rules = self._hooks.merges[table.name]
         compared = self._compared(rules) - set(self._rights.unseen(write, stored, pushed))
+        may_see = partial(self._rights.reads_as_much, table, stored.values)
+        rows = EarlierRows(self._schema, table, self._versions, stored, may_see)
         try:
-            base = await finder.find(stored, pushed, compared) or Found(stored.values, None, False, False)
+            base = await finder.find(rows, pushed, compared) or Found(stored.values, None, False, False)
         except BaseNotKept:
             self._rights.updated(write, stored, pushed)
             raise Clash(_NOT_KEPT) from None
@@ -88,7 +91,9 @@ class ColumnMerge:
         compared -= set(self._rights.locked(write, stored, edited, is_exact=base.is_exact))
         if base.may_hide_count:
             changed |= rules.counters
-        return await self._lay_over(index, rules, base, stored.values, pushed, changed & compared, compared)
+        changed &= compared
+        replaced = finder.replacing([(at, shortened(base.values[at])) for at in changed])
+        return await self._lay_over(index, rules, base, stored.values, pushed, changed, compared, replaced)
 
     async def _lay_over(
         self,
@@ -99,11 +104,14 @@ class ColumnMerge:
         pushed: Values,
         changed: Set[int],
         free: Set[int],
+        replaced: Container[tuple[int, object]],
     ) -> Merged:
         columns, write = rules.table.columns, base.own_write
 
         def is_untouched(at: int) -> bool:
             if is_same(columns[at], stored[at], base.values[at]):
+                return True
+            if at in changed and (at, shortened(stored[at])) in replaced:
                 return True
             return bool(
                 write and at in write.own and (write.pushed[at], write.stored[at]) == (base.values[at], stored[at])
@@ -148,9 +156,12 @@ class ColumnMerge:
         known, replaced = self._versions.newest(key), None
         if old is not None:
             body = table.codec.encode(old.values) if new else None
-            replaced = replace(known or Version(old.version), schema_version=self._schema.version, body=body)
+            replaced = replace(
+                known or self._versions.unrecorded(old.version), schema_version=self._schema.version, body=body
+            )
             self.added_bytes += len(body or b"") + (0 if known else sizes.of_version(*key))
         record = Version(new.version if new else old.version + 1 if old else 0, seq, client_id, epoch, new is None, seq)
+        record = replace(record, inserted_version=replaced.inserted_version if replaced else record.version)
         if old and replaced:
             has_counted = new and any(old.values[at] != new.values[at] for at in rules.counters)
             record = replace(
@@ -158,7 +169,9 @@ class ColumnMerge:
             )
         if new and pushed and (finder := self._finder(staged.op_index, write)):
             difference = self._difference(rules, write.layout.widen(pushed, new.values), new.values, own)
-            record = replace(record, pushed=difference, client_cursor=finder.cursor)
+            record = replace(
+                record, pushed=difference, client_cursor=finder.cursor, client_version=finder.client_version
+            )
         self.added_bytes += sizes.of_version(*key, client_id, record.pushed)
         self._cache.memory.use(WRITE_COPIES * (len(record.pushed or b"") + len((replaced and replaced.body) or b"")))
         self.changes.append(self._versions.stage(key, replaced, record))

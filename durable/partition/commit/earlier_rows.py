@@ -1,6 +1,6 @@
 """The rows that the records of one row's versions stand for."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from typing import Any, NamedTuple
 
 import msgspec
@@ -39,13 +39,21 @@ class OwnWrite(NamedTuple):
 class EarlierRows:
     """Each is in today's layout."""
 
-    def __init__(self, schema: Schema, table: Table[Any], versions: RowVersions, stored: StoredRow) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        table: Table[Any],
+        versions: RowVersions,
+        stored: StoredRow,
+        may_see: Callable[[Values], bool],
+    ) -> None:
         self.stored = stored
+        self._may_see = may_see
         self._schema = schema
         self._table = table
         self._key = table.name, stored.row_id
         self._versions = versions
-        self.records = versions.of(self._key) or [Version(stored.version)]
+        self.records = versions.of(self._key) or [versions.unrecorded(stored.version)]
         """The newest first. They need not be all."""
 
     def at(self, cursor: int | None) -> Version | None:
@@ -77,6 +85,9 @@ class EarlierRows:
             raise BaseNotKept
         layout = self._table.layout(record.schema_version or 0)
         try:
-            return layout.widen(layout.codec.decode(record.body))
+            values = layout.widen(layout.codec.decode(record.body))
         except SyncError:
             raise BaseNotKept from None
+        if not self._may_see(values):
+            raise BaseNotKept  # A merge would tell what the row held in another scope.
+        return values

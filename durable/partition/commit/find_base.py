@@ -70,6 +70,7 @@ class BaseFinder:
         self._position = client.position
         self._write = write
         self._origin = origin
+        self.replacing = origin.replacing
         self.cursor = client.position.latest if origin.cursor is None else origin.cursor
 
     def edits_deleted_row(self) -> bool:
@@ -89,18 +90,20 @@ class BaseFinder:
             return any(each.client_id == self._client.id for each in self._versions.of(self._key))
         return had < newest.seq
 
-    async def find(self, stored: StoredRow, pushed: Values, compared: Set[int]) -> Found | None:
+    @property
+    def client_version(self) -> int | None:
+        seen = (each.version for each in self._versions.of(self._key) if each.seq <= (self.cursor or 0))
+        return next(seen, None) if self._origin.version is None else self._origin.version
+
+    async def find(self, rows: EarlierRows, pushed: Values, compared: Set[int]) -> Found | None:
         """None if nothing is known of what the client had. `compared` are the columns that it can have changed."""
-        rows, origin, base = (
-            EarlierRows(self._schema, self._table, self._versions, stored),
-            self._origin,
-            self._write.base,
-        )
+        origin, base, stored = self._origin, self._write.base, rows.stored
         inserted_seq, columns = rows.records[0].inserted_seq, self._table.columns
         own = next((each for each in rows.records if each.client_id == self._client.id), None)
         own = own if own and own.seq >= inserted_seq else None
         named = next((each for each in rows.records if each.version == origin.version), None)
-        if not own and (origin.version == -1 or (named and named.seq < inserted_seq)) and not self._follows_delete():
+        is_replaced = 0 < (origin.version or 0) < rows.records[0].inserted_version and not self._rules.restore_deleted
+        if not own and (origin.version == -1 or is_replaced) and not self._follows_delete():
             raise BaseNotKept  # It is an edit of another row with this id.
 
         def changes(before: Values) -> set[int]:
@@ -139,7 +142,8 @@ class BaseFinder:
     async def _by_version(self, rows: EarlierRows, version: int, named: Version | None, own: Version | None) -> Found:
         # Such a version came while writes were pending. One that no record shows may have been laid over it.
         is_unsure = named is not None and (self._position.earliest or 0) < named.seq <= (self._position.unsure or 0)
-        if own and own.version > version:
+        # One that names an older version than its client's last write did comes from a form that was filled before.
+        if own and own.version > version and (own.client_version is None or own.client_version <= max(version, 0)):
             if self._came_over(own, named.seq if named else None):
                 # If the write was sent again, it may have been acknowledged only after that version came.
                 is_unsure |= named is not None and named.seq <= (self._position.replayed or 0)

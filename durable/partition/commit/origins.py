@@ -1,6 +1,7 @@
 """What a request tells of the rows that its writes were made over."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from durable.app.writes import Write
@@ -11,6 +12,9 @@ from durable.protocol.scopes import MINE
 from durable.storage.head import Head
 from durable.storage.positions import Position
 from durable.storage.versions import Ask
+
+Replaced = list[tuple[int, object]]
+"""Columns, each with a value."""
 
 
 class Origin(NamedTuple):
@@ -24,6 +28,8 @@ class Origin(NamedTuple):
     """The request's last operation on the row before this one."""
     is_reloading: bool
     """Whether the client follows the table, and has no cursor for it."""
+    replacing: Callable[[Replaced], Replaced]
+    """Takes what the write means to replace. Gives what the request's earlier ones did, whether applied or not."""
 
 
 class Origins:
@@ -33,6 +39,7 @@ class Origins:
         self.position = position
         self.has_stale_write = False
         """Whether one names an older version than its client has by now. The group's read finds out."""
+        self._replaced: dict[tuple[str, str], dict[tuple[str, int], Replaced]] = {}
         self._client_id = request.header.client_id
         self._cursors: dict[tuple[str, str, str], int] = {}
         self._reloading: set[str] = set()
@@ -79,9 +86,14 @@ class Origins:
             self._cursors.get((table, name, each), -1) for name, value in scopes.items() for each in (value, MINE)
         )
         version = write.base.version if write.base else write.base_version
-        return Origin(
-            version, None if cursor < 0 else cursor, self._earlier.get((commit_id, at)), table in self._reloading
-        )
+
+        def replacing(own: Replaced) -> Replaced:
+            by_write = self._replaced.setdefault((table, write.row_id), {})
+            by_write[commit_id, at] = own
+            return [each for key in takewhile((commit_id, at).__ne__, by_write) for each in by_write[key]]
+
+        earlier = self._earlier.get((commit_id, at))
+        return Origin(version, None if cursor < 0 else cursor, earlier, table in self._reloading, replacing)
 
     def ask(self, commit_id: str, at: int, write: Write) -> Ask:
         origin, (earliest, latest, *_) = self.of(commit_id, at, write), self.position

@@ -24,6 +24,8 @@ CHANGES_BYTES_PER_STEP = READ_BYTES // 4
 REJECTIONS_PER_STEP = 100
 VERSIONS_PER_STEP = 1000
 _PASS = "pruning"
+_VERSIONS = "has-versions"
+"""Set so that they are pruned also once the app has stopped merging."""
 _REJECTIONS = "pruned-rejections"
 
 
@@ -61,6 +63,8 @@ class Pruning:
         self._quotas = quotas
 
     def note_activity(self) -> None:
+        if hooks_of(self._app).merges and not self._host.load(_VERSIONS):
+            self._host.store(_VERSIONS, b"1")
         self._alarm.within(Job.PRUNE, self._interval_ms)
 
     @property
@@ -86,7 +90,7 @@ class Pruning:
         if state.after_client is not None:
             await self._survey_clients(reader, state)
         more = state.after_client is not None or await self._prune(reader, state.lowest_cursor)
-        more = more or (bool(hooks_of(self._app).merges) and await self._prune_versions(reader))
+        more = more or (self._has_versions() and await self._prune_versions(reader))
         self._host.store(_PASS, msgspec.json.encode(state) if more else None)
         retention = self._retention
         if more:
@@ -147,11 +151,16 @@ class Pruning:
         await reader.read([])
         return True
 
+    def _has_versions(self) -> bool:
+        return bool(hooks_of(self._app).merges or self._host.load(_VERSIONS))
+
     async def _prune_versions(self, reader: PinnedReader) -> bool:
         """Returns whether there are more that may go."""
         cutoff = self._host.now() - self._retention.merge_ms
         *_, oldest = await reader.write_unfenced(versions.prune(cutoff, VERSIONS_PER_STEP))
-        if oldest and oldest[0][0] > cutoff:
+        if not oldest:
+            self._host.store(_VERSIONS, None)
+        elif oldest[0][0] > cutoff:
             self._alarm.within(Job.PRUNE, max(oldest[0][0] - cutoff, self._interval_ms))
         return bool(oldest and oldest[0][0] <= cutoff)
 

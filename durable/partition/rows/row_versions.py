@@ -63,6 +63,10 @@ class RowVersions:
         known = self._known[key]
         return known[max(known)] if known else None
 
+    def unrecorded(self, version: int) -> Version:
+        """For a row that has no record. For all that is known, its counters have only just changed."""
+        return Version(version, counted_seq=self._cache.reader.head.seq if version > 1 else 0)
+
     async def whole(self, key: RowKey, version: Version) -> Version:
         """The call that this may take also brings the group's other long ones, as far as they fit."""
         if not version.left_out:

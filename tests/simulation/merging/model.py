@@ -154,12 +154,22 @@ class Intents:
         )
         for group in GROUPS:
             meant, met, left = (_part(each, group) for each in (wanted, before, after))
-            if left == (meant if group in changed else met) and (self.last_writer_wins or group not in clashes):
+            if left == (meant if group in changed else met) and (
+                group not in clashes or self._may_replace(edit, group, met)
+            ):
                 continue
             if not is_blurred or any(each not in pair for each, *pair in zip(left, met, meant, strict=True)):
                 return f"its change of {group} was lost" if left == met else f"another's {group} was replaced unseen"
             self._chance.tally["limit.overwritten_with_no_version"] += 1
         return None
+
+    def _may_replace(self, edit, group, met):
+        """Its device's earlier edits, which came to nothing, may have shown it those values."""
+        shown = [edit.seen]
+        while edit := edit.over:
+            shown += filter(None, [edit.seen])
+        is_known = all(any(getattr(row, name) == each for row in shown) for name, each in zip(group, met, strict=True))
+        return self.last_writer_wins or is_known
 
     def _fault_of_insert(self, edit, before, code, after):
         """With no version, an insert can look like an edit."""
