@@ -7,10 +7,12 @@ from durable.app.reactions import Delivery, Reaction
 from durable.app.reads import QueryError
 from durable.app.registry import Merger
 from durable.app.rejection import Reject
+from durable.app.results import Completed, Returning
 from durable.app.views import Caller, Command, Commit, View
 from durable.errors import DurableError, Outage, Unavailable
 from durable.identity import Identity
 from durable.limits import Limits
+from durable.partition_access import Page, PartitionAccess
 from durable.protocol.errors import SyncError
 from durable.schema.checks import Check
 from durable.schema.columns import Crdt, Encrypted, Named, RenamedFrom, Row, SchemaError, Since
@@ -29,6 +31,7 @@ __all__ = [
     "Command",
     "Commit",
     "CommitRejected",
+    "Completed",
     "Copy",
     "Crdt",
     "Delete",
@@ -46,6 +49,8 @@ __all__ = [
     "Named",
     "Operation",
     "Outage",
+    "Page",
+    "PartitionAccess",
     "Patch",
     "Put",
     "QueryError",
@@ -56,6 +61,7 @@ __all__ = [
     "Reject",
     "RenamedFrom",
     "Retention",
+    "Returning",
     "Row",
     "Schema",
     "SchemaError",

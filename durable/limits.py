@@ -52,6 +52,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     round_ms: int = 60_000
 
     operation_bytes: int = 1_000_000
+    result_bytes: int = 64 * KIB
     query_bytes: int = 2 * MIB
     watch_sockets: int = 500
     watches_per_socket: int = 32

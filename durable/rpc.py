@@ -96,6 +96,59 @@ class ServerCommit(msgspec.Struct):
     changes: list[Change]
 
 
+class _Asked(msgspec.Struct, tag=True):
+    """The base of what the app's own code asks in the body of ACCESS."""
+
+    schema_version: int
+    if_exists: bool
+    """Whether to refuse rather than create the partition."""
+
+
+class Get(_Asked):
+    """Gives a row's version and values, or None."""
+
+    table: str
+    row_id: str
+
+
+class Select(_Asked):
+    """Gives rows as Get does, or with no `limit` their count and sum."""
+
+    table: str
+    positions: tuple[int, ...]
+    choices: tuple[frozenset[Any], ...]
+    through: str | None
+    after: str | None = None
+    limit: int | None = None
+    summed: int | None = None
+
+
+class RunQuery(_Asked):
+    """Gives the reply that a client would get."""
+
+    name: str
+    params: Any
+
+
+class RunCommand(_Asked):
+    """Gives the verdict, and whether it was a stored one."""
+
+    name: str
+    params: Any
+    key: str
+
+
+class CommitChanges(_Asked):
+    """The same. With `returning`, the verdict's result is the rows as they are stored."""
+
+    key: str
+    changes: list[Change]
+    returning: bool
+
+
+Asked = Get | Select | RunQuery | RunCommand | CommitChanges
+
+
 SYNC = Route[tuple[()], Encoded]("sync")
 OPERATIONS = Route[tuple[()], Encoded]("operations")
 REALTIME = Route[tuple[str], None]("realtime")
@@ -116,6 +169,8 @@ SETTLE_BLOB = Route[tuple[str], None]("settle-blob")
 """Takes the blob's id, after an upload that failed or did not declare its size."""
 COMMIT = Route[tuple[()], tuple[Verdict, bool]]("commit")
 """Gives the verdict, and whether it was a stored one."""
+ACCESS = Route[tuple[()], Encoded]("access")
+"""Its answer is MessagePack: the kind of a read's misuse or None, and the result."""
 ACCESS_CHANGED = Route[tuple[()], None]("access-changed")
 REVOKE_LEASE = Route[tuple[str], bool]("revoke-lease")
 RETRY_REACTION = Route[tuple[str, int], bool]("retry-reaction")

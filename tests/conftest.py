@@ -94,6 +94,11 @@ def workshop_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def library_server(tmp_path_factory):
+    yield from serve("library", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
 def operated_server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("operated")
     (folder / "worker").mkdir()

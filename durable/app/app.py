@@ -13,6 +13,7 @@ from durable.app.operation import Operation, Upsert
 from durable.app.reactions import TYPE_PATTERN, Delivery, Reaction
 from durable.app.references import OnDelete, Reference
 from durable.app.registry import YJS, Audit, CommandHook, Merger, QueryHook, Registry
+from durable.app.results import ResultType, Returning
 from durable.app.views import Caller, Command, Commit
 from durable.events import EventHook
 from durable.limits import Limits
@@ -33,7 +34,8 @@ ScopeHook = TypeVar("ScopeHook", bound=Callable[[Caller], Awaitable[Allowed] | A
 P = TypeVar("P", bound=msgspec.Struct)
 A = TypeVar("A", bound=Row)
 Authorize = Callable[[Caller, P], Awaitable[bool] | bool]
-CommandFunction = Callable[[Command, P], Awaitable[Iterable[Mutation]] | Iterable[Mutation]]
+Returned = Iterable[Mutation] | Returning[Any]
+CommandFunction = Callable[[Command, P], Awaitable[Returned] | Returned]
 Old = TypeVar("Old")
 New = TypeVar("New")
 RuleDecorator = Callable[[Callable[[Old, New], bool]], Callable[[Old, New], bool]]
@@ -297,8 +299,9 @@ class App:
         authorize: Authorize[P],
         as_role: str | None = None,
         as_server: bool = False,
+        result: object = None,
     ) -> Callable[[CommandFunction[P]], CommandFunction[P]]:
-        """Serve the decorated function as a command. It returns the mutations to commit.
+        """Serve the decorated function. It returns the mutations to commit, or with a `result` type, `Returning`.
 
         It reads and writes with its caller's rights. `as_role` adds a role in all of the caller's scopes. With
         `as_server`, no scope or permit limits it.
@@ -307,9 +310,11 @@ class App:
             raise SchemaError(f"operation {name!r}: as_role takes the name of one role, and goes without as_server")
 
         def register(run: CommandFunction[P]) -> CommandFunction[P]:
-            self._offer(
-                name, [params], lambda: CommandHook(params, run, authorize, as_role and str.__str__(as_role), as_server)
-            )
+            def make() -> CommandHook:
+                returns = None if result is None else ResultType(result)
+                return CommandHook(params, run, authorize, as_role and str.__str__(as_role), as_server, returns)
+
+            self._offer(name, [params], make)
             return run
 
         return register

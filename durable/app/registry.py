@@ -11,6 +11,7 @@ from durable.app.merge_rules import MergeRules
 from durable.app.operation import Operation
 from durable.app.reactions import Delivery
 from durable.app.references import Reference
+from durable.app.results import ResultType
 from durable.app.views import Caller, Commit
 from durable.app.writes import Write, is_too_long
 from durable.events import EventHook
@@ -39,6 +40,7 @@ class CommandHook(NamedTuple):
     authorize: Callable[[Caller, Any], object]
     as_role: str | None = None
     as_server: bool = False
+    result: ResultType | None = None
 
 
 class QueryHook(NamedTuple):

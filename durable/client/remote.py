@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 import msgspec
 
 from durable.app.mutations import Mutation, Receipt
+from durable.app.results import Completed, ResultType
 from durable.client.endpoint import Endpoint, Token
 from durable.client.errors import ClientError, Rejection, bad_reply, decoding, refusal
 from durable.client.raw import exchange
@@ -59,6 +60,7 @@ class _Commanded(msgspec.Struct, tag_field="kind", tag="command", rename="camel"
     status: Literal["applied", "cached", "rejected"]
     results: list[_Record]
     commit_seq: int | None = None
+    result: Any = None
 
 
 class RemoteClient:
@@ -109,12 +111,23 @@ class RemoteClient:
         failures = count()
         return retrying(self._retries, lambda: self._push(commit, schema, is_repeat=next(failures) > 0))
 
-    def command(self, name: str, params: Params = None, *, key: str | None = None) -> Receipt:
-        """Runs a registered command, once for each key. Raises Rejection."""
+    @overload
+    def command(self, name: str, params: Params = None, *, key: str | None = None) -> Receipt: ...
+
+    @overload
+    def command(self, name: str, params: Params = None, *, key: str | None = None, result: type[T]) -> Completed[T]: ...
+
+    def command(
+        self, name: str, params: Params = None, *, key: str | None = None, result: type[Any] | None = None
+    ) -> Receipt | Completed[Any]:
+        """Runs a registered command, once for each key. `result` is the type of its result. Raises Rejection."""
         body = self._encode("command", name, params, requestId=self._key(key))
 
-        def run() -> Receipt:
+        def run() -> Receipt | Completed[Any]:
             reply = self._operate(body, _Commanded)
+            if reply.status != "rejected" and result is not None:
+                value = None if reply.result is None else ResultType(result).to_python(reply.result)
+                return Completed(reply.commit_seq, reply.status == "cached", value)
             if reply.status != "rejected":
                 return Receipt(reply.commit_seq, reply.status == "cached")
             record = next((each for each in reply.results if each.code), None)

@@ -34,6 +34,7 @@ from durable.partition.memory.account import Account
 from durable.partition.memory.budget import Budget
 from durable.partition.operations.calls import Calls
 from durable.partition.operations.gate import Gate
+from durable.partition.operations.own_code import OwnCode
 from durable.partition.operations.queries import Queries
 from durable.partition.operations.watches import Watches
 from durable.partition.pull.images import Images
@@ -107,6 +108,8 @@ class Parts:
         gate = Gate(app, host, ledger, self.resolver)
         queries = Queries(app, host, account, ledger, gate)
         self.calls = Calls(app, host, gate, self.limiter, queries, self.writer)
+        self.reader = DirectReader(store, self._placement)
+        self.own_code = OwnCode(app, ledger, self.reader.exists, queries, self.calls, self.writer)
         self.watches = Watches(app, host, account, alarm, gate, self.limiter, queries)
 
     @cached_property
@@ -127,7 +130,7 @@ class Parts:
 
     @cached_property
     def admin(self) -> AdminActions:
-        app, host, reader = self.app, self.host, DirectReader(self.ledger.store, self._placement)
+        app, host, reader = self.app, self.host, self.reader
         events = SwapListener(self._locked, self._replaced, self._tidy)
         importer = Importer(app, host, self._placement, self.alarm, self.blobs, self._bucket, events)
         deleter = Deleter(host, self.name, importer, self._bucket, self._deleting)

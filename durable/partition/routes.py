@@ -26,6 +26,7 @@ from durable.rpc import A, Encoded, R, Route, ServerCommit
 from durable.settings import Quota
 from durable.storage.database import is_locked
 
+_ASKED: msgspec.msgpack.Decoder[rpc.Asked] = msgspec.msgpack.Decoder(rpc.Asked)
 _OPERATION_COPIES = 16
 """Tagged JSON grows so much as it is decoded."""
 
@@ -46,7 +47,7 @@ class RouteCall(NamedTuple):
 Handler = Callable[[Parts, RouteCall, A], Awaitable[R]]
 
 HANDLERS: dict[str, tuple[Route[Any, Any], Handler[Any, Any]]] = {}
-WITH_BODY = {route.name for route in (rpc.SYNC, rpc.OPERATIONS, rpc.COMMIT, rpc.ADMIN)}
+WITH_BODY = {route.name for route in (rpc.SYNC, rpc.OPERATIONS, rpc.COMMIT, rpc.ACCESS, rpc.ADMIN)}
 """Their handlers reserve the request's memory as they read it."""
 
 
@@ -147,6 +148,16 @@ async def _commit(parts: Parts, request: RouteCall, _: tuple[()]) -> tuple[Verdi
         return msgspec.structs.replace(verdict, row=None), replayed
 
 
+@_serves(rpc.ACCESS)
+async def _access(parts: Parts, request: RouteCall, _: tuple[()]) -> Encoded:
+    with _serving(parts, "access", request):
+        body = await read_body(request.body, parts.app.limits, request.held)
+        await request.held.reserve(REQUEST_BYTES + 2 * len(body))
+        asked = _ASKED.decode(body)
+        del body
+        return Encoded(await parts.own_code.serve(request.identity, asked, request.work), rpc.MSGPACK)
+
+
 @_serves(rpc.ACCESS_CHANGED)
 async def _access_changed(parts: Parts, request: RouteCall, _: tuple[()]) -> None:
     parts.access_changed(request.identity.actor)
@@ -198,7 +209,8 @@ def _serving(parts: Parts, name: str, request: RouteCall, *, capped: bool = Fals
             if capped:
                 parts.limiter.admit(request.identity.actor)
             yield
-            parts.pruning.note_activity()
+            if parts.ledger.epoch:  # The alarm would create a partition that has only been asked about.
+                parts.pruning.note_activity()
         except SyncError:
             raise
         except Exception as error:

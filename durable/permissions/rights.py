@@ -1,7 +1,7 @@
 """What one actor may do: the scope values that it holds (§3.4), and what its roles allow there."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -48,6 +48,16 @@ class Rights:
             variable: held if isinstance(held, Mapping) else sorted(held) for variable, held in self.granted.items()
         }
         return msgspec.json.encode(plain, order="sorted")
+
+    def covers(self, other: "Rights") -> bool:
+        """Whether these have every scope value and role that those do."""
+        mine: list[Mapping[Any, Collection[str]]] = [self.scopes, self._by_role]
+        theirs: list[Mapping[Any, Collection[str]]] = [other.scopes, other._by_role]
+        return all(
+            ANY in own.get(key, ()) or set(values) <= set(own.get(key, ()))
+            for own, asked in zip(mine, theirs, strict=True)
+            for key, values in asked.items()
+        )
 
     def with_role(self, role: str) -> "Rights":
         """With that role too, wherever the actor holds a value."""

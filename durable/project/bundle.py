@@ -19,7 +19,16 @@ from durable.project.source import Source
 DISTRIBUTION = "durable-edge-sync"
 KIT = Path(__file__).parent.parent
 DEPLOYED = (
-    *("__init__.py", "errors.py", "events.py", "identity.py", "limits.py", "rpc.py", "settings.py"),
+    *(
+        "__init__.py",
+        "errors.py",
+        "events.py",
+        "identity.py",
+        "limits.py",
+        "partition_access.py",
+        "rpc.py",
+        "settings.py",
+    ),
     *("app", "auth", "partition", "permissions", "protocol", "runtime", "schema", "storage"),
 )
 """The parts of the kit that go into the Worker."""

@@ -15,18 +15,19 @@ from workers import Request
 from durable import rpc
 from durable.app import App, hooks_of
 from durable.app.mutations import CommitRejected, Mutation, Receipt, changes_of
-from durable.errors import Unavailable
 from durable.events import Reporter, Span, emit, log_error, note
 from durable.identity import Identity
-from durable.limits import MAX_KEY_BYTES
+from durable.partition.admin import overview
 from durable.partition.base.bodies import too_large
+from durable.partition_access import Page, PartitionAccess, checked_key, run_in_each, unconfirmed
 from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
-from durable.protocol.errors import QUOTA_EXCEEDED, SyncError, invalid, retry_later
+from durable.protocol.errors import SyncError, invalid, retry_later
 from durable.rpc import A, R, Route, ServerCommit
 from durable.runtime import interop, web
 from durable.runtime.admin import Admin
 from durable.runtime.auth import Authenticate
+from durable.runtime.d1 import databases_of
 from durable.runtime.files import Files, Identify
 from durable.runtime.object_client import ObjectClient, Relayed
 from durable.settings import Quota
@@ -132,15 +133,30 @@ class Edge:
         self, env: object, partition: str, key: str, mutations: Iterable[Mutation], *, actor: str = "server"
     ) -> Receipt:
         """Commits in any scope, once for each actor and key. Raises CommitRejected."""
-        if not isinstance(key, str) or not 0 < len(key.encode()) <= MAX_KEY_BYTES:
-            raise ValueError(f"the key must be text of 1 to {MAX_KEY_BYTES} bytes")
-        body = msgspec.msgpack.encode(ServerCommit(key, self._app.schema.version, changes_of(mutations)))
+        body = msgspec.msgpack.encode(ServerCommit(checked_key(key), self._app.schema.version, changes_of(mutations)))
         if len(body) > self._app.limits.request_bytes:
             raise ValueError(too_large(self._app.limits).message)
         verdict, replayed = await self._ask(env, rpc.COMMIT, Identity(actor, partition), (), body)
         if verdict.seq is None:
             raise CommitRejected(verdict.code or "", verdict.message or "", verdict.op_index or 0)
         return Receipt(verdict.seq or None, replayed)
+
+    def partition(self, env: object, name: str, *, actor: str = "server") -> PartitionAccess:
+        """For one request or handler to read, query, command and commit with."""
+        return PartitionAccess(self._app, Identity(actor, name), partial(self._send, env))
+
+    async def each_partition(
+        self,
+        env: object,
+        work: Callable[[PartitionAccess], Awaitable[R]],
+        *,
+        after: str | None = None,
+        limit: int = 50,
+        actor: str = "server",
+    ) -> Page[R]:
+        """Runs `work` for one page of the partitions, in the order of their names, over all the databases."""
+        names = partial(overview.names, self._app.schema, databases_of(env, self._app.limits))
+        return await run_in_each(self._app, partial(self._send, env), names, work, after, limit, actor)
 
     async def retry_reaction(self, env: object, partition: str, commit_seq: int, key: str) -> bool:
         """Gives a dead-lettered reaction its attempts again. Returns whether there was one."""
@@ -168,8 +184,10 @@ class Edge:
         try:
             return await self._objects.ask(env, route, identity, arguments, body)
         except Exception as error:
-            is_over = isinstance(error, SyncError) and error.message.startswith(QUOTA_EXCEEDED)
-            raise Unavailable(str(error) if is_over else "the partition's object did not confirm") from error
+            raise unconfirmed(error) from error
+
+    async def _send(self, env: object, identity: Identity, body: bytes) -> bytes:
+        return (await self._objects.ask(env, rpc.ACCESS, identity, (), body)).body
 
     async def _sync(self, identify: Identify, request: Any, env: Any, _: str) -> Any:
         identity, headers = await identify(), request.headers

@@ -45,11 +45,11 @@ class ObjectClient:
         )
 
     async def ask(self, env: Any, route: Route[A, R], identity: Identity, arguments: A, body: bytes = b"") -> R:
-        """For a route that answers in JSON. Raises the object's SyncError."""
+        """Raises the object's SyncError."""
         response = await self.forward(
             env, route.call(identity, arguments, length=len(body)), to_js(body) if body else None
         )
-        answer = (await response.text()).encode()
+        answer = (await response.arrayBuffer()).to_bytes()
         if not response.ok:
             error = msgspec.json.decode(answer)
             raise Relayed(error["code"], error["message"], status=response.status)

@@ -51,6 +51,7 @@ class Query:
         if type(max_rows) is not int or not 1 <= max_rows <= MAX_ROWS:
             raise SchemaError(f"max_rows must be an integer from 1 to {MAX_ROWS}")
         self.params = params
+        self.row = row
         self._max_rows = max_rows
         self._fields = {field.name: Parameter(field) for field in msgspec.structs.fields(params)}
         self._columns = columns_of(row)

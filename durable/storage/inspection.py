@@ -91,3 +91,10 @@ MENTIONS = Listing(
     f"AND (size > {PART_BYTES} OR instr(body, CAST(?3 AS BLOB))) ORDER BY seq DESC LIMIT ?4",
 )
 """The commits that may touch a row id."""
+
+
+def names(limit: int) -> Statement:
+    """Those after the store's own."""
+    is_there = f"lock IS NOT '{MOVED}' AND lock IS NOT '{DELETING}'"
+    sql = f"SELECT _sync_partition FROM _sync_partitions WHERE _sync_partition > ?1 AND {is_there} ORDER BY 1 LIMIT ?2"
+    return Statement(sql, (limit,))

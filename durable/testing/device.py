@@ -60,6 +60,7 @@ class CommandReply(TypedDict):
     status: Literal["applied", "cached", "rejected"]
     results: list[dict[str, Any]]
     commitSeq: NotRequired[int]
+    result: NotRequired[Any]
     kind: str
     revision: int
     operationId: str

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import httpx
@@ -18,6 +19,7 @@ from durable.partition.admin.actions import ACTIONS
 from durable.partition.base.host import Bindings, Databases, Socket
 from durable.partition.memory.budget import Budget
 from durable.partition.partition import Partition
+from durable.partition_access import Page, PartitionAccess, run_in_each
 from durable.protocol.errors import SyncError
 from durable.protocol.jsontext import content_id
 from durable.protocol.scopes import Granted
@@ -117,6 +119,23 @@ class InProcessServer:
     def sql(self, sql: str, *params: Any, database: str | None = None) -> list[dict[str, Any]]:
         cursor = self.databases[database or next(iter(self.databases))].connection.execute(sql, params)
         return [dict(zip((column[0] for column in cursor.get_description()), row, strict=True)) for row in cursor]
+
+    def access(self, name: str, *, actor: str = "server") -> PartitionAccess:
+        return PartitionAccess(self.app, Identity(actor, name), self._send)
+
+    async def each_partition(
+        self,
+        work: Callable[[PartitionAccess], Awaitable[T]],
+        *,
+        after: str | None = None,
+        limit: int = 50,
+        actor: str = "server",
+    ) -> Page[T]:
+        names = partial(overview.names, self.app.schema, self._bound())
+        return await run_in_each(self.app, self._send, names, work, after, limit, actor)
+
+    async def _send(self, identity: Identity, body: bytes) -> bytes:
+        return (await ask(self.instance(identity.partition), rpc.ACCESS, identity, (), body)).body
 
     def release(self) -> list[str | None]:
         return self.run(self._faults.release())

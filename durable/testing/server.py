@@ -1,28 +1,39 @@
 """An app on real workerd, for tests."""
 
+import asyncio
+import base64
+import json
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from string import Template
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
 
+from durable import rpc
 from durable.auth import tokens
 from durable.auth.trial_scopes import trial_scopes
 from durable.devserver.inspector import live_bytes
 from durable.devserver.workerd import Workerd
 from durable.devserver.workers import script_worker
+from durable.identity import Identity
 from durable.migrate import applying
 from durable.migrate.targets import Local
+from durable.partition_access import Page, PartitionAccess, run_in_each
 from durable.project.config import Configuration, Project
 from durable.project.errors import ProjectError
+from durable.protocol.errors import SyncError
 from durable.protocol.scopes import Granted
+from durable.storage import inspection
 from durable.testing.credentials import SECRET
 from durable.testing.device import Device
 from durable.testing.faults import CONNECTION_LOST, FaultMode, FaultPoint, text_to_match
+
+T = TypeVar("T")
 
 WAIT_SECONDS = 30
 
@@ -157,6 +168,46 @@ class Server:
     def sql(self, sql: str, *params: object, database: str | None = None) -> list[dict[str, Any]]:
         """Runs a statement on D1 directly, past the counters and faults."""
         return self._workerd.batch(database or self._project.databases[0].binding, [(sql, params)])[0]
+
+    def run(self, work: Awaitable[T]) -> T:
+        """Runs what takes a `PartitionAccess`."""
+
+        async def awaited() -> T:
+            return await work
+
+        with ThreadPoolExecutor(1) as thread:  # A browser's driver may have an event loop running in this one.
+            return thread.submit(asyncio.run, awaited()).result()
+
+    def access(self, name: str, *, actor: str = "server") -> PartitionAccess:
+        """As `Edge.partition`."""
+        return PartitionAccess(self.app, Identity(actor, name), self._send)
+
+    async def each_partition(
+        self,
+        work: Callable[[PartitionAccess], Awaitable[T]],
+        *,
+        after: str | None = None,
+        limit: int = 50,
+        actor: str = "server",
+    ) -> Page[T]:
+        """As `Edge.each_partition`."""
+
+        async def names(after: str, limit: int) -> list[str]:
+            sql, bindings = inspection.names(limit).sql, [each.binding for each in self._project.databases]
+            found = (row["_sync_partition"] for each in bindings for row in self.sql(sql, after, limit, database=each))
+            return sorted(set(found))[:limit]
+
+        return await run_in_each(self.app, self._send, names, work, after, limit, actor)
+
+    async def _send(self, identity: Identity, body: bytes) -> bytes:
+        headers = {rpc.CALL_HEADER: rpc.ACCESS.call(identity, (), length=len(body)).encode()}
+        to = {"binding": self._kit_object()[0], "partition": identity.partition}
+        reply = self._workerd.control("call", {**to, "headers": headers, "body": base64.b64encode(body).decode()})
+        answer = base64.b64decode(reply["body"])
+        if not reply["ok"]:
+            error = json.loads(answer)
+            raise SyncError(error["code"], error["message"])
+        return answer
 
     def r2_objects(self, partition: str) -> dict[str, str]:
         """The partition's first 1,000 keys in R2, each with a version that changes when it is written."""

@@ -1,8 +1,10 @@
 """One fresh partition for one test, in process or on workerd."""
 
 import uuid
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
+from durable.partition_access import PartitionAccess
 from durable.protocol.scopes import Granted
 from durable.schema.table import R, Table
 from durable.storage import transfer
@@ -12,6 +14,8 @@ from durable.testing.device import Device
 from durable.testing.faults import FaultMode, FaultPoint
 from durable.testing.in_process import InProcessServer
 from durable.testing.server import Server
+
+T = TypeVar("T")
 
 
 class Tenant:
@@ -36,6 +40,10 @@ class Tenant:
                 found[after := row.row_id] = table.to_row(row.values)
             if not page:
                 return found
+
+    def as_server(self, work: Callable[[PartitionAccess], Awaitable[T]], *, actor: str = "server") -> T:
+        """Runs `work` with what `Edge.partition` would give it."""
+        return self._server.run(work(self._server.access(self.name, actor=actor)))
 
     def sql(self, sql: str, *params: object) -> list[dict[str, Any]]:
         """Runs a statement on the database, where other tests' partitions may lie too."""

@@ -152,6 +152,11 @@ const controls = {
     for (const name of partitions) await env[binding].getByName(name).fetch(RING);
     return null;
   },
+  async call({ binding, partition, headers, body }, env) {
+    const sent = { method: "POST", headers, body: Uint8Array.fromBase64(body) };
+    const reply = await env[binding].getByName(partition).fetch("https://partition/", sent);
+    return { ok: reply.ok, body: (await reply.bytes()).toBase64() };
+  },
   located: () => located,
   waiting: () => waiting.length,
   async objects({ binding, prefix }, env) {

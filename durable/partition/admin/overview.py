@@ -39,6 +39,13 @@ async def describe(schema: Schema, databases: Databases) -> object:
     }
 
 
+async def names(schema: Schema, databases: Databases, after: str, limit: int) -> list[str]:
+    """Of the partitions in all the databases, in order. Raises Unavailable."""
+    stores = [Store(database, schema, after) for database in databases.bound.values()]
+    found = {record[0] for store in stores for record in (await store.run([inspection.names(limit)]))[0]}
+    return sorted(found)[:limit]
+
+
 async def partitions(schema: Schema, databases: Databases, params: dict[str, str]) -> object:
     try:
         page = msgspec.convert(params, Page, strict=False)

@@ -148,6 +148,10 @@ class _Group:
             if not over.is_final:
                 raise
             verdict = _rejected_for(over, proposal)
+        except SyncError as error:
+            if push.finish is None:
+                raise
+            return RequestFailed(error)
         if push.is_trial:
             return Answer(verdict, replayed=False)
         if not verdict.seq:
@@ -184,7 +188,7 @@ class _Group:
         self._applied.append(staged)
         self._bytes += staged.size
         self._partition_bytes += staged.added_bytes
-        return Verdict(seq, len(writes))
+        return Verdict(seq, len(writes), details=staged.details)
 
     async def _stored_verdict(self, key: CommitKey) -> Verdict | None:
         verdict = self._read.verdicts.get(key)

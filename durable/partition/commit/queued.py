@@ -1,6 +1,6 @@
 """What waits in the queue, and what can become of it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -16,6 +16,8 @@ from durable.protocol.verdict import CommitKey, Verdict
 
 Plan = Callable[[StagedState], Awaitable[list[Write]]]
 """Gives a commit's writes once its turn has come. Raises Rejected, or SyncError for no verdict at all."""
+Finish = Callable[[StagedState, Sequence[Write]], Awaitable[str]]
+"""Gives the `details` to store with an applied commit's verdict, once it is staged. It raises as a plan does."""
 
 
 class Push(msgspec.Struct, frozen=True, eq=False):
@@ -39,6 +41,7 @@ class Push(msgspec.Struct, frozen=True, eq=False):
     """Where the client had hidden columns' values when it made the commits."""
     origins: Origins | None = None
     """Set for a client's request, if the app merges or hides columns."""
+    finish: Finish | None = None
 
     @property
     def client(self) -> tuple[str, str]:

@@ -8,6 +8,7 @@ import msgspec
 from durable.app import App
 from durable.app.mutations import Change, RowChange, RowCopy, RowPatch
 from durable.app.reads import QueryError
+from durable.app.results import StoredResult
 from durable.app.views import View
 from durable.app.writes import Rejected, Write, is_too_long, writes_of
 from durable.errors import Unavailable
@@ -18,7 +19,7 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.commit.costs import WRITE_COPIES
 from durable.partition.commit.queue import CommitQueue
-from durable.partition.commit.queued import Answer, Plan, Push, PutOff
+from durable.partition.commit.queued import Answer, Finish, Plan, Push, PutOff
 from durable.partition.rows.staged_state import StagedState
 from durable.partition.usage.client_ids import ClientCap
 from durable.permissions.rights import Rights, all_rights
@@ -43,7 +44,7 @@ class Writer:
         self._queue = queue
         self._client_cap = client_cap
 
-    async def commit(self, identity: Identity, request: ServerCommit) -> Answer:
+    async def commit(self, identity: Identity, request: ServerCommit, *, returning: bool = False) -> Answer:
         schema = self._app.schema
         if request.schema_version != schema.version:
             raise Unavailable("the Worker and the object have different schemas, as during a deploy")
@@ -52,14 +53,26 @@ class Writer:
             with HookRunner(self._host, self._app.limits.hook_ms) as runner:
                 return await self.expand(View(identity, state, runner, self._app.limits), state, request.changes)
 
-        return await self.as_server(identity, request.key, plan)
+        return await self.as_server(identity, request.key, plan, finish=self._stored_rows if returning else None)
 
-    async def as_server(self, identity: Identity, key: str, plan: Plan, *, is_trial: bool = False) -> Answer:
+    async def as_server(
+        self, identity: Identity, key: str, plan: Plan, *, is_trial: bool = False, finish: Finish | None = None
+    ) -> Answer:
         """With every right."""
         allowed = all_rights(self._app.schema.variables)
         # A command's client id has three parts, and no client may use this prefix.
         client_id = compact("remote-command", identity.actor)
-        return await self.submit(identity, allowed, (client_id, key), plan, is_trial=is_trial)
+        return await self.submit(identity, allowed, (client_id, key), plan, is_trial=is_trial, finish=finish)
+
+    async def _stored_rows(self, state: StagedState, writes: Sequence[Write]) -> str:
+        rows: list[tuple[str, dict[str, Any] | None]] = []
+        size, most = 0, self._app.limits.result_bytes
+        for index, write in enumerate(writes):
+            row = await state.get(write.table, write.row_id)
+            rows.append((write.table.name, dict(zip(write.table.positions, row.values, strict=True)) if row else None))
+            if (size := size + len(msgspec.msgpack.encode(rows[-1]))) > most:
+                raise _invalid(index, f"the rows to return are larger than {most} bytes")
+        return StoredResult(msgspec.msgpack.encode(rows)).details()
 
     async def submit(
         self,
@@ -71,12 +84,16 @@ class Writer:
         *,
         is_trial: bool = False,
         caller: Rights | None = None,
+        finish: Finish | None = None,
     ) -> Answer:
         head = await self._ledger.known()
         if caller_id is not None:
             await self._client_cap.admit(PinnedReader(self._ledger, head), caller_id, identity.actor)
         push = Push(identity, key[0], head.epoch, self._app.schema.version, allowed, plan, caller_id, is_trial, caller)
-        (outcome,) = await self._queue.submit(push, [PushCommit(key[1], [])])
+        return await self.run(msgspec.structs.replace(push, finish=finish), key[1])
+
+    async def run(self, push: Push, commit_id: str) -> Answer:
+        (outcome,) = await self._queue.submit(push, [PushCommit(commit_id, [])])
         if isinstance(outcome, PutOff) and outcome.over_quota:
             raise SyncError("sync.rate_limited", outcome.over_quota)
         if not isinstance(outcome, Answer):

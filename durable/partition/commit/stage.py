@@ -75,6 +75,7 @@ class StagedCommit(NamedTuple):
     numbers: Mapping[str, int]
     """The last of each sequence that it has moved on."""
     versions: Sequence[Change]
+    details: str | None = None
 
 
 async def stage_commit(
@@ -90,6 +91,13 @@ async def stage_commit(
                 workspace.quotas.check("row_bytes", partition_bytes + staged.added_bytes)
             elif staged.added_rows >= 0:
                 workspace.quotas.check_margin(partition_bytes)
+        if queued.push.finish:
+            details = await queued.push.finish(workspace.state, writes)
+            staged = (
+                staged._replace(details=details)
+                if isinstance(staged, StagedCommit)
+                else Verdict(0, len(writes), details=details)
+            )
     except BaseException as error:
         overlay.discard()
         versions.discard()

@@ -19,7 +19,7 @@ from durable.partition.base.single_flight import SingleFlight
 from durable.partition.memory.account import Account
 from durable.partition.memory.reservation import Outgrown, WorkMemory
 from durable.partition.operations.gate import Gate, params_of
-from durable.permissions.rights import Rights
+from durable.permissions.rights import Rights, all_rights
 from durable.protocol import operations
 from durable.protocol.operations import QueryRequest, Watch
 from durable.protocol.scopes import ScopeSets
@@ -58,6 +58,7 @@ class Queries:
 
     def __init__(self, app: App, host: Host, account: Account, ledger: Ledger, gate: Gate) -> None:
         self._limits = app.limits
+        self._server = all_rights(app.schema.variables)
         self._account = account
         self._ledger = ledger
         self._gate = gate
@@ -73,6 +74,13 @@ class Queries:
             return await memory.run(partial(self._read, asked, memory))
 
         return await self._run(identity, request, None, memory, read, new_client=True)
+
+    async def as_server(self, identity: Identity, name: str, given: object, memory: WorkMemory) -> dict[str, object]:
+        """With every right, and no `authorize`."""
+        query, sent = self._gate.find(name, QueryHook).query, given if isinstance(given, dict) else {}
+        statement = query.statement(identity.partition, params_of(given, query.params), sent, self._server)
+        rows, seq, _ = await memory.run(partial(self._read, _Asked(name, query, statement, ()), memory))
+        return {"operationId": name, "rows": rows, "maxCommitSeq": seq}
 
     async def snapshot(
         self, identity: Identity, request: Watch, access: Access | None, *, new_client: bool
