@@ -8,6 +8,7 @@ from durable.app.reads import QueryError
 from durable.app.registry import Merger
 from durable.app.rejection import Reject
 from durable.app.results import Completed, Returning
+from durable.app.schedules import More, Tick
 from durable.app.views import Caller, Command, Commit, View
 from durable.errors import DurableError, Outage, Unavailable
 from durable.identity import Identity
@@ -45,6 +46,7 @@ __all__ = [
     "Json",
     "Limits",
     "Merger",
+    "More",
     "Mutation",
     "Named",
     "Operation",
@@ -69,6 +71,7 @@ __all__ = [
     "Since",
     "SyncError",
     "Table",
+    "Tick",
     "Unavailable",
     "Upsert",
     "View",

@@ -178,5 +178,9 @@ RETRY_REACTION = Route[tuple[str, int], bool]("retry-reaction")
 ROTATE_EPOCH = Route[tuple[()], str]("rotate-epoch")
 SET_QUOTA = Route[tuple[str], None]("set-quota")
 """Takes a Quota as JSON, or null."""
+ANNOUNCE = Route[tuple[str, str], None]("announce")
+"""For the waker. Takes the digest of the app's schedules, and the objects' binding."""
+WAKE = Route[tuple[str, int], None]("wake")
+"""Takes that digest, and the time since which the app has had them."""
 ADMIN = Route[tuple[str, str], Encoded]("admin")
 """Takes the name of an action in partition/admin/actions.py, and MSGPACK, or nothing for JSON."""

@@ -14,6 +14,7 @@ from durable.app.reactions import TYPE_PATTERN, Delivery, Reaction
 from durable.app.references import OnDelete, Reference
 from durable.app.registry import YJS, Audit, CommandHook, Merger, QueryHook, Registry
 from durable.app.results import ResultType, Returning
+from durable.app.schedules import More, Schedule, Tick
 from durable.app.views import Caller, Command, Commit
 from durable.events import EventHook
 from durable.limits import Limits
@@ -41,6 +42,8 @@ New = TypeVar("New")
 RuleDecorator = Callable[[Callable[[Old, New], bool]], Callable[[Old, New], bool]]
 Auditor = Callable[[Operation[R]], Awaitable[A | None] | A | None]
 Planner = TypeVar("Planner", bound=Callable[[Commit], Awaitable[Iterable[Reaction]] | Iterable[Reaction]])
+Step = Iterable[Mutation] | More | None
+Job = TypeVar("Job", bound=Callable[[Tick], Awaitable[Step] | Step])
 Handler = TypeVar("Handler", bound=Callable[[Delivery], Awaitable[None] | None])
 
 
@@ -356,6 +359,20 @@ class App:
             [params, row],
             lambda: QueryHook(Search(self.schema, self._hooks.permits, table, params, row, max_rows), None, True),
         )
+
+    def cron(self, expression: str, *, name: str | None = None) -> Callable[[Job], Job]:
+        """Run the decorated function in each partition at these times, in UTC. It returns mutations, or `More`."""
+
+        def register(run: Job) -> Job:
+            known, title = self._hooks.schedules, getattr(run, "__name__", "job") if name is None else name
+            if name is None and title in known:
+                title = f"{title} {len(known) + 1}"
+            if not isinstance(title, str) or not 0 < len(title) <= MAX_ID_LENGTH or title in known:
+                raise SchemaError(f"a schedule needs a name of its own, of 1 to {MAX_ID_LENGTH} characters")
+            known[title] = Schedule(title, expression, run)
+            return run
+
+        return register
 
     def plan_reactions(self, planner: Planner) -> Planner:
         """Run the decorated function on each accepted commit. The reactions that it returns are stored with it."""

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,10 +19,20 @@ T = TypeVar("T")
 
 
 class Reaction:
-    """Work to do once the commit is stored. `key` tells it from the commit's others, and `payload` is plain JSON."""
+    """Work to do once the commit is stored. `key` tells it from the commit's others, and `payload` is plain JSON.
+
+    With `at`, it is not tried before that time.
+    """
 
     def __init__(
-        self, type: str, key: str, payload: object = None, *, version: int = 1, max_attempts: int = 10
+        self,
+        type: str,
+        key: str,
+        payload: object = None,
+        *,
+        version: int = 1,
+        max_attempts: int = 10,
+        at: datetime | None = None,
     ) -> None:
         if not isinstance(key, str) or not 0 < len(key.encode()) <= MAX_KEY_BYTES:
             raise ValueError(f"a reaction's key must be text of 1 to {MAX_KEY_BYTES} bytes")
@@ -32,6 +43,9 @@ class Reaction:
             raise ValueError(f"a reaction's payload must be plain JSON of at most {limits}")
         self.type, self.key, self.version, self.max_attempts = type, key, version, max_attempts
         self._payload = encoded.decode()
+        if at is not None and not (isinstance(at, datetime) and at.utcoffset() is not None):
+            raise ValueError("a reaction's time must be a datetime with an offset")
+        self.at = at
 
 
 class Delivery(msgspec.Struct, frozen=True, kw_only=True):

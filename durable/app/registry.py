@@ -12,6 +12,7 @@ from durable.app.operation import Operation
 from durable.app.reactions import Delivery
 from durable.app.references import Reference
 from durable.app.results import ResultType
+from durable.app.schedules import Schedule
 from durable.app.views import Caller, Commit
 from durable.app.writes import Write, is_too_long
 from durable.events import EventHook
@@ -79,6 +80,7 @@ class Registry:
     planners: list[Callable[[Commit], object]] = field(default_factory=list)
     handlers: dict[str, Callable[[Delivery], object]] = field(default_factory=dict)
     operations: dict[str, CommandHook | QueryHook] = field(default_factory=dict)
+    schedules: dict[str, Schedule] = field(default_factory=dict)
     on_event: EventHook | None = None
 
     def scope_parents(self, write: Write) -> Iterator[tuple[Table[Any], str]]:

@@ -110,6 +110,11 @@ _listing(
     "List the commits that keep getting a retryable answer, with the cause.",
     *("last_at", "first_at", "attempts", "actor", "client_id", "commit_id", "cause"),
 )
+_listing(
+    "schedules",
+    "List the scheduled jobs, with each one's last run and its next.",
+    *("name", "expression", "last_at", "outcome", "next_at", "failures"),
+)
 _listing("reactions", "List the latest reactions.", "seq", "key", "type", "status", "attempts", "failure", "changed_at")
 
 

@@ -33,8 +33,9 @@ def _schedule_sweep(parts: Parts, group: CommittedGroup) -> None:
         parts.blobs.sweep_later()
 
 
-def _schedule_pruning(parts: Parts, _: CommittedGroup) -> None:
+def _schedule_jobs(parts: Parts, _: CommittedGroup) -> None:
     parts.pruning.note_activity()
+    parts.schedules.start()
 
 
 def _check_size(parts: Parts, group: CommittedGroup) -> None:
@@ -50,7 +51,7 @@ def _count(parts: Parts, group: CommittedGroup) -> None:
     parts.activity.count_commits(len(group.entries), group.rejections)
 
 
-AFTER_COMMIT = (_tell_sockets, _tell_watches, _schedule_sweep, _schedule_pruning, _check_size, _count)
+AFTER_COMMIT = (_tell_sockets, _tell_watches, _schedule_sweep, _schedule_jobs, _check_size, _count)
 
 
 class Listeners:

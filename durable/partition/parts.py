@@ -30,6 +30,7 @@ from durable.partition.jobs.blobs import Blobs
 from durable.partition.jobs.pruning import Pruning
 from durable.partition.jobs.reactions import ReactionRunner
 from durable.partition.jobs.recount import Recount
+from durable.partition.jobs.schedules import Schedules
 from durable.partition.memory.account import Account
 from durable.partition.memory.budget import Budget
 from durable.partition.operations.calls import Calls
@@ -110,6 +111,7 @@ class Parts:
         self.calls = Calls(app, host, gate, self.limiter, queries, self.writer)
         self.reader = DirectReader(store, self._placement)
         self.own_code = OwnCode(app, ledger, self.reader.exists, queries, self.calls, self.writer)
+        self.schedules = Schedules(app, host, ledger, alarm, self.writer, self.reader.exists)
         self.watches = Watches(app, host, account, alarm, gate, self.limiter, queries)
 
     @cached_property
@@ -142,6 +144,7 @@ class Parts:
             self.recount,
             self.quotas,
             self.set_quota,
+            self.schedules.listing,
         )
         listings = Listings(app, reader, self._failures, lambda: self.hub.cursors())
         exporter, loader = Exporter(app, host, reader), Loader(app, self.name, self.writer)
@@ -192,6 +195,8 @@ class Parts:
                 await self.reactions.step()
             case Job.RECOVER:
                 await self.ledger.known()
+            case Job.SCHEDULES:
+                await self.schedules.step()
             case Job.SEGMENTS:
                 await self.segments.sweep()
             case Job.WATCHES:
@@ -229,6 +234,7 @@ class Parts:
     def _tidy(self) -> None:
         self.blobs.sweep_later()
         self.reactions.wake()
+        self.schedules.start()
         self.alarm.within(Job.RECOUNT, 0)
 
     def _close_sockets(self, actor: str | None, code: int, reason: str) -> None:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from durable import rpc
+from durable.app import hooks_of
+from durable.app.schedules import digest_of
 from durable.errors import Unavailable
 from durable.events import Span, log_error
 from durable.identity import SIGNED_ACTOR, Identity
@@ -188,6 +190,15 @@ async def _set_quota(parts: Parts, _: RouteCall, arguments: tuple[str]) -> None:
     parts.set_quota(msgspec.json.decode(*arguments, type=Quota | None))
 
 
+@_serves(rpc.WAKE)
+async def _wake(parts: Parts, _: RouteCall, arguments: tuple[str, int]) -> None:
+    digest, since = arguments
+    if digest != digest_of(hooks_of(parts.app).schedules.values()):
+        raise retry_later()  # The deploy has yet to reach this object.
+    with Span("request", parts.reporter, route="wake"):
+        await parts.schedules.wake(since)
+
+
 @_serves(rpc.ADMIN)
 async def _admin(parts: Parts, request: RouteCall, arguments: tuple[str, str]) -> Encoded:
     """An operator is told the cause of a fault."""
@@ -211,6 +222,7 @@ def _serving(parts: Parts, name: str, request: RouteCall, *, capped: bool = Fals
             yield
             if parts.ledger.epoch:  # The alarm would create a partition that has only been asked about.
                 parts.pruning.note_activity()
+                parts.schedules.start()
         except SyncError:
             raise
         except Exception as error:

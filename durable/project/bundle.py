@@ -32,7 +32,7 @@ DEPLOYED = (
     *("app", "auth", "partition", "permissions", "protocol", "runtime", "schema", "storage"),
 )
 """The parts of the kit that go into the Worker."""
-LIBRARIES = ("cachetools", "msgspec", "pyjwt", "workers-runtime-sdk")
+LIBRARIES = ("cachetools", "cronsim", "msgspec", "pyjwt", "workers-runtime-sdk")
 """Those of the kit's dependencies that they need."""
 YJS_BUNDLE = "workers/durable_yjs.mjs"
 

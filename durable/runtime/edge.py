@@ -30,6 +30,7 @@ from durable.runtime.auth import Authenticate
 from durable.runtime.d1 import databases_of
 from durable.runtime.files import Files, Identify
 from durable.runtime.object_client import ObjectClient, Relayed
+from durable.runtime.waking import Announcer
 from durable.settings import Quota
 
 _WITH_ID = re.compile(r"(/segments/|/blobs/)([^/]{1,200})(/upload-grant)?")
@@ -62,6 +63,7 @@ class Edge:
         self._app = app
         self._authenticate = authenticate
         self._objects = ObjectClient(binding)
+        self._announcer = Announcer(app, binding)
         files = Files(app, self._objects, bucket, self._prefix)
         self._admin = Admin(app, self._objects, files, bucket)
         self._routes: dict[str, dict[str, Handler]] = {
@@ -82,6 +84,7 @@ class Edge:
         """Takes the request and the env of an entrypoint's `fetch`, and returns a JavaScript response for it."""
         raw = request.js_object
         route, subject = self._route(raw.url)
+        self._announcer.beside_request(env)
         cors = {} if route == _ADMIN else web.cors_headers(raw.headers, env)
         with Span(None, Reporter(hooks_of(self._app).on_event, interop.now, interop.outlast_request)) as span:
             try:
@@ -187,6 +190,7 @@ class Edge:
             raise unconfirmed(error) from error
 
     async def _send(self, env: object, identity: Identity, body: bytes) -> bytes:
+        self._announcer.beside_request(env)
         return (await self._objects.ask(env, rpc.ACCESS, identity, (), body)).body
 
     async def _sync(self, identify: Identify, request: Any, env: Any, _: str) -> Any:

@@ -10,10 +10,11 @@ from workers import DurableObject
 from durable.app import App
 from durable.events import log_error
 from durable.limits import KIB
+from durable.partition.admin.waker import WAKER
 from durable.partition.base.host import LargeMessage, Message, Socket
 from durable.protocol.errors import SyncError, retry_later
-from durable.rpc import CALL_HEADER, Call, decode_call
-from durable.runtime import interop
+from durable.rpc import ANNOUNCE, CALL_HEADER, Call, decode_call
+from durable.runtime import interop, waking
 from durable.runtime.instances import LiveInstance, visit
 
 SMALL_BODY_BYTES = 8 * KIB
@@ -37,6 +38,8 @@ class PartitionObject(DurableObject):
         raw = request.js_object
         try:
             call = decode_call(interop.header(raw.headers, CALL_HEADER))
+            if call.route == ANNOUNCE.name:
+                return waking.hear(self, call)
             with visit(self) as live:
                 return await _serve(live, call, raw)
         except SyncError as error:
@@ -46,6 +49,9 @@ class PartitionObject(DurableObject):
             return interop.respond_error(retry_later())
 
     async def alarm(self, *_: object) -> None:
+        if self.ctx._ctx.id.name == WAKER:
+            await waking.waker_of(self).step()
+            return
         with visit(self) as live:
             await live.partition.alarm()
 

@@ -24,14 +24,17 @@ class ObjectClient:
         self._binding = binding
 
     async def forward(self, env: Any, call: Call, body: Any = None, *, upgrade: bool = False) -> Any:
+        response = await self.send(env, call.identity.partition, call, body, upgrade=upgrade)
+        note(forwarded=True)
+        return response
+
+    async def send(self, env: Any, name: str, call: Call, body: Any = None, *, upgrade: bool = False) -> Any:
         # None of the client's headers go along, so none can pose as the identity.
         headers = {CALL_HEADER: call.encode(), **({"upgrade": "websocket"} if upgrade else {})}
         options = interop.plain({"method": "GET" if upgrade else "POST", "headers": headers})
         if body:
             options.body = body
-        response = await self._stub(env, call.identity.partition).fetch("https://partition/", options)
-        note(forwarded=True)
-        return response
+        return await self._stub(env, name).fetch("https://partition/", options)
 
     def _stub(self, env: Any, partition: str) -> Any:
         namespace = interop.binding(env, self._binding)

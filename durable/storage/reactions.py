@@ -30,11 +30,12 @@ class Stored(NamedTuple):
 _COLUMNS = ", ".join(Stored._fields)
 
 
-def enqueue(reactions: Iterable[Stored], now: int) -> list[Statement]:
+def enqueue(reactions: Iterable[tuple[Stored, int]], now: int) -> list[Statement]:
+    """Takes each with the time before which it is not to be tried."""
     return for_each(
-        f"INSERT INTO _sync_reactions (_sync_partition, {_COLUMNS}, status, due_at, changed_at) "
-        f"SELECT ?1, {fields(len(Stored._fields))}, 'pending', ?3, ?3 FROM json_each(?2) j",
-        map(tuple, reactions),
+        f"INSERT INTO _sync_reactions (_sync_partition, {_COLUMNS}, due_at, status, changed_at) "
+        f"SELECT ?1, {fields(len(Stored._fields) + 1)}, 'pending', ?3 FROM json_each(?2) j",
+        ((*each, max(at, now)) for each, at in reactions),
         now,
     )
 

@@ -38,6 +38,23 @@ class Rejection(NamedTuple):
     holds_row: bool
 
 
+class Replacement(NamedTuple):
+    """A record that each commit of a series replaces, so that the series takes one row however long it gets."""
+
+    key: CommitKey
+    old: Verdict | None
+    new: Verdict
+
+    @property
+    def added_bytes(self) -> int:
+        return sizes.of_results([(self.key, self.new)]) - sizes.of_results([(self.key, self.old)] if self.old else [])
+
+
+def replace(replacements: Iterable[Replacement], now: int) -> list[Statement]:
+    records = (_record(each.key, each.new) for each in replacements)
+    return for_each(_INSERT.replace("INSERT", "INSERT OR REPLACE", 1), records, now)
+
+
 def read(keys: Iterable[CommitKey], longest_row: int) -> list[Statement]:
     def row_of(name: str) -> str:
         row = f"{name}.server_row"

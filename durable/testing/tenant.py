@@ -59,6 +59,10 @@ class Tenant:
         """As `Server.release`."""
         return self._server.release()
 
+    def advance_clock(self, seconds: float) -> None:
+        """Moves the clock on, and runs what is then due in this partition. On workerd, all share one clock."""
+        self._server.advance_clock(seconds, self.name)
+
     def evict(self) -> None:
         """Discards the object's memory, as hibernation does."""
         self._server.evict(self.name)

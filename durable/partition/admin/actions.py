@@ -58,6 +58,7 @@ class Controls(NamedTuple):
     recount: Recount
     quotas: Quotas
     set_quota: Callable[[Quota | None], None]
+    schedules: Callable[[], list[dict[str, object]]]
 
 
 class AdminActions(NamedTuple):
@@ -97,6 +98,11 @@ async def _status(admin: AdminActions, _: Nothing) -> object:
     quotas = admin.controls.quotas
     about = {"quota": quotas.current, "has_own_quota": quotas.own is not None, "activity": admin.activity.series()}
     return {**await admin.listings.status(), **about}
+
+
+async def _schedules(admin: AdminActions, _: Page) -> object:
+    await admin.reader.read([])
+    return {"items": admin.controls.schedules(), "next": None}
 
 
 async def _set_quota(admin: AdminActions, asked: SetQuota) -> object:
@@ -150,6 +156,7 @@ ACTIONS = {
     "rejections": Action("GET", Page, lambda admin, page: admin.listings.rejections(page), _LISTING_BYTES),
     "failures": Action("GET", Page, lambda admin, page: admin.listings.failures(page)),
     "reactions": Action("GET", Page, lambda admin, page: admin.listings.reactions(page), _LISTING_BYTES),
+    "schedules": Action("GET", Page, _schedules),
     "result": Action("GET", OfCommit, lambda admin, asked: admin.listings.result(asked)),
     "history": Action("GET", OfRow, lambda admin, asked: admin.listings.history(asked), _COMMIT_BYTES),
     "retry": Action("POST", Retry, _retry),

@@ -28,6 +28,7 @@ class Job(StrEnum):
     REACTIONS = "reactions"
     RECOUNT = "recount"
     RECOVER = "recover"
+    SCHEDULES = "schedules"
     SEGMENTS = "segments"
     WATCHES = "watches"
 

@@ -27,6 +27,7 @@ from durable.protocol.verdict import CommitKey, Verdict
 from durable.storage import results, sizes
 from durable.storage.database import Superseded
 from durable.storage.head import Head
+from durable.storage.results import Replacement
 from durable.storage.rows import READ_BYTES, READ_COPIES
 
 MAX_GROUP_READS = 100
@@ -46,6 +47,7 @@ class StagedGroup(NamedTuple):
     """The new ones."""
     new_clients: Mapping[str, str]
     """The actor of each client id that is not bound yet."""
+    replacements: Sequence[Replacement] = ()
 
     @property
     def changed_actors(self) -> set[str]:
@@ -76,6 +78,7 @@ class _Group:
         self._applied: list[StagedCommit] = []
         self._verdicts: dict[CommitKey, Verdict] = {}
         self._new_clients: dict[str, str] = {}
+        self._replacements: list[Replacement] = []
         self._bytes = 0
         self._partition_bytes = read.head.size
 
@@ -92,7 +95,9 @@ class _Group:
                 if outcomes:
                     break
                 raise
-        return StagedGroup(self._read.head, outcomes, self._applied, self._verdicts, self._new_clients)
+        return StagedGroup(
+            self._read.head, outcomes, self._applied, self._verdicts, self._new_clients, self._replacements
+        )
 
     def _is_full(self) -> bool:
         cache = self._read.cache
@@ -153,6 +158,9 @@ class _Group:
                 raise
             return RequestFailed(error)
         if push.is_trial:
+            return Answer(verdict, replayed=False)
+        if push.supersede:
+            self._replacements.append(await push.supersede(self._workspace.state, verdict))
             return Answer(verdict, replayed=False)
         if not verdict.seq:
             self._workspace.quotas.check_margin(self._partition_bytes)

@@ -13,11 +13,14 @@ from durable.partition.rows.staged_state import StagedState
 from durable.permissions.rights import Rights
 from durable.protocol.requests import PushCommit
 from durable.protocol.verdict import CommitKey, Verdict
+from durable.storage.results import Replacement
 
 Plan = Callable[[StagedState], Awaitable[list[Write]]]
 """Gives a commit's writes once its turn has come. Raises Rejected, or SyncError for no verdict at all."""
 Finish = Callable[[StagedState, Sequence[Write]], Awaitable[str]]
 """Gives the `details` to store with an applied commit's verdict, once it is staged. It raises as a plan does."""
+Supersede = Callable[[StagedState, Verdict], Awaitable[Replacement]]
+"""Gives the record that stands for a commit whose own verdict is not stored."""
 
 
 class Push(msgspec.Struct, frozen=True, eq=False):
@@ -42,6 +45,7 @@ class Push(msgspec.Struct, frozen=True, eq=False):
     origins: Origins | None = None
     """Set for a client's request, if the app merges or hides columns."""
     finish: Finish | None = None
+    supersede: Supersede | None = None
 
     @property
     def client(self) -> tuple[str, str]:

@@ -37,7 +37,7 @@ async def write_group(ledger: Ledger, group: StagedGroup, now: int) -> Committed
     """Raises Superseded or Refused if nothing was written, and another Unavailable if that is in doubt."""
     applied, released = group.applied, group.released_blobs
     entries, writes = [each.entry for each in applied], [write for each in applied for write in each.writes]
-    if group.verdicts or group.new_clients:
+    if group.verdicts or group.new_clients or group.replacements:
         handed_over = {name for each in applied for name in each.handed_over}
         statements = [
             *clients.bind(group.new_clients.items(), now),
@@ -48,8 +48,10 @@ async def write_group(ledger: Ledger, group: StagedGroup, now: int) -> Committed
             *commits.append([(each.key, each.entry) for each in applied]),
             *reactions.enqueue((stored for each in applied for stored in _reactions(each)), now),
             *results.write(group.verdicts.items(), now),
+            *results.replace(group.replacements, now),
         ]
         size = sum([each.added_bytes for each in applied]) + sizes.of_results(group.verdicts.items())
+        size += sum([each.added_bytes for each in group.replacements])
         growth = sum([each.added_rows for each in applied]), size
         await ledger.write_fenced(group.base, statements, entries, growth)
     rejections = sum([verdict.seq is None for verdict in group.verdicts.values()])
@@ -109,7 +111,8 @@ def _reindex(sql: Mapping[str, RowSql], writes: Sequence[StagedWrite], stored: _
         yield from sql[name].reindex(row_ids)
 
 
-def _reactions(commit: StagedCommit) -> Iterator[reactions.Stored]:
+def _reactions(commit: StagedCommit) -> Iterator[tuple[reactions.Stored, int]]:
     seq = commit.entry.frame.commit_seq
     for each in commit.reactions:
-        yield reactions.Stored(seq, each.key, *commit.key, each.type, each.version, payload_of(each), each.max_attempts)
+        about = each.type, each.version, payload_of(each), each.max_attempts
+        yield reactions.Stored(seq, each.key, *commit.key, *about), round(each.at.timestamp() * 1000) if each.at else 0
