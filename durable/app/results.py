@@ -8,6 +8,7 @@ import msgspec
 from durable.app.mutations import Mutation
 from durable.app.views import View
 from durable.protocol import operations
+from durable.schema.annotations import reveal_types
 from durable.schema.columns import Row, SchemaError, columns_of
 from durable.schema.conversion import convert_row
 
@@ -38,6 +39,7 @@ class ResultType:
 
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
+        reveal_types(annotation)
         self.is_row = isinstance(annotation, type) and issubclass(annotation, Row)
         try:
             columns_of(annotation) if self.is_row else msgspec.json.schema(annotation)

@@ -1,4 +1,4 @@
-"""Letting a struct have a field that is named as its type, as in `date: date`."""
+"""Keeping a struct's annotations readable, also as text or with a field that is named as its type."""
 
 import types
 from contextlib import suppress
@@ -10,7 +10,8 @@ import msgspec
 def reveal_types(annotation: Any, seen: set[type] | None = None) -> None:
     """Call it before the annotations of a struct, or of one within it, are first read.
 
-    From Python 3.14 they are evaluated only then, in the class's scope, where the name has become that of a slot.
+    From Python 3.14 they are evaluated only then, in the class's scope, where `date: date` has come to name a slot.
+    One that is text is resolved for good, since the commands unload an app's modules before they read it.
     """
     seen = set() if seen is None else seen
     for inner in get_args(annotation):
@@ -26,5 +27,10 @@ def reveal_types(annotation: Any, seen: set[type] | None = None) -> None:
             }
             evaluate.__closure__[names.index("__classdict__")].cell_contents = scope
     with suppress(NameError):  # A type that is defined further on.
+        own = vars(annotation).get("__annotations__", {})
         for field in msgspec.structs.fields(annotation):
+            if field.name in own:
+                own[field.name] = field.type
             reveal_types(field.type, seen)
+        for base in annotation.__bases__:
+            reveal_types(base, seen)
