@@ -8,14 +8,18 @@ from collections import Counter
 
 from simulation.chance import Violation
 from simulation.merging.world import MergingWorld, edits
+from simulation.scheduled import ScheduledWorld, ticks
 from simulation.workload import workload
 from simulation.world import World
 
+WORLDS = {"rules": (World, workload), "merging": (MergingWorld, edits), "schedules": (ScheduledWorld, ticks)}
 
-def run(seed, *, merging, tracing):
-    world, failure = (MergingWorld if merging else World)(seed), None
+
+def run(seed, name, *, tracing):
+    kind, scenario = WORLDS[name]
+    world, failure = kind(seed), None
     try:
-        world.run(edits if merging else workload, tracebacks=tracing)
+        world.run(scenario, tracebacks=tracing)
     except Violation as violation:
         failure = violation
     except Exception as error:
@@ -33,10 +37,10 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/simulate", description=__doc__)
     parser.add_argument("first", type=int, help="the seed, or the first of a range")
     parser.add_argument("last", type=int, nargs="?", help="the last seed of the range")
-    parser.add_argument("--merging", action="store_true", help="devices edit a table that merges")
+    parser.add_argument("--world", choices=WORLDS, default="rules")
     arguments = parser.parse_args()
     if arguments.last is None:
-        return run(arguments.first, merging=arguments.merging, tracing=True)[1] is not None
+        return run(arguments.first, arguments.world, tracing=True)[1] is not None
     seeds = range(arguments.first, arguments.last + 1)
     if not seeds:
         parser.error("the last seed comes before the first")
@@ -44,7 +48,7 @@ def main():
     gc.freeze()
     gc.set_threshold(50_000)  # A seed makes many cycles, which all die together.
     for seed in seeds:
-        tally, failure = run(seed, merging=arguments.merging, tracing=False)
+        tally, failure = run(seed, arguments.world, tracing=False)
         times.update(tally)
         seeds_with.update(event for event in tally if tally[event])
         failures += failure is not None

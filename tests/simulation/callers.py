@@ -30,7 +30,7 @@ async def command(site, label, actor, **params):
             site.audit.verdict(label, since, seq=reply.get("commitSeq", 0), replayed=reply["status"] == "cached")
 
     intent = Intent(label, "command", actor, params=params)
-    await _insist(site, intent, lambda at: ask(at.partition, rpc.OPERATIONS, identity, (), data), check)
+    await insist(site, intent, lambda at: ask(at.partition, rpc.OPERATIONS, identity, (), data), check)
 
 
 async def server_write(site, label, *writes):
@@ -42,11 +42,11 @@ async def server_write(site, label, *writes):
         site.audit.verdict(label, since, seq=verdict.seq, code=verdict.code, index=verdict.op_index, replayed=replayed)
 
     intent = Intent(label, "server", "server", writes)
-    await _insist(site, intent, lambda at: ask(at.partition, rpc.COMMIT, identity, (), data), check)
+    await insist(site, intent, lambda at: ask(at.partition, rpc.COMMIT, identity, (), data), check)
 
 
 async def rotate_epoch(site):
-    await _insist(site, None, lambda at: ask(at.partition, rpc.ROTATE_EPOCH, Identity("app", site.name), ()), None)
+    await insist(site, None, lambda at: ask(at.partition, rpc.ROTATE_EPOCH, Identity("app", site.name), ()), None)
 
 
 def _mutation(write):
@@ -56,7 +56,7 @@ def _mutation(write):
     return Put(table, table.row(*write.values), columns=["project"] if write.only_moves else None)
 
 
-async def _insist(site, intent, serve, check):
+async def insist(site, intent, serve, check):
     while True:
         try:
             return await request(site, serve, check, intents=[intent] if intent else [])

@@ -133,6 +133,12 @@ class Site:
             self._cancel_alarm()
         self._cancel_alarm = self.chance.loop.after(at_ms - self.chance.loop.now + 1, self._ring)
 
+    def ring_older(self):
+        """An alarm that had begun in the instance that is being replaced."""
+        if self.older and not self.older.partition.parts.alarm.is_ringing:
+            self.chance.count("object.older_alarm", self.older)
+            self.older.spawn(self.older.partition.alarm())
+
     def _ring(self):
         if self._ringing:
             self._cancel_alarm = self.chance.loop.after(20, self._ring)

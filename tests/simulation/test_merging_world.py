@@ -23,7 +23,7 @@ def simulate(seed):
     try:
         world.run(edits)
     except Exception as error:
-        error.add_note(f"For the trace, run: scripts/simulate --merging {seed}")
+        error.add_note(f"For the trace, run: scripts/simulate --world merging {seed}")
         raise
     return world.chance
 

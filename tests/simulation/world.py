@@ -88,14 +88,14 @@ class World:
         return self.clients[-1]
 
     def server_write(self, site, *writes):
-        return self._call(callers.server_write(site, f"server#{next(self._labels)}", *writes))
+        return self.call(callers.server_write(site, f"server#{next(self._labels)}", *writes))
 
     def command(self, site, actor, **params):
-        return self._call(callers.command(site, f"command#{next(self._labels)}", actor, **params))
+        return self.call(callers.command(site, f"command#{next(self._labels)}", actor, **params))
 
     def rotate_epoch(self, site):
         self.chance.count("epoch.rotation_asked", site.name)
-        return self._call(callers.rotate_epoch(site))
+        return self.call(callers.rotate_epoch(site))
 
     def populate(self, site):
         grants = [membership(actor, project) for actor, projects in ACTORS.items() for project in projects]
@@ -113,7 +113,7 @@ class World:
 
         return restore
 
-    def _call(self, work):
+    def call(self, work):
         self._callers.append(self.chance.loop.start(work))
         return self._callers[-1]
 

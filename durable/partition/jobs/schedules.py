@@ -96,7 +96,9 @@ class Schedules:
         except Overtaken as overtaken:
             due.last, due.failures = overtaken.last, 0
         except Exception as error:
-            if not (isinstance(error, SyncError) and error.code == "operation.execution_failed"):
+            if isinstance(error, SyncError):
+                note(outcome=error.code)  # Its cause has been logged.
+            else:
                 log_error("schedule.postponed", error, partition=self._host.name, schedule=schedule.name)
             wait = min(FIRST_RETRY_MS << min(due.failures, 20), LONGEST_RETRY_MS)
             due.failures, due.retry_at = (
