@@ -99,6 +99,11 @@ def library_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def grocer_server(tmp_path_factory):
+    yield from serve("grocer", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
 def operated_server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("operated")
     (folder / "worker").mkdir()

@@ -23,9 +23,10 @@ from durable.protocol.operations import MAX_ID_LENGTH
 from durable.schema.annotations import reveal_types
 from durable.schema.columns import Row, SchemaError
 from durable.schema.schema import Schema
-from durable.schema.table import R, Table
+from durable.schema.table import R, Table, listed
 from durable.settings import Quota, RateCap, Retention, SignedUrls
-from durable.storage.app_query import Query, Search
+from durable.storage.app_query import Query
+from durable.storage.search_query import Search
 
 Allowed = Mapping[str, Iterable[str] | Mapping[str, str | Iterable[str]]]
 RowValidator = Callable[[Operation[R]], Awaitable[None] | None]
@@ -96,6 +97,7 @@ class App:
         for table in schema.tables.values():
             for check in table.checks:
                 self.validate_row(table)(invariants.check(table, check))
+                self._hooks.codes.add(check.name)
 
     def validate_row(self, table: Table[R]) -> Callable[[RowValidator[R]], RowValidator[R]]:
         """Run the decorated function on each authorized write to `table`. It rejects by raising `Reject`."""
@@ -197,6 +199,7 @@ class App:
 
         def register(holds: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
             self.validate_row(table)(invariants.rule(name, table, on, fields, holds))
+            self._hooks.codes.add(name)
             return holds
 
         return register
@@ -204,6 +207,7 @@ class App:
     def immutable(self, name: str, table: Table[Any], *columns: str) -> None:
         """Reject an update that changes one of these columns."""
         self.validate_row(table)(invariants.immutable(name, table, columns))
+        self._hooks.codes.add(name)
 
     def append_only(self, name: str, table: Table[Any]) -> None:
         """Reject every update and delete."""
@@ -241,6 +245,7 @@ class App:
         if reference.inherited or reference.on_delete != "restrict":
             hooks.cascading.setdefault(parent.name, []).append(reference)
         hooks.references.append(reference)
+        hooks.codes.add(name)
         self.validate_commit(reference.validator(hooks.audit_tables))
 
     def server_only(self, *tables: Table[Any]) -> None:
@@ -351,14 +356,22 @@ class App:
         params: type[msgspec.Struct],
         row: type[msgspec.Struct],
         max_rows: int = 50,
+        fuzzy: bool = False,
+        facets: Sequence[str] = (),
     ) -> None:
-        """Serve a query for the rows that best match its parameter `text`."""
+        """Serve a query for the rows that best match its parameter `text`, with `fuzzy` also by prefix or misspelled.
+
+        With `facets`, the query NAME.facets counts the values of those columns over all the matches.
+        """
         self._own("search", table)
-        self._offer(
-            name,
-            [params, row],
-            lambda: QueryHook(Search(self.schema, self._hooks.permits, table, params, row, max_rows), None, True),
-        )
+
+        def make(*counted: str) -> QueryHook:
+            query = Search(self.schema, self._hooks.permits, table, params, row, max_rows, fuzzy, counted)
+            return QueryHook(query, None, True)
+
+        self._offer(name, [params, row], make)
+        if facets:
+            self._offer(f"{name}.facets", [], lambda: make(*listed("facets", facets, str)))
 
     def cron(self, expression: str, *, name: str | None = None) -> Callable[[Job], Job]:
         """Run the decorated function in each partition at these times, in UTC. It returns mutations, or `More`."""

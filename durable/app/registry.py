@@ -81,6 +81,8 @@ class Registry:
     handlers: dict[str, Callable[[Delivery], object]] = field(default_factory=dict)
     operations: dict[str, CommandHook | QueryHook] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
+    codes: set[str] = field(default_factory=set)
+    """The names under which the declared rules reject."""
     on_event: EventHook | None = None
 
     def scope_parents(self, write: Write) -> Iterator[tuple[Table[Any], str]]:

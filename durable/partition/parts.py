@@ -31,6 +31,7 @@ from durable.partition.jobs.pruning import Pruning
 from durable.partition.jobs.reactions import ReactionRunner
 from durable.partition.jobs.recount import Recount
 from durable.partition.jobs.schedules import Schedules
+from durable.partition.jobs.search_terms import SearchTerms
 from durable.partition.memory.account import Account
 from durable.partition.memory.budget import Budget
 from durable.partition.operations.calls import Calls
@@ -107,7 +108,8 @@ class Parts:
         self.reactions = ReactionRunner(app, host, account, ledger, alarm, queue, bindings.env)
         self.writer = Writer(app, host, ledger, queue, self._client_cap)
         gate = Gate(app, host, ledger, self.resolver)
-        queries = Queries(app, host, account, ledger, gate)
+        self._search_terms = SearchTerms(app, account, ledger, alarm)
+        queries = Queries(app, host, account, ledger, gate, self._search_terms)
         self.calls = Calls(app, host, gate, self.limiter, queries, self.writer)
         self.reader = DirectReader(store, self._placement)
         self.own_code = OwnCode(app, ledger, self.reader.exists, queries, self.calls, self.writer)
@@ -197,6 +199,8 @@ class Parts:
                 await self.ledger.known()
             case Job.SCHEDULES:
                 await self.schedules.step()
+            case Job.SEARCH:
+                await self._search_terms.step()
             case Job.SEGMENTS:
                 await self.segments.sweep()
             case Job.WATCHES:

@@ -13,11 +13,9 @@ import msgspec
 from durable.permissions.permit import Permit, Permits, Roles
 from durable.permissions.rights import Rights
 from durable.protocol.errors import SyncError
-from durable.protocol.operations import bad_request
 from durable.protocol.scopes import ANY, ScopeSets
-from durable.schema import search
 from durable.schema.columns import Column, SchemaError, columns_of, render_key
-from durable.schema.ddl import PARTITION, key_column
+from durable.schema.ddl import PARTITION
 from durable.schema.decimal_sql import by_value
 from durable.schema.schema import Schema
 from durable.schema.sqltext import quote, sum_of, tokens, unquote
@@ -29,7 +27,6 @@ from durable.storage.query_params import Binding, Parameter, placeholder
 
 MAX_ROWS = 10_000
 MAX_PARAMETERS = 100
-MAX_SEARCH_WORDS = 32
 CELL_BYTES = 32
 """What each value of a result counts for, beside its own bytes."""
 
@@ -134,8 +131,8 @@ class Query:
         pairs = (zip(self._columns, record[1:], strict=True) for record in records)
         return ({column.name: _parse(column, given) for column, given in row} for row in pairs)
 
-    def _find_tables(self, schema: Schema) -> list[Table[Any]]:
-        return query_planner.tables_named(schema, self._wrap, 2 + len(self._used))
+    def _find_tables(self, schema: Schema, *, within_limits: bool = False) -> list[Table[Any]]:
+        return query_planner.tables_named(schema, self._wrap, 2 + len(self._used), within_limits=within_limits)
 
     def _use_types(self, schema: Schema, sql: str) -> None:
         """Has the SQL compare the tables' decimals and times by value."""
@@ -149,7 +146,7 @@ class Query:
         exact, sums = by_value(with_stored_times(sql, columns), columns, typed)
         self._body = "".join(self._bind(exact)).strip().removesuffix(";")
         if tokens(exact) != tokens(sql):
-            query_planner.tables_named(schema, self._wrap, 2 + len(self._used), within_limits=True)
+            self._find_tables(schema, within_limits=True)
         for column in (column for column in self._columns if column.name.lower() in sums):
             if column.mapped != "decimal":
                 raise SchemaError(f"{column.name!r} is a sum of decimals, so its field must be a Decimal")
@@ -224,40 +221,3 @@ def _parse(column: Column, cell: Any) -> object:
         return column.kind.parse_result(cell)
     except ValueError:
         raise ValueError(f"the column {column.name!r} has a value that is no {column.type_name}") from None
-
-
-class Search(Query):
-    """The best matches for the parameter `text`. Parameters that are named after scope variables narrow it."""
-
-    def __init__(
-        self,
-        schema: Schema,
-        permits: Permits,
-        table: Table[Any],
-        params: type[msgspec.Struct],
-        row: type[msgspec.Struct],
-        max_rows: int,
-    ) -> None:
-        fields = {field.name: field.type for field in msgspec.structs.fields(params)}
-        if not table.search:
-            raise SchemaError(f"table {table.name!r} declares no columns to search")
-        if fields.pop("text", None) is not str or not fields.keys() <= table.variables.keys():
-            raise SchemaError("its parameters must be `text: str`, and otherwise only the table's scope variables")
-        if unknown := {column.name for column in columns_of(row)} - table.positions.keys():
-            raise SchemaError(f"table {table.name!r} has no column {min(unknown)!r}")
-        self._table = table
-        index, key = quote(search.name(table)), f"t.{quote(key_column(table).name)}"
-        sql = (
-            f"SELECT t.* FROM {index} CROSS JOIN {quote(table.name)} t ON {key} = {index}.id "
-            f"WHERE {index} MATCH :text ORDER BY {search.rank(table)}, {key} LIMIT {max_rows}"
-        )
-        super().__init__(schema, permits, sql, params, row, max_rows=max_rows, scoped=True)
-
-    def _find_tables(self, schema: Schema) -> list[Table[Any]]:
-        return [self._table]
-
-    def _value(self, partition: str, name: str, binding: Binding, value: Any) -> Param:
-        wanted = search.words(value[:10_000])
-        if len(wanted) > MAX_SEARCH_WORDS or len(value) > 10_000:
-            raise bad_request(f"a search takes at most {MAX_SEARCH_WORDS} words and 10,000 characters")
-        return search.expression(self._table, partition, wanted)

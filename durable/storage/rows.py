@@ -216,11 +216,12 @@ class RowSql:
                 return [Statement(self._upserts[True, moving], (chunk,)) for chunk in as_hex]
         return [Statement(self._upserts[False, moving], (chunk,)) for chunk in json_lists(items)]
 
-    def reindex(self, row_ids: Sequence[str]) -> list[Statement]:
-        """Makes the search index show these rows as they now are."""
-        rows = f"json_each(?2) j CROSS JOIN {self.name} t ON t.{PARTITION} = ?1 AND {self.key} = j.value"
+    def reindex(self, rows: Iterable[tuple[str, int | None, str]]) -> list[Statement]:
+        """Makes the search index show these rows as they now are. Each has its terms, for one version of it."""
+        source = f"json_each(?2) j CROSS JOIN {self.name} t ON t.{PARTITION} = ?1 AND {self.key} = j.value->>0"
+        terms, rows = "iif(t._sync_version = j.value->>1, j.value->>2, '')", list(rows)
         remove = search.remove(self.table, "json_each(?2) j", "?1", "j.value")
-        return [*for_each(remove, row_ids), *for_each(search.add(self.table, rows), row_ids)]
+        return [*for_each(remove, (row[0] for row in rows)), *for_each(search.add(self.table, source, terms), rows)]
 
     def _cells(self, row: StoredRow) -> list[Any]:
         """The values of the stored columns."""

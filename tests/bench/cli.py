@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
-from bench import growth, report, tenants
+from bench import growth, report, search, tenants
 from bench.compare import Result, compare
 from bench.errors import BenchError
 from bench.launch import example_command, launch, with_value
@@ -164,6 +164,14 @@ def _plan(latencies: Sequence[float], only: Sequence[str], *, all_started: bool)
         for latency, works in plan.items()
         if works
     }
+
+
+@bench.command("search")
+@click.option("--rows", type=click.IntRange(1), default=100_000, help="In each of ten tenants.")
+def measure_search(rows: int) -> None:
+    """Measure searches in one tenant of a large database. Each line is JSON."""
+    for found in search.measure(rows):
+        click.echo(msgspec.json.encode(found))
 
 
 @bench.command("growth")

@@ -257,7 +257,9 @@ class Importer:
         tables, statements = next(iter(self.databases.stores.values())).tables, []
         for name, rows in by_table.items():
             sql = tables[name]
-            statements += sql.upsert(rows) + (sql.reindex([row.row_id for row in rows]) if sql.table.search else [])
+            statements += sql.upsert(rows) + (
+                sql.reindex([(row.row_id, None, "") for row in rows]) if sql.table.search else []
+            )
         for kind, records in chunk.records.items():
             statements += transfer.insert_kept(transfer.KEPT[kind], records)
         size = sum([tables[name].stored_bytes(row) for name, rows in by_table.items() for row in rows])

@@ -29,6 +29,7 @@ class Job(StrEnum):
     RECOUNT = "recount"
     RECOVER = "recover"
     SCHEDULES = "schedules"
+    SEARCH = "search"
     SEGMENTS = "segments"
     WATCHES = "watches"
 

@@ -8,12 +8,15 @@ from durable.app.reactions import payload_of
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.group import StagedGroup
 from durable.partition.commit.stage import StagedCommit
+from durable.schema import search
 from durable.schema.table import Table
 from durable.storage import blobs, clients, commits, reactions, results, sequences, sizes, versions
 from durable.storage.commits import Logged
 from durable.storage.database import Statement
 from durable.storage.rows import RowSql, StoredRow
+from durable.storage.store import Store
 
+TERMS_BYTES = 256 * 1024
 _Stored = Mapping[tuple[Table[Any], str], StoredRow | None]
 """Each written row as D1 has it."""
 
@@ -41,7 +44,7 @@ async def write_group(ledger: Ledger, group: StagedGroup, now: int) -> Committed
         handed_over = {name for each in applied for name in each.handed_over}
         statements = [
             *clients.bind(group.new_clients.items(), now),
-            *_row_statements(ledger.store.tables, writes, handed_over),
+            *_row_statements(ledger.store, writes, handed_over),
             *sequences.store({table: number for each in applied for table, number in each.numbers.items()}),
             *versions.write([change for each in applied for change in each.versions], now),
             *blobs.touch(released, group.base.epoch, now),
@@ -64,18 +67,19 @@ async def find_refused_operation(ledger: Ledger, group: StagedGroup) -> int:
     low, high = 0, len(commit.writes)
     while high - low > 1:
         middle = (low + high) // 2
-        prefix = _row_statements(ledger.store.tables, commit.writes[:middle], commit.handed_over)
+        prefix = _row_statements(ledger.store, commit.writes[:middle], commit.handed_over)
         low, high = (low, middle) if await ledger.would_refuse(group.base, prefix) else (middle, high)
     return commit.writes[low].op_index if commit.writes else 0
 
 
-def _row_statements(sql: Mapping[str, RowSql], writes: Sequence[StagedWrite], handed_over: Set[str]) -> list[Statement]:
+def _row_statements(store: Store, writes: Sequence[StagedWrite], handed_over: Set[str]) -> list[Statement]:
     """What makes D1 hold the outcome of these writes.
 
     Deletes go first, which only frees unique keys sooner. Of the upserts after a row's last delete, only
     the final one is written, unless a unique key passed between two of the table's rows. Then all are
     written in their staged order, the one order that is known to keep the index.
     """
+    sql = store.tables
     stored = {(write.table, write.row_id): write.old for write in reversed(writes)}
     moving = {write.table for write in writes if write.moves}
     deleted: dict[Table[Any], dict[str, None]] = {}
@@ -95,20 +99,26 @@ def _row_statements(sql: Mapping[str, RowSql], writes: Sequence[StagedWrite], ha
             for table in reversed(written)
             for statement in sql[table.name].upsert(written[table][::-1], moving=table in moving)
         ),
-        *_reindex(sql, writes, stored),
+        *_reindex(store.partition, sql, writes, stored),
     ]
 
 
-def _reindex(sql: Mapping[str, RowSql], writes: Sequence[StagedWrite], stored: _Stored) -> Iterator[Statement]:
-    def texts(table: Table[Any], row: StoredRow | None) -> object:
-        return row and (row.whole, [row.values[table.positions[name]] for name in table.search])
+def _reindex(
+    partition: str, sql: Mapping[str, RowSql], writes: Sequence[StagedWrite], stored: _Stored
+) -> Iterator[Statement]:
+    """Terms take several times the text. So the rows past a share get theirs later."""
 
-    stale: dict[str, list[str]] = {}
+    def texts(table: Table[Any], row: StoredRow | None) -> list[object] | None:
+        return [row.values[table.positions[name]] for name in table.search] if row and row.whole else None
+
+    stale, room = dict[str, list[tuple[str, int | None, str]]](), TERMS_BYTES
     for (table, row_id), row in {(each.table, each.row_id): each.new for each in writes if each.table.search}.items():
-        if (row and not row.whole) or texts(table, row) != texts(table, stored[table, row_id]):
-            stale.setdefault(table.name, []).append(row_id)
-    for name, row_ids in stale.items():
-        yield from sql[name].reindex(row_ids)
+        if (new := texts(table, row)) is None or new != texts(table, stored[table, row_id]):
+            terms = search.terms_of(partition, new) if new and room > 0 else ""
+            room -= len(terms)
+            stale.setdefault(table.name, []).append((row_id, row.version if row else None, terms))
+    for name, rows in stale.items():
+        yield from sql[name].reindex(rows)
 
 
 def _reactions(commit: StagedCommit) -> Iterator[tuple[reactions.Stored, int]]:

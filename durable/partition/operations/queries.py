@@ -16,6 +16,7 @@ from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.requests import check_client_id, taken_client_id
 from durable.partition.base.single_flight import SingleFlight
+from durable.partition.jobs.search_terms import SearchTerms
 from durable.partition.memory.account import Account
 from durable.partition.memory.reservation import Outgrown, WorkMemory
 from durable.partition.operations.gate import Gate, params_of
@@ -24,8 +25,10 @@ from durable.protocol import operations
 from durable.protocol.operations import QueryRequest, Watch
 from durable.protocol.scopes import ScopeSets
 from durable.storage import clients as clients_sql
+from durable.storage import search_terms
 from durable.storage.app_query import Query
 from durable.storage.database import Misread, Refused, Statement
+from durable.storage.search_query import Search
 
 QUERY_ATTEMPTS = 3
 RESULT_COPIES = 8
@@ -56,7 +59,8 @@ class _Result(NamedTuple):
 class Queries:
     """Its methods give the fields of a result or a snapshot."""
 
-    def __init__(self, app: App, host: Host, account: Account, ledger: Ledger, gate: Gate) -> None:
+    def __init__(self, app: App, host: Host, account: Account, ledger: Ledger, gate: Gate, terms: SearchTerms) -> None:
+        self._terms = terms
         self._limits = app.limits
         self._server = all_rights(app.schema.variables)
         self._account = account
@@ -147,18 +151,35 @@ class Queries:
         return self._shared.get(asked) or await self._flights.join((at, asked), read)
 
     async def _read(self, asked: _Asked, memory: WorkMemory) -> _Result:
+        """A search asks in the same call whether its index lacks terms."""
+        if not isinstance(query := asked.query, Search):
+            return (await self._read_with(asked, memory))[0]
+        store = self._ledger.store
+        result, lacks = await self._read_with(
+            asked, memory, search_terms.any_lacking(store.tables[query.table.name], store.partition)
+        )
+        if not lacks:
+            return result
+        del result
+        await self._terms.catch_up(query.table, memory)
+        return (await self._read_with(asked, memory))[0]
+
+    async def _read_with(self, asked: _Asked, memory: WorkMemory, *probe: Statement) -> tuple[_Result, bool]:
         name, query, statement, owner = asked
         most = RESULT_COPIES * self._limits.query_bytes
         with (
             memory.using(min(LEAST_BYTES, most), most) as size,
             self._gate.blaming(name, "operation.query_failed", (Misread, Refused, ValueError)),
         ):
-            head, (records, *bound) = await self._ledger.read([query.within(statement, size // RESULT_COPIES), *owner])
+            head, (records, *bound) = await self._ledger.read(
+                [query.within(statement, size // RESULT_COPIES), *owner, *probe]
+            )
             if size < most and not query.fits(records):
                 raise Outgrown(most)
             rows = operations.encoded(query.rows(records))
         memory.keep_only(2 * len(rows))
-        return _Result(rows, head.seq, [actor for found in bound for _, actor in found])
+        is_found = bool(probe and bound.pop())
+        return _Result(rows, head.seq, [actor for found in bound for _, actor in found]), is_found
 
 
 def _sent(request: QueryRequest | Watch) -> dict[str, object]:
