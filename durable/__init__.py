@@ -13,7 +13,6 @@ from durable.app.views import Caller, Command, Commit, View
 from durable.errors import DurableError, Outage, Unavailable
 from durable.identity import Identity
 from durable.limits import Limits
-from durable.partition_access import Page, PartitionAccess
 from durable.protocol.errors import SyncError
 from durable.schema.checks import Check
 from durable.schema.columns import Crdt, Encrypted, Named, RenamedFrom, Row, SchemaError, Since
@@ -22,6 +21,7 @@ from durable.schema.schema import Schema
 from durable.schema.syncular import load_ir
 from durable.schema.table import Index, Table
 from durable.schema.types import BlobRef, Json
+from durable.server_access import Page, PartitionAccess
 from durable.settings import Quota, RateCap, Retention, SignedUrls
 
 __all__ = [

@@ -13,6 +13,7 @@ from durable.cli.common import chosen, config_options, printable, shell_word
 from durable.cli.demo import demo
 from durable.cli.dev import dev
 from durable.cli.doctor import doctor
+from durable.cli.generate import generate
 from durable.cli.join import join
 from durable.cli.load import dump, load
 from durable.cli.migrate import migrate
@@ -91,5 +92,5 @@ def wrangler(folder: Path, arguments: tuple[str, ...]) -> None:
 
 for _command in (load, dump):
     partitions.add_command(_command)
-for _command in (demo, dev, doctor, explain, join, migrate, partitions, smoke, token):
+for _command in (demo, dev, doctor, explain, generate, join, migrate, partitions, smoke, token):
     main.add_command(_command)

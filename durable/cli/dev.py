@@ -26,6 +26,7 @@ from durable.cli.common import (
     warn,
 )
 from durable.cli.demo import DEMO_TABLES
+from durable.cli.generate import MODULE_FILE, write_module
 from durable.devserver.saves import Saves
 from durable.devserver.workerd import Workerd
 from durable.migrate import applying
@@ -53,13 +54,18 @@ def _parse_variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ..
 )
 @click.option("--d1-latency", type=click.FloatRange(0), default=0, metavar="MS", help="Added to each D1 call.")
 @click.option("--native", is_flag=True, help="Use workerd's own Python loader, which downloads its interpreter.")
-def dev(port: int, state: Path | None, overrides: dict[str, str], d1_latency: float, native: bool) -> None:
+@click.option("--generate", "module", type=MODULE_FILE, help="Keep this TypeScript module current.")
+def dev(
+    port: int, state: Path | None, overrides: dict[str, str], d1_latency: float, native: bool, module: Path | None
+) -> None:
     """Apply the migrations and serve the app on 127.0.0.1. It reloads when you save."""
     if native and d1_latency:
         raise click.UsageError("--d1-latency needs the kit's loader, so it does not go with --native")
     project = current_project()
     app = project.load_app()
     _check_port(port)
+    if module:
+        write_module(project, app, module)
     if SECRET_VARIABLE not in overrides:
         project.ensure_secret()
     project.remember_python()
@@ -69,7 +75,7 @@ def dev(port: int, state: Path | None, overrides: dict[str, str], d1_latency: fl
         if native:
             _start(project, app, state, None, 0, 0).stop()
             _run_wrangler(project, port, state, overrides)
-        _serve(project, app, state, overrides, port, d1_latency)
+        _serve(project, app, state, overrides, port, d1_latency, module)
 
 
 def _start(
@@ -91,7 +97,15 @@ def _start(
     return workerd
 
 
-def _serve(project: Project, app: App, state: Path, overrides: dict[str, str], port: int, latency_ms: float) -> None:
+def _serve(
+    project: Project,
+    app: App,
+    state: Path,
+    overrides: dict[str, str],
+    port: int,
+    latency_ms: float,
+    module: Path | None,
+) -> None:
     """Starts the server again on each save. After a mistake, it waits for the next."""
     saves = Saves(project)
     workerd: Workerd | None = None
@@ -108,6 +122,8 @@ def _serve(project: Project, app: App, state: Path, overrides: dict[str, str], p
                 saves.close()
                 saves = Saves(project)  # Its folders may be others now.
                 app = project.load_app()  # The old code serves on if the new does not even load.
+                if module:
+                    write_module(project, app, module)
                 if workerd is not None:
                     workerd.stop()
                 workerd = None

@@ -25,7 +25,7 @@ DEPLOYED = (
         "events.py",
         "identity.py",
         "limits.py",
-        "partition_access.py",
+        "server_access.py",
         "rpc.py",
         "settings.py",
     ),

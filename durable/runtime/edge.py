@@ -19,7 +19,6 @@ from durable.events import Reporter, Span, emit, log_error, note
 from durable.identity import Identity
 from durable.partition.admin import overview
 from durable.partition.base.bodies import too_large
-from durable.partition_access import Page, PartitionAccess, checked_key, run_in_each, unconfirmed
 from durable.protocol import operations
 from durable.protocol.envelope import CONTENT_TYPE
 from durable.protocol.errors import SyncError, invalid, retry_later
@@ -31,6 +30,7 @@ from durable.runtime.d1 import databases_of
 from durable.runtime.files import Files, Identify
 from durable.runtime.object_client import ObjectClient, Relayed
 from durable.runtime.waking import Announcer
+from durable.server_access import Page, PartitionAccess, checked_key, run_in_each, unconfirmed
 from durable.settings import Quota
 
 _WITH_ID = re.compile(r"(/segments/|/blobs/)([^/]{1,200})(/upload-grant)?")

@@ -9,8 +9,8 @@ from durable.app.mutations import CommitRejected
 from durable.app.plain_reads import PlainReads
 from durable.app.plain_writes import mutations_of
 from durable.app.results import Completed
-from durable.partition_access import PartitionAccess, plain_command, plain_commit, plain_query
 from durable.runtime.edge import Edge, app_of
+from durable.server_access import PartitionAccess, plain_command, plain_commit, plain_query
 
 Options = dict[str, Any] | None
 

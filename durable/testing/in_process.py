@@ -19,11 +19,11 @@ from durable.partition.admin.actions import ACTIONS
 from durable.partition.base.host import Bindings, Databases, Socket
 from durable.partition.memory.budget import Budget
 from durable.partition.partition import Partition
-from durable.partition_access import Page, PartitionAccess, run_in_each
 from durable.protocol.errors import SyncError
 from durable.protocol.jsontext import content_id
 from durable.protocol.scopes import Granted
 from durable.rpc import A, R, Route
+from durable.server_access import Page, PartitionAccess, run_in_each
 from durable.storage.bucket import blob_key
 from durable.testing.credentials import SECRET, bearer
 from durable.testing.device import Device

@@ -23,11 +23,11 @@ from durable.devserver.workers import script_worker
 from durable.identity import Identity
 from durable.migrate import applying
 from durable.migrate.targets import Local
-from durable.partition_access import Page, PartitionAccess, run_in_each
 from durable.project.config import Configuration, Project
 from durable.project.errors import ProjectError
 from durable.protocol.errors import SyncError
 from durable.protocol.scopes import Granted
+from durable.server_access import Page, PartitionAccess, run_in_each
 from durable.storage import inspection
 from durable.testing.credentials import SECRET
 from durable.testing.device import Device

@@ -4,9 +4,9 @@ import uuid
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from durable.partition_access import PartitionAccess
 from durable.protocol.scopes import Granted
 from durable.schema.table import R, Table
+from durable.server_access import PartitionAccess
 from durable.storage import transfer
 from durable.storage.rows import RowSql
 from durable.testing.credentials import bearer

@@ -1,0 +1,1 @@
+"""One TypeScript module for an app, for use with Syncular's client."""
