@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from datetime import date
 from decimal import Decimal
 from uuid import UUID
 
@@ -30,7 +31,13 @@ def test_its_own_tests_pass_on_workerd():
 
 @pytest.fixture(scope="module")
 def field_server():
-    with Server(FOLDER, variables={"SYNC_ADMIN_SECRET": ADMIN_SECRET, "SYNC_JWT_SECRET": SECRET}) as server:
+    secrets = {
+        "SYNC_ADMIN_SECRET": ADMIN_SECRET,
+        "SYNC_JWT_SECRET": SECRET,
+        "PAYMENT_SECRET": "pay",
+        "OWNER_SECRET": "own",
+    }
+    with Server(FOLDER, variables=secrets) as server:
         yield server
 
 
@@ -92,3 +99,33 @@ def test_a_price_list_is_loaded_and_written_out(field_server, run, partition, tm
     assert run("dump", partition, "prices", path).stdout.startswith("Wrote 2 rows")
     assert path.read_bytes() == b"\xef\xbb\xbfsku,name,amount\r\np,Pipe,1200.00\r\nv,'=Valve,9.90\r\n"
     assert run("load", partition, "prices", path).stdout == "0 added, 0 updated, 2 already there, 0 rejected.\n"
+
+
+def test_the_webhook_and_the_report(field_server):
+    server, tables = field_server, field_server.app.schema.tables
+    rows = {
+        "customers": (ACME, "Acme"),
+        "teams": ("north", "North"),
+        "orders": (ORDER, "north", ACME, "Boiler"),
+        "invoices": (ORDER, ACME, Decimal("12.50"), date(2030, 1, 1)),
+    }
+    company = server.access("billed")
+    server.run(company.commit("k", [Put(tables[name], tables[name].row(*values)) for name, values in rows.items()]))
+
+    def pay(secret, **more):
+        event = {"event_id": "e", "company": "billed", "invoice_number": 1} | more
+        return server.http.post(
+            "/webhooks/payment", json=event, headers={"authorization": f"Bearer {secret}"}
+        ).status_code
+
+    assert [pay("own"), pay("pay", company="nobody"), pay("pay", invoice_number="x"), pay("pay")] == [
+        403,
+        404,
+        400,
+        200,
+    ]
+    assert server.run(company.get(tables["invoices"], ORDER)).paid
+    asked = {"params": {"since": "2020-01-01T00:00:00Z"}}
+    report = server.http.get("/report", **asked, headers={"authorization": "Bearer own"}).json()
+    assert (report["billed"]["billed"], "nobody" in report["billed"], report["failed"]) == ("12.50", False, [])
+    assert server.http.get("/report", **asked).status_code == 403

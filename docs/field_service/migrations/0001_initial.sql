@@ -290,6 +290,8 @@ CREATE INDEX IF NOT EXISTS "orders_by_customer" ON "orders" ("_sync_partition", 
 
 CREATE INDEX IF NOT EXISTS "orders_by_due" ON "orders" ("_sync_partition", "status", "due");
 
+CREATE INDEX IF NOT EXISTS "orders_by_status" ON "orders" ("_sync_partition", "status");
+
 CREATE TABLE "line_items" (
   "_sync_partition" TEXT NOT NULL,
   "id" TEXT NOT NULL,
@@ -360,6 +362,7 @@ CREATE TABLE "invoices" (
   "due" TEXT NOT NULL,
   "number" INTEGER,
   "issued_at" TEXT,
+  "paid" INTEGER NOT NULL,
   "_sync_version" INTEGER NOT NULL,
   PRIMARY KEY ("_sync_partition", "order_id")
 ) WITHOUT ROWID;
@@ -371,6 +374,10 @@ CREATE UNIQUE INDEX IF NOT EXISTS "invoices_by_number" ON "invoices" ("_sync_par
 CREATE INDEX IF NOT EXISTS "invoices_by_total" ON "invoices" ("_sync_partition", iif(substr("total", 1, 1) = '-', char(48, 127 - instr("total" || '.', '.')) || replace(replace(replace(replace(replace(replace(replace(replace(replace(replace(rtrim(replace("total", '.', ''), '0'), '0', 'j'), '1', 'i'), '2', 'h'), '3', 'g'), '4', 'f'), '5', 'e'), '6', 'd'), '7', 'c'), '8', 'b'), '9', 'a') || '~', char(49, 48 + instr("total" || '.', '.')) || rtrim(replace("total", '.', ''), '0')));
 
 CREATE INDEX IF NOT EXISTS "invoices_by_time" ON "invoices" ("_sync_partition", "issued_at");
+
+CREATE VIRTUAL TABLE IF NOT EXISTS "_sync_search:orders" USING fts5(tenant, entry, id UNINDEXED, c0, tokenize = 'unicode61 remove_diacritics 2');
+
+INSERT INTO "_sync_search:orders" SELECT hex(t._sync_partition), hex(t._sync_partition) || 'x' || hex(t."id"), t."id", t."summary" FROM "orders" t;
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('members', '{"name":"members","primary_key":"user","columns":[{"name":"user","type":"string","nullable":false},{"name":"role","type":"string","nullable":false,"values":"{\"enum\":[\"admin\",\"customer\",\"dispatcher\",\"technician\"]}"},{"name":"customer_id","type":"string","nullable":true,"mapped":"uuid"}],"scopes":{"user:{user}":"user"},"indexes":[{"name":"members_by_customer","columns":["customer_id"]}]}');
 
@@ -386,7 +393,7 @@ INSERT OR REPLACE INTO _sync_tables VALUES ('holidays', '{"name":"holidays","pri
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('customers', '{"name":"customers","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"name","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"address","type":"json","nullable":true,"mapped":"document","values":"{\"$defs\":{\"Address\":{\"properties\":{\"city\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"},\"street\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}},\"required\":[\"street\",\"city\"],\"title\":\"Address\",\"type\":\"object\"}},\"$ref\":\"#/$defs/Address\"}"}],"scopes":{"customer:{customer_id}":"id"}}');
 
-INSERT OR REPLACE INTO _sync_tables VALUES ('orders', '{"name":"orders","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"team_id","type":"string","nullable":false},{"name":"customer_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"summary","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"status","type":"string","nullable":false,"values":"{\"enum\":[\"cancelled\",\"done\",\"open\"]}"},{"name":"due","type":"string","nullable":true,"mapped":"datetime"},{"name":"price","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"cost","type":"string","nullable":true,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"tags","type":"json","nullable":false,"mapped":"document","values":"{\"items\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"},\"type\":\"array\"}"},{"name":"created_at","type":"string","nullable":true,"mapped":"datetime"},{"name":"updated_at","type":"string","nullable":true,"mapped":"datetime"}],"scopes":{"team:{team_id}":"team_id","customer:{customer_id}":"customer_id"},"indexes":[{"name":"orders_by_customer","columns":["customer_id"]},{"name":"orders_by_due","columns":["status","due"]}]}');
+INSERT OR REPLACE INTO _sync_tables VALUES ('orders', '{"name":"orders","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"team_id","type":"string","nullable":false},{"name":"customer_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"summary","type":"string","nullable":false,"values":"{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"}"},{"name":"status","type":"string","nullable":false,"values":"{\"enum\":[\"cancelled\",\"closed\",\"done\",\"open\"]}"},{"name":"due","type":"string","nullable":true,"mapped":"datetime"},{"name":"price","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"cost","type":"string","nullable":true,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"tags","type":"json","nullable":false,"mapped":"document","values":"{\"items\":{\"maxLength\":200,\"minLength\":1,\"type\":\"string\"},\"type\":\"array\"}"},{"name":"created_at","type":"string","nullable":true,"mapped":"datetime"},{"name":"updated_at","type":"string","nullable":true,"mapped":"datetime"}],"scopes":{"team:{team_id}":"team_id","customer:{customer_id}":"customer_id"},"indexes":[{"name":"orders_by_customer","columns":["customer_id"]},{"name":"orders_by_due","columns":["status","due"]},{"name":"orders_by_status","columns":["status"]}],"search":["summary"]}');
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('line_items', '{"name":"line_items","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"order_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"sku","type":"string","nullable":true},{"name":"quantity","type":"integer","nullable":false,"values":"{\"exclusiveMinimum\":0,\"type\":\"integer\"}"},{"name":"unit_price","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"team_id","type":"string","nullable":true},{"name":"customer_id","type":"string","nullable":true,"mapped":"uuid"}],"scopes":{"team:{team_id}":"team_id","customer:{customer_id}":"customer_id"},"indexes":[{"name":"items_by_order","columns":["order_id"]},{"name":"items_by_sku","columns":["sku"]}]}');
 
@@ -394,8 +401,8 @@ INSERT OR REPLACE INTO _sync_tables VALUES ('photos', '{"name":"photos","primary
 
 INSERT OR REPLACE INTO _sync_tables VALUES ('comments', '{"name":"comments","primary_key":"id","columns":[{"name":"id","type":"string","nullable":false,"mapped":"uuid"},{"name":"order_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"text","type":"string","nullable":false},{"name":"reply_to","type":"string","nullable":true,"mapped":"uuid"},{"name":"team_id","type":"string","nullable":true},{"name":"customer_id","type":"string","nullable":true,"mapped":"uuid"},{"name":"author","type":"string","nullable":false},{"name":"created_at","type":"string","nullable":true,"mapped":"datetime"}],"scopes":{"team:{team_id}":"team_id","customer:{customer_id}":"customer_id"},"indexes":[{"name":"comments_by_order","columns":["order_id"]},{"name":"comments_by_parent","columns":["reply_to"]}]}');
 
-INSERT OR REPLACE INTO _sync_tables VALUES ('invoices', '{"name":"invoices","primary_key":"order_id","columns":[{"name":"order_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"customer_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"total","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"due","type":"string","nullable":false,"mapped":"date"},{"name":"number","type":"integer","nullable":true},{"name":"issued_at","type":"string","nullable":true,"mapped":"datetime"}],"scopes":{"customer:{customer_id}":"customer_id"},"indexes":[{"name":"invoices_by_number","columns":["number"],"unique":true},{"name":"invoices_by_total","columns":["total"]},{"name":"invoices_by_time","columns":["issued_at"]}]}');
+INSERT OR REPLACE INTO _sync_tables VALUES ('invoices', '{"name":"invoices","primary_key":"order_id","columns":[{"name":"order_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"customer_id","type":"string","nullable":false,"mapped":"uuid"},{"name":"total","type":"string","nullable":false,"mapped":"decimal","values":"{\"ge\":\"0\",\"multiple_of\":\"0.01\"}"},{"name":"due","type":"string","nullable":false,"mapped":"date"},{"name":"number","type":"integer","nullable":true},{"name":"issued_at","type":"string","nullable":true,"mapped":"datetime"},{"name":"paid","type":"boolean","nullable":false}],"scopes":{"customer:{customer_id}":"customer_id"},"indexes":[{"name":"invoices_by_number","columns":["number"],"unique":true},{"name":"invoices_by_total","columns":["total"]},{"name":"invoices_by_time","columns":["issued_at"]}]}');
 
 INSERT OR REPLACE INTO _sync_schema (id, format, version, oldest_code) VALUES (1, 1, 1, 1);
 
-INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', 'e73c1fcc78d59ca62bff4a5307efe5b0f9b08887f323e3fad76855c09edc31e0');
+INSERT OR REPLACE INTO _sync_migrations VALUES ('0001_initial.sql', '4b112297e3d04c05193ad8a7db7c97dbc6d1fdbb7f45740affe59ad12e46d434');

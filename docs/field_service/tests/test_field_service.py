@@ -2,12 +2,14 @@
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from uuid import uuid4
 
 import pytest
 from msgspec.structs import replace
 
 import schema as s
+from billing import Payment, mark_paid
 from durable import Delete, Put
 
 ACME, ORDER = uuid4(), uuid4()
@@ -173,3 +175,24 @@ def test_stock_never_goes_below_zero_when_several_devices_use_parts_offline(comp
     left = zip(devices, (7, 6, 5), strict=True)
     outcomes = [offline_edit(device, s.parts, "valve", stock=stock) for device, stock in left]
     assert (outcomes, company.rows(s.parts)["valve"].stock) == (["applied", "applied", "part.out_of_stock"], 3)
+
+
+def test_a_payment_marks_its_invoice(company):
+    dee = company.device("dee")
+    assert dee.commit(Put(s.orders, replace(BOILER, status="done"))) == "applied"
+    assert dee.command("invoice", order_id=ORDER)["result"]["number"] == 1
+    paid = [company.as_server(partial(mark_paid, payment=Payment("e1", company.name, n))) for n in (2, 1, 1)]
+    assert (paid, company.rows(s.invoices)[str(ORDER)].paid) == ([False, True, True], True)
+
+
+def test_orders_are_closed_at_night_once_they_have_been_done_for_ninety_days(company):
+    done = [Put(s.orders, replace(BOILER, id=uuid4(), status="done")) for _ in range(250)]
+    assert company.device("dee").commit(*done) == "applied"
+    for days, closed in ((89, 0), (3, 250)):
+        company.advance_clock(days * 86_400)
+        assert [order.status for order in company.rows(s.orders).values()].count("closed") == closed
+
+
+def test_a_misspelled_search_finds_the_orders_that_its_user_may_see(company):
+    found = [company.device(user).query("find_orders", text="bolier") for user in ("ned", "sue")]
+    assert [[row["summary"] for row in rows] for rows in found] == [[BOILER.summary], []]

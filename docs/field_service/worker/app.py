@@ -7,7 +7,7 @@ from uuid import UUID
 import msgspec
 from msgspec.structs import replace
 
-from durable import App, Caller, Command, Put, Reject, Upsert
+from durable import App, Caller, Command, More, Patch, Put, Reject, Returning, Tick, Upsert
 from schema import (
     Comment,
     Invoice,
@@ -34,6 +34,8 @@ OFFICE = [*ADMIN, Role.DISPATCHER]
 STAFF = [*OFFICE, Role.TECHNICIAN]
 EVERYONE = [*STAFF, Role.CUSTOMER]
 PAYMENT_TERM = timedelta(days=30)
+CLOSED_AFTER = timedelta(days=90)
+ORDERS_PER_STEP = 200
 
 app = App(schema, wait_for_access=True, expand_mine=True)
 
@@ -128,18 +130,16 @@ class Handover(msgspec.Struct):
 
 
 @app.command("hand_over", Handover, authorize=is_office)
-async def hand_over(command: Command, params: Handover) -> list[Put]:
-    if (order := await command.get(orders, params.order_id)) is None:
-        raise Reject("order.missing")
-    return [Put(orders, replace(order, team_id=params.team_id))]
+def hand_over(command: Command, params: Handover) -> list[Patch]:
+    return [Patch(orders, params.order_id, team_id=params.team_id)]
 
 
 class OfOrder(msgspec.Struct):
     order_id: UUID
 
 
-@app.command("invoice", OfOrder, authorize=is_office, as_server=True)
-async def invoice(command: Command, params: OfOrder) -> list[Put]:
+@app.command("invoice", OfOrder, authorize=is_office, as_server=True, result=Invoice)
+async def invoice(command: Command, params: OfOrder) -> Returning[Invoice | None]:
     order = await command.get(orders, params.order_id)
     if order is None or order.status != "done":
         raise Reject("order.not_done")
@@ -150,7 +150,16 @@ async def invoice(command: Command, params: OfOrder) -> list[Put]:
     due = datetime.now(UTC).date() + PAYMENT_TERM
     while await command.get(holidays, due):
         due += timedelta(days=1)
-    return [Put(invoices, Invoice(order.id, order.customer_id, total, due), if_absent=True)]
+    new = Put(invoices, Invoice(order.id, order.customer_id, total, due), if_absent=True)
+    return Returning(lambda after: after.get(invoices, order.id), [new])
+
+
+@app.cron("0 3 * * *")
+async def close_old_orders(tick: Tick) -> list[Patch] | More:
+    page = await tick.scan_by_index(orders, "orders_by_status", "done", after=tick.after, limit=ORDERS_PER_STEP)
+    old = (each for each in page if each.updated_at and each.updated_at < tick.time - CLOSED_AFTER)
+    closing = [Patch(orders, each.id, status="closed") for each in old]
+    return More(closing, after=page[-1].id) if len(page) == ORDERS_PER_STEP else closing
 
 
 class OfCustomer(msgspec.Struct):
@@ -170,6 +179,15 @@ app.query(
     params=OfCustomer,
     row=OrderSummary,
 )
+
+
+class Words(msgspec.Struct):
+    text: str
+    status: str | None = None
+    offset: int = 0
+
+
+app.search("find_orders", orders, params=Words, row=OrderSummary, fuzzy=True, facets=["status"])
 
 
 class Period(msgspec.Struct):

@@ -2,4 +2,4 @@
 
 from durable.runtime import hs256
 
-authenticate = hs256("SYNC_JWT_SECRET")
+authenticate = hs256("SYNC_JWT_SECRET", cookie="session")

@@ -71,7 +71,7 @@ class Order(Row):
     team_id: str
     customer_id: UUID
     summary: Name
-    status: Literal["open", "done", "cancelled"] = "open"
+    status: Literal["open", "done", "cancelled", "closed"] = "open"
     due: datetime | None = None
     price: Money = Decimal("0.00")
     cost: Money | None = None
@@ -116,6 +116,7 @@ class Invoice(Row):
     due: date
     number: int | None = None
     issued_at: datetime | None = None
+    paid: bool = False
 
 
 TEAM, CUSTOMER = "team:{team_id}", "customer:{customer_id}"
@@ -139,7 +140,12 @@ orders = Table(
     "orders",
     Order,
     scopes=[TEAM, CUSTOMER],
-    indexes=[Index("orders_by_customer", "customer_id"), Index("orders_by_due", "status", "due")],
+    indexes=[
+        Index("orders_by_customer", "customer_id"),
+        Index("orders_by_due", "status", "due"),
+        Index("orders_by_status", "status"),
+    ],
+    search=["summary"],
 )
 line_items = Table(
     "line_items",
