@@ -23,6 +23,8 @@ FOLDED_CHARACTERS = 20_000
 """So much of a row's text gets terms. The rest is found by whole words."""
 SHORTEST_FUZZY, LONGEST_FUZZY, MOST_FUZZY = 3, 20, 6
 """The lengths of the words that may be misspelled, and how many of a query's."""
+MISSPELLINGS_BYTES = 150_000
+"""Of a query's expression. Past them, a word may only have a letter too many, or two swapped."""
 LONGEST_WORD = 200
 _MOST_REPEATS = 3
 _HAS_TERMS, _HAS_ALL_TERMS = "folded", "whole"
@@ -86,8 +88,11 @@ def expression(table: Table[Any], partition: str, text: str, *, fuzzy: bool) -> 
     """What matches the partition's rows that have all the words. With no word, it matches none."""
     phrases = " ".join(map(quote, words.split(text) or [""]))
     by_text = f"({_of_partition(partition)} AND {{{' '.join(_texts(table))}}}:({phrases})) NOT entry:{_HAS_ALL_TERMS}"
-    wanted, tag = enumerate(dict.fromkeys(words.folded_words(text))), _tag(partition)
-    by_terms = " AND ".join(_either(tag, word, fuzzy, fuzzy and at < MOST_FUZZY) for at, word in wanted)
+    tag, room, parts = _tag(partition), MISSPELLINGS_BYTES, []
+    for at, word in enumerate(dict.fromkeys(words.folded_words(text))):
+        parts.append(_either(tag, word, fuzzy, room if fuzzy and at < MOST_FUZZY else None))
+        room -= len(parts[-1])
+    by_terms = " AND ".join(parts)
     return f"entry:({by_terms}) OR ({by_text})" if by_terms else by_text
 
 
@@ -111,13 +116,16 @@ def rank(table: Table[Any], terms: str) -> str:
     return f"(SELECT total({score}) FROM json_each({terms})) DESC, {size}"
 
 
-def _either(tag: str, word: str, by_prefix: bool, misspelled: bool) -> str:
+def _either(tag: str, word: str, by_prefix: bool, room: int | None) -> str:
+    """`room` has the bytes left for misspellings, if the word may have any."""
     if words.is_unspaced(word):
         return f'"{_term(tag, word)}"*' if len(word) == 1 else _phrase(tag, words.pairs(word)[:-1])
     found = [f"{_term(tag, word)}{'*' * by_prefix}"]
     # A number that differs by one digit is another number.
-    if misspelled and SHORTEST_FUZZY <= len(word) <= LONGEST_FUZZY and not any(map(str.isdigit, word)):
-        others = dict.fromkeys(each for each in words.misspellings(word) if not each.startswith(word))
+    if room is not None and SHORTEST_FUZZY <= len(word) <= LONGEST_FUZZY and not any(map(str.isdigit, word)):
+        letters = words.letters_for(word)
+        fits = (2 * len(word) + 1) * len(letters) * (len(found[0]) + 10) <= room
+        others = dict.fromkeys(each for each in words.misspellings(word, letters * fits) if not each.startswith(word))
         # Most short words are one letter away from others. So those may only have lost a letter, or swapped two.
         is_short = len(word) == SHORTEST_FUZZY
         found += (

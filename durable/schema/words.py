@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 _PLAIN_WORD = re.compile("[a-z0-9]+")
@@ -45,9 +45,12 @@ def pairs(run: str) -> list[str]:
     return [run[at : at + 2] for at in range(len(run))]
 
 
-def misspellings(word: str) -> Iterator[str]:
+def letters_for(word: str) -> list[str]:
+    return sorted({*_alphabet(word[0]), *word})
+
+
+def misspellings(word: str, letters: Sequence[str]) -> Iterator[str]:
     """The words that it is with one letter added, missing or wrong, or with two swapped."""
-    letters = sorted({*_alphabet(word[0]), *word})
     for start, rest in ((word[:at], word[at:]) for at in range(len(word) + 1)):
         yield from (start + letter + rest for letter in letters)
         if rest:

@@ -1,9 +1,11 @@
 """An app's search, and the counts of its facets, as queries."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec import inspect
 
 from durable.permissions.permit import Permits
 from durable.protocol.operations import bad_request
@@ -52,10 +54,11 @@ class Search(Query):
         if not table.search:
             raise SchemaError(f"table {table.name!r} declares no columns to search")
         text, offset = fields.pop("text", None), fields.pop("offset", None)
-        if text is not str or offset not in (None, int) or not fields.keys() <= {*table.variables, *table.positions}:
+        others = sorted(fields.keys() - {*table.variables, *table.positions})
+        if text is not str or offset not in (None, int) or others:
             raise SchemaError(
                 "its parameters must be `text: str`, and otherwise only the table's scope variables, its columns, "
-                "and `offset: int`"
+                f"and `offset: int`{f', not {others[0]!r}' if others else ''}"
             )
         if unknown := {*facets, *(column.name for column in columns_of(row))} - table.positions.keys():
             raise SchemaError(f"table {table.name!r} has no column {min(unknown)!r}")
@@ -95,7 +98,9 @@ class Search(Query):
 
 def _filter(name: str, annotation: Any) -> str:
     """None leaves it out, and a list takes any of its values."""
-    is_list = getattr(unwrap(annotation)[0], "__origin__", None) in (list, set, frozenset, tuple)
+    kind = inspect.type_info(unwrap(annotation)[0])
+    if (is_list := isinstance(kind, inspect.CollectionType)) and re.search("Bytes|Decimal", repr(kind)):
+        raise SchemaError(f"the filter {name!r} can take one value of its type, but no list of them")
     test = f"IN (SELECT value FROM json_each(:{name}))" if is_list else f"= :{name}"
     return f"(:{name} IS NULL OR t.{quote(name)} {test})"
 

@@ -132,3 +132,18 @@ def test_entries_that_sql_has_made_are_found_and_get_their_terms(in_process):
 def test_a_long_text_is_found_by_whole_words_to_its_end(server):
     device = stock(server, Good("1", "manual", about=f"κόσμος {'filler ' * 50_000} appendix"))
     assert [names(device, text) for text in ("κοσμος", "fillre", "appendix manual")] == [["manual"]] * 3
+
+
+def test_long_words_of_large_alphabets_make_an_expression_of_bounded_size(server):
+    text = "스테인리스 전기주전자 블루투스 전자레인지용 음식물처리기 인덕션프라이팬"
+    assert names(stock(server, text), text) == [text]
+    for asked in (text, " ".join(letter * 19 + "ቀ" for letter in "ለሐመሠረሰ")):
+        assert len(search.expression(goods, "tenant", asked, fuzzy=True)) < 1.5 * search.MISSPELLINGS_BYTES
+
+
+def test_terms_are_supplied_past_a_nul(in_process):
+    world = in_process(grocer.app)
+    device = stock(world, Good("1", "a\0b green", about="tea"))
+    world.sql(f'DELETE FROM "{search.name(goods)}"')
+    world.sql(search.add(goods, "goods t"))
+    assert names(device, "gren tea") == ["a\0b green"]
