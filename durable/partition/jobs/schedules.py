@@ -14,7 +14,7 @@ from durable.partition.commit.server_writes import Writer
 from durable.partition.jobs.tick import Overtaken, Run, Step
 from durable.protocol.errors import SyncError
 
-STEPS_PER_ALARM = 20
+STEPS_PER_ALARM, MS_PER_ALARM = 200, 2000
 _KEY = "schedules"
 
 
@@ -75,8 +75,9 @@ class Schedules:
         jobs = self._load(self._host.now())
         try:
             for name, due in jobs.items():
+                end = self._host.now() + MS_PER_ALARM
                 for _ in range(STEPS_PER_ALARM):
-                    if self._next_at(name, due) > self._host.now():
+                    if not self._next_at(name, due) <= self._host.now() < end:
                         break
                     with Span("job", job="schedule", schedule=name):
                         await self._step(self._declared[name], due)
@@ -87,7 +88,7 @@ class Schedules:
     async def _step(self, schedule: Schedule, due: _Due) -> None:
         now = self._host.now()
         # Missed ticks collapse into the latest.
-        tick = max(schedule.last_tick(now - self._delay(schedule.name)), due.tick)
+        tick = schedule.last_tick(now - self._delay(schedule.name))
         try:
             step = Step(self._app, self._host, self._writer, schedule, due.last, tick)
             due.last = await step.run((await self._ledger.known()).epoch)

@@ -26,6 +26,8 @@ from durable.storage.results import Replacement
 
 ACTOR = "cron"
 MAX_STEPS = 10_000
+STUCK_MS = 3_600_000
+"""A tick that has made no step for so long gives way to a newer one."""
 _CLIENT_ID = compact("remote-command", ACTOR, "", "schedule")
 
 
@@ -61,7 +63,8 @@ class Step:
         self._key = _CLIENT_ID, schedule.name
         self._identity = Identity(ACTOR, host.name or "")
         self._rights = all_rights(app.schema.variables)
-        going_on = last if last and last.has_more else None
+        is_stuck = last is not None and tick > last.tick and host.now() - last.ran_at > STUCK_MS
+        going_on = last if last and last.has_more and not is_stuck else None
         self._tick, self._number = (going_on.tick, going_on.step + 1) if going_on else (tick, 0)
         self._after = going_on.after if going_on else None
         self._more: More | None = None

@@ -126,6 +126,13 @@ def test_a_failing_job_is_logged_and_tried_again_and_a_rejected_one_waits_for_it
     assert "KeyError: 'oops'" in caplog.text and "Traceback" in caplog.text
 
 
+def test_a_step_that_keeps_failing_gives_way_to_the_next_tick(in_process):
+    app, started = library.make(), []
+    app.cron("0 3 * * *")(lambda tick: 1 / 0 if tick.after else started.append(tick.time.day) or More([], after="x"))
+    lend(in_process(app)).pass_time(3 * DAY_MS)
+    assert started == [16, 17, 18]
+
+
 def test_each_tick_has_reactions_of_its_own_and_one_can_wait_for_a_time(in_process):
     app, keys = fining("0 * * * *"), []
     later = datetime(2027, 1, 15, 12, 30, tzinfo=UTC)
@@ -192,5 +199,7 @@ def test_a_newly_deployed_schedule_reaches_a_tenant_that_sleeps(tmp_path):
 
 @pytest.mark.parametrize("expression", ["@daily", "* * * * * *", "61 * * * *", "0 0 30 2 *", None])
 def test_a_bad_expression_is_refused_where_it_is_declared(expression):
+    with pytest.raises(SchemaError, match="cron takes its times"):
+        library.make().cron(lend)
     with pytest.raises(SchemaError, match="is no cron expression"):
         fining(expression)
