@@ -110,8 +110,8 @@ async def run_in_each(
 
 async def plain_query(access: PartitionAccess, name: str, params: Params) -> list[dict[str, Any]]:
     """This and the next two give values as a client has them."""
-    rows: list[dict[str, Any]] = operations.decode(await access._object.ask(rpc.RunQuery, name, _plain(params)))["rows"]
-    return rows
+    reply = await access._object.ask(rpc.RunQuery, name, _plain(params))
+    return list(operations.decode(reply)["rows"]) if reply else []
 
 
 async def plain_command(access: PartitionAccess, name: str, params: Params, key: str) -> Completed[Any]:

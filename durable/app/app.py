@@ -364,6 +364,8 @@ class App:
         With `facets`, the query NAME.facets counts the values of those columns over all the matches.
         """
         self._own("search", table)
+        if isinstance(facets, str):
+            raise SchemaError(f"operation {name!r}: facets takes a list such as {[facets]}")
 
         def make(*counted: str) -> QueryHook:
             query = Search(self.schema, self._hooks.permits, table, params, row, max_rows, fuzzy, counted)
@@ -375,6 +377,8 @@ class App:
 
     def cron(self, expression: str, *, name: str | None = None) -> Callable[[Job], Job]:
         """Run the decorated function in each partition at these times, in UTC. It returns mutations, or `More`."""
+        if callable(expression):
+            raise SchemaError('cron takes its times, as in @app.cron("0 3 * * *")')
 
         def register(run: Job) -> Job:
             known, title = self._hooks.schedules, getattr(run, "__name__", "job") if name is None else name

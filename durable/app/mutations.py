@@ -167,6 +167,8 @@ class CommitRejected(DurableError):
 
 
 def changes_of(mutations: Iterable[Mutation]) -> list[Change]:
+    if isinstance(mutations, Mutation):
+        raise ValueError("give the mutations as a list, also if there is only one")
     found = list(mutations)
     if not all(isinstance(mutation, Put | Patch | Delete | Copy) for mutation in found):
         raise ValueError("a mutation is a Put, a Patch, a Delete or a Copy")

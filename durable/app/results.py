@@ -1,15 +1,16 @@
 """What a command gives back to its caller, and the form in which that is stored for replays."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
 
 from durable.app.mutations import Mutation
 from durable.app.views import View
 from durable.protocol import operations
+from durable.protocol.errors import SyncError
 from durable.schema.annotations import reveal_types
-from durable.schema.columns import Row, SchemaError, columns_of
+from durable.schema.columns import Row, SchemaError, columns_of, unwrap
 from durable.schema.conversion import convert_row
 
 T = TypeVar("T")
@@ -35,28 +36,48 @@ class Completed(NamedTuple, Generic[T]):
 
 
 class ResultType:
-    """Making one raises SchemaError. A result travels as parameters do, and a Row as a query's row does."""
+    """Making one raises SchemaError. Rows travel as a query's do, and all else as parameters do."""
 
     def __init__(self, annotation: Any) -> None:
-        self.annotation = annotation
         reveal_types(annotation)
-        self.is_row = isinstance(annotation, type) and issubclass(annotation, Row)
+        self.annotation = annotation
+        bare, self.is_nullable, _ = unwrap(annotation)
+        self.is_list = get_origin(bare) is list
+        item = get_args(bare)[0] if self.is_list else bare
+        self.row: Any = item if isinstance(item, type) and issubclass(item, Row) else None
         try:
-            columns_of(annotation) if self.is_row else msgspec.json.schema(annotation)
+            columns_of(self.row) if self.row else msgspec.json.schema(annotation)
         except TypeError as error:
             raise SchemaError(f"its result's type is not one that msgspec knows: {error}") from None
 
     def to_wire(self, value: Any) -> object:
-        """Raises ValueError for a value of another type."""
-        if not self.is_row:
-            return operations.plain(self.to_python(operations.plain(value)))
-        if not isinstance(value, self.annotation):
-            raise ValueError(f"the result must be a {self.annotation.__name__}")
-        pairs = zip(columns_of(self.annotation), msgspec.structs.astuple(value), strict=True)
-        return {column.name: column.stored(each) for column, each in pairs}
+        """Raises ValueError for a value of another type, or one that the protocol cannot carry."""
+        if self.row is None:
+            wire = _plain(self.to_python(_plain(value)))
+        elif value is None and self.is_nullable:
+            wire = None
+        else:
+            wire = list(map(self._row_to_wire, value)) if self.is_list else self._row_to_wire(value)
+        try:
+            operations.decode(operations.encode("command", result=wire))
+        except SyncError:
+            raise ValueError("the result has a number that is not finite") from None
+        return wire
 
     def to_python(self, plain: Any) -> Any:
-        return convert_row(plain, self.annotation) if self.is_row else msgspec.convert(plain, self.annotation)
+        if self.row is None or plain is None:
+            return msgspec.convert(plain, self.annotation, str_keys=True)
+        return [convert_row(each, self.row) for each in plain] if self.is_list else convert_row(plain, self.row)
+
+    def _row_to_wire(self, value: Any) -> dict[str, object]:
+        if not isinstance(value, self.row):
+            raise ValueError(f"the result must be made of {self.row.__name__} rows")
+        pairs = zip(columns_of(self.row), msgspec.structs.astuple(value), strict=True)
+        return {column.name: column.stored(each) for column, each in pairs}
+
+
+def _plain(value: object) -> Any:
+    return operations.plain(msgspec.to_builtins(value, builtin_types=[bytes], str_keys=True))
 
 
 class StoredResult(msgspec.Struct):

@@ -92,7 +92,9 @@ def _table(types: Types, table: Table[Any]) -> str:
     parts = [table.columns[at].name for at in table.key_parts]
     key = f"[{', '.join(kinds[name] for name in parts or [table.primary_key])}]"
     about = table.name, table.primary_key, parts, _conversions(table.columns), list(defaults.items())
-    fixed = union(list(map(literal, [table.primary_key, *parts])))
+    fixed = union(list(map(literal, [table.primary_key, *parts, *(scope.column for scope in table.scopes)])))
+    if table.columns[table.key_position].type != "string":
+        new = "never"  # Syncular's client writes only rows whose key is text.
     return f"  [{literal(table.name)}]: table<{row}, {new}, {key}, {fixed}>({', '.join(map(literal, about))}),\n"
 
 
@@ -127,9 +129,11 @@ def _query(types: Types, name: str, hook: QueryHook) -> str:
 
 def _command(types: Types, name: str, hook: CommandHook) -> str:
     result, conversions = "undefined", "null"
-    if hook.result is not None:
-        annotation = hook.result.annotation
-        result, conversions = _row(types, annotation) if hook.result.is_row else (types.of(annotation), "null")
+    if (returns := hook.result) and returns.row:
+        result, conversions = _row(types, returns.row)
+        result += "[]" * returns.is_list + " | null" * returns.is_nullable
+    elif returns:
+        result = types.of(returns.annotation)
     given = f"clientId, transport, {literal(name)}, {conversions}"
     return f"    [{literal(name)}]: command<{types.of(hook.params)}, {result}>({given}),\n"
 

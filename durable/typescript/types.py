@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+import msgspec
 from msgspec import inspect
 
 from durable.schema.columns import Column
@@ -45,6 +46,13 @@ def conversion(column: Column) -> str | None:
     return "boolean" if (column.encrypted or column.type) == "boolean" else None
 
 
+def _widened(kind: str, annotation: object, binary: str) -> str:
+    """Outside JSON, an Int64 that a number would round travels as a bigint."""
+    return (
+        re.sub(r"\bnumber\b", "number | bigint", kind) if binary != "string" and "'int64'" in repr(annotation) else kind
+    )
+
+
 class Types:
     """Each struct is declared once, under its own name as far as that is free."""
 
@@ -75,7 +83,7 @@ class Types:
 
     def of(self, annotation: Any, binary: str = "Uint8Array") -> str:
         """As msgspec writes a value. `binary` is the type of bytes, which inside JSON are text."""
-        return self._of(inspect.type_info(annotation), binary)
+        return _widened(self._of(inspect.type_info(annotation), binary), annotation, binary)
 
     def _of(self, kind: inspect.Type, binary: str) -> str:
         match kind:
@@ -100,10 +108,18 @@ class Types:
         return next((name for name, kinds in _SCALARS.items() if isinstance(kind, kinds)), "unknown")
 
     def _declared(self, kind: Any, binary: str) -> str:
-        key = kind.cls, binary if "Bytes" in repr(kind) else ""
+        hints = (
+            {each.name: each.type for each in msgspec.structs.fields(kind.cls)}
+            if isinstance(kind, inspect.StructType)
+            else {}
+        )
+        key = kind.cls, binary if "Bytes" in repr(kind) or "int64" in repr(hints) else ""
         if key not in self._names:
             name = self._names[key] = self.name(getattr(kind.cls, "__name__", "Struct"))
-            members = [(each.encode_name, self._of(each.type, binary), each.required) for each in kind.fields]
+            members = [
+                (each.encode_name, _widened(self._of(each.type, binary), hints.get(each.name), binary), each.required)
+                for each in kind.fields
+            ]
             if getattr(kind, "tag", None) is not None:
                 members.insert(0, (kind.tag_field, literal(kind.tag), True))
             if isinstance(kind, inspect.NamedTupleType) or getattr(kind, "array_like", False):

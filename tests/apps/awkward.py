@@ -41,6 +41,8 @@ class Visit(Row):
 class Wanted(msgspec.Struct):
     team: str
     data: bytes | None = None
+    big: Int64 = 0
+    names: dict[int, str] = {}
 
 
 things = Table("it's class", Thing, scopes=["team:{team}"])
@@ -55,5 +57,7 @@ def make(command, params):
     if params.data is None:
         raise Reject("thing.empty")
     at = datetime.fromisoformat("2026-01-02T03:04:05Z")
-    thing = Thing("1", params.team, at=at, millis=at, done=True, data=params.data, tree=Date("*/"))
+    thing = Thing(
+        "1", params.team, at=at, millis=at, done=True, data=params.data, tree=Date(params.names[1]), big=params.big
+    )
     return Returning(thing, [Put(things, thing)])

@@ -23,7 +23,7 @@ const run = commands("client", async (request) => {
 })["delete'\\"\\\\"];
 const [things, visits, at] = [tables["it's class"], tables.function, new Date("2026-01-02T03:04:05Z")];
 
-const made = await run({ team: "a", data: new Uint8Array([255]) });
+const made = await run({ team: "a", data: new Uint8Array([255]), big: 2n ** 63n - 1n, names: { 1: "*/" } });
 const refused = await run({ team: "a" });
 const failed = await run({ team: 1 as any }).catch((error) => error.code);
 const thing = made.status === "applied" ? made.result! : undefined;
@@ -51,6 +51,8 @@ export async function mistakes(remote: Remote) {
   things.put({ id: "1", team: "a", 'cl"ass': "c" });
   // @ts-expect-error
   things.changes({ id: "2" });
+  // @ts-expect-error
+  things.changes({ team: "b" });
   // @ts-expect-error
   visits.delete("2026-01-02", 1);
   // @ts-expect-error

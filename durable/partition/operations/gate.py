@@ -90,6 +90,6 @@ def params_of(given: object, kind: type[msgspec.Struct]) -> msgspec.Struct:
     try:
         if isinstance(given, dict):
             given = from_wire(given, kind, documents=False)
-        return msgspec.convert({} if given is None else given, kind)
+        return msgspec.convert({} if given is None else given, kind, str_keys=True)
     except msgspec.ValidationError as error:
         raise bad_request(f"the parameters are not valid: {error}") from None

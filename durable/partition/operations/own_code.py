@@ -44,7 +44,7 @@ class OwnCode:
     async def serve(self, identity: Identity, asked: rpc.Asked, memory: WorkMemory) -> bytes:
         if asked.schema_version != self._app.schema.version:
             raise Unavailable("the Worker and the object have different schemas, as during a deploy")
-        is_read = isinstance(asked, rpc.Get | rpc.Select)
+        is_read = isinstance(asked, rpc.Get | rpc.Select | rpc.RunQuery)
         if (is_read or asked.if_exists) and not self._ledger.epoch and not await self._exists():
             if asked.if_exists:
                 raise SyncError("sync.not_found", "there is no such partition")

@@ -124,6 +124,28 @@ def test_a_bad_result_fails_the_command_and_stores_nothing(in_process, caplog, r
         tenant.as_server(lambda own: own.commit("k", [Patch(loans, "1", note="x" * 100)], returning=True))
 
 
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (list[Loan], [LENT]),
+        (Loan | None, LENT),
+        (Loan | None, None),
+        (dict[int, bytes], {1: b"a"}),
+        (int, 2**62),
+        (float, 0.5),
+    ],
+)
+def test_results_of_other_types_reach_a_client(in_process, kind, value):
+    app = library.make()
+    app.command("give", Lend, authorize=lambda *_: True, result=kind)(lambda *_: Returning(value))
+    app.command("nan", Lend, authorize=lambda *_: True, result=float)(lambda *_: Returning(float("nan")))
+    link = Link(in_process(app))
+    with RemoteClient(URL, http=link.http) as client:
+        assert client.command("give", Lend("1"), result=kind).result == value
+    with refused("operation.execution_failed"):
+        link.world.device().command("nan", id="1")
+
+
 def test_reading_a_partition_does_not_create_it(in_process):
     world = in_process(library.app)
 
@@ -135,6 +157,7 @@ def test_reading_a_partition_does_not_create_it(in_process):
         )
 
     assert world.run(read(world.access("tenant"))) == (None, [], 0)
+    assert world.run(world.access("tenant").query("fines", OfReader("ann"))) == []
     assert (world.sql("SELECT * FROM _sync_partitions"), world.host.alarm_at) == ([], None)
 
 

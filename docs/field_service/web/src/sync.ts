@@ -54,17 +54,22 @@ function table<Row, New extends object, Key extends unknown[], Fixed extends str
   const idOf = (values: Values) => (parts.length ? JSON.stringify(parts.map((part) => values[part])) : String(values[primaryKey]));
   const named = (key: Key) => Object.fromEntries((parts.length ? parts : [primaryKey]).map((part, at) => [part, key[at]]));
   const id = (...key: Key) => idOf(converted(columns, named(key), encoded));
+  const written = (row: object) => {
+    const unknown = Object.keys(row).find((key) => !columns.some(([column]) => column === key));
+    if (unknown !== undefined) throw new TypeError(`${name} has no column ${unknown}`);
+    return converted(columns, row, encoded);
+  };
   return {
     name,
     id,
     read: (row) => converted(columns, row, decoded) as Row,
     put(row, baseVersion) {
-      const given = { ...Object.fromEntries(defaults), ...converted(columns, row, encoded) };
+      const given = { ...Object.fromEntries(defaults), ...written(row) };
       const values = parts.length ? { ...given, [primaryKey]: idOf(given) } : given;
       return { table: name, op: "upsert", values, ...(baseVersion === undefined ? {} : { baseVersion }) };
     },
     delete: (...key) => ({ table: name, op: "delete", rowId: id(...key) }),
-    changes: (values) => converted(columns, values, encoded),
+    changes: written,
   };
 }
 
@@ -149,7 +154,8 @@ export function command<Params, Result>(clientId: string, transport: Transport, 
       const { code, message, details } = reply.results[0];
       return { status: "rejected", code, message, details };
     }
-    const result = columns && reply.result ? converted(columns, reply.result, decoded) : reply.result;
+    const read = (row: any) => (columns && row ? converted(columns, row, decoded) : row);
+    const result = Array.isArray(reply.result) ? reply.result.map(read) : read(reply.result);
     return { status: reply.status, commitSeq: reply.commitSeq, result };
   };
 }
@@ -979,17 +985,17 @@ export type RejectionCode =
 
 export const tables = {
   ["members"]: table<MembersRow, NewMembersRow, [string], "user">("members", "user", [], [["user", null], ["role", null], ["customer_id", null]], [["customer_id", null]]),
-  ["teams"]: table<TeamsRow, NewTeamsRow, [string], "id">("teams", "id", [], [["id", null], ["name", null], ["tenant_wide", null]], [["tenant_wide", "all"]]),
+  ["teams"]: table<TeamsRow, NewTeamsRow, [string], "id" | "tenant_wide">("teams", "id", [], [["id", null], ["name", null], ["tenant_wide", null]], [["tenant_wide", "all"]]),
   ["team_members"]: table<TeamMembersRow, NewTeamMembersRow, [string, string], "id" | "team_id" | "user">("team_members", "id", ["team_id", "user"], [["team_id", null], ["user", null], ["id", null]], []),
-  ["prices"]: table<PricesRow, NewPricesRow, [string], "sku">("prices", "sku", [], [["sku", null], ["name", null], ["amount", null], ["tenant_wide", null]], [["tenant_wide", "all"]]),
-  ["parts"]: table<PartsRow, NewPartsRow, [string], "sku">("parts", "sku", [], [["sku", null], ["stock", null], ["shelf", null], ["tenant_wide", null]], [["shelf", ""], ["tenant_wide", "all"]]),
-  ["holidays"]: table<HolidaysRow, NewHolidaysRow, [string], "date">("holidays", "date", [], [["date", null], ["name", null], ["tenant_wide", null]], [["tenant_wide", "all"]]),
+  ["prices"]: table<PricesRow, NewPricesRow, [string], "sku" | "tenant_wide">("prices", "sku", [], [["sku", null], ["name", null], ["amount", null], ["tenant_wide", null]], [["tenant_wide", "all"]]),
+  ["parts"]: table<PartsRow, NewPartsRow, [string], "sku" | "tenant_wide">("parts", "sku", [], [["sku", null], ["stock", null], ["shelf", null], ["tenant_wide", null]], [["shelf", ""], ["tenant_wide", "all"]]),
+  ["holidays"]: table<HolidaysRow, NewHolidaysRow, [string], "date" | "tenant_wide">("holidays", "date", [], [["date", null], ["name", null], ["tenant_wide", null]], [["tenant_wide", "all"]]),
   ["customers"]: table<CustomersRow, NewCustomersRow, [string], "id">("customers", "id", [], [["id", null], ["name", null], ["address", "document"]], [["address", null]]),
-  ["orders"]: table<OrdersRow, NewOrdersRow, [string], "id">("orders", "id", [], [["id", null], ["team_id", null], ["customer_id", null], ["summary", null], ["status", null], ["due", "datetime"], ["price", null], ["cost", null], ["tags", "document"], ["created_at", "datetime"], ["updated_at", "datetime"]], [["status", "open"], ["due", null], ["price", "0.00"], ["cost", null], ["tags", "[]"], ["created_at", null], ["updated_at", null]]),
-  ["line_items"]: table<LineItemsRow, NewLineItemsRow, [string], "id">("line_items", "id", [], [["id", null], ["order_id", null], ["sku", null], ["quantity", null], ["unit_price", null], ["team_id", null], ["customer_id", null]], [["team_id", null], ["customer_id", null]]),
-  ["photos"]: table<PhotosRow, NewPhotosRow, [string], "id">("photos", "id", [], [["id", null], ["order_id", null], ["file", null], ["team_id", null], ["customer_id", null]], [["team_id", null], ["customer_id", null]]),
-  ["comments"]: table<CommentsRow, NewCommentsRow, [string], "id">("comments", "id", [], [["id", null], ["order_id", null], ["text", null], ["reply_to", null], ["team_id", null], ["customer_id", null], ["author", null], ["created_at", "datetime"]], [["reply_to", null], ["team_id", null], ["customer_id", null], ["author", ""], ["created_at", null]]),
-  ["invoices"]: table<InvoicesRow, NewInvoicesRow, [string], "order_id">("invoices", "order_id", [], [["order_id", null], ["customer_id", null], ["total", null], ["due", null], ["number", null], ["issued_at", "datetime"], ["paid", "boolean"]], [["number", null], ["issued_at", null], ["paid", false]]),
+  ["orders"]: table<OrdersRow, NewOrdersRow, [string], "id" | "team_id" | "customer_id">("orders", "id", [], [["id", null], ["team_id", null], ["customer_id", null], ["summary", null], ["status", null], ["due", "datetime"], ["price", null], ["cost", null], ["tags", "document"], ["created_at", "datetime"], ["updated_at", "datetime"]], [["status", "open"], ["due", null], ["price", "0.00"], ["cost", null], ["tags", "[]"], ["created_at", null], ["updated_at", null]]),
+  ["line_items"]: table<LineItemsRow, NewLineItemsRow, [string], "id" | "team_id" | "customer_id">("line_items", "id", [], [["id", null], ["order_id", null], ["sku", null], ["quantity", null], ["unit_price", null], ["team_id", null], ["customer_id", null]], [["team_id", null], ["customer_id", null]]),
+  ["photos"]: table<PhotosRow, NewPhotosRow, [string], "id" | "team_id" | "customer_id">("photos", "id", [], [["id", null], ["order_id", null], ["file", null], ["team_id", null], ["customer_id", null]], [["team_id", null], ["customer_id", null]]),
+  ["comments"]: table<CommentsRow, NewCommentsRow, [string], "id" | "team_id" | "customer_id">("comments", "id", [], [["id", null], ["order_id", null], ["text", null], ["reply_to", null], ["team_id", null], ["customer_id", null], ["author", null], ["created_at", "datetime"]], [["reply_to", null], ["team_id", null], ["customer_id", null], ["author", ""], ["created_at", null]]),
+  ["invoices"]: table<InvoicesRow, NewInvoicesRow, [string], "order_id" | "customer_id">("invoices", "order_id", [], [["order_id", null], ["customer_id", null], ["total", null], ["due", null], ["number", null], ["issued_at", "datetime"], ["paid", "boolean"]], [["number", null], ["issued_at", null], ["paid", false]]),
 };
 
 /** For `query` and `watch`. */
