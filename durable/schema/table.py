@@ -179,6 +179,11 @@ class Table(Generic[R]):
             return self._layouts[self._newest]
         return self._layouts[max(since for since in self._layouts if since <= version)]
 
+    def convert(self, payload: bytes | memoryview, source: int, target: int) -> bytes | memoryview:
+        """An encoded row of one schema version as another version encodes it. It is released, so it stays."""
+        old, new = self.layout(source), self.layout(target)
+        return payload if old is new else new.codec.encode(new.narrow(old.widen(old.codec.decode(payload))))
+
     def to_row(self, values: Values) -> R:
         fields: dict[str, object] = dict(zip(self._attributes, values, strict=False))
         for at in self.mapped_positions:

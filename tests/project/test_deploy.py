@@ -27,7 +27,7 @@ def test_the_upload_holds_the_kit_and_no_tests(tmp_path):
     assert {"entry.py", "app.py", "durable/runtime/edge.py", "workers/__init__.py", "msgspec/__init__.py"} <= modules
     assert not [name for name in modules if "test" in name or "bench" in name or name.startswith("httpx")]
     packages = {name.split("/")[1] for name in modules if name.startswith("durable/") and name.count("/") > 1}
-    assert packages == {"app", "auth", "partition", "protocol", "runtime", "schema", "storage"}
+    assert packages == {"app", "auth", "partition", "permissions", "protocol", "runtime", "schema", "storage"}
 
 
 def test_the_sdk_is_pinned():

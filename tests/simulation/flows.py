@@ -73,7 +73,7 @@ async def push_over_a_socket(world, site):
 async def commit_that_d1_refuses(world, site):
     client = await joined(world, site)
     client.write(task("a", "p"))
-    client.write(Write("members", POISON, (POISON, "p", POISON)), task("B", "q"))
+    client.write(Write("members", POISON, (POISON, "p", POISON, "dev")), task("B", "q"))
     return client.sync
 
 
