@@ -100,6 +100,28 @@ def test_subscriptions_to_one_value_keep_no_view_and_idle_clients_lose_theirs(lo
     assert stored() == []
 
 
+def test_a_lost_value_is_echoed_again_while_undoing_a_write_may_bring_its_rows_back(local):
+    def echo(*commits):
+        reply = pull(device, *commits)
+        device.apply(reply)
+        (section,) = reply.sections.values()
+        return sorted(section.start.effective_scopes.get("ward", ())) if section.start.bootstrap else None
+
+    def commit(name):
+        return PushCommit(name, [upsert(notices, Notice("1", "a"))])
+
+    device = seeded(local, a="nurse", b="nurse")
+    device.sync()
+    local.sign_in(device, a="nurse")
+    assert [echo(commit(str(number))) for number in range(5)] == [None, ["a", "b"], None, None, None]
+    device.subscribe(visits, ward=["a", "b"])
+    assert echo(commit("last")) == ["a", "b"]
+    device.sync()
+    device.sync()
+    device.subscribe(visits, ward=["a", "b"])
+    assert echo() == ["a"]
+
+
 def test_views_count_in_the_partitions_size(local):
     def sizes():
         ((kept,),) = local.server.sql("SELECT row_bytes FROM _sync_partitions")

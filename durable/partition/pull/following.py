@@ -22,12 +22,21 @@ class Following:
     A client that `is_inherited` has pulled these same subscriptions from a release that kept no views.
     """
 
-    def __init__(self, app: App, stored: DeviceViews, sections: Sequence[DraftSection], *, is_inherited: bool) -> None:
+    def __init__(
+        self,
+        app: App,
+        stored: DeviceViews,
+        sections: Sequence[DraftSection],
+        has_outbox: Callable[[], bool],
+        *,
+        is_inherited: bool,
+    ) -> None:
         self.has_changed = False
         """Whether access has changed since the client last had its rows."""
         self._app = app
         self._stored = stored
         self._sections = sections
+        self._has_outbox = has_outbox
         self._is_inherited = is_inherited
         self._views: dict[DraftSection, DeviceView] = {}
         self._restarted: list[DraftSection] = []
@@ -49,7 +58,7 @@ class Following:
     def needs_another_round(self) -> bool:
         return any(view.was_cleared for view in self._views.values())
 
-    def outcome(self, rights: Rights, unknown: Shown, has_outbox: Callable[[], bool]) -> DeviceViews | None:
+    def outcome(self, rights: Rights, unknown: Shown) -> DeviceViews | None:
         """What to store before the reply goes out, if anything. After a change, it needs the pull's cursors."""
         stored, views = self._stored, dict(self._views)
         if not views and stored == DeviceViews(stored.revision):
@@ -59,7 +68,7 @@ class Following:
             views[section] = replace(views[section], pin=min(pins))
         # With an empty outbox, a client's later edits start from the rows that it has now.
         is_behind = stored.has_changed or bool(stored.shown or unknown)
-        is_clean = is_behind and not self.has_changed and not self.needs_another_round and not has_outbox()
+        is_clean = is_behind and not self.has_changed and not self.needs_another_round and not self._has_outbox()
         has_changed = self.has_changed or (stored.has_changed and not is_clean)
         # It may have kept the rows of a table that it no longer follows.
         reloaded = {section.subscription.table for section in self._sections if section.feed and is_clean}
@@ -89,9 +98,9 @@ class Following:
     def _follow(self, section: DraftSection, view: DeviceView) -> DeviceView:
         feed, subscription = section.feed, section.subscription
         assert feed is not None
-        is_same = view.digest == feed.view_digest
+        is_same, has_lost = view.digest == feed.view_digest, as_sets(_held(section, view)) != feed.sets
         if subscription.cursor < 0 and subscription.bootstrap_state is None:
-            if is_same and view.is_settled:
+            if is_same and view.is_settled and not has_lost:
                 return view
             self.has_changed = True
             self._restarted.append(section)
@@ -103,7 +112,11 @@ class Following:
             return view
         if view.was_cleared:
             self._reset(section)
-        return view if view.is_settled else _view(section, "" if view.was_cleared else view.digest, feed.echo)
+        if view.is_settled and not has_lost:
+            return view
+        # Undoing a pending write can bring a lost row back. If a bootstrap follows, its echo must still clear that.
+        held = _held(section, view) if has_lost and self._has_outbox() else feed.echo
+        return _view(section, "" if view.was_cleared else view.digest, held)
 
     def _reload_overlapping(self, source: DraftSection, echo: ScopeLists) -> None:
         """The client is about to drop all rows in `echo`, also those that another subscription has brought."""

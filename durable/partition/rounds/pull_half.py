@@ -133,7 +133,7 @@ class PullHalf:
 
     def _draft(self, stored: DeviceViews, *, is_inherited: bool = False) -> tuple[list[DraftSection], Following]:
         sections = list(map(DraftSection, self._round.request.subscriptions, self._feeds))
-        return sections, Following(self._parts.app, stored, sections, is_inherited=is_inherited)
+        return sections, Following(self._parts.app, stored, sections, self._has_outbox, is_inherited=is_inherited)
 
     def _first_views(self, stored: DeviceViews) -> DeviceViews | None:
         """Those of new subscriptions are known before the pull."""
@@ -142,7 +142,7 @@ class PullHalf:
 
     def _next_views(self, following: Following) -> DeviceViews | None:
         rights = self._access.allowed
-        return following.outcome(rights, unknown_to(self._round.request, rights, self._reader.head), self._has_outbox)
+        return following.outcome(rights, unknown_to(self._round.request, rights, self._reader.head))
 
     def _shown_as_pushed(self, sections: Sequence[DraftSection]) -> list[PushCommit]:
         """The applied writes that no commit of the log will put right on their client."""
