@@ -165,6 +165,17 @@ def test_long_and_tidied_values_and_functions_work_too(pair):
     assert (codes(ann), ann.get(jobs, "1").tags, ann.get(jobs, "1").title[:4]) == ([], [tags[0], "c"], "two ")
 
 
+def test_keeping_a_side_does_not_undo_a_later_delete(pair):
+    ann, bob = pair
+    bob.patch(parts, "1", name="screw")
+    commit_id = ann.patch(parts, "1", name="nut")
+    sync(bob, ann)
+    ann.commit([Delete(parts, "1")])
+    ann.resolve(commit_id, keep="mine")
+    sync(ann, bob)
+    assert (codes(ann), ann.get(parts, "1"), bob.get(parts, "1")) == (["sync.row_missing"], None, None)
+
+
 def test_an_edit_of_a_deleted_row_is_refused_and_has_no_side_to_keep(pair):
     ann, bob = pair
     bob.commit([Delete(parts, "1")])

@@ -76,10 +76,12 @@ class BaseFinder:
     def edits_deleted_row(self) -> bool:
         """For a row that is absent: whether its client takes it to be there."""
         origin, base, newest = self._origin, self._write.base, self._versions.newest(self._key)
-        if self._write.base_version == 0 or self._follows_delete():
+        if self._write.base_version == 0:
             return False
         if base:
             return base.changed is not None and (newest is not None or base.version > 0)
+        if self._follows_delete():
+            return False
         if newest is None or newest.client_id == self._client.id:
             return (origin.version or 0) > 0 or (newest is None and bool(origin.version))
         if origin.version is not None:
