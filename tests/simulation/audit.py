@@ -39,7 +39,8 @@ class Audit:
             if row and conflict:
                 table = SCHEMA.tables[self._history.intents[label].writes[outcome.index].table]
                 sent = conflict[0], table.codec.decode(conflict[1])
-                row = conflict if sent in (row, model.shown(table.name, row, {row[1][1]: "dev"})) else row
+                rows = [*entry.conflicts, *(model.shown(table.name, it, {it[1][1]: "dev"}) for it in entry.conflicts)]
+                row = conflict if sent in rows else row
             elif row and self._may_withhold(label, entry, since):
                 row = None
             if (entry.seq, outcome.code, outcome.index, row) == (seq, code, index, conflict):

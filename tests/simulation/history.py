@@ -17,6 +17,8 @@ class Entry(NamedTuple):
     outcome: model.Outcome
     head: int = 0
     """The last commit before it."""
+    conflicts: tuple = ()
+    """The row of its conflict, under each of the actor's roles that gives this verdict."""
 
 
 def label_of(commit_id):
@@ -102,7 +104,8 @@ class History:
         for table, _, _, row in (change for change in outcome.changes if change[:2] not in own):
             self._chance.tally[f"cascade.{table}.{'written' if row else 'deleted'}"] += 1
         self.tick += 1
-        entry = self.verdicts[label] = Entry(label, seq, self.tick, outcome, len(self.log) - 1)
+        conflicts = tuple(each.conflict for each in outcomes if each.conflict and self._explains(each, *found))
+        entry = self.verdicts[label] = Entry(label, seq, self.tick, outcome, len(self.log) - 1, conflicts)
         if seq:
             self._append(entry)
 

@@ -195,11 +195,20 @@ class Intents:
         judged = (each for each, codes in self.ever.items() if codes and each is not edit)
         return [each for each in judged if each.row_id == edit.row_id and each.label.startswith(f"{device}#")]
 
+    def _was_ever_rejected(self, edit):
+        """Whether its device has had a commit rejected, if only in a reply that it never saw."""
+        device = edit.label.partition("#")[0]
+        earlier = (
+            codes for each, codes in self.ever.items() if each is not edit and each.label.startswith(f"{device}#")
+        )
+        return any(map(any, earlier))
+
     def _may_be_unknown(self, edit, seen):
         """Whether the server may be unable to tell what the edit has started from."""
         if edit.kind == "python":
             return False
-        needs_track = edit.kind == "unversioned" or edit.was_ever_doubtful or self._has_occurred("d1.restored")
+        is_doubted = edit.was_ever_doubtful or self._was_ever_rejected(edit)
+        needs_track = edit.kind == "unversioned" or is_doubted or self._has_occurred("d1.restored")
         has_lost_track = needs_track and self._has_occurred(*LOSSES)
         if edit.is_old or edit.is_doubtful or has_lost_track or self._has_occurred("merge.time_passed"):
             return True
