@@ -36,9 +36,9 @@ def constant(value: str | bytes | float | None) -> str:
     return "NULL" if value is None else repr(value + 0).replace("inf", "9e999")
 
 
-def sum_of(terms: Sequence[str]) -> str:
+def sum_of(terms: Sequence[str], plus: str = " + ") -> str:
     """In groups, since one long sum would pass D1's limit on the depth of an expression."""
-    return " + ".join(f"({' + '.join(terms[at : at + 10])})" for at in range(0, len(terms), 10))
+    return plus.join(f"({plus.join(terms[at : at + 10])})" for at in range(0, len(terms), 10))
 
 
 def tokens(sql: str) -> list[str]:

@@ -46,6 +46,10 @@ class Backup(NamedTuple):
     key: tuple[str, ...]
     columns: Mapping[str, type]
     """The key's too. A bytes column comes last."""
+    rows: str = "true"
+    """The SQL that is true of the rows that it holds."""
+    nulled: Mapping[str, str] = {}
+    """For a column, the SQL that is true where the backup has null in its place."""
 
 
 class KitObject(NamedTuple):
@@ -131,6 +135,9 @@ KIT_OBJECTS = (
                 **dict.fromkeys(("created_at", "seq", "operations", "op_index", "schema_version", "row_version"), int),
                 "server_row": bytes,
             },
+            # Earlier values belong to the log.
+            rows="(client_id != '' OR seq = 0)",
+            nulled=dict.fromkeys(("op_index", "schema_version", "server_row"), "seq > 0"),
         ),
     ),
     KitObject("CREATE INDEX _sync_rejections ON _sync_results (_sync_partition, created_at) WHERE seq IS NULL"),

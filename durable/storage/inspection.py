@@ -47,7 +47,8 @@ _PARTITION = {
     **_plain("seq", "horizon", "epoch", "created_at", "active_at"),
 }
 _RESULT = {
-    **_plain("client_id", "commit_id", "created_at", "seq", "op_index", "code", "message", "details", "row_id"),
+    **_plain("client_id", "commit_id", "created_at", "seq", "code", "message", "details", "row_id"),
+    "op_index": "iif(seq > 0, NULL, op_index)",
     "table": "table_name",
     "actor": "(SELECT actor FROM _sync_clients c WHERE c._sync_partition = ?1 AND c.client_id = r.client_id)",
 }

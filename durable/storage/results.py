@@ -3,10 +3,12 @@
 Conflicts on one version of a row share one copy of it. The copy is a record of the same table, under the empty
 client id, which no client may have, and under its digest. A conflict holds that digest in `server_row`, and no
 schema version. The first release's conflicts hold their row themselves, with its schema version.
+
+An applied commit's record also holds its earlier values (earlier.py), which are no part of its verdict.
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +17,7 @@ from durable.protocol.binary import MAX_SAFE_INTEGER
 from durable.protocol.verdict import CommitKey, Verdict
 from durable.storage import sizes
 from durable.storage.database import Record, Statement, fields, for_each, to_json
+from durable.storage.earlier import ToKeep
 
 LEFT_IN_D1 = b""
 """Stands for a conflict's row that was too long for the read."""
@@ -60,11 +63,17 @@ def read(keys: Iterable[CommitKey], longest_row: int) -> list[Statement]:
         row = f"{name}.server_row"
         return f"CASE WHEN length({row}) > ?3 THEN '' WHEN length({row}) THEN hex({row}) END"
 
-    version = "coalesce(r.schema_version, c.schema_version) AS schema_version"
-    columns = ", ".join(version if name == "schema_version" else f"r.{name}" for name in _COLUMNS.split(", "))
+    of_rejection = {
+        "op_index": "r.op_index",
+        "schema_version": "coalesce(r.schema_version, c.schema_version)",
+        "server_row": f"iif(r.schema_version IS NULL, {row_of('c')}, {row_of('r')})",
+    }
+    columns = ", ".join(
+        f"iif(r.seq > 0, NULL, {of_rejection[name]}) AS {name}" if name in of_rejection else f"r.{name}"
+        for name in (*_COLUMNS.split(", "), "server_row")
+    )
     return for_each(
-        f"SELECT r.client_id, r.commit_id, {columns}, "
-        f"iif(r.schema_version IS NULL, {row_of('c')}, {row_of('r')}) AS server_row "
+        f"SELECT r.client_id, r.commit_id, {columns} "
         "FROM json_each(?2) j CROSS JOIN _sync_results r "
         "ON r._sync_partition = ?1 AND r.client_id = j.value->>0 AND r.commit_id = j.value->>1 "
         f"LEFT JOIN _sync_results c ON c._sync_partition = ?1 AND c.client_id = '' AND c.commit_id = {_DIGEST}",
@@ -83,10 +92,16 @@ def parse(record: Record) -> tuple[CommitKey, Verdict | None]:
     return (client_id, commit_id), verdict if verdict.seq is not None or verdict.code else None
 
 
-def write(verdicts: Iterable[tuple[CommitKey, Verdict]], now: int) -> list[Statement]:
+def write(
+    verdicts: Iterable[tuple[CommitKey, Verdict]], earlier: Mapping[CommitKey, ToKeep], now: int
+) -> list[Statement]:
     own, copies = [], dict[CommitKey, Verdict]()
     for key, verdict in verdicts:
-        if verdict.row is not None:
+        if (kept := earlier.get(key)) is not None:
+            verdict = msgspec.structs.replace(
+                verdict, op_index=kept.counted or None, schema_version=0, row=kept.packed or None
+            )
+        elif verdict.row is not None:
             copy = msgspec.structs.replace(verdict, seq=0, operations=0, op_index=None, code=None, message=None)
             digest = hashlib.sha256(msgspec.msgpack.encode(copy)).digest()
             copies["", digest.hex().upper()] = copy

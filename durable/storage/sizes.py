@@ -92,7 +92,8 @@ _KIT = (
         "_sync_results",
         ("client_id", "commit_id"),
         '["",""]',
-        f"iif(client_id = '', 0, {ENTRY_BYTES} + {_RESULT}) + {if_long('server_row')}",
+        f"iif(client_id = '', 0, {ENTRY_BYTES} + {_RESULT}) "
+        f"+ iif(seq > 0, coalesce(op_index, 0), {if_long('server_row')})",
     ),
     Measured("_sync_reactions", ("seq", "key"), '[0,""]', REACTION),
     Measured("_sync_clients", ("client_id",), '[""]', if_long("registration")),

@@ -39,10 +39,12 @@ class Kept(NamedTuple):
     columns: Mapping[str, type]
     is_upgrade: bool
     """Then an earlier release's server or database lacks it."""
+    rows: str
+    nulled: Mapping[str, str]
 
 
 KEPT = {
-    each.backup.kind: Kept(each.name, each.backup.key, each.backup.columns, bool(each.upgrade))
+    each.backup.kind: Kept(each.name, each.backup.key, each.backup.columns, bool(each.upgrade), *each.backup[3:])
     # Clients go last. Any that has a result in the backup is then there too, to say whose result it is.
     for each in sorted(KIT_OBJECTS, key=lambda each: each.name == "_sync_clients")
     if each.backup
@@ -72,13 +74,14 @@ def rows_page(sql: RowSql, after: str | None) -> Statement:
 
 def kept_page(kept: Kept, after: Sequence[object] | None) -> Statement:
     order, marks = ", ".join(kept.key), ", ".join(f"?2->>{at}" for at in range(len(kept.key)))
+    values = {name: f"iif({kept.nulled[name]}, NULL, {name})" if name in kept.nulled else name for name in kept.columns}
     select = ", ".join(
-        f"iif({name} IS NULL, NULL, hex({name})) AS {name}" if kind is bytes else name
-        for name, kind in kept.columns.items()
+        f"iif({sql} IS NULL, NULL, hex({sql})) AS {name}" if kept.columns[name] is bytes else f"{sql} AS {name}"
+        for name, sql in values.items()
     )
-    source = f"{kept.table} WHERE _sync_partition = ?1 AND ({order}) > ({marks})"
+    source = f"{kept.table} WHERE _sync_partition = ?1 AND ({order}) > ({marks}) AND {kept.rows}"
     start = after or [kept.columns[name]() for name in kept.key]
-    return Statement(_page(select, source, order, list(kept.columns)), (to_json(start),))
+    return Statement(_page(select, source, order, list(values.values())), (to_json(start),))
 
 
 def parse_kept(kept: Kept, record: Record) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from durable.partition.commit.cascade import Cascade
 from durable.partition.commit.changes import Changes
 from durable.partition.commit.column_merge import Clash, ColumnMerge, Merged
 from durable.partition.commit.costs import WRITE_COPIES
+from durable.partition.commit.earlier_values import earlier_values
 from durable.partition.commit.fill import Draft, Filling
 from durable.partition.commit.merging import Merging
 from durable.partition.commit.queued import QueuedCommit
@@ -34,6 +35,7 @@ from durable.schema.fields import Misfit
 from durable.schema.table import Table
 from durable.storage import sizes
 from durable.storage.commits import Logged
+from durable.storage.earlier import ToKeep
 from durable.storage.rows import LONG_VALUE_BYTES, READ_COPIES, ROW_OVERHEAD_BYTES, StoredRow
 from durable.storage.versions import Change
 
@@ -75,6 +77,7 @@ class StagedCommit(NamedTuple):
     numbers: Mapping[str, int]
     """The last of each sequence that it has moved on."""
     versions: Sequence[Change]
+    earlier: ToKeep
     details: str | None = None
 
 
@@ -165,18 +168,21 @@ class _Staging:
         if self._hooks.audits:
             await self._append_audits()
         reactions, changed_actors = await self._validation.check_commit(self._state)
+        earlier = earlier_values(self._staged, self._state.cache, ())
         if any(write.old and write.old.size > LONG_VALUE_BYTES for write in self._staged):
             self._let_go_of_old_values()
 
         frame = self._changes.frame(self._seq, self._host.now(), self._push.identity.actor)
         entry = Logged.of(frame, self._app.schema.version, self._state.cache.reader.head.database_version)
         planned = [(each.key, each.type, payload_of(each)) for each in reactions]
-        size = self._size + self._merge.added_bytes + sum([len(payload) for *_, payload in planned])
+        size = (
+            self._size + self._merge.added_bytes + len(earlier.packed) + sum([len(payload) for *_, payload in planned])
+        )
         rows = sum([bool(write.new) - bool(write.old) for write in self._staged])
-        added = self._added_bytes + self._merge.added_bytes + sizes.of_commit(entry)
+        added = self._added_bytes + self._merge.added_bytes + sizes.of_commit(entry) + earlier.counted
         added += sum([sizes.of_reaction(*each) for each in planned])
         about = self._released_blobs, self._handed_over, size, rows, added, self._filling.numbers, self._merge.changes
-        return StagedCommit(self._key, entry, self._staged, reactions, changed_actors, *about)
+        return StagedCommit(self._key, entry, self._staged, reactions, changed_actors, *about, earlier)
 
     def _let_go_of_old_values(self) -> None:
         """The hooks have seen them, and the batch is about to need their memory."""

@@ -10,7 +10,7 @@ from durable.partition.commit.group import StagedGroup
 from durable.partition.commit.stage import StagedCommit
 from durable.schema import search
 from durable.schema.table import Table
-from durable.storage import blobs, clients, commits, reactions, results, sequences, sizes, versions
+from durable.storage import blobs, clients, commits, earlier, reactions, results, sequences, sizes, versions
 from durable.storage.commits import Logged
 from durable.storage.database import Statement
 from durable.storage.rows import RowSql, StoredRow
@@ -42,15 +42,20 @@ async def write_group(ledger: Ledger, group: StagedGroup, now: int) -> Committed
     entries, writes = [each.entry for each in applied], [write for each in applied for write in each.writes]
     if group.verdicts or group.new_clients or group.replacements:
         handed_over = {name for each in applied for name in each.handed_over}
+        kept = {each.entry.frame.commit_seq: each.earlier for each in applied}
+        own = {each.key: each.earlier for each in applied if each.earlier.fits_result and each.key in group.verdicts}
+        apart = {each.entry.frame.commit_seq: each.earlier for each in applied if each.key not in own}
         statements = [
             *clients.bind(group.new_clients.items(), now),
+            *earlier.write_copies(ledger.store.tables, kept, now),
+            *earlier.write_parts(apart, now),
             *_row_statements(ledger.store, writes, handed_over),
             *sequences.store({table: number for each in applied for table, number in each.numbers.items()}),
             *versions.write([change for each in applied for change in each.versions], now),
             *blobs.touch(released, group.base.epoch, now),
             *commits.append([(each.key, each.entry) for each in applied]),
             *reactions.enqueue((stored for each in applied for stored in _reactions(each)), now),
-            *results.write(group.verdicts.items(), now),
+            *results.write(group.verdicts.items(), own, now),
             *results.replace(group.replacements, now),
         ]
         size = sum([each.added_bytes for each in applied]) + sizes.of_results(group.verdicts.items())

@@ -14,7 +14,7 @@ from durable.partition.memory.reservation import WorkMemory
 from durable.partition.usage.quotas import Quotas
 from durable.settings import DAY_MS, Retention
 from durable.storage import clients as clients_sql
-from durable.storage import commits, results, sizes, versions
+from durable.storage import commits, earlier, results, sizes, versions
 from durable.storage.database import Record
 from durable.storage.rows import READ_BYTES
 
@@ -142,7 +142,8 @@ class Pruning:
             await memory.reserve(commits.READ_COPIES * total)
             (parts,) = await reader.read([commits.between(head.horizon, horizon)])
             entries = list(commits.parse_parts(parts))
-            statements, freed = commits.prune(entries, horizon), sum(map(sizes.of_commit, entries))
+            statements = [*earlier.prune(horizon), *commits.prune(entries, horizon)]
+            freed = sum(map(sizes.of_commit, entries))
             del parts, entries
             async with self._queue.turn():
                 await reader.read([])

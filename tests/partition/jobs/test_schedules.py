@@ -57,7 +57,7 @@ def test_it_runs_each_night_with_no_client_and_keeps_one_record(in_process):
     assert fines(world) == [0] * 5
     world.pass_time(2 * DAY_MS + 11 * MINUTE)
     assert (fines(world), world.rows(loans)["4"].due) == ([3] * 5, datetime(2027, 1, 18, 3, tzinfo=UTC))
-    assert world.sql("SELECT count(*) FROM _sync_results") == [(2,)]
+    assert world.sql("SELECT count(*) FROM _sync_results WHERE client_id != ''") == [(2,)]
     size = measured_size(library.SCHEMA, "tenant", lambda *given: InProcessServer.sql(world, *given))
     assert world.sql("SELECT row_bytes FROM _sync_partitions") == [(size,)]
     (job,) = listed(world)
