@@ -1,7 +1,7 @@
 """Everything that an app has registered."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -59,6 +59,8 @@ class Registry:
 
     row_validators: dict[str, list[Callable[[Operation[Any]], object]]] = field(default_factory=dict)
     """By the name of the table that they watch, like `audits`."""
+    row_rules: dict[str, list[tuple[str, Callable[[Any, Any], object]]]] = field(default_factory=dict)
+    """The rules for both inserts and updates, with their names. A check of the stored rows asks them too."""
     commit_validators: list[Callable[[Commit], object]] = field(default_factory=list)
     before_writes: dict[str, list[Callable[[Any], object]]] = field(default_factory=dict)
     fills: dict[str, Fill] = field(default_factory=dict)
@@ -84,6 +86,11 @@ class Registry:
     codes: set[str] = field(default_factory=set)
     """The names under which the declared rules reject."""
     on_event: EventHook | None = None
+
+    def for_undo(self) -> "Registry":
+        """A rule must not block a repair, nor a reaction fire again. References and audits go on."""
+        references = [each.validator(self.audit_tables) for each in self.references]
+        return replace(self, row_validators={}, commit_validators=[*references], before_writes={}, planners=[])
 
     def scope_parents(self, write: Write) -> Iterator[tuple[Table[Any], str]]:
         """The rows that the written one would take scopes from."""

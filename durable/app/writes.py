@@ -48,6 +48,8 @@ class Write(msgspec.Struct):
     """For a loaded row: the columns that keep their values, though the server would fill them."""
     base: Base | None = None
     """What it was made over, if its client says so."""
+    restores: int | None = None
+    """For an undo's write, which is stored just as it is: the last version that its row has had."""
 
     @property
     def values(self) -> Values | None:

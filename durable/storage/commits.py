@@ -168,6 +168,24 @@ def between(after: int, through: int) -> Statement:
     )
 
 
+def numbered(seqs: Iterable[int]) -> Statement:
+    """For `parse_parts`."""
+    return Statement(
+        "SELECT seq, part, schema_version, database_version, hex(body) AS body FROM json_each(?2) j "
+        "CROSS JOIN _sync_commits ON _sync_partition = ?1 AND seq = j.value",
+        (to_json(list(seqs)),),
+    )
+
+
+def last_until(time: int) -> Statement:
+    """It reads every later one."""
+    return Statement(
+        "SELECT seq FROM _sync_commits WHERE _sync_partition = ?1 AND seq > 0 AND created_at <= ?2 "
+        "ORDER BY seq DESC LIMIT 1",
+        (time,),
+    )
+
+
 def prune(entries: Iterable[Logged], horizon: int) -> list[Statement]:
     """Deletes the commits up to the new horizon, which are `entries`. Their results stay."""
     return [

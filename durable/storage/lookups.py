@@ -141,6 +141,20 @@ def referring(
     )
 
 
+def one_referring(
+    sql: RowSql, position: int, index: str | None, keys: Iterable[Value], without: Sequence[str]
+) -> list[Statement]:
+    """One record for each key, in order: the id of a row that has it in a column, apart from some rows, or null."""
+    column = sql.table.columns[position]
+    return for_each(
+        f"SELECT (SELECT {sql.key} FROM {_source(sql, index)} WHERE t.{PARTITION} = ?1 "
+        f"AND {_same(column, '=', 'j.value', 0)} AND +{sql.key} NOT IN (SELECT value FROM json_each(?3)) LIMIT 1) "
+        "AS id FROM json_each(?2) j",
+        ([_pack(column, key)] for key in keys),
+        to_json(without),
+    )
+
+
 def snapshot(
     sql: RowSql, scope: Scope, values: Sequence[Value], after: str | None, limit: int, row_bytes: int
 ) -> Statement:

@@ -162,7 +162,7 @@ class _Group:
         if push.supersede:
             self._replacements.append(await push.supersede(self._workspace.state, verdict))
             return Answer(verdict, replayed=False)
-        if not verdict.seq:
+        if not verdict.seq and push.undoes is None:
             self._workspace.quotas.check_margin(self._partition_bytes)
         self._verdicts[key] = verdict if verdict.seq is not None else _naming_its_row(verdict, queued, proposal)
         if self._workspace.quotas.current.row_bytes is not None:

@@ -46,6 +46,12 @@ class Push(msgspec.Struct, frozen=True, eq=False):
     """Set for a client's request, if the app merges or hides columns."""
     finish: Finish | None = None
     supersede: Supersede | None = None
+    undoes: list[int] | None = None
+    """For a step of an undo, which comes first in its group. Its plan puts in the commits that it reverses."""
+
+    @property
+    def is_from_device(self) -> bool:
+        return self.plan is None or self.caller_id is not None
 
     @property
     def client(self) -> tuple[str, str]:

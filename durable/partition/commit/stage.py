@@ -89,7 +89,7 @@ async def stage_commit(
     try:
         with HookRunner(workspace.host, workspace.app.limits.hook_ms) as runner:
             staged = await _Staging(workspace, runner, queued, writes, seq).run()
-        if isinstance(staged, StagedCommit) and staged.added_bytes > 0:
+        if isinstance(staged, StagedCommit) and staged.added_bytes > 0 and queued.push.undoes is None:
             if any(write.payload for write in writes):
                 workspace.quotas.check("row_bytes", partition_bytes + staged.added_bytes)
             elif staged.added_rows >= 0:
@@ -126,10 +126,10 @@ class _Staging:
     ) -> None:
         self._app, self._host, self._state, self._blobs, self._yjs, _, numbers, self._versions = workspace
         self._seq = seq
-        self._hooks = hooks_of(self._app)
+        self._hooks = hooks_of(self._app) if queued.push.undoes is None else hooks_of(self._app).for_undo()
         self._memory = self._state.cache.memory
         self._runner = runner
-        self._validation = Validation(self._app, runner, queued, len(writes))
+        self._validation = Validation(self._app, self._hooks, runner, queued, len(writes))
         self._key = queued.key
         self._push = queued.push
         self._writes = writes
@@ -168,7 +168,7 @@ class _Staging:
         if self._hooks.audits:
             await self._append_audits()
         reactions, changed_actors = await self._validation.check_commit(self._state)
-        earlier = earlier_values(self._staged, self._state.cache, ())
+        earlier = earlier_values(self._staged, self._state.cache, self._push.undoes or ())
         if any(write.old and write.old.size > LONG_VALUE_BYTES for write in self._staged):
             self._let_go_of_old_values()
 
@@ -214,7 +214,7 @@ class _Staging:
             self._rights.check("update", table, deleted.unpack().values)  # It keeps its author, and its children.
         if write.if_absent and old is not None:
             return
-        pushed, is_filled = write.values, table.name in self._hooks.filled_tables
+        pushed, is_filled = write.values, table.name in self._hooks.filled_tables and write.restores is None
         values = None if pushed is None else self._proposed(write, pushed, old)
         if merges and old is not None and values is not None:
             merged = await self._merged_by_column(write, old, values)
@@ -230,7 +230,7 @@ class _Staging:
             self._rights.note_row(table, subject)
         if merged is None:
             self._check_version(write, old)
-        if values is not None and table.crdt_positions:
+        if values is not None and table.crdt_positions and write.restores is None:
             values = await self._merged(table, old, values)
         if values is not None and is_filled:
             placed, values = values, await self._filling.completed(self._draft(write, old, values), write)
@@ -351,6 +351,7 @@ class _Staging:
             self._reject("sync.invalid_request", f"the stored row would be larger than {limits.row_bytes} bytes")
         self._count(len(payload))
         first = self._merge.first_version(write) if write.table.name in self._hooks.merges and not old else 1
+        first = max(first, (write.restores or 0) + 1)
         row = StoredRow(write.row_id, old.version + 1 if old else first, final, len(payload) + ROW_OVERHEAD_BYTES)
         return row.pack(apart_from=write.table.indexed_positions), payload
 

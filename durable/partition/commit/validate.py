@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from msgspec.structs import replace
 
-from durable.app import App, hooks_of, reactions
+from durable.app import App, reactions
 from durable.app.merge_rules import Resolver
 from durable.app.mutations import Put, change_of
 from durable.app.operation import Operation, StagedWrite, operation_of, write_of
 from durable.app.reactions import Reaction
+from durable.app.registry import Registry
 from durable.app.rejection import Reject
 from durable.app.views import Commit, details_of
 from durable.app.writes import Rejected, Write, changed_values, misfit_verdict, writes_of
@@ -41,9 +42,9 @@ class Findings(NamedTuple):
 class Validation:
     """The hooks of one commit, which has so many `operations`. Each method raises Rejected, or Unavailable."""
 
-    def __init__(self, app: App, runner: HookRunner, queued: QueuedCommit, operations: int) -> None:
+    def __init__(self, app: App, hooks: Registry, runner: HookRunner, queued: QueuedCommit, operations: int) -> None:
         self._app = app
-        self._hooks = hooks_of(app)
+        self._hooks = hooks
         self._runner = runner
         self._queued = queued
         self._count = operations

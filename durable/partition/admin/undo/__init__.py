@@ -1,0 +1,1 @@
+"""Reversing commits with new ones."""
