@@ -7,7 +7,7 @@ import msgspec
 
 from durable.schema import ddl, search
 from durable.schema.shape import TableShape
-from durable.schema.system import IMPORT_PREFIX, KIT_OBJECTS, STEPS_PREFIX, UPGRADES, KitObject
+from durable.schema.system import KIT_OBJECTS, PASSING_PREFIXES, UPGRADES, KitObject
 from durable.schema.table import Table
 from durable.settings import DEFAULT_MIGRATIONS_TABLE
 
@@ -91,8 +91,8 @@ class Inventory(msgspec.Struct):
                 found.owner = "platform"
             elif (
                 found.name in ours
-                or found.table.startswith((search.PREFIX, IMPORT_PREFIX, STEPS_PREFIX))
-                or found.name.startswith((IMPORT_PREFIX, STEPS_PREFIX))
+                or found.table.startswith((search.PREFIX, *PASSING_PREFIXES))
+                or found.name.startswith(PASSING_PREFIXES)
             ):
                 found.owner = "kit"
             for column in found.columns:

@@ -15,7 +15,7 @@ from durable.migrate.targets import Rows, Target, query
 from durable.project.errors import ProjectError
 from durable.schema.shape import TableShape
 from durable.schema.sqltext import quote
-from durable.schema.system import IMPORT_PREFIX, STEPS_PREFIX, STORAGE_FORMAT
+from durable.schema.system import PASSING_PREFIXES, STORAGE_FORMAT
 from durable.settings import DEFAULT_MIGRATIONS_TABLE
 
 _OBJECTS = "SELECT type, name, tbl_name, sql FROM sqlite_master ORDER BY type != 'table', rowid"
@@ -95,8 +95,8 @@ def cascades(before: Inventory, migrations: Iterable[Migration]) -> list[Cascade
 
 
 def empty_copy(database: Inventory) -> apsw.Connection:
-    """Its definitions, with no rows, and without what an import or a migration has made for a while."""
-    passing = (IMPORT_PREFIX, STEPS_PREFIX)
+    """Its definitions, with no rows, and without what an import, a move or a migration has made for a while."""
+    passing = PASSING_PREFIXES
     found = database.objects.values()
     return _copy(each for each in found if not each.table.startswith(passing) and not each.name.startswith(passing))
 

@@ -67,6 +67,18 @@ def remove(table: Table[Any], source: str, partition: str, row_id: str) -> str:
     return f"DELETE FROM {index} WHERE rowid IN (SELECT f.rowid FROM {source} CROSS JOIN {index} f WHERE {match})"
 
 
+def of_entry(table: Table[Any], select: str, partition: str, row_id: str) -> str:
+    """A subquery over the entries `f` of the row that two SQL expressions name."""
+    index = quote(name(table))
+    return f"(SELECT {select} FROM {index} f WHERE f.{index} MATCH 'entry:' || {_entry(partition, row_id)})"
+
+
+def stored_terms(table: Table[Any], partition: str, row_id: str) -> str:
+    """SQL for the terms that a row's entry has."""
+    terms = of_entry(table, f"substr(f.entry, length({_entry(partition, row_id)}) + 1)", partition, row_id)
+    return f"coalesce({terms}, '')"
+
+
 def terms_of(partition: str, texts: Iterable[object], *, is_whole: bool = True) -> str:
     """For a row's searched values. Each term has a space on both sides, so that SQL can count it."""
     text, tag = "\n".join(str(each) for each in texts if each is not None), _tag(partition)

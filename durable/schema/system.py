@@ -31,8 +31,11 @@ STEPS_PREFIX = "_sync_steps:"
 """Of the tables and triggers of a migration that runs in steps."""
 IMPORT_PREFIX = "_sync_import:"
 """Of the tables that the server makes for an import, and drops after it."""
+MOVE_PREFIX = "_sync_move:"
+"""Of the tables and triggers that it makes for a move."""
+PASSING_PREFIXES = (STEPS_PREFIX, IMPORT_PREFIX, MOVE_PREFIX)
 OLD_ROWS = ":old:"
-"""In the name of one in which it has set a partition's old rows aside."""
+"""In the name of a table in which an import has set a partition's old rows aside."""
 
 UNTAGGED = "instr(epoch, '.') = 0"
 """True of an epoch of the first release."""

@@ -281,7 +281,7 @@ class _Float(Kind):
         return f"typeof({value}) = 'real'"
 
     def packer(self, hex_text: bool) -> Convert | None:
-        return _pack_float
+        return pack_float
 
     def unpack_sql(self, array: str, at: int, hex_text: bool = True) -> str:
         return f"({array}->>'$[{at}][0]') * pow(2, {array}->>'$[{at}][1]')"
@@ -349,7 +349,7 @@ def finite(value: float) -> float:
     return math.copysign(sys.float_info.max, value) if math.isinf(value) else value
 
 
-def _pack_float(value: float) -> list[int]:
+def pack_float(value: float) -> list[int]:
     # SQLite does not promise to parse decimal text to the nearest double, but m * 2^e is exact.
     if math.isinf(value):
         return [1 if value > 0 else -1, 2000]

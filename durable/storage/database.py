@@ -44,7 +44,7 @@ class Refused(Unavailable):
 
 
 class Locked(Unavailable):
-    """The partition is being imported or deleted."""
+    """The partition is being imported, moved or deleted."""
 
 
 class NotUpgraded(Unavailable):

@@ -218,10 +218,13 @@ class RowSql:
 
     def reindex(self, rows: Iterable[tuple[str, int | None, str]]) -> list[Statement]:
         """Makes the search index show these rows as they now are. Each has its terms, for one version of it."""
+        remove, rows = search.remove(self.table, "json_each(?2) j", "?1", "j.value"), list(rows)
+        return [*for_each(remove, (row[0] for row in rows)), *self.index(rows)]
+
+    def index(self, rows: Iterable[tuple[object, object, str]]) -> list[Statement]:
+        """The same for rows that have no entry."""
         source = f"json_each(?2) j CROSS JOIN {self.name} t ON t.{PARTITION} = ?1 AND {self.key} = j.value->>0"
-        terms, rows = "iif(t._sync_version = j.value->>1, j.value->>2, '')", list(rows)
-        remove = search.remove(self.table, "json_each(?2) j", "?1", "j.value")
-        return [*for_each(remove, (row[0] for row in rows)), *for_each(search.add(self.table, source, terms), rows)]
+        return for_each(search.add(self.table, source, "iif(t._sync_version = j.value->>1, j.value->>2, '')"), rows)
 
     def _cells(self, row: StoredRow) -> list[Any]:
         """The values of the stored columns."""

@@ -1,14 +1,14 @@
 """One partition's way into D1."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
 from durable.errors import Unavailable
 from durable.events import charge, log_error
 from durable.schema.schema import Schema
-from durable.schema.system import FENCE, IMPORT_PREFIX, KIT_OBJECTS, STORAGE_FORMAT
+from durable.schema.system import FENCE, IMPORT_PREFIX, KIT_OBJECTS, MOVE_PREFIX, STORAGE_FORMAT
 from durable.storage import head
 from durable.storage.database import (
     Database,
@@ -24,6 +24,7 @@ from durable.storage.database import (
 from durable.storage.head import Head
 from durable.storage.lookups import indexed_by
 from durable.storage.rows import RowSql
+from durable.storage.transfer import MOVED, MOVING
 
 CALLS_WITHOUT_INDEX = 100
 """After so many calls that went without a missing index, it is tried again."""
@@ -46,7 +47,16 @@ def _row_sql(schema: Schema) -> dict[str, RowSql]:
 class Store:
     """Runs statements for one partition. `owner` is the name of the object that this code runs in, if any."""
 
-    def __init__(self, database: Database, schema: Schema, partition: str, owner: str | None = None) -> None:
+    def __init__(
+        self,
+        database: Database,
+        schema: Schema,
+        partition: str,
+        owner: str | None = None,
+        follow: Callable[[], Awaitable[bool]] | None = None,
+    ) -> None:
+        """After a call has met a move, `follow` says whether `database` now reaches the partition."""
+        self._follow = follow
         self._database = database
         self._schema = schema
         self._owner = owner
@@ -57,7 +67,11 @@ class Store:
     async def with_head(self, statements: Sequence[Statement]) -> tuple[Head | None, list[list[Record]]]:
         """Run the statements, and read the head from the same snapshot."""
         *results, found = await self.run([*statements, head.READ])
+        if found and found[0][-1] in (MOVING, MOVED) and self._follow and await self._follow():
+            *results, found = await self.run([*statements, head.READ])
         self._check(found)
+        if found[0][-1] in (MOVING, MOVED):
+            raise Unavailable("the partition is being moved to another database")
         if found[0][-1] is not None:
             raise Locked("the partition is locked by an import or a delete; if that was cut off, run it again")
         return head.parse(found[0]), results
@@ -112,7 +126,9 @@ class Store:
 
     async def _classify(self, text: str) -> Unavailable:
         # D1's errors carry no code but in their text.
-        if f"constraint failed: {FENCE}" in text or f"no such table: {IMPORT_PREFIX}" in text:
+        if f"constraint failed: {FENCE}" in text or any(
+            f"no such table: {each}" in text for each in (IMPORT_PREFIX, MOVE_PREFIX)
+        ):
             return Superseded(text)
         if "SQLITE_CONSTRAINT" in text or "SQLITE_TOOBIG" in text:
             return Refused(text)

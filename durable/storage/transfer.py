@@ -17,8 +17,12 @@ from durable.storage.rows import READ_BYTES, RowSql
 DELETING = "delete"
 MOVED = "moved"
 """The row stays behind with this lock, so that an older instance of the object cannot begin the partition anew."""
+MOVING = "moving"
+"""The source's lock during a move's last step. The partition is still the source's."""
+RECEIVING = -2
+"""With the lock MOVED, the `lock_step` of a move's target."""
 ERASING = -1
-"""The `lock_step` of every lock. The first release's import counted on from it, and its delete expects it."""
+"""The `lock_step` of every other lock. The first release's import counted on from it, and its delete expects it."""
 PAGE_ROWS = 2000
 PAGE_BYTES = 1_000_000
 
@@ -58,18 +62,27 @@ UNIQUE_INDEXES = Statement(
 REMOVE = Statement("DELETE FROM _sync_partitions WHERE _sync_partition = ?1")
 
 
-def _page(select: str, source: str, order: str, sized: Sequence[str]) -> str:
-    """As many rows as fit PAGE_BYTES, and at least one."""
+def page(
+    select: str,
+    source: str,
+    order: str,
+    sized: Sequence[str],
+    most_rows: int | None = None,
+    most_bytes: int | None = None,
+    at_least_one: bool = True,
+) -> str:
+    """As many rows as fit so many bytes of the values in `sized`."""
     size = sum_of([f"coalesce(octet_length({name}), 0)" for name in sized] or ["0"])
-    sizes = f"SELECT {size} AS n FROM {source} ORDER BY {order} LIMIT {PAGE_ROWS}"
-    fitting = f"SELECT count(*) FROM (SELECT sum(n) OVER (ROWS UNBOUNDED PRECEDING) - n AS used FROM ({sizes}))"
-    return f"SELECT {select} FROM {source} ORDER BY {order} LIMIT ({fitting} WHERE used < {PAGE_BYTES})"
+    sizes = f"SELECT {size} AS size FROM {source} ORDER BY {order} LIMIT {most_rows or PAGE_ROWS}"
+    used = f"SELECT sum(size) OVER (ROWS UNBOUNDED PRECEDING){' - size' * at_least_one} AS used FROM ({sizes})"
+    fitting = f"SELECT count(*) FROM ({used}) WHERE used < {most_bytes or PAGE_BYTES}"
+    return f"SELECT {select} FROM {source} ORDER BY {order} LIMIT ({fitting})"
 
 
 def rows_page(sql: RowSql, after: str | None) -> Statement:
     source = f"{sql.name} t WHERE t.{ddl.PARTITION} = ?1 AND {sql.key} {'>=' if after is None else '>'} ?2"
     sized = [f"t.{quote(c.name)}" for c in ddl.stored_columns(sql.table) if c.kind.is_long]
-    return Statement(_page(sql.select, source, sql.key, sized), (after or "", READ_BYTES))
+    return Statement(page(sql.select, source, sql.key, sized), (after or "", READ_BYTES))
 
 
 def kept_page(kept: Kept, after: Sequence[object] | None) -> Statement:
@@ -81,7 +94,7 @@ def kept_page(kept: Kept, after: Sequence[object] | None) -> Statement:
     )
     source = f"{kept.table} WHERE _sync_partition = ?1 AND ({order}) > ({marks}) AND {kept.rows}"
     start = after or [kept.columns[name]() for name in kept.key]
-    return Statement(_page(select, source, order, list(values.values())), (to_json(start),))
+    return Statement(page(select, source, order, list(values.values())), (to_json(start),))
 
 
 def parse_kept(kept: Kept, record: Record) -> dict[str, Any]:

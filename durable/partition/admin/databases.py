@@ -41,9 +41,9 @@ class PartitionDatabases:
         (found,) = await self.stores[binding].run([partition_tables.FIND])
         return [table for table in partition_tables.parse(found) if table.kind in kinds]
 
-    async def holding_rows(self, binding: str, kind: Kind) -> list[str]:
-        """The names of the tables of a kind in which the partition has rows."""
-        tables = await self.tables(binding, kind)
+    async def holding_rows(self, binding: str, *kinds: Kind) -> list[str]:
+        """The names of the tables of these kinds in which the partition has rows."""
+        tables = await self.tables(binding, *kinds)
         counts = await self.stores[binding].run([table.count_rows(1) for table in tables]) if tables else []
         return [table.name for table, ((count,),) in zip(tables, counts, strict=True) if count]
 

@@ -167,6 +167,9 @@ class Importer:
                 self._alarm.within(Job.IMPORT, 0)
         return None
 
+    async def is_under_way(self) -> bool:
+        return await self._jobs.find() is not None
+
     async def abandon(self) -> bool:
         """For a delete, which has the turn. Returns whether nothing of any import is left."""
         job = await self._jobs.find()

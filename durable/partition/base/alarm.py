@@ -24,6 +24,7 @@ class Job(StrEnum):
     EXPIRY = "expiry"
     HEARTBEAT = "heartbeat"
     IMPORT = "import"
+    MOVE = "move"
     PRUNE = "prune"
     REACTIONS = "reactions"
     RECOUNT = "recount"

@@ -1,0 +1,1 @@
+"""Moving a partition to another database while it serves."""
