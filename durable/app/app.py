@@ -200,6 +200,8 @@ class App:
         def register(holds: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
             self.validate_row(table)(invariants.rule(name, table, on, fields, holds))
             self._hooks.codes.add(name)
+            if {"insert", "update"} <= set(on):
+                self._hooks.row_rules.setdefault(table.name, []).append((name, holds))
             return holds
 
         return register

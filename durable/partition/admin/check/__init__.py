@@ -1,0 +1,1 @@
+"""Verifying a partition while it serves."""
