@@ -6,14 +6,19 @@ from typing import Protocol, assert_never
 from durable.app import App, hooks_of
 from durable.events import Reporter
 from durable.partition.access.resolver import ScopeResolver
-from durable.partition.admin.actions import AdminActions, Controls
+from durable.partition.admin.actions import AdminActions
+from durable.partition.admin.check.checker import Checker
+from durable.partition.admin.controls import Controls
 from durable.partition.admin.deleter import Deleter
 from durable.partition.admin.direct_reader import DirectReader
 from durable.partition.admin.exporter import Exporter
 from durable.partition.admin.importer import Importer
 from durable.partition.admin.listings import Listings
 from durable.partition.admin.loader import Loader
+from durable.partition.admin.move.mover import Mover
+from durable.partition.admin.row_browser import RowBrowser
 from durable.partition.admin.swap import SwapListener
+from durable.partition.admin.undo import undo
 from durable.partition.base.activity import Activity
 from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.client_positions import Positions
@@ -23,6 +28,7 @@ from durable.partition.base.host import Bindings, Databases, Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.placement import Placement
 from durable.partition.base.rate_cap import RateLimiter
+from durable.partition.base.suspensions import Suspensions
 from durable.partition.commit.failures import Failures
 from durable.partition.commit.queue import CommitQueue, GroupListener
 from durable.partition.commit.server_writes import Writer
@@ -43,7 +49,7 @@ from durable.partition.pull.images import Images
 from durable.partition.pull.pages import Stores
 from durable.partition.pull.segments import Segments
 from durable.partition.realtime.hub import Hub
-from durable.partition.realtime.sender import POLICY, RESTART
+from durable.partition.realtime.sender import POLICY, RESTART, TRY_AGAIN
 from durable.partition.rounds.rounds import Rounds
 from durable.partition.usage.blob_sizes import BlobSizes
 from durable.partition.usage.client_ids import ClientCap
@@ -70,9 +76,11 @@ class Parts:
         self._bucket, given = bindings.bucket, bindings.database
         databases = given if isinstance(given, Databases) else Databases({"DB": given}, ["DB"])
         self._placement = Placement(databases, app.schema, name, host)
-        store = Store(self._placement, app.schema, name, owner=host.name)
+        store = Store(self._placement, app.schema, name, host.name, self._placement.follow)
         self.ledger = ledger = Ledger(store, host, account, listener.moved)
         self.alarm = alarm = Alarm(host, self.run_job)
+        self._placement.on_unfinished_move = lambda: alarm.within(Job.MOVE, 0)
+        self.suspensions = Suspensions(host)
         self.activity = Activity(host, alarm)
         self.reporter = Reporter(hooks_of(app).on_event, host.now, host.spawn, name, self.activity.count_rows)
         self.resolver = ScopeResolver(app, host, account, ledger)
@@ -83,7 +91,9 @@ class Parts:
         self._failures = Failures(host, app.retention.active_ms)
         self.quotas = quotas = Quotas(app.quota, host)
         self._client_cap = ClientCap(self._clients, quotas)
-        queue = CommitQueue(app, host, account, ledger, bindings, quotas, self._failures, listener)
+        self._queue = queue = CommitQueue(
+            app, host, account, ledger, bindings, quotas, self._failures, self.suspensions, listener
+        )
         self.segments = Segments(app, host, ledger, alarm, bindings.bucket, bindings.signer)
         self._images = Images(app, host, account, ledger, self.segments)
         stores = Stores(self.segments, self._images)
@@ -104,7 +114,7 @@ class Parts:
         self.recount = Recount(app, host, ledger, alarm, bindings.bucket, queue)
         blob_sizes = BlobSizes(host, ledger, bindings.bucket, quotas, self.recount.note_uncounted_blob)
         self.blobs = Blobs(app, host, ledger, alarm, bindings.bucket, queue, blob_sizes)
-        self.pruning = Pruning(app, host, account, ledger, alarm, self._clients, queue, quotas)
+        self.pruning = Pruning(app, host, account, ledger, alarm, self._clients, queue, quotas, self._needed_after)
         self.reactions = ReactionRunner(app, host, account, ledger, alarm, queue, bindings.env)
         self.writer = Writer(app, host, ledger, queue, self._client_cap)
         gate = Gate(app, host, ledger, self.resolver)
@@ -134,23 +144,37 @@ class Parts:
 
     @cached_property
     def admin(self) -> AdminActions:
-        app, host, reader = self.app, self.host, self.reader
+        app, host, account, ledger, reader = self.app, self.host, self.account, self.ledger, self.reader
         events = SwapListener(self._locked, self._replaced, self._tidy)
         importer = Importer(app, host, self._placement, self.alarm, self.blobs, self._bucket, events)
-        deleter = Deleter(host, self.name, importer, self._bucket, self._deleting)
+        mover = Mover(app, host, account, ledger, self._queue, self.alarm, reader, importer)
         controls = Controls(
+            reader,
+            self.recount,
+            self.quotas,
+            self.suspensions,
             self.reactions.retry,
             self._revoke,
             self.pruning.step,
             self.rotate_epoch,
-            self.recount,
-            self.quotas,
             self.set_quota,
+            self._shut_out,
+        )
+        return AdminActions(
+            reader,
+            Listings(reader, self._failures, lambda: self.hub.cursors()),
+            RowBrowser(app, reader),
+            Exporter(app, host, reader),
+            importer,
+            Loader(app, self.name, self.writer),
+            Deleter(host, self.name, importer, mover, self._bucket, self._deleting),
+            mover,
+            undo.Undo(app, host, account, ledger, reader, self.writer, self._bucket),
+            Checker(app, host, account, ledger, reader, self._bucket, self.recount),
+            self.activity,
+            controls,
             self.schedules.listing,
         )
-        listings = Listings(app, reader, self._failures, lambda: self.hub.cursors())
-        exporter, loader = Exporter(app, host, reader), Loader(app, self.name, self.writer)
-        return AdminActions(reader, listings, exporter, importer, loader, deleter, self.activity, controls)
 
     def set_quota(self, quota: Quota | None) -> None:
         """A client whose commit waits tries again only at its next round, so the sockets are woken."""
@@ -188,6 +212,8 @@ class Parts:
                 self.hub.beat()
             case Job.IMPORT:
                 await self.admin.importer.go_on()
+            case Job.MOVE:
+                await self.admin.mover.go_on()
             case Job.PRUNE:
                 await self.pruning.step()
                 self.recount.start_if_due(await self.ledger.known())
@@ -220,6 +246,15 @@ class Parts:
         self.resolver.note_changes(actors=[actor])
         self._close_sockets(actor, POLICY, "sync.auth_required")
         return await self.resolver.leases.revoke_all(actor) if self.resolver.leases else 0
+
+    async def _shut_out(self, actor: str | None) -> None:
+        self._close_sockets(actor, TRY_AGAIN, "suspended")
+        async with self._queue.turn():
+            pass  # The group that was in flight may have held commits of theirs.
+
+    def _needed_after(self) -> int | None:
+        begun = undo.unfinished(self.host)
+        return begun.after if begun else None
 
     def _locked(self) -> None:
         self.ledger.forget()

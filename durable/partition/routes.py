@@ -83,8 +83,12 @@ async def _operations(parts: Parts, request: RouteCall, _: tuple[()]) -> Encoded
 
 @_serves(rpc.REALTIME)
 async def _realtime(parts: Parts, request: RouteCall, arguments: tuple[str]) -> None:
+    def accept(socket_id: str) -> Socket:
+        parts.suspensions.check(request.identity.actor)  # The handshake has waited for D1.
+        return request.accept(socket_id)
+
     with _serving(parts, "realtime", request, capped=True):
-        await parts.hub.connect(request.identity, *arguments, request.origin, request.accept, request.held)
+        await parts.hub.connect(request.identity, *arguments, request.origin, accept, request.held)
 
 
 @_serves(rpc.WATCH)
@@ -129,7 +133,7 @@ async def _expect_blob(parts: Parts, request: RouteCall, arguments: tuple[str, s
 
 @_serves(rpc.CONFIRM_BLOB)
 async def _confirm_blob(parts: Parts, request: RouteCall, arguments: tuple[str, str]) -> None:
-    with _serving(parts, "uploaded", request):
+    with _serving(parts, "uploaded", request, from_device=False):
         await parts.blobs.confirm(*arguments, lambda: parts.admin.reader.exists())
 
 
@@ -141,7 +145,7 @@ async def _settle_blob(parts: Parts, request: RouteCall, arguments: tuple[str]) 
 
 @_serves(rpc.COMMIT)
 async def _commit(parts: Parts, request: RouteCall, _: tuple[()]) -> tuple[Verdict, bool]:
-    with _serving(parts, "commit", request):
+    with _serving(parts, "commit", request, from_device=False):
         body = await read_body(request.body, parts.app.limits, request.held)
         await request.held.reserve(REQUEST_BYTES + 2 * len(body))
         asked = msgspec.msgpack.decode(body, type=ServerCommit)
@@ -152,7 +156,7 @@ async def _commit(parts: Parts, request: RouteCall, _: tuple[()]) -> tuple[Verdi
 
 @_serves(rpc.ACCESS)
 async def _access(parts: Parts, request: RouteCall, _: tuple[()]) -> Encoded:
-    with _serving(parts, "access", request):
+    with _serving(parts, "access", request, from_device=False):
         body = await read_body(request.body, parts.app.limits, request.held)
         await request.held.reserve(REQUEST_BYTES + 2 * len(body))
         asked = _ASKED.decode(body)
@@ -213,10 +217,14 @@ async def _admin(parts: Parts, request: RouteCall, arguments: tuple[str, str]) -
 
 
 @contextmanager
-def _serving(parts: Parts, name: str, request: RouteCall, *, capped: bool = False) -> Iterator[None]:
+def _serving(
+    parts: Parts, name: str, request: RouteCall, *, capped: bool = False, from_device: bool = True
+) -> Iterator[None]:
     """For a client's request, which is logged under `name`."""
     with Span("request", parts.reporter, route=name, actor=request.identity.actor):
         try:
+            if from_device:
+                parts.suspensions.check(request.identity.actor)
             if capped:
                 parts.limiter.admit(request.identity.actor)
             yield

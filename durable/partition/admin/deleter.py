@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from durable.partition.admin.importer import Importer
+from durable.partition.admin.move.mover import Mover
 from durable.partition.admin.swap import OBJECTS_PER_STEP
 from durable.partition.base.host import Host
 from durable.storage import bucket as keys
@@ -17,10 +18,13 @@ _ERASED: tuple[Kind, ...] = ("live", "undeclared", "set aside")
 class Deleter:
     """Locks the partition, and erases its rows and files a step at a time."""
 
-    def __init__(self, host: Host, name: str, importer: Importer, bucket: Bucket, on_lock: Callable[[], None]) -> None:
+    def __init__(
+        self, host: Host, name: str, importer: Importer, mover: Mover, bucket: Bucket, on_lock: Callable[[], None]
+    ) -> None:
         self._host = host
         self._name = name
         self._importer = importer
+        self._mover = mover
         self._databases = importer.databases
         self._bucket = bucket
         self._on_lock = on_lock
@@ -32,7 +36,7 @@ class Deleter:
         """
         async with self._importer.turn:
             held = await self._lock()
-            is_clear = await self._importer.abandon()
+            is_clear = all([await self._mover.abandon(), await self._importer.abandon()])
             if held:
                 self._on_lock()
             if not is_clear or not all([await self._databases.erase(name, DELETING, *_ERASED) for name in held]):

@@ -6,7 +6,9 @@ from typing import TypeVar
 import msgspec
 
 from durable.errors import Unavailable
-from durable.partition.admin.listings import Page, with_sizes
+from durable.partition.admin.listings import with_sizes
+from durable.partition.admin.pages import Narrowed, next_of
+from durable.partition.admin.row_browser import filters_of
 from durable.partition.base.host import Databases
 from durable.protocol.errors import RETRY_LATER, SyncError, invalid
 from durable.schema.schema import Schema
@@ -36,6 +38,7 @@ async def describe(schema: Schema, databases: Databases) -> object:
         "floor": schema.floor,
         "tables": list(map(TableShape.of, schema.tables.values())),
         "unique_indexes": {name: [record[0] for record in found] for name, (found,) in indexes.items()},
+        "filters": {name: list(filters_of(table)) for name, table in schema.tables.items()},
     }
 
 
@@ -47,13 +50,22 @@ async def names(schema: Schema, databases: Databases, after: str, limit: int) ->
 
 
 async def partitions(schema: Schema, databases: Databases, params: dict[str, str]) -> object:
+    listing, only = inspection.PARTITIONS, params.pop("database", None)
+    if only not in (None, *databases.bound):
+        raise invalid(f"there is no database {only}; the server has {', '.join(databases.bound)}")
     try:
-        page = msgspec.convert(params, Page, strict=False)
+        page = msgspec.convert(params, Narrowed, strict=False)
     except msgspec.ValidationError as error:
         raise invalid(f"the parameters are not valid: {error}") from None
+    if not page.order and (page.search or page.state):
+        page.order = "name"  # Then no database stops its search early.
+    wanted, asked = page.wanted(listing), {name: each for name, each in databases.bound.items() if only in (None, name)}
     found = await _ask_all(
-        schema, databases, page.after, lambda store: with_sizes(store, inspection.PARTITIONS, page.limit)
+        schema, databases._replace(bound=asked), "", lambda store: with_sizes(store, listing, wanted)
     )
     items = [{**item, "database": name} for name, each in found.items() for item in each]
-    items = sorted(items, key=lambda item: item["name"])[: page.limit]
-    return {"partitions": items, "next": items[-1]["name"] if len(items) == page.limit else None}
+    items = sorted(items, key=lambda item: listing.position(wanted, item), reverse=page.order.startswith("-"))[
+        : page.limit
+    ]
+    position = listing.position(wanted, items[-1]) if len(items) == page.limit else None
+    return {"partitions": items, "next": next_of(listing, position)}

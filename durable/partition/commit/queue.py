@@ -19,6 +19,7 @@ from durable.partition.base.host import Bindings, Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.replies import LARGE_REPLY_BYTES
 from durable.partition.base.shares import Counted
+from durable.partition.base.suspensions import Suspensions
 from durable.partition.commit.costs import group_cost
 from durable.partition.commit.failures import Failures
 from durable.partition.commit.group import StagedGroup, stage_group
@@ -76,6 +77,7 @@ class CommitQueue:
         bindings: Bindings,
         quotas: Quotas,
         failures: Failures,
+        suspensions: Suspensions,
         listener: GroupListener,
     ) -> None:
         self._app = app
@@ -85,6 +87,7 @@ class CommitQueue:
         self._bindings = bindings
         self._quotas = quotas
         self._failures = failures
+        self._suspensions = suspensions
         self._listener = listener
         self._commits: deque[QueuedCommit] = deque()
         self._waiters: dict[Push, _Waiter] = {}
@@ -141,6 +144,8 @@ class CommitQueue:
         commits: list[QueuedCommit] = []
         operations = size = 0
         for queued in self._commits:
+            if commits and queued.push.undoes is not None:
+                break
             operations += len(queued.commit.operations) or 1
             size += queued.size
             if commits and (len(commits) == most or operations > limits.group_operations or size > limits.group_bytes):
@@ -161,6 +166,9 @@ class CommitQueue:
         self, commits: list[QueuedCommit], memory: WorkMemory, size: int, span: Span
     ) -> int | None:
         async with self.turn():
+            for push in {each.push: None for each in commits if each.push.is_from_device}:
+                if refusal := self._suspensions.refusal(push.identity.actor):
+                    self._release(push, refusal)
             return await self._commit(commits, memory, size, span)
 
     async def _commit(self, commits: list[QueuedCommit], memory: WorkMemory, size: int, span: Span) -> int | None:

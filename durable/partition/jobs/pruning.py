@@ -1,5 +1,7 @@
 """Pruning the log and the rows of old conflicts, and retiring idle clients, in bounded steps from the alarm (§4.6)."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from durable.app import App, hooks_of
@@ -52,7 +54,10 @@ class Pruning:
         clients: Clients,
         queue: CommitQueue,
         quotas: Quotas,
+        needed_after: Callable[[], int | None],
     ) -> None:
+        """`needed_after` gives the commit after which an undo has yet to read the log, if one is under way."""
+        self._needed_after = needed_after
         self._app = app
         self._host = host
         self._account = account
@@ -123,7 +128,9 @@ class Pruning:
         lowest_cursor = _lower(lowest_cursor, self._clients.lowest_unsaved_cursor())
         oldest, rejections = await reader.read(
             [
-                commits.oldest(head.horizon, head.seq - retention.min_commits, COMMITS_PER_STEP),
+                commits.oldest(
+                    head.horizon, _lower(head.seq - retention.min_commits, self._needed_after()) or 0, COMMITS_PER_STEP
+                ),
                 results.before_the_log(self._last_rejection(head.epoch), REJECTIONS_PER_STEP),
             ]
         )

@@ -68,10 +68,14 @@ class Recount:
             if progress is None or progress.tables or progress.after_blob is not None:
                 self._alarm.within(Job.RECOUNT, 0)
 
-    def start_over(self) -> None:
-        """Unless one is under way."""
+    async def run(self, steps: int) -> bool:
+        """Starts over unless one is under way. Returns whether it is done; if not, the alarm goes on."""
         if (progress := self._load()) is not None and not progress.tables and not progress.after_blob:
             self._host.store(_KEY, None)
+        for _ in range(steps):
+            if not await self.step():
+                return True
+        return False
 
     async def step(self) -> bool:
         """Returns whether there is more to do."""
