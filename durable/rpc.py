@@ -182,5 +182,7 @@ ANNOUNCE = Route[tuple[str, str], None]("announce")
 """For the waker. Takes the digest of the app's schedules, and the objects' binding."""
 WAKE = Route[tuple[str, int], None]("wake")
 """Takes that digest, and the time since which the app has had them."""
+RECORD = Route[tuple[str, str], Encoded]("record")
+"""For the record of admin actions. Takes "begin", "end" or "list", and JSON."""
 ADMIN = Route[tuple[str, str], Encoded]("admin")
 """Takes the name of an action in partition/admin/actions.py, and MSGPACK, or nothing for JSON."""

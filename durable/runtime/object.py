@@ -13,8 +13,8 @@ from durable.limits import KIB
 from durable.partition.admin.waker import WAKER
 from durable.partition.base.host import LargeMessage, Message, Socket
 from durable.protocol.errors import SyncError, retry_later
-from durable.rpc import ANNOUNCE, CALL_HEADER, Call, decode_call
-from durable.runtime import interop, waking
+from durable.rpc import ANNOUNCE, CALL_HEADER, RECORD, Call, decode_call
+from durable.runtime import interop, recording, waking
 from durable.runtime.instances import LiveInstance, visit
 
 SMALL_BODY_BYTES = 8 * KIB
@@ -40,6 +40,8 @@ class PartitionObject(DurableObject):
             call = decode_call(interop.header(raw.headers, CALL_HEADER))
             if call.route == ANNOUNCE.name:
                 return waking.hear(self, call)
+            if call.route == RECORD.name:
+                return recording.hear(self, call)
             with visit(self) as live:
                 return await _serve(live, call, raw)
         except SyncError as error:
