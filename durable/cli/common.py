@@ -18,7 +18,7 @@ from durable.backup.api import AdminApi
 from durable.migrate.targets import Target, open_target
 from durable.project.config import Configuration, DatabaseBinding, Project
 from durable.project.errors import ProjectError
-from durable.settings import ADMIN_VARIABLE
+from durable.settings import ADMIN_VARIABLE, READ_ONLY_VARIABLE
 
 state_option = click.option(
     "--state",
@@ -91,7 +91,7 @@ def current_project() -> Project:
 
 
 def admin_secret() -> str:
-    secret = os.environ.get(ADMIN_VARIABLE)
+    secret = os.environ.get(ADMIN_VARIABLE) or os.environ.get(READ_ONLY_VARIABLE)
     if not secret:
         try:
             secret = current_configuration().variables().get(ADMIN_VARIABLE)

@@ -3,29 +3,23 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import UTC, datetime
-from itertools import islice
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.filesize import decimal
-from rich.progress import Progress as Bars
-from rich.progress import SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
-from rich.table import Table
-from rich.text import Text
 
 from durable.backup import restore
 from durable.backup.api import AdminApi
-from durable.backup.export import Export, Progress
+from durable.backup.export import Export
 from durable.backup.verify import verify
+from durable.cli import repair
 from durable.cli.common import json_option, printable, with_admin_api
+from durable.cli.listing import counting, show
 from durable.project.errors import ProjectError
+from durable.storage import inspection
+from durable.storage.listing import Listing
 
-_WIDEST = 100_000
 _NO_CAP = "none"
 
 _name = click.argument("name")
@@ -34,76 +28,88 @@ _limit = click.option("--limit", type=click.IntRange(1), default=50, show_defaul
 
 @click.group()
 def partitions() -> None:
-    """See, back up, restore and delete a running server's partitions."""
+    """See, repair, move, back up and delete a running server's partitions."""
+
+
+partitions.add_command(repair.undo)
+partitions.add_command(repair.check)
 
 
 def _command(name: str | None = None) -> Callable[[Callable[..., None]], click.Command]:
     return lambda run: partitions.command(name)(with_admin_api(run))
 
 
-@contextmanager
-def _progress() -> Iterator[Progress]:
-    console, tasks = Console(stderr=True), dict[str, TaskID]()
-    columns = (
-        SpinnerColumn(),
-        TextColumn("{task.description}"),
-        TextColumn("{task.completed:,.0f}"),
-        TimeElapsedColumn(),
-    )
+def _narrowing(listing: Listing | None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """The options that search, filter and order it."""
 
-    def advance(what: str, count: int) -> None:
-        if what not in tasks:
-            tasks[what] = bars.add_task(what, total=None)
-            if not console.is_terminal:
-                console.print(f"{what} ...")
-        bars.advance(tasks[what], count)
+    def add(run: Callable[..., None]) -> Callable[..., None]:
+        if listing is None:
+            return run
+        for name in reversed(listing.filters):
+            run = click.option(f"--{name.replace('_', '-')}", help=f"Only those with this {name}.")(run)
+        orders = click.Choice([sign + name for name in listing.orders for sign in ("", "-")])
+        about = f"One of {', '.join(listing.orders)}. With a minus sign, it descends."
+        run = click.option("--order", type=orders, metavar="[-]COLUMN", help=about)(run) if listing.orders else run
+        return click.option("--search", metavar="TEXT", help="Only those that hold this text.")(run)
 
-    with Bars(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
-        yield advance
+    return add
 
 
-def _cell(name: str, value: object) -> str:
-    if name.endswith("_at") and isinstance(value, int):
-        return f"{datetime.fromtimestamp(value / 1000, UTC):%Y-%m-%d %H:%M:%S}Z"
-    if name in ("bytes", "blob_bytes", "size") and isinstance(value, int):
-        return decimal(value)
-    return (
-        "" if value is None else printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-    )
-
-
-def _show(found: Iterable[dict[str, Any]], columns: Sequence[str], as_json: bool, limit: int | None = None) -> None:
-    items = list(islice(found, limit))
-    if as_json or not items:
-        return click.echo(json.dumps(items, indent=2) if as_json else "None.")
-    table = Table(*columns, box=None, pad_edge=False)
-    for item in items:
-        table.add_row(*(Text(_cell(name, item[name])) for name in columns))
-    return Console(width=_WIDEST).print(table)
+def _given(options: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 @_command("list")
+@_narrowing(inspection.PARTITIONS)
+@click.option("--database", metavar="BINDING", help="Only those in this database.")
 @json_option
-def list_partitions(api: AdminApi, as_json: bool) -> None:
+def list_partitions(api: AdminApi, as_json: bool, **options: object) -> None:
     """List the partitions with their size and last commit."""
     columns = "name", "database", "state", "rows", "bytes", "blob_bytes", "seq", "active_at"
-    _show(api.pages("partitions", limit=500), columns, as_json)
+    show(api.pages("partitions", limit=500, **_given(options)), columns, as_json)
 
 
-def _listing(action: str, summary: str, *columns: str) -> None:
-    def run(api: AdminApi, name: str, limit: int, as_json: bool) -> None:
-        _show(api.pages(action, partition=name, limit=min(limit, 500)), columns, as_json, limit)
+def _listing(action: str, summary: str, *columns: str, listing: Listing | None = None) -> None:
+    def run(api: AdminApi, name: str, limit: int, as_json: bool, **options: object) -> None:
+        show(api.pages(action, partition=name, limit=min(limit, 500), **_given(options)), columns, as_json, limit)
 
     run.__doc__ = summary
-    _command(action)(_name(_limit(json_option(run))))
+    _command(action)(_name(_narrowing(listing)(_limit(json_option(run)))))
 
 
-_listing("clients", "List the clients with their lag.", "client_id", "actor", "connected", "cursor", "lag", "seen_at")
-_listing("commits", "List the latest commits.", "seq", "created_at", "actor", "client_id", "commit_id", "size")
+_listing(
+    "actors",
+    "List the actors with their recent commits and rejections.",
+    *("actor", "commits", "rejections", "last_at"),
+    listing=inspection.ACTORS,
+)
+_listing(
+    "clients",
+    "List the clients with their lag.",
+    "client_id",
+    "actor",
+    "connected",
+    "cursor",
+    "lag",
+    "seen_at",
+    listing=inspection.CLIENTS,
+)
+_listing(
+    "commits",
+    "List the latest commits.",
+    "seq",
+    "created_at",
+    "actor",
+    "client_id",
+    "commit_id",
+    "size",
+    listing=inspection.COMMITS,
+)
 _listing(
     "rejections",
     "List the latest rejected commits with their reasons.",
     *("created_at", "actor", "client_id", "commit_id", "table", "row_id", "code", "message"),
+    listing=inspection.REJECTIONS,
 )
 _listing(
     "failures",
@@ -115,7 +121,18 @@ _listing(
     "List the scheduled jobs, with each one's last run and its next.",
     *("name", "expression", "last_at", "outcome", "next_at", "failures"),
 )
-_listing("reactions", "List the latest reactions.", "seq", "key", "type", "status", "attempts", "failure", "changed_at")
+_listing(
+    "reactions",
+    "List the latest reactions.",
+    "seq",
+    "key",
+    "type",
+    "status",
+    "attempts",
+    "failure",
+    "changed_at",
+    listing=inspection.REACTIONS,
+)
 
 
 @_command()
@@ -126,7 +143,7 @@ _listing("reactions", "List the latest reactions.", "seq", "key", "type", "statu
 def result(api: AdminApi, name: str, client: str, commit: str, as_json: bool) -> None:
     """Show what became of one client's commit."""
     found = api.pages("result", partition=name, client=client, commit=commit)
-    _show(found, ("created_at", "actor", "seq", "table", "row_id", "code", "message"), as_json)
+    show(found, ("created_at", "actor", "seq", "table", "row_id", "code", "message"), as_json)
 
 
 @_command()
@@ -138,7 +155,101 @@ def result(api: AdminApi, name: str, client: str, commit: str, as_json: bool) ->
 def history(api: AdminApi, name: str, table: str, row: str, limit: int, as_json: bool) -> None:
     """List a row's changes, as far back as the log reaches."""
     found = api.pages("history", partition=name, table=table, row=row, limit=min(limit, 500))
-    _show(found, ("seq", "created_at", "actor", "op", "version", "row"), as_json, limit)
+    show(found, ("seq", "created_at", "actor", "op", "version", "before", "row"), as_json, limit)
+
+
+@_command()
+@_name
+@click.argument("table")
+@click.option("--row", metavar="ID", help="Only the row with this id.")
+@click.option("--where", multiple=True, metavar="COLUMN=VALUE", help="A key, a scope or an index's first columns.")
+@_limit
+@json_option
+def rows(
+    api: AdminApi, name: str, table: str, row: str | None, where: Sequence[str], limit: int, as_json: bool
+) -> None:
+    """List a table's rows as they are now."""
+    if not all("=" in each for each in where):
+        raise click.UsageError("--where takes COLUMN=VALUE")
+    asked = _given({"row": row, "where": json.dumps(dict(each.split("=", 1) for each in where))})
+    found = api.pages("rows", partition=name, table=table, limit=min(limit, 500), **asked)
+    show(found, ("id", "version", "values"), as_json, limit)
+
+
+@_command()
+@_name
+@click.argument("seq", type=click.IntRange(1, 2**53 - 1))
+@_limit
+@json_option
+def changes(api: AdminApi, name: str, seq: int, limit: int, as_json: bool) -> None:
+    """List the rows that one commit changed, with their earlier values."""
+    found = api.pages("changes", partition=name, seq=seq, limit=min(limit, 500))
+    show(found, ("table", "row_id", "op", "version", "before", "row"), as_json, limit)
+
+
+@_command()
+@click.argument("name", required=False)
+@click.option("--search", metavar="TEXT", help="Only those that hold this text.")
+@_limit
+@json_option
+def actions(api: AdminApi, name: str | None, search: str | None, limit: int, as_json: bool) -> None:
+    """List what operators have changed, in one partition or in all."""
+    found = api.pages("actions", limit=min(limit, 500), **_given({"partition": name, "search": search}))
+    show(found, ("first_at", "partition", "action", "parameters", "calls", "outcome", "address"), as_json, limit)
+
+
+def _suspension(api: AdminApi, action: str, name: str, actor: str | None) -> None:
+    answer = api.post(action, name, actor=actor)
+    now, who = answer["suspended"], printable(name if actor is None else f"{actor} in {name}")
+    if action == "suspend":
+        click.echo(f"{who} is suspended. Devices keep their rows and outboxes, and try again.")
+    else:
+        click.echo(f"{who} {'is no longer' if answer['changed'] else 'was not'} suspended.")
+        if still := ["the whole partition"] * (now["partition"] is not None) + list(now["actors"]):
+            click.echo(printable(f"Still suspended: {', '.join(still)}."))
+
+
+@_command()
+@_name
+@click.option("--actor", help="Only this actor.")
+def suspend(api: AdminApi, name: str, actor: str | None) -> None:
+    """Turn the partition's devices away at once, whatever their tokens. They keep their rows and outboxes."""
+    _suspension(api, "suspend", name, actor)
+
+
+@_command()
+@_name
+@click.option("--actor", help="Lift this actor's suspension.")
+def resume(api: AdminApi, name: str, actor: str | None) -> None:
+    """Lift a suspension."""
+    _suspension(api, "resume", name, actor)
+
+
+@_command()
+@_name
+@click.option("--database", metavar="BINDING", help="Where to move it.")
+@click.option("--cancel", is_flag=True, help="Back out of a move that is under way.")
+def move(api: AdminApi, name: str, database: str | None, cancel: bool) -> None:
+    """Move the partition to another database while it serves. Run it again to follow a move that is under way."""
+    if cancel == (database is not None):
+        raise click.UsageError("give either --database or --cancel")
+    answer: dict[str, Any] = {"done": False}
+    with counting() as progress:
+        while not answer["done"]:
+            rows = answer.get("rows", 0)
+            answer = (
+                api.post("move/cancel", name)
+                if cancel
+                else api.post("move", name, database=database, id=answer.get("id"))
+            )
+            progress(answer.get("phase", "moving").capitalize(), max(answer.get("rows", rows) - rows, 0))
+    if "source" not in answer:
+        return click.echo(f"It is in {answer['database']}, and no move is under way.")
+    paused = "" if answer["pause_ms"] is None else f" Writes were paused for {answer['pause_ms']} ms."
+    click.echo(f"Moved {answer['rows']} records from {answer['source']} to {answer['database']}.{paused}")
+    for table in answer["left"]:
+        click.echo(printable(f"The table {table!r} still has rows under this name in another database."), err=True)
+    return None
 
 
 @_command()
@@ -156,15 +267,16 @@ def retry(api: AdminApi, name: str, seq: int, key: str) -> None:
 @_name
 @click.argument("actor")
 def revoke(api: AdminApi, name: str, actor: str) -> None:
-    """Close an actor's sockets and revoke its leases. Its tokens stay valid until they expire."""
+    """Close an actor's sockets and revoke its leases. With a valid token it comes back, unless it is suspended."""
     click.echo(f"Closed its sockets, and revoked {api.post('revoke', name, actor=actor)['leases']} lease(s).")
+    click.echo("While its token is valid it can connect and write again. `suspend --actor` stops that.")
 
 
 @_command()
 @_name
 def prune(api: AdminApi, name: str) -> None:
     """Prune the log now, as far as the app's retention allows."""
-    with _progress() as progress:
+    with counting() as progress:
         while not (answer := api.post("prune", name))["done"]:
             progress("Pruning", 1)
     click.echo(f"The log now starts after commit {answer['horizon']}.")
@@ -200,7 +312,7 @@ def quota(api: AdminApi, name: str, use_default: bool, as_json: bool, **options:
             json.dumps({"quota": status["quota"], "own": status["has_own_quota"], "used": used}, indent=2)
         )
     caps = {key: _NO_CAP if status["quota"][key] is None else status["quota"][key] for key in used}
-    _show(({"what": key, "used": used[key], "cap": caps[key]} for key in used), ("what", "used", "cap"), False)
+    show(({"what": key, "used": used[key], "cap": caps[key]} for key in used), ("what", "used", "cap"), False)
     whose = "its own" if status["has_own_quota"] else "the app's"
     verb = "waits" if status["quota"]["when_full"] == "wait" else "is rejected"
     return click.echo(f"This quota is {whose}. A commit past a cap {verb}.")
@@ -210,10 +322,10 @@ def quota(api: AdminApi, name: str, use_default: bool, as_json: bool, **options:
 @_name
 def recount(api: AdminApi, name: str) -> None:
     """Measure the partition's size anew."""
-    with _progress() as progress:
+    with counting() as progress:
         while not api.post("recount", name)["done"]:
             progress("Counting", 1)
-    _show([api.status(name)], ("rows", "bytes", "blob_bytes"), False)
+    show([api.status(name)], ("rows", "bytes", "blob_bytes"), False)
 
 
 @_command()
@@ -230,7 +342,7 @@ def export(api: AdminApi, name: str, file: Path) -> None:
     """Write a consistent snapshot with its blobs to FILE, while commits go on."""
     if file.exists() and not file.is_file():
         raise ProjectError(f"{file} is no ordinary file")
-    with _progress() as progress:
+    with counting() as progress:
         job = Export(api, name, progress)
         seq = job.write(file.resolve())
     click.echo(f"Exported {job.counts['rows']} rows and {job.counts['blobs']} blobs, as of commit {seq}.")
@@ -251,7 +363,7 @@ def import_partition(
     api: AdminApi, name: str, file: Path, database: str | None, below_floor: bool, renamed: bool
 ) -> None:
     """Replace the partition with FILE. Run it again to resume."""
-    with file.open("rb") as opened, _progress() as progress:
+    with file.open("rb") as opened, counting() as progress:
         progress("Verifying", 0)
         verified = verify(file, opened, api.schema(), database or api.database_of(name), below_floor=below_floor)
         restore.restore(api, name, file, opened, verified, database, progress, renamed=renamed)
@@ -270,7 +382,7 @@ def delete(api: AdminApi, name: str, yes: bool) -> None:
         existed = api.database_of(name) is not None
     except ProjectError:
         existed = True  # A partition that is in two databases has no status. Any other fault will come up again.
-    with _progress() as progress:
+    with counting() as progress:
         left = restore.delete(api, name, progress)
     for table in left:
         click.echo(printable(f"Your own table {table!r} still has rows under this name, and was left alone."), err=True)
