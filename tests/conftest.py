@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from durable.testing import Server
 from support import ROOT
-from support.admin import ADMIN_SECRET
+from support.admin import ADMIN_SECRET, READ_SECRET
 from support.in_process import InProcess
 from support.installing import copy_kit
 from support.projects import make_project
@@ -112,7 +112,7 @@ def operated_server(tmp_path_factory):
     config = (folder / "wrangler.toml").read_text().replace('SYNC_DATABASES = "DB"', 'SYNC_DATABASES = "DB, MORE"')
     (folder / "wrangler.toml").write_text(f'{config}\n[[d1_databases]]\nbinding = "MORE"\ndatabase_name = "more"\n')
     variables = {"SYNC_ADMIN_SECRET": ADMIN_SECRET, "SYNC_JURISDICTION": "eu", "SYNC_LOCATION_HINT": "weur"}
-    with Server(folder, variables=variables) as server:
+    with Server(folder, variables={**variables, "SYNC_ADMIN_READ_SECRET": READ_SECRET}) as server:
         yield server
 
 

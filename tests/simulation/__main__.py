@@ -8,11 +8,17 @@ from collections import Counter
 
 from simulation.chance import Violation
 from simulation.merging.world import MergingWorld, edits
+from simulation.operated import OperatedWorld
 from simulation.scheduled import ScheduledWorld, ticks
 from simulation.workload import workload
 from simulation.world import World
 
-WORLDS = {"rules": (World, workload), "merging": (MergingWorld, edits), "schedules": (ScheduledWorld, ticks)}
+WORLDS = {
+    "rules": (World, workload),
+    "merging": (MergingWorld, edits),
+    "schedules": (ScheduledWorld, ticks),
+    "operator": (OperatedWorld, OperatedWorld.operate),
+}
 
 
 def run(seed, name, *, tracing):

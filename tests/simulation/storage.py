@@ -21,7 +21,8 @@ from support.sizes import measured_size
 _JOURNAL = """
 CREATE TABLE journal (name, commit_id, seq, code, op_index);
 CREATE TRIGGER keep_journal AFTER INSERT ON _sync_results WHEN new.client_id != '' BEGIN
-  INSERT INTO journal VALUES (new._sync_partition, new.commit_id, new.seq, new.code, iif(new.seq IS NULL, new.op_index, NULL));
+  INSERT INTO journal VALUES
+    (new._sync_partition, new.commit_id, new.seq, new.code, iif(new.seq IS NULL, new.op_index, NULL));
 END;
 """
 _POISON = f"""

@@ -13,11 +13,13 @@ from durable.backup.api import AdminApi, AdminError
 from durable.backup.export import Export
 from durable.backup.verify import Verified
 from durable.partition.admin import swap
+from durable.partition.admin.undo import steps
 from durable.protocol.errors import SyncError
-from durable.testing import upsert
+from durable.testing import delete, upsert
 from durable.testing.faults import EFFECTS
 from lab import Sample, samples
 from operated import Post, app, posts
+from support.databases import own_objects
 from support.in_process import InProcess
 
 WAYS = [*EFFECTS, "before, evicted", "after, evicted"]
@@ -193,3 +195,49 @@ def test_blobs_queries_and_leases(way):
         return check
 
     sweep(way, lambda _, device: device, flow)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
+def test_move(way):
+    def flow(world, device):
+        def write():
+            """At each pause of the operator's, as the alarm lets it."""
+            world.pass_time(2000)
+            assert device.commit(upsert(posts, Post("0", title="new"))) == "applied"
+
+        world.between, answer = write, {"done": False, "id": None}
+        while not answer["done"]:
+            answer = world.api.post("move", "tenant", database="B", id=answer["id"])
+
+        def check():
+            world.pass_time(2000)
+            assert device.commit(upsert(posts, Post("0", title="new"))) == "applied"
+            assert (world.titles(), world.held()[0], own_objects(world)) == (["new", "old", "old"], (1, 0, 0, 0, 0), [])
+
+        return check
+
+    sweep(way, lambda _, device: device, flow)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_suspend_and_undo(way, monkeypatch):
+    monkeypatch.setattr(steps, "STEP_ROWS", 2)
+
+    def prepare(world, device):
+        device.push([upsert(posts, Post("0", title="new")), delete(posts, "1")], [upsert(posts, Post("3"))])
+
+    def flow(world, _):
+        world.api.post("suspend", "tenant")
+        assert world.titles() is None
+        selection = world.api.get("undo/preview", partition="tenant", after=1)["undo"]
+        while not world.api.post("undo", "tenant", **selection)["done"]:
+            pass
+        world.api.post("resume", "tenant")
+
+        def check():
+            assert (world.titles(), world.api.status("tenant")["seq"]) == (["old"] * 3, 5)
+
+        return check
+
+    sweep(way, prepare, flow)

@@ -37,7 +37,7 @@ def the_record_is_not_stored(patch):
 def a_result_is_not_stored(patch):
     write = results.write
     patch.setattr(
-        results, "write", lambda verdicts, now: write([(k, replace(v, details=None)) for k, v in verdicts], now)
+        results, "write", lambda verdicts, *rest: write([(k, replace(v, details=None)) for k, v in verdicts], *rest)
     )
 
 

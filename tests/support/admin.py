@@ -6,6 +6,7 @@ from support import ROOT
 from support.projects import durable
 
 ADMIN_SECRET = "only the operator knows this"
+READ_SECRET = "support staff know this one"
 
 
 def operate(*arguments):

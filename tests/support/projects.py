@@ -35,9 +35,9 @@ def make_project(folder, app_source):
     return folder
 
 
-def durable(folder, *arguments):
+def durable(folder, *arguments, input=None):
     """Runs the command line in this process."""
-    return CliRunner().invoke(main, ["--folder", str(folder), *map(str, arguments)], catch_exceptions=False)
+    return CliRunner().invoke(main, ["--folder", str(folder), *map(str, arguments)], input, catch_exceptions=False)
 
 
 def examples(page):
