@@ -18,6 +18,7 @@ SAME_RUN_MS = 60_000
 PARAMETER_CHARACTERS, OUTCOME_CHARACTERS = 2000, 300
 _PAGE = 50
 _OF_ONE_STEP = ("id", "lock", "step", "after", "epoch", "head")
+_TAKING_TURNS = ("import/load", "blob")
 _COUNT = "count"
 
 
@@ -59,7 +60,9 @@ class ActionRecord:
 
     def begin(self, entry: Entry) -> int:
         now, same = self._host.now(), msgspec.structs.astuple(entry)[:6]
-        for earlier in islice(self._newest_first(self._count() + 1), _PAGE) if entry.in_steps else ():
+        recent = islice(self._newest_first(self._count() + 1), _PAGE if entry.in_steps else 0)
+        own = [each for each in recent if each.partition == entry.partition]
+        for earlier in own[:2] if entry.action in _TAKING_TURNS else own[:1]:
             if (
                 msgspec.structs.astuple(earlier)[:6] == same
                 and now - earlier.last_at <= SAME_RUN_MS

@@ -38,6 +38,7 @@ async def describe(schema: Schema, databases: Databases) -> object:
         "floor": schema.floor,
         "tables": list(map(TableShape.of, schema.tables.values())),
         "unique_indexes": {name: [record[0] for record in found] for name, (found,) in indexes.items()},
+        "records": {kind: kept.key for kind, kept in transfer.KEPT.items()},
         "filters": {name: list(filters_of(table)) for name, table in schema.tables.items()},
     }
 

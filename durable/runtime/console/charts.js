@@ -1,20 +1,15 @@
-// Bar charts of a partition's activity, as plain SVG.
+// Bar charts of a tenant's activity, as plain SVG.
+import { html } from "./html.js";
+
 const BUCKET_MS = 300_000;
-const [WIDTH, HEIGHT, TOP, BOTTOM] = [260, 96, 14, 16];
+const [WIDTH, HEIGHT, TOP, BOTTOM] = [360, 104, 16, 18];
 const MOST_BARS = 48;
 const FEWEST_BARS = 24;
-
-function shape(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
 
 const clock = (at) => new Date(at).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit" });
 
 /** From two hours to a day, as far back as the series reaches. */
-export function bars(series, field, label) {
+export function Bars({ series, field, label }) {
   const now = Math.max(Date.now(), series.at(-1)?.at ?? 0);
   const span = now - (series[0]?.at ?? now);
   const step = BUCKET_MS * Math.max(1, Math.ceil(span / BUCKET_MS / MOST_BARS));
@@ -24,18 +19,18 @@ export function bars(series, field, label) {
   const values = Array(count).fill(0);
   for (const bucket of series) values[Math.floor((bucket.at - first) / step)] += bucket[field];
   const [most, floor, width] = [Math.max(...values), HEIGHT - BOTTOM, WIDTH / count];
-  const drawn = values.flatMap((value, at) => {
+  const bar = (value, at) => {
     const height = Math.max(1.5, (value / most) * (floor - TOP));
-    const box = { x: at * width + 1, y: floor - height, width: width - 2, height, rx: 1.5 };
-    return value ? [shape("rect", box, shape("title", {}, `${clock(first + at * step)}: ${value.toLocaleString()}`))] : [];
-  });
-  return shape(
-    "svg",
-    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": label },
-    ...[TOP, floor].map((y) => shape("line", { x1: 0, x2: WIDTH, y1: y, y2: y })),
-    shape("text", { x: 0, y: TOP - 4 }, most ? `${most.toLocaleString()} in ${step / 60_000} min` : "none"),
-    shape("text", { x: 0, y: HEIGHT - 2 }, clock(first)),
-    shape("text", { x: WIDTH, y: HEIGHT - 2, "text-anchor": "end" }, "now"),
-    ...drawn,
-  );
+    const title = `${clock(first + at * step)}: ${value.toLocaleString()}`;
+    return value > 0 && html`<rect x=${at * width + 1} y=${floor - height} width=${width - 2} height=${height} rx="1.5"><title>${title}</title></rect>`;
+  };
+  return html`
+    <svg viewBox="0 0 ${WIDTH} ${HEIGHT}" role="img" aria-label=${label}>
+      ${[TOP, floor].map((y) => html`<line x1="0" x2=${WIDTH} y1=${y} y2=${y} />`)}
+      <text x="0" y=${TOP - 5}>${most ? `${most.toLocaleString()} in ${step / 60_000} min` : "none"}</text>
+      <text x="0" y=${HEIGHT - 3}>${clock(first)}</text>
+      <text x=${WIDTH} y=${HEIGHT - 3} text-anchor="end">now</text>
+      ${values.map(bar)}
+    </svg>
+  `;
 }

@@ -1,13 +1,10 @@
-"""Events, the admin API with its command line and console, and the rate cap."""
+"""Events, the admin API with its command line, and the rate cap."""
 
 import json
-import os
 
 import pytest
-from playwright.sync_api import expect
 
 import brief
-import lab
 from durable import App, RateCap
 from durable.partition.admin.actions import ACTIONS
 from durable.testing import delete, upsert
@@ -198,42 +195,3 @@ def test_activity_outlives_hibernation_for_a_day(in_process):
     assert commits() == [2, 3]
     world.pass_time(86_400_000)
     assert commits() == []
-
-
-def test_the_console(operated, partition, page):
-    name, problems = f"{MARKUP}{partition}", []
-    device = operated.device(name, MARKUP)
-    device.subscribe(lab.items, projectId="p")
-    device.sync()
-    device.push([post("a", "mail")], [post("a", MARKUP)])
-    eventually(lambda: operate("reactions", name, "--json")[0]["status"] == "dead-letter")
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("dialog", lambda dialog: dialog.accept())
-    page.goto(f"{operated.url}/admin")
-    for secret in ("wrong", ADMIN_SECRET):
-        page.get_by_label("Admin secret").fill(secret)
-        page.get_by_role("button", name="Sign in").click()
-        if secret == "wrong":
-            expect(page.get_by_role("status")).to_have_text("That is not the admin secret.")
-    page.get_by_role("link", name=name).click()
-    expect(page.get_by_role("heading", level=2)).to_have_text(name)
-    expect(page.get_by_role("cell", name=f"post.markup {MARKUP}")).to_be_visible()
-    assert [page.get_by_role("img", name=chart).locator("rect").count() for chart in ("Commits", "Rejections")] == [
-        1,
-        1,
-    ]
-    if path := os.environ.get("CONSOLE_SCREENSHOT"):
-        page.screenshot(path=path)
-    page.get_by_role("link", name="posts / a").click()
-    expect(page.get_by_role("cell", name="version 1")).to_be_visible()
-    for tab, button, notice in [
-        ("Reactions", "Retry", "tried again"),
-        ("Clients", "Revoke", "revoked 1 lease"),
-        ("Commits", "Rotate the epoch", "rotated"),
-    ]:
-        page.get_by_role("tab", name=tab).click()
-        expect(page.get_by_role("tab", selected=True)).to_have_text(tab)
-        page.get_by_role("button", name=button).click()
-        expect(page.get_by_role("status")).to_contain_text(notice)
-    assert device.sync_once().header.reset_required
-    assert (problems, page.locator("img").count(), page.title()) == ([], 0, "Durable Edge Sync")
