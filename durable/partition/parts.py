@@ -18,7 +18,7 @@ from durable.partition.admin.loader import Loader
 from durable.partition.admin.move.mover import Mover
 from durable.partition.admin.row_browser import RowBrowser
 from durable.partition.admin.swap import SwapListener
-from durable.partition.admin.undo import undo
+from durable.partition.admin.undo import progress, undo
 from durable.partition.base.activity import Activity
 from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.client_positions import Positions
@@ -253,8 +253,8 @@ class Parts:
             pass  # The group that was in flight may have held commits of theirs.
 
     def _needed_after(self) -> int | None:
-        begun = undo.unfinished(self.host)
-        return begun.after if begun else None
+        begun = progress.unfinished(self.host)
+        return begun.selection.after if begun else None
 
     def _locked(self) -> None:
         self.ledger.forget()

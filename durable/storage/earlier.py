@@ -21,7 +21,7 @@ from durable.storage.database import Record, Statement, fields, for_each, to_jso
 from durable.storage.rows import LONG_VALUE_BYTES, RowSql
 
 WHOLE_PAYLOAD = -1
-"""Stands for a column's position where the encoded row of a payload-only table was copied."""
+"""Stands for a position where a payload-only table's encoded row was copied. The changed columns follow it."""
 
 _INSERT = (
     "INSERT OR REPLACE INTO _sync_results (_sync_partition, client_id, operations, created_at, commit_id, seq, "
@@ -46,13 +46,20 @@ class EarlierRow(msgspec.Struct, array_like=True, omit_defaults=True):
     """The position and the bytes of each value that D1 has copied into a record of its own, one after the other."""
 
 
+class Undone(msgspec.Struct, array_like=True):
+    """What a step of an undo reverses."""
+
+    seqs: list[int] = []
+    counts: list[tuple[int, int]] = []
+    """Each commit and row, by a digest, whose change to the counters it takes back."""
+
+
 class Earlier(msgspec.Struct, array_like=True, omit_defaults=True):
     """What is kept for one commit."""
 
     rows: list[EarlierRow | None] = []
     """For each row, in the order in which the commit first changed it. None or missing for one that it inserted."""
-    undoes: list[int] = []
-    """The commits that it reverses, if it is part of an undo."""
+    undoes: Undone | None = None
 
 
 class Copy(NamedTuple):

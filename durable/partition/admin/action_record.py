@@ -17,7 +17,7 @@ SAME_RUN_MS = 60_000
 """A step that comes so soon after one like it is counted in that one's entry."""
 PARAMETER_CHARACTERS, OUTCOME_CHARACTERS = 2000, 300
 _PAGE = 50
-_OF_ONE_STEP = ("id", "lock", "step", "after", "epoch", "head")
+_OF_ONE_STEP = ("id", "lock", "step", "after", "epoch")
 _TAKING_TURNS = ("import/load", "blob")
 _COUNT = "count"
 

@@ -10,7 +10,7 @@ from durable.limits import KIB
 from durable.partition.rows.read_cache import ReadCache
 from durable.protocol.rows import Value
 from durable.schema.table import Table
-from durable.storage.earlier import WHOLE_PAYLOAD, Copy, Earlier, EarlierRow, ToKeep
+from durable.storage.earlier import WHOLE_PAYLOAD, Copy, Earlier, EarlierRow, ToKeep, Undone
 from durable.storage.rows import NUMBER_BYTES, StoredRow, octets
 
 PACKED_BYTES = 256 * KIB
@@ -19,7 +19,7 @@ SHORT_BYTES = 128
 _PACKED_COPIES = 6
 
 
-def earlier_values(writes: Sequence[StagedWrite], cache: ReadCache, undoes: Sequence[int]) -> ToKeep:
+def earlier_values(writes: Sequence[StagedWrite], cache: ReadCache, undoes: Undone | None) -> ToKeep:
     """They count in the partition's size only as far as new values take their place, so a delete frees its room."""
     if not undoes and not any(write.old for write in writes):
         return ToKeep()
@@ -39,14 +39,18 @@ def earlier_values(writes: Sequence[StagedWrite], cache: ReadCache, undoes: Sequ
         if new:
             counted += min(_bytes_of(row.values), _bytes_of({at: after[at] for at in row.values}))
         if old.left_out or (size > max(room, SHORT_BYTES) and cache.rows.get((table.name, row_id)) is old):
-            long = {WHOLE_PAYLOAD: old.size} if table.payload_only else long | dict(old.left_out)
+            long = (
+                {WHOLE_PAYLOAD: old.size, **dict.fromkeys(row.values, 0)}
+                if table.payload_only
+                else long | dict(old.left_out)
+            )
             kept = {at: value for at, value in row.values.items() if at not in long and not table.payload_only}
             row, size = EarlierRow(old.version, kept, sorted(long.items())), 0
             copies.append(Copy(table.name, row_id, len(rows), frozenset(long)))
         cache.memory.use(_PACKED_COPIES * size)
         room -= size
         rows.append(row)
-    return ToKeep(msgspec.msgpack.encode(Earlier(rows, list(undoes))), counted, copies)
+    return ToKeep(msgspec.msgpack.encode(Earlier(rows, undoes)), counted, copies)
 
 
 def _bytes_of(values: Mapping[int, Value]) -> int:

@@ -13,6 +13,7 @@ from durable.partition.rows.staged_state import StagedState
 from durable.permissions.rights import Rights
 from durable.protocol.requests import PushCommit
 from durable.protocol.verdict import CommitKey, Verdict
+from durable.storage.earlier import Undone
 from durable.storage.results import Replacement
 
 Plan = Callable[[StagedState], Awaitable[list[Write]]]
@@ -46,8 +47,8 @@ class Push(msgspec.Struct, frozen=True, eq=False):
     """Set for a client's request, if the app merges or hides columns."""
     finish: Finish | None = None
     supersede: Supersede | None = None
-    undoes: list[int] | None = None
-    """For a step of an undo, which comes first in its group. Its plan puts in the commits that it reverses."""
+    undoes: Undone | None = None
+    """For a step of an undo, which comes first in its group. Its plan fills it in."""
 
     @property
     def is_from_device(self) -> bool:

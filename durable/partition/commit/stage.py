@@ -168,7 +168,7 @@ class _Staging:
         if self._hooks.audits:
             await self._append_audits()
         reactions, changed_actors = await self._validation.check_commit(self._state)
-        earlier = earlier_values(self._staged, self._state.cache, self._push.undoes or ())
+        earlier = earlier_values(self._staged, self._state.cache, self._push.undoes)
         if any(write.old and write.old.size > LONG_VALUE_BYTES for write in self._staged):
             self._let_go_of_old_values()
 

@@ -14,8 +14,8 @@ from support.projects import durable
 def operator(in_process, monkeypatch):
     """Makes the studio in process, on two databases. Its `command` runs `durable partitions` on the tenant."""
 
-    def make(**options):
-        world = in_process(studio.make(**options), databases=("A", "B"))
+    def make(app=None, **options):
+        world = in_process(app or studio.make(**options), databases=("A", "B"))
         world.api = AdminApi(world.http, "")
         transport = httpx.MockTransport(world.serve)
         monkeypatch.setattr(common, "http_client", lambda url: httpx.Client(base_url=url, transport=transport))

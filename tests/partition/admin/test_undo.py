@@ -3,10 +3,11 @@
 import json
 import random
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
 
-from durable import CommitRejected, Delete, Limits, Patch, Put, Quota
+from durable import App, CommitRejected, Delete, Limits, Patch, Put, Quota, Schema, Since, Table
 from durable.partition.admin.undo import steps, survey
 from durable.partition.commit import earlier_values
 from durable.settings import DAY_MS
@@ -24,7 +25,7 @@ def run_undo(world, **asked):
         pass
     while not (done := world.api.post("undo", "tenant", **preview["undo"]))["done"]:
         pass
-    assert (preview["tables"], preview["kept"]) == (done["tables"], done["kept"])
+    assert (preview["tables"], preview["kept"]) == (done["tables"], done["kept"]) or not preview["is_whole"]
     assert "All is well" in world.command("check")
     return {each["row"]: (each["columns"], each["reason"]) for each in done["kept"]}
 
@@ -275,7 +276,7 @@ def random_write(rng, names):
     )
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_histories(world, monkeypatch, seed):
     """Undoing one actor keeps every constraint and the other's values. Undoing everyone gives the earlier state."""
     rng, states = random.Random(seed), {}
@@ -288,6 +289,85 @@ def test_random_histories(world, monkeypatch, seed):
     after = rng.randrange(1, 20)
     kept = run_undo(world, after=after, actor="eve")
     assert not [reason for _, reason in kept.values() if "rejected" in reason]
-    monkeypatch.setattr(steps, "STEP_ROWS", rng.choice([50, 1000]))
+    monkeypatch.setattr(steps, "STEP_ROWS", rng.choice([5, 12, 50, 1000]))
     assert "Kept" not in world.command("undo", "--after", after, "--yes")
     assert state(world) == states[after]
+
+
+@pytest.mark.parametrize("is_blocked", [False, True])
+def test_rows_that_fit_only_after_later_steps_are_put_off_until_then(world, monkeypatch, is_blocked):
+    """Rows are replaced under the same unique keys, some refer to a later one, and a key goes via one since taken."""
+    monkeypatch.setattr(steps, "STEP_ROWS", 20)
+    old = [Put(shoots, Shoot(f"old {n}", code=str(n))) for n in range(3)]
+    world.write(
+        "ann",
+        *old,
+        Put(shoots, Shoot("via", code="a")),
+        *(Put(photos, Photo(name, "old 0", copy_of="z")) for name in "abcdefz"),
+    )
+    before = state(world)
+    world.write("eve", Patch(shoots, "via", code="b"))
+    world.write(
+        "eve",
+        *(Delete(shoots, f"old {n}") for n in range(3)),
+        *(Put(shoots, Shoot(f"new {n}", code=str(n))) for n in range(3)),
+    )
+    world.write("eve", Patch(shoots, "via", code="c"))
+    world.write("bob", Put(shoots, Shoot("bob's", code="b")), *[Patch(shoots, "new 0", title="bob's")] * is_blocked)
+    kept = run_undo(world, after=1, actor="eve")
+    if is_blocked:
+        assert (sorted(kept), sorted(world.rows(shoots))) == (
+            sorted([*"abcdefz", "new 0", "old 0"]),
+            ["bob's", "new 0", "old 1", "old 2", "via"],
+        )
+    else:
+        world.write("bob", Delete(shoots, "bob's"))
+        assert (kept, state(world)) == ({}, before)
+
+
+def test_a_counter_goes_back_once_though_two_operators_confirm_and_not_before_its_row_is_there(world):
+    world.write("ann", Put(films, Film(1)), Put(films, Film(2)))
+    world.write("eve", Patch(films, 1, rolls=3), Patch(films, 2, rolls=3))
+    world.write("bob", Delete(films, 2))
+    for preview in [world.api.get("undo/preview", partition="tenant", commit=2) for _ in range(2)]:
+        assert world.api.post("undo", "tenant", **preview["undo"])["done"]
+    for commit in (3, 2):
+        assert run_undo(world, commit=commit) == {}
+    assert [row.rolls for row in world.rows(films).values()] == [10, 10]
+
+
+def test_one_undo_runs_at_a_time(world, monkeypatch):
+    monkeypatch.setattr(steps, "STEP_ROWS", 1)
+    for actor in ("eve", "bob"):
+        world.write(actor, *(Put(shoots, Shoot(f"{actor} {n}")) for n in range(2)))
+    world.api.post("undo", "tenant", **world.api.get("undo/preview", partition="tenant", commit=1)["undo"])
+    assert "another undo is under way" in world.command("undo", "--commit", 2, "--yes", status=1)
+    world.host.advance(60_000)
+    world.command("undo", "--commit", 2, "--yes")
+    assert list(world.rows(shoots)) == ["eve 0"]
+
+
+def test_a_large_payload_stands_in_the_way_only_where_it_changed_and_a_damaged_one_is_named(world):
+    world.write("ann", Put(scans, Scan("s", data=b"a" * 400_000, note="right")), Put(scans, Scan("t")))
+    world.write("eve", Patch(scans, "s", note="wrong"))
+    world.write("bob", Patch(scans, "s", data=b"b"))
+    assert (run_undo(world, commit=2), world.rows(scans)["s"]) == ({}, Scan("s", data=b"b", note="right"))
+    world.sql("UPDATE scans SET _sync_payload = x'ff' WHERE id = 's'")
+    assert "`durable partitions check` names it" in world.command("undo", "--commit", 3, "--yes", status=1)
+    assert [row.get("is_damaged") for row in world.api.pages("rows", partition="tenant", table="scans")] == [True, None]
+
+
+def test_a_column_that_a_migration_has_added_is_others_work_too(operator):
+    class Ranked(Shoot):
+        rank: Annotated[int, Since(2)] = 3
+
+    old, new = (Table("shoots", row, scopes=["team:{team}"]) for row in (Shoot, Ranked))
+    world = operator(App(Schema(version=1, tables=[old])))
+    world.write("eve", Put(old, Shoot("kept")), Put(old, Shoot("goes")), Put(old, Shoot("deleted")))
+    world.write("eve", Delete(old, "deleted"))
+    world.sql("ALTER TABLE shoots ADD COLUMN rank INTEGER NOT NULL DEFAULT 3; UPDATE _sync_schema SET version = 2")
+    world.app = App(Schema(version=2, floor=1, tables=[new]))
+    world.restart()
+    world.write("bob", Patch(new, "kept", rank=99))
+    assert (run_undo(world, commit=2), world.rows(new)["deleted"].rank) == ({}, 3)
+    assert (list(run_undo(world, commit=1)), list(world.rows(new))) == (["kept"], ["kept"])

@@ -1,6 +1,6 @@
 """Holding an undo's draft to the unique keys, checks, references and blobs, by giving up what would break one."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 from typing import Any
 
@@ -21,7 +21,11 @@ _Key = tuple[Index, Values]
 class Constraints:
     """What it gives up can stand in the way of more, so it goes round until nothing changes."""
 
-    def __init__(self, app: App, draft: Draft, state: StagedState, blobs: BlobChecks) -> None:
+    def __init__(
+        self, app: App, draft: Draft, state: StagedState, blobs: BlobChecks, puts_off: Callable[[tuple[str, str]], bool]
+    ) -> None:
+        """`puts_off` says which rows are left whole for a later pass instead."""
+        self._puts_off = puts_off
         self._hooks = hooks_of(app)
         self._draft = draft
         self._state = state
@@ -46,12 +50,14 @@ class Constraints:
 
     def _give_up(self, row: DraftRow, positions: Collection[int], reason: str, *, or_null: bool = False) -> None:
         """Those columns stay as they are. A deleted row stays deleted, unless it can do without them."""
+        if self._puts_off((row.table.name, row.row_id)):
+            return self._draft.put_off(row)
         wanted, rest = row.wanted, row.now or (None,) * len(row.table.columns)
         if wanted is not None and (row.now or or_null):
             row.wanted = tuple([rest[at] if at in positions else each for at, each in enumerate(wanted)])
         if wanted is None or row.wanted == wanted:
             row.wanted, positions = row.now, []
-        self._draft.keep(row, [at for at in positions if wanted and wanted[at] != rest[at]], reason)
+        return self._draft.keep(row, [at for at in positions if wanted and wanted[at] != rest[at]], reason)
 
     async def _check_blobs(self, row: DraftRow) -> None:
         for at in row.table.blob_positions:

@@ -1,30 +1,21 @@
 """The rows as an undo would leave them, and what it keeps because others have changed it since."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
-
-import msgspec
 
 from durable.app import App, hooks_of
 from durable.app.writes import Write, unique_keys
+from durable.partition.admin.undo.progress import Kept, digest
 from durable.partition.admin.undo.steps import Reversal
 from durable.partition.admin.undo.survey import WHOLE_ROW, Later, Survey
 from durable.partition.rows.staged_state import StagedState
 from durable.protocol.rows import Value, Values
 from durable.schema.fields import Misfit
 from durable.schema.table import Table
+from durable.storage.earlier import Undone
 
 Effect = Literal["restored", "brought_back", "removed"]
-
-
-class Kept(msgspec.Struct):
-    """A row that does not become as it was. With no `columns`, it stays whole, or stays deleted."""
-
-    table: str
-    row: str
-    columns: list[str]
-    reason: str
 
 
 @dataclass
@@ -37,6 +28,9 @@ class DraftRow:
     wanted: Values | None
     version: int
     """The last that it is known to have had."""
+    seqs: list[int] = field(default_factory=list)
+    """The commits whose changes to it are reversed, newest first."""
+    is_put_off: bool = False
 
     @property
     def effect(self) -> Effect:
@@ -49,6 +43,8 @@ class Draft:
     def __init__(self, app: App, survey: Survey, state: StagedState) -> None:
         self.rows: dict[tuple[str, str], DraftRow] = {}
         self.kept: dict[tuple[str, str], Kept] = {}
+        self.skipped: set[int] = set()
+        """Rows that an earlier step has put off."""
         self._version = app.schema.version
         self._hooks = hooks_of(app)
         self._survey = survey
@@ -60,8 +56,28 @@ class Draft:
 
     def keep(self, row: DraftRow, positions: Collection[int], reason: str) -> None:
         names = [row.table.columns[at].name for at in sorted(positions)]
-        kept = self.kept.setdefault((row.table.name, row.row_id), Kept(row.table.name, row.row_id, names, reason))
-        kept.columns = list(dict.fromkeys([*kept.columns, *names])) if names and kept.columns else []
+        self.kept.setdefault((row.table.name, row.row_id), Kept(row.table.name, row.row_id, names, reason)).add(names)
+
+    def put_off(self, row: DraftRow) -> None:
+        row.wanted, row.is_put_off = row.now, True
+        self.kept.pop((row.table.name, row.row_id), None)
+
+    @property
+    def rows_put_off(self) -> dict[int, int]:
+        return {digest(key): row.seqs[0] for key, row in self.rows.items() if row.is_put_off}
+
+    def undone(self) -> Undone:
+        counts = []
+        for key, row in self.rows.items():
+            rules, kept = self._hooks.merges.get(key[0]), self.kept.get(key)
+            counters = {row.table.columns[at].name for at in rules.counters} if rules else set()
+            if (
+                counters
+                and not row.is_put_off
+                and (kept is None or (kept.columns and counters.isdisjoint(kept.columns)))
+            ):
+                counts += [(seq, digest(key)) for seq in row.seqs]
+        return Undone(sorted({seq for row in self.rows.values() for seq in row.seqs}), counts)
 
     def reverse(self, reversal: Reversal) -> None:
         table, change, before = reversal
@@ -71,17 +87,20 @@ class Draft:
             self.rows[key] = DraftRow(table, change.row_id, values, values, stored.version if stored else 0)
         row, after, later = self.rows[key], change.after(table), self._survey.changed_after(change)
         row.version = max(row.version, change.earlier.version if change.earlier else 0)
+        row.seqs.append(change.seq)
         if before is None and after is not None and table.name not in self._hooks.audit_tables:
             self._remove(row, after, table.layout(change.schema_version).positions, later)
         elif before is not None and after is None:
             self._bring_back(row, tuple(before.values()), later)
         elif before is not None and after is not None:
-            self._restore(row, before, after, later, self._survey.is_undone(change.seq))
+            self._restore(
+                row, before, after, later, table.name in self._hooks.merges and self._survey.is_counted_back(change)
+            )
 
     def _remove(self, row: DraftRow, after: Values, positions: list[int], later: Mapping[int, Later]) -> None:
         if row.wanted is not None:
-            own = set(positions) - self._given_by_server(row.table)
-            if changed := {at for at in own if at in later or row.wanted[at] != after[at]} | {WHOLE_ROW} & later.keys():
+            differing = {at for at in positions if row.wanted[at] != after[at]}
+            if changed := (differing | later.keys()) - self._given_by_server(row.table):
                 return self.keep(row, [], _since("changed", changed, later))
         row.wanted = None
         self.kept.pop((row.table.name, row.row_id), None)
@@ -94,14 +113,19 @@ class Draft:
             self.keep(row, [], _since("made again" if row.wanted else "made again and deleted", [WHOLE_ROW], later))
 
     def _restore(
-        self, row: DraftRow, before: Mapping[int, Value], after: Values, later: Mapping[int, Later], is_undone: bool
+        self,
+        row: DraftRow,
+        before: Mapping[int, Value],
+        after: Values,
+        later: Mapping[int, Later],
+        is_counted_back: bool,
     ) -> None:
         if (values := row.wanted) is None:
             return self.keep(row, [], _since("deleted", [WHOLE_ROW], later)) if before else None
         rules, wanted = self._hooks.merges.get(row.table.name), dict(before)
         changed = {at for at in before if at in later or WHOLE_ROW in later or values[at] != after[at]}
         for at in rules.counters & before.keys() if rules and WHOLE_ROW not in later else ():
-            if is_undone:
+            if is_counted_back:
                 del wanted[at]
                 changed.discard(at)
             elif rules and at in changed and None not in (before[at], after[at], values[at]):

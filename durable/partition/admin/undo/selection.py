@@ -32,8 +32,6 @@ class Selection(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     epoch: str
     after: Seq
     through: Seq
-    head: Seq
-    """The last commit when it was made."""
 
 
 async def select(reader: DirectReader, head: Head, asked: Asked, undo_id: str) -> Selection:
@@ -50,7 +48,7 @@ async def select(reader: DirectReader, head: Head, asked: Asked, undo_id: str) -
         raise await too_far_back(reader, head.horizon, "the log is pruned")
     if through < after:
         raise invalid("the last commit to undo comes before the first")
-    return Selection(undo_id, asked, head.epoch, after, through, head.seq)
+    return Selection(undo_id, asked, head.epoch, after, through)
 
 
 async def _seq(reader: DirectReader, head: Head, point: str) -> int:

@@ -3,22 +3,22 @@
 from array import array
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from durable.partition.admin.direct_reader import conflict
 from durable.partition.admin.log_reader import PAGE_COMMITS, LoggedCommit, Read, RowChange, read_commits
 from durable.partition.admin.row_set import SET_BYTES, RowSet
+from durable.partition.admin.undo.progress import digest
 from durable.partition.admin.undo.selection import Selection
 from durable.partition.memory.reservation import WorkMemory
 from durable.schema.schema import Schema
-from durable.storage.earlier import WHOLE_PAYLOAD
+from durable.storage.earlier import WHOLE_PAYLOAD, Undone
 
 MAX_COMMITS = 500_000
 MAX_CONTESTED_ROWS = 20_000
 """Those that both the undo's commits and later ones have changed."""
 NAMED_ACTORS = 20
-WHOLE_ROW = WHOLE_PAYLOAD
+WHOLE_ROW = -1
 """Stands for a column where a row was inserted or deleted, or what changed in it is not known."""
 _CONTESTED_BYTES, _SEQ_BYTES = 450, 8
 
@@ -48,8 +48,8 @@ class Survey:
         self._seqs = array("q")
         self._rows = RowSet()
         self._contested: dict[tuple[str, str], dict[int, Later]] = {}
-        self._undos: dict[int, Sequence[int]] = {}
-        self._undone: tuple[int, set[int]] | None = None
+        self._undos: dict[int, Undone] = {}
+        self._undone: tuple[set[int], set[tuple[int, int]]] | None = None
 
     @property
     def commits(self) -> int:
@@ -57,7 +57,7 @@ class Survey:
 
     @property
     def memory_bytes(self) -> int:
-        seqs = len(self._seqs) + 10 * sum(map(len, self._undos.values()))
+        seqs = len(self._seqs) + 20 * sum([len(each.seqs) + len(each.counts) for each in self._undos.values()])
         return SET_BYTES + _CONTESTED_BYTES * len(self._contested) + _SEQ_BYTES * seqs
 
     def take_over(self, new: Selection) -> bool:
@@ -89,13 +89,20 @@ class Survey:
         return {at: each for at, each in found.items() if each.seq > change.seq and not self.is_undone(each.seq)}
 
     def is_undone(self, seq: int) -> bool:
-        """By an earlier undo, which has not been undone in its turn."""
-        if self._undone is None or self._undone[0] != self.selection.head:
-            self._undone = self.selection.head, set()
-            for own, reversed_seqs in reversed(self._undos.items()):
-                if own <= self.selection.head and own not in self._undone[1]:
-                    self._undone[1].update(reversed_seqs)
-        return seq in self._undone[1]
+        """By an undo that has not been undone in its turn."""
+        return seq in self._net_undone()[0]
+
+    def is_counted_back(self, change: RowChange) -> bool:
+        """The same for one row's counters, which must not be reversed twice."""
+        return (change.seq, digest(change.key)) in self._net_undone()[1]
+
+    def _net_undone(self) -> tuple[set[int], set[tuple[int, int]]]:
+        if self._undone is None:
+            seqs, counts = self._undone = set[int](), set[tuple[int, int]]()
+            for own, undone in reversed(self._undos.items()):
+                seqs.update(() if own in seqs else undone.seqs)
+                counts.update([each for each in undone.counts if (own, each[1]) not in counts])
+        return self._undone
 
     def _note(self, commit: LoggedCommit) -> None:
         frame, selection = commit.entry.frame, self.selection
@@ -133,7 +140,7 @@ class Survey:
         if row is None or change.last.row is None or table is None or not self._schema.serves(change.schema_version):
             return [WHOLE_ROW]
         positions = table.layout(change.schema_version).positions
-        return [at if at == WHOLE_ROW else positions[at] for at in (*row.values, *dict(row.copied))]
+        return [positions[at] for at in (*row.values, *dict(row.copied)) if at != WHOLE_PAYLOAD]
 
 
 def readable(seq: int, commit: LoggedCommit | None) -> LoggedCommit:
