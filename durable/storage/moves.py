@@ -52,7 +52,8 @@ class MoveJob(msgspec.Struct, frozen=True):
     phase: Literal["clearing", "copying", "opened", "failed"] = "clearing"
     writes: int = 0
     after: list[Any] | None = None
-    """The last key copied of the first uncopied table."""
+    last: list[Any] | None = None
+    """Of the first uncopied table, the last key copied, and its last key when that began. Later rows are changes."""
     seen: int = 0
     """The last change whose row has been taken out of the target."""
     changed: dict[int, tuple[int, int]] = {}
@@ -212,11 +213,23 @@ class TableCopy:
     def key_of(self, values: Sequence[Cell]) -> list[Cell]:
         return [values[at] for at in self._key_at]
 
-    def page(self, after: list[Any] | None, most_bytes: int) -> Statement:
-        key, marks = ", ".join(self._key), ", ".join(cells.unpack("?2", at) for at in range(len(self._key)))
-        beyond = "?2 IS NOT NULL" if after is None else f"({key}) > ({marks})" if key else "?2 IS NULL"
-        source = f"{quote(self._name)} t WHERE t.{PARTITION} = ?1 AND {beyond}"
-        return Statement(self._page("0", source, key or f"t.{PARTITION}", most_bytes, True), (to_json(after),))
+    def page(self, after: list[Any] | None, last: list[Any] | None, most_bytes: int) -> Statement:
+        key, within = ", ".join(self._key), "?2 IS NULL" if after is not None else "?2 IS NOT NULL"
+        if key and after is not None:
+            marks = (", ".join(cells.unpack(name, at) for at in range(len(self._key))) for name in ("?2", "?3"))
+            within = "({0}) > ({1}) AND ({0}) <= ({2})".format(key, *marks)
+        source = f"{quote(self._name)} t WHERE t.{PARTITION} = ?1 AND ?3 IS NOT NULL AND {within}"
+        return Statement(
+            self._page("0", source, key or f"t.{PARTITION}", most_bytes, True), (to_json(after), to_json(last))
+        )
+
+    def last_key(self) -> Statement:
+        key = self._key or [f"t.{PARTITION}"]
+        select = ", ".join(f"{cells.select(name)} AS k{at}" for at, name in enumerate(key))
+        order = ", ".join(f"{name} DESC" for name in key)
+        return Statement(
+            f"SELECT {select} FROM {quote(self._name)} t WHERE t.{PARTITION} = ?1 ORDER BY {order} LIMIT 1"
+        )
 
     def changed(self, changes_table: str, place: int, after: int, most_bytes: int, *, at_least_one: bool) -> Statement:
         match = "".join(f" AND {name} = c.k{at}" for at, name in enumerate(self._key))

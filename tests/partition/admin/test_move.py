@@ -97,6 +97,15 @@ def test_changes_between_any_two_steps_arrive_even_by_sql_and_with_unique_keys_p
     assert n > 20 and contents(stocked, "B") == last
 
 
+def test_a_writer_that_never_pauses_does_not_keep_it_from_ending(stocked, monkeypatch):
+    monkeypatch.setattr(mover, "STEPS_PER_CALL", 1)
+    move_id = begin(stocked)
+    for n in range(60):
+        stocked.first.commit(Put(shoots, Shoot(f"z {n:03}")), commit_id=f"z {n:03}")
+        answer = stocked.api.post("move", "tenant", database="B", id=move_id)
+    assert (answer["done"], contents(stocked, "A"), len(contents(stocked, "B")["shoots"])) == (True, {}, 69)
+
+
 def test_the_alarm_finishes_a_move_that_its_operator_has_left(stocked):
     begin(stocked)
     stocked.pass_time(10_000)

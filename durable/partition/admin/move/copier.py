@@ -4,7 +4,7 @@ Each step first takes out of the target every row that has changed up to its rea
 one state of the source, and no unique index there can refuse a row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -39,20 +39,8 @@ class Copier:
         """Also returns the source's head, as it was read."""
         sql, places = self._sql, job.uncopied[:1] or sorted(job.changed, key=job.changed.__getitem__)
         copies = {place: self._copy(job, place) for place in places[: 1 + FURTHER_TABLES]}
-        reads = [
-            copy.page(job.after, PAGE_BYTES)
-            if job.uncopied
-            else copy.changed(
-                sql.changes_table(job),
-                place,
-                job.changed[place][0],
-                FURTHER_BYTES if at else PAGE_BYTES,
-                at_least_one=not at,
-            )
-            for at, (place, copy) in enumerate(copies.items())
-        ]
         heads, ((last,),), keys, *pages = await self._stores[job.source].run(
-            [moves.READ_HEAD, sql.last_change(job), sql.changed_keys(job, PAGE_BYTES), *reads]
+            [moves.READ_HEAD, sql.last_change(job), sql.changed_keys(job, PAGE_BYTES), *self._reads(job, copies)]
         )
         if not heads or last < job.seen:
             raise CannotMove("the database was restored")
@@ -60,31 +48,41 @@ class Copier:
         for number, place, *key in keys:
             changed[place] = changed.get(place, (number - 1,))[0], number
             stale.setdefault(place, []).append(list(map(cells.parse, key)))
-        new, inserts = following(job, seen=seen, changed=changed, lagging=job.lagging + 1), list[Statement]()
-        for (place, copy), page in zip(copies.items(), pages, strict=True) if seen == last else ():
+        paged, inserts = dict[str, Any](), list[Statement]()
+        for (place, copy), page in zip(copies.items(), pages, strict=False) if seen == last else ():
             rows = list(map(copy.parse, page))
             inserts += copy.insert(rows)
-            if job.uncopied:
-                after = cells.pack(copy.key_of(rows[-1].values or ())) if rows else None
-                new = msgspec.structs.replace(
-                    new, after=after, uncopied=job.uncopied[not rows :], rows=job.rows + len(rows)
-                )
+            if job.uncopied and rows:
+                end = job.last or cells.pack(map(cells.parse, pages[1][0]))
+                paged = {
+                    "after": cells.pack(copy.key_of(rows[-1].values or ())),
+                    "last": end,
+                    "rows": job.rows + len(rows),
+                }
+            elif job.uncopied:
+                paged = {"after": None, "last": None, "uncopied": job.uncopied[1:]}
             elif rows:
                 stale.setdefault(place, []).extend(copy.key_of(row.values) for row in rows if row.values is not None)
                 changed[place] = rows[-1].change, changed[place][1]
-        new = msgspec.structs.replace(
-            new,
-            changed={place: span for place, span in changed.items() if span[0] < span[1]},
-            lagging=new.lagging if seen < last else 0,
-            rounds=job.rounds + (not job.uncopied),
-        )
         del pages
-        if stale or job.uncopied or job.changed:
-            removals = [each for place, keys in stale.items() for each in self._copy(job, place).remove(keys)]
-            fence = sql.advance(job, new, receiving=True, same_schema=True)
-            await self._stores[job.target].run([fence, *removals, *inserts])
-            job = new
-        return job, heads[0]
+        if not (stale or job.uncopied or job.changed):
+            return job, heads[0]
+        left = {place: span for place, span in changed.items() if span[0] < span[1]}
+        counts = {"lagging": job.lagging + 1 if seen < last else 0, "rounds": job.rounds + (not job.uncopied)}
+        new = following(job, seen=seen, changed=left, **counts, **paged)
+        removals = [each for place, keys in stale.items() for each in self._copy(job, place).remove(keys)]
+        await self._stores[job.target].run(
+            [sql.advance(job, new, receiving=True, same_schema=True), *removals, *inserts]
+        )
+        return new, heads[0]
+
+    def _reads(self, job: MoveJob, copies: Mapping[int, TableCopy]) -> Iterator[Statement]:
+        for at, (place, copy) in enumerate(copies.items()):
+            if job.uncopied:
+                yield from (copy.page(job.after, job.last, PAGE_BYTES), copy.last_key())
+            else:
+                table, most = self._sql.changes_table(job), FURTHER_BYTES if at else PAGE_BYTES
+                yield copy.changed(table, place, job.changed[place][0], most, at_least_one=not at)
 
     def _copy(self, job: MoveJob, place: int) -> TableCopy:
         table = job.tables[place]
