@@ -162,6 +162,9 @@ class RowSql:
         """Fetches all of these rows' values, leaving out a row that has changed since."""
         return for_each(self._by_version, ((row.row_id, row.version) for row in rows), READ_BYTES)
 
+    def row_id_of(self, record: Record) -> str:
+        return str(record[self._key_at])
+
     def parse(self, record: Record) -> StoredRow:
         *values, version = record
         size, left_out = ROW_OVERHEAD_BYTES + 16 * len(values), _NONE_LEFT_OUT

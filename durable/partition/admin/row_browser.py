@@ -23,9 +23,9 @@ from durable.schema.columns import Column, render_key
 from durable.schema.fields import Misfit
 from durable.schema.table import Table
 from durable.storage import inspection, lookups
-from durable.storage.database import Statement
+from durable.storage.database import Record, Statement
 from durable.storage.lookups import Lookup
-from durable.storage.rows import READ_BYTES, READ_COPIES, StoredRow
+from durable.storage.rows import READ_BYTES, READ_COPIES, RowSql, StoredRow
 
 PAGE_BYTES = MIB
 """A page ends early rather than cut a value."""
@@ -80,16 +80,13 @@ class RowBrowser:
             statements = sql.by_id([row_id], row_bytes)
         else:
             statements = [lookups.page(sql, lookup, after, asked.limit, row_bytes)]
-        found = list(map(sql.parse, (await self._read(statements))[0]))
+        found = [_parse(sql, record) for record in (await self._read(statements))[0]]
         rows = found[: max(1, sum(total <= PAGE_BYTES for total in accumulate(row.size for row in found)))]
         has_more = not is_one and (len(rows) < len(found) or len(found) == asked.limit)
         following = msgspec.json.encode(rows[-1].row_id).decode() if has_more else None
         if long := [row.row_id for row in rows if not row.whole]:
-            whole = {
-                row.row_id: row
-                for records in await self._read(sql.by_id(long, MAX_SAFE_INTEGER))
-                for row in map(sql.parse, records)
-            }
+            results = await self._read(sql.by_id(long, MAX_SAFE_INTEGER))
+            whole = {sql.row_id_of(record): _parse(sql, record) for records in results for record in records}
             rows = [row if row.whole else whole[row.row_id] for row in rows if row.whole or row.row_id in whole]
         return {"items": [_item(table, row) for row in rows], "next": following}
 
@@ -185,7 +182,17 @@ def _named(table: Table[Any], values: Mapping[int, Value]) -> dict[str, object]:
     return {table.columns[at].name: shown(value, READ_BYTES) for at, value in sorted(values.items())}
 
 
+def _parse(sql: RowSql, record: Record) -> StoredRow:
+    """With no values if it was damaged in SQL."""
+    try:
+        return sql.parse(record)
+    except (SyncError, TypeError, ValueError):
+        return StoredRow(sql.row_id_of(record), 0, (), 0)
+
+
 def _item(table: Table[Any], row: StoredRow) -> dict[str, object]:
+    if not row.values:
+        return {"id": row.row_id, "version": None, "values": {}, "is_damaged": True}
     values = {column.name: shown(value) for column, value in zip(table.columns, row.values, strict=True)}
     return {"id": row.row_id, "version": row.version, "values": values}
 

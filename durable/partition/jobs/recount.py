@@ -64,9 +64,13 @@ class Recount:
 
     def start_if_due(self, head: Head) -> None:
         if self._checked != (head.epoch, head.database_version) and head.seq:
-            self._checked, progress = (head.epoch, head.database_version), self._current(head)
-            if progress is None or progress.tables or progress.after_blob is not None:
+            self._checked = head.epoch, head.database_version
+            if self.is_due(head):
                 self._alarm.within(Job.RECOUNT, 0)
+
+    def is_due(self, head: Head) -> bool:
+        progress = self._current(head)
+        return progress is None or bool(progress.tables) or progress.after_blob is not None
 
     async def run(self, steps: int) -> bool:
         """Starts over unless one is under way. Returns whether it is done; if not, the alarm goes on."""

@@ -41,7 +41,7 @@ function Rows({ table, where }) {
     ...table.columns
       .filter(({ name }) => name !== table.primary_key)
       .map(({ name, type, mapped }) => ({ ...column(name, (row) => value(row.values[name], { isBrief: true })), head: head(name, mapped ?? type) })),
-    column("Version", (row) => number(row.version)),
+    column("Version", (row) => (row.is_damaged ? badge("red", "damaged") : number(row.version))),
   ];
   const none = place.after ? "There are no more rows." : where ? "No row has exactly those values. Letter case and spaces count." : "This table has no rows.";
   return html`
@@ -80,7 +80,9 @@ export function Row() {
   const [current, history] = [usePage("rows", asked), usePage("history", { ...asked, after: place.after })];
   if (!table) return noSuchTable(place.table);
   const now = ({ items: [row] }) =>
-    row
+    row?.is_damaged
+      ? html`<p class="note red">This row cannot be decoded. <a href=${to("check")}>The check</a> says why.</p>`
+      : row
       ? html`<dl class="pairs card">
           ${table.columns.map(({ name, type }) => html`<dt>${name}</dt><dd>${value(row.values[name])}${type === "blob_ref" && row.values[name] && html`<${BlobButton} reference=${row.values[name]} />`}</dd>`)}
           <dt>Version</dt><dd>${number(row.version)}</dd>

@@ -125,3 +125,9 @@ def test_writers_and_evictions_between_its_steps_cause_no_alarm_and_hide_no_dama
         if calls == 2:
             stocked.restart()
     assert {(each["kind"], each["row"]) for each in found} == {("log", "x")}
+
+
+def test_an_import_is_no_fault(stocked, tmp_path):
+    stocked.command("export", tmp_path / "backup")
+    stocked.command("import", tmp_path / "backup")
+    assert faults(stocked) == []

@@ -68,7 +68,7 @@ class Checker:
             ("log", ""),
             *(("rows", name) for name in tables),
             *(("entries", name) for name, table in tables.items() if table.search),
-            *(("size", ""), ("blobs", "")),
+            *((part, "") for part in ("recount", "size", "blobs")),
         ]
         self._turn = asyncio.Lock()
         self._log: LogCheck | None = None
@@ -121,6 +121,8 @@ class Checker:
             return key_after(rows) if rows else None
         if part == "entries":
             return await check_entries(run, self._app.schema.tables[name], msgspec.convert(place.after or 0, int))
+        if part == "recount":  # Until one that is due has run, as after an import, the size is not claimed to be right.
+            return True if self._recount.is_due(run.reader.head) and await self._recount.step() else None
         if part == "blobs":
             return await check_blob_sizes(run, msgspec.convert(place.after or "", str))
         faults = len(run.faults)

@@ -64,7 +64,8 @@ class LogCheck:
         ]
         if unknown and await self._catch_up(run):
             for row in (row for row in unknown if (table.name, row.row_id) not in self._rows):
-                remedy = "Devices that were syncing lack it. Delete it in SQL, or rotate the epoch."
+                remedy = "Devices that were syncing lack it. Delete it in SQL; or to keep it, rotate the epoch, "
+                remedy += "and this is listed until the log is first pruned or the row is written."
                 run.report("log", table.name, row.row_id, "no commit has written it", remedy)
 
     async def _check_index(self, run: Checking, commits: Sequence[LoggedCommit]) -> None:
