@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
-from bench import growth, report, search, tenants
+from bench import growth, operating, report, search, tenants
 from bench.compare import Result, compare
 from bench.errors import BenchError
 from bench.launch import example_command, launch, with_value
@@ -171,6 +171,15 @@ def _plan(latencies: Sequence[float], only: Sequence[str], *, all_started: bool)
 def measure_search(rows: int) -> None:
     """Measure searches in one tenant of a large database. Each line is JSON."""
     for found in search.measure(rows):
+        click.echo(msgspec.json.encode(found))
+
+
+@bench.command("operating")
+@click.option("--rows", type=click.IntRange(1), default=100_000, help="In the tenant.")
+@click.option("--d1-latency", type=click.IntRange(0), default=10, metavar="MS", help="Added to each D1 call.")
+def measure_operating(rows: int, d1_latency: int) -> None:
+    """Measure a move under writers, a check, an undo and the list of tenants. Each line is JSON."""
+    for found in operating.measure(rows, d1_latency):
         click.echo(msgspec.json.encode(found))
 
 
