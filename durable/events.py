@@ -1,4 +1,4 @@
-"""The server's events: one JSON object a line, so that users' text stays text. docs/operating.md lists them."""
+"""The server's events: one JSON object a line, so that users' text stays text. docs/admin.md lists them."""
 
 import inspect
 import json

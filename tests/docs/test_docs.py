@@ -110,7 +110,7 @@ def test_the_reference_lists_each_route():
         *(f"{method} {path.format(id='ID')}" for path, methods in edge for method in re.findall('"(\\w+)":', methods)),
         *(f"{action.method} /admin/{name}" for name, action in ACTIONS.items()),
         *("GET /admin/", "GET /admin/partitions", "GET /admin/schema", "GET /admin/blob", "PUT /admin/blob"),
-        "GET /__dev/d1",
+        *("GET /admin/access", "GET /admin/actions", "GET /__dev/d1"),
     }
 
 
