@@ -20,7 +20,7 @@ from durable.partition.partition import Partition
 from durable.protocol.envelope import encode_message
 from durable.protocol.errors import SyncError
 from durable.protocol.requests import PullHeader, PushCommit, ReqHeader
-from durable.storage import moves
+from durable.storage import moves, table_copy
 from durable.testing import upsert
 from durable.testing.fakes import MemoryBucket, MemoryHost, SqliteD1
 from durable.testing.in_process import ask
@@ -106,7 +106,11 @@ class OperatedWorld:
         self.epoch = self.bobs_last = None
 
     def run(self, scenario, **_):
-        sizes = [(moves, "PAGE_ROWS", [3, 2000]), (moves, "KEYS_PER_STEP", [20, 5000]), (steps, "STEP_ROWS", [2, 1000])]
+        sizes = [
+            (table_copy, "PAGE_ROWS", [3, 2000]),
+            (moves, "KEYS_PER_STEP", [20, 5000]),
+            (steps, "STEP_ROWS", [2, 1000]),
+        ]
         sizes += [(move, "LAST_STEP_CHANGES", [5, 1000]), (move, "MAX_ROUNDS", [5]), (mover, "STEPS_PER_CALL", [2, 12])]
         with ExitStack() as stack:
             for module, name, values in sizes:

@@ -9,7 +9,7 @@ import lab
 from durable import Delete, Patch, Put
 from durable.partition.admin.move import copier, move, mover
 from durable.settings import DAY_MS
-from durable.storage import moves
+from durable.storage import moves, table_copy
 from durable.testing import upsert
 from durable.testing.in_process import InProcessServer
 from operated import Post, posts
@@ -73,7 +73,7 @@ def test_every_record_goes_across_exactly_and_back_and_no_other_tenant_is_touche
 def test_changes_between_any_two_steps_arrive_even_by_sql_and_with_unique_keys_passed_on(stocked, monkeypatch):
     for module, name, value in [
         (mover, "STEPS_PER_CALL", 1),
-        (moves, "PAGE_ROWS", 4),
+        (table_copy, "PAGE_ROWS", 4),
         (moves, "KEYS_PER_STEP", 8),
         (move, "LAST_STEP_CHANGES", 0),
         (move, "MAX_ROUNDS", 12),

@@ -13,7 +13,8 @@ from durable.partition.admin.databases import PartitionDatabases
 from durable.storage import cells, moves
 from durable.storage.cells import Cell
 from durable.storage.database import Record, Statement
-from durable.storage.moves import MoveJob, MoveTables, TableCopy
+from durable.storage.moves import MoveJob, MoveTables
+from durable.storage.table_copy import TableCopy
 
 PAGE_BYTES = 600_000
 FURTHER_TABLES, FURTHER_BYTES = 7, 100_000
