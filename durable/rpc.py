@@ -183,6 +183,6 @@ ANNOUNCE = Route[tuple[str, str], None]("announce")
 WAKE = Route[tuple[str, int], None]("wake")
 """Takes that digest, and the time since which the app has had them."""
 RECORD = Route[tuple[str, str], Encoded]("record")
-"""For the record of admin actions. Takes "begin", "end" or "list", and JSON."""
+"""For the record of admin actions. Takes "begin", "end", "list" or "suspended", and JSON."""
 ADMIN = Route[tuple[str, str], Encoded]("admin")
 """Takes the name of an action in partition/admin/actions.py, and MSGPACK, or nothing for JSON."""

@@ -86,10 +86,10 @@ class Admin:
         if name == "actions":
             return await self._recorder.listing(env, params)
         schema, databases = self._app.schema, databases_of(env, self._app.limits)
-        found = (
-            overview.describe(schema, databases) if name == "schema" else overview.partitions(schema, databases, params)
-        )
-        return interop.respond_json(await found)
+        if name == "schema":
+            return interop.respond_json(await overview.describe(schema, databases))
+        suspended = await self._recorder.suspended(env)
+        return interop.respond_json(await overview.partitions(schema, databases, params, suspended))
 
     async def _run(self, request: Any, env: Any, identity: Identity, name: str, params: dict[str, str]) -> Any:
         if name == "blob":

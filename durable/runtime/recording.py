@@ -31,6 +31,11 @@ class Recorder:
     async def listing(self, env: Any, params: dict[str, str]) -> Any:
         return await self._send(env, "list", params)
 
+    async def suspended(self, env: Any) -> list[str]:
+        if not (response := await self._send(env, "suspended", None)).ok:
+            raise retry_later()
+        return msgspec.json.decode(await response.text(), type=list[str])
+
     async def record(
         self, request: Any, env: Any, partition: str, action: str, in_steps: bool, run: Callable[[], Awaitable[Any]]
     ) -> Any:
@@ -71,6 +76,8 @@ def hear(instance: Any, call: rpc.Call) -> Any:
     record, (what, text) = ActionRecord(ObjectHost(instance.ctx._ctx)), rpc.RECORD.arguments_of(call)
     if what == "begin":
         return interop.respond_json(record.begin(msgspec.json.decode(text, type=Entry)))
+    if what == "suspended":
+        return interop.respond_json(record.suspended())
     if what == "end":
         record.end(*msgspec.json.decode(text, type=tuple[int, str]))
         return interop.respond_json(None)

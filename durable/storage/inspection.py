@@ -5,7 +5,7 @@ from durable.storage import clients
 from durable.storage.blobs import TOTAL
 from durable.storage.commits import PART_BYTES
 from durable.storage.database import Statement
-from durable.storage.listing import SEARCHED_ROWS, Listing
+from durable.storage.listing import MARKED, SEARCHED_ROWS, Listing
 from durable.storage.transfer import DELETING, MOVED, MOVING
 
 COUNTED_CLIENTS = 100_000
@@ -19,7 +19,8 @@ def _plain(*names: str) -> dict[str, str]:
 
 _PARTITION = {
     "name": "_sync_partition",
-    "state": f"CASE WHEN lock IS NULL THEN 'ready' WHEN lock = '{DELETING}' THEN 'deleting' "
+    "state": f"CASE WHEN lock IS NULL THEN iif(_sync_partition IN {MARKED}, 'suspended', 'ready') "
+    f"WHEN lock = '{DELETING}' THEN 'deleting' "
     f"WHEN lock = '{MOVING}' THEN 'moving' ELSE 'importing' END",
     "rows": "row_count",
     "bytes": "row_bytes",

@@ -10,6 +10,7 @@ SEARCHED_ROWS = 20_000
 """How many records one request with a search or a filter goes through. Its `next` goes on from there."""
 ORDERED_ROWS = 100_000
 """A listing in another order than its own is of so many of its first records."""
+MARKED = "(SELECT value FROM json_each(?2, '$[3]'))"
 _FOLDED_LETTERS = 30
 
 
@@ -23,6 +24,8 @@ class Wanted(NamedTuple):
     filters: Mapping[str, str] = {}
     order: str = ""
     """A column, with a minus sign before it to descend."""
+    marked: Sequence[str] = ()
+    """For a column's SQL, which has them as `MARKED`."""
 
 
 class Listing(NamedTuple):
@@ -47,7 +50,7 @@ class Listing(NamedTuple):
 
     def statements(self, wanted: Wanted) -> list[Statement]:
         """The page. A second statement gives the key at which the search stopped, if it did."""
-        params = (to_json([wanted.after, wanted.search.lower(), list(wanted.filters.values())]),)
+        params = (to_json([wanted.after, wanted.search.lower(), list(wanted.filters.values()), wanted.marked]),)
         terms = ["?2 IS NOT NULL", *(f""""{name}" = ?2->>'$[2][{at}]'""" for at, name in enumerate(wanted.filters))]
         if wanted.search:
             found = (f"instr({_lower(name, wanted.search)}, ?2->>1)" for name in self.searched)

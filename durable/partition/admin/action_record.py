@@ -13,13 +13,14 @@ from durable.partition.base.host import Host
 RECORDER = "admin actions".ljust(MAX_PARTITION_BYTES + 1, ".")
 """Its name is too long to be a partition's."""
 KEPT_ACTIONS = 10_000
+LISTED_SUSPENDED = 1000
 SAME_RUN_MS = 60_000
 """A step that comes so soon after one like it is counted in that one's entry."""
 PARAMETER_CHARACTERS, OUTCOME_CHARACTERS = 2000, 300
 _PAGE = 50
 _OF_ONE_STEP = ("id", "lock", "step", "after", "epoch")
 _TAKING_TURNS = ("import/load", "blob")
-_COUNT = "count"
+_COUNT, _SUSPENDED = "count", "suspended"
 
 
 class Entry(msgspec.Struct):
@@ -77,6 +78,15 @@ class ActionRecord:
     def end(self, number: int, outcome: str) -> None:
         if entry := self._load(number).get(number):
             self._put(msgspec.structs.replace(entry, last_at=self._host.now(), outcome=outcome[:OUTCOME_CHARACTERS]))
+            is_of_all = entry.parameters in ("{}", '{"actor":null}')
+            if outcome == "ok" and is_of_all and entry.action in ("suspend", "resume", "delete"):
+                names = [name for name in self.suspended() if name != entry.partition]
+                names += [entry.partition] * (entry.action == "suspend")
+                self._host.store(_SUSPENDED, msgspec.json.encode(names[-LISTED_SUSPENDED:]))
+
+    def suspended(self) -> list[str]:
+        """For the list of partitions, which cannot ask each one's object. Only that object's own word counts."""
+        return msgspec.json.decode(self._host.load(_SUSPENDED) or b"[]", type=list[str])
 
     def listing(self, asked: OfActions) -> object:
         search = asked.search.strip().lower()

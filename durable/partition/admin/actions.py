@@ -80,7 +80,9 @@ async def _status(admin: AdminActions, *_: object) -> object:
     quotas, found = admin.controls.quotas, await admin.listings.status()
     about = {"quota": quotas.current, "has_own_quota": quotas.own is not None, "activity": admin.activity.series()}
     jobs = {"move": admin.mover.progress, "undo": admin.undo.unfinished}
-    return {**found, **about, **jobs, "suspended": admin.controls.suspensions.current}
+    if (suspended := admin.controls.suspensions.current).partition is not None and found["state"] == "ready":
+        found["state"] = "suspended"
+    return {**found, **about, **jobs, "suspended": suspended}
 
 
 async def _schedules(admin: AdminActions, *_: object) -> object:

@@ -1,6 +1,6 @@
 """The admin API's reads of whole databases. The Worker makes them, since no one object can."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -50,7 +50,9 @@ async def names(schema: Schema, databases: Databases, after: str, limit: int) ->
     return sorted(found)[:limit]
 
 
-async def partitions(schema: Schema, databases: Databases, params: dict[str, str]) -> object:
+async def partitions(
+    schema: Schema, databases: Databases, params: dict[str, str], suspended: Sequence[str] = ()
+) -> object:
     listing, only = inspection.PARTITIONS, params.pop("database", None)
     if only not in (None, *databases.bound):
         raise invalid(f"there is no database {only}; the server has {', '.join(databases.bound)}")
@@ -60,7 +62,10 @@ async def partitions(schema: Schema, databases: Databases, params: dict[str, str
         raise invalid(f"the parameters are not valid: {error}") from None
     if not page.order and (page.search or page.state):
         page.order = "name"  # Then no database stops its search early.
-    wanted, asked = page.wanted(listing), {name: each for name, each in databases.bound.items() if only in (None, name)}
+    wanted, asked = (
+        page.wanted(listing)._replace(marked=suspended),
+        {name: each for name, each in databases.bound.items() if only in (None, name)},
+    )
     found = await _ask_all(
         schema, databases._replace(bound=asked), "", lambda store: with_sizes(store, listing, wanted)
     )

@@ -62,7 +62,7 @@ export function TenantPage({ name }) {
       <div class="tenant">
         <div class="title buttons">
           <h2 tabindex="-1"><bdi>${name}</bdi></h2>
-          ${status && html`${status.suspended.partition != null ? badge("red", "suspended") : stateBadge(status.state)}${badge("", status.database)}`}
+          ${status && html`${stateBadge(status.state)}${badge("", status.database)}`}
         </div>
         <nav class="menu" aria-label="This tenant" ref=${menu}>${MENU.map((group) => html`<div>${Object.entries(group).map(item)}</div>`)}</nav>
         <main class="stack">

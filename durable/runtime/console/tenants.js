@@ -4,13 +4,13 @@ import { Listing } from "./listing.js";
 import { Section, ago, badge, column, moment, number, size } from "./parts.js";
 import { Console, Tenant, link } from "./state.js";
 
-export const stateBadge = (state) => badge(state === "ready" ? "green" : "amber", state);
+export const stateBadge = (state) => badge({ ready: "green", suspended: "red" }[state] ?? "amber", state);
 const tenantLink = (name) => html`<a class="strong" href=${link({ partition: name })}>${name}</a>`;
 
 export function Tenants() {
   const databases = Object.keys(useContext(Console).schema.unique_indexes);
   const filters = [
-    { name: "state", label: "State", options: ["ready", "moving", "importing", "deleting"] },
+    { name: "state", label: "State", options: ["ready", "suspended", "moving", "importing", "deleting"] },
     ...(databases.length > 1 ? [{ name: "database", label: "Database", options: databases }] : []),
   ];
   const columns = [

@@ -47,7 +47,9 @@ def test_every_door_is_shut_until_it_is_lifted_and_nothing_is_lost(operated, par
         assert "was not suspended.\nStill suspended" in operate(
             "resume", partition, *([] if who else ["--actor", "bob"])
         )
+        assert (partition in operate("list", "--state", "suspended")) == (not who)
         assert "is no longer suspended" in operate("resume", partition, *who)
+        assert partition not in operate("list", "--state", "suspended")
         client.sync()
         assert (client.pending(), sorted(row.id for row in client.rows(posts))) == ([], ["a", "offline", "paid"])
 
