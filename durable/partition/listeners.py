@@ -47,11 +47,7 @@ def _check_size(parts: Parts, group: CommittedGroup) -> None:
             parts.recount.start_if_due(head)
 
 
-def _count(parts: Parts, group: CommittedGroup) -> None:
-    parts.activity.count_commits(len(group.entries), group.rejections)
-
-
-AFTER_COMMIT = (_tell_sockets, _tell_watches, _schedule_sweep, _schedule_jobs, _check_size, _count)
+AFTER_COMMIT = (_tell_sockets, _tell_watches, _schedule_sweep, _schedule_jobs, _check_size)
 
 
 class Listeners:

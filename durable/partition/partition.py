@@ -77,4 +77,4 @@ class Partition:
     async def alarm(self) -> None:
         with Span(None, self.parts.reporter):
             await self.parts.alarm.ring()
-        self.parts.activity.save()
+        self.parts.activity.save_if_due()

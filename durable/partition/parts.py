@@ -77,11 +77,11 @@ class Parts:
         databases = given if isinstance(given, Databases) else Databases({"DB": given}, ["DB"])
         self._placement = Placement(databases, app.schema, name, host)
         store = Store(self._placement, app.schema, name, host.name, self._placement.follow)
-        self.ledger = ledger = Ledger(store, host, account, listener.moved)
         self.alarm = alarm = Alarm(host, self.run_job)
         self._placement.on_unfinished_move = lambda: alarm.within(Job.MOVE, 0)
         self.suspensions = Suspensions(host)
         self.activity = Activity(host, alarm)
+        self.ledger = ledger = Ledger(store, host, account, self.activity, listener.moved)
         self.reporter = Reporter(hooks_of(app).on_event, host.now, host.spawn, name, self.activity.count_rows)
         self.resolver = ScopeResolver(app, host, account, ledger)
         self.limiter = RateLimiter(app.rate_cap, host.now)
@@ -200,7 +200,7 @@ class Parts:
     async def run_job(self, job: Job) -> None:
         match job:
             case Job.ACTIVITY:
-                self.activity.save()
+                self.activity.save_if_due()
             case Job.BLOBS:
                 await self.blobs.sweep()
             case Job.CURSORS:

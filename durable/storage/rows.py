@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Container, Iterable, Sequence
+from functools import lru_cache
 from sys import getsizeof
 from typing import Any
 
@@ -21,6 +22,8 @@ READ_BYTES = 4 * 1024 * 1024
 READ_COPIES = 4
 """A read takes so many times its bytes in memory, as it passes through JavaScript and JSON."""
 ROW_OVERHEAD_BYTES = 100
+UPSERTS_KEPT = 16
+"""A table's statements, one for each set of indexed columns that a group leaves alone."""
 LONG_VALUE_BYTES = 64 * 1024
 ENTRY_BYTES, NUMBER_BYTES = 30, 4
 """What a record or an index entry counts for in a partition's size, beside its values, and what a number does."""
@@ -107,11 +110,9 @@ class RowSql:
         self._delete = (
             f"DELETE FROM {self.name} AS t WHERE {PARTITION} = ?1 AND {self.key} IN (SELECT value FROM json_each(?2))"
         )
-        self._upserts = {
-            (hex_text, moving): self._upsert_sql({ddl.key_column(table).name} if moving else fixed, hex_text)
-            for hex_text in (False, True)
-            for moving in (False, True)
-        }
+        indexed = {name for index in ddl.stored_indexes(table) for name in index.columns} | fixed
+        self.indexed_positions = frozenset(at for name, at in table.positions.items() if name in indexed)
+        self._upsert_sql = lru_cache(UPSERTS_KEPT)(self._build_upsert)
         self._packers = {
             hex_text: [(at, pack) for at, column in enumerate(columns) if (pack := column.kind.packer(hex_text))]
             for hex_text in (False, True)
@@ -135,10 +136,11 @@ class RowSql:
                 size += copies * (octets(value) if isinstance(value, str | bytes) else NUMBER_BYTES)
         return size + sum([self._copies[at] * length for at, length in row.left_out])
 
-    def _upsert_sql(self, fixed: set[str], hex_text: bool) -> str:
+    def _build_upsert(self, unchanged: frozenset[int], hex_text: bool) -> str:
+        fixed = {ddl.key_column(self.table).name, *(self.table.columns[at].name for at in unchanged)}
         names = [*(quote(column.name) for column in self._columns), VERSION]
         values = [column.kind.unpack_sql("j.value", at, hex_text) for at, column in enumerate(self._columns)]
-        # Leaving the scope columns out of the update spares a write to their indexes.
+        # SQLite rewrites each index of a column that an update names, and D1 bills that.
         changed = [*(quote(column.name) for column in self._columns if column.name not in fixed), VERSION]
         return (
             f"INSERT INTO {upsert_target(self.table.name)} ({PARTITION}, {', '.join(names)}) "
@@ -207,8 +209,8 @@ class RowSql:
     def delete(self, row_ids: Iterable[str]) -> list[Statement]:
         return for_each(self._delete, row_ids)
 
-    def upsert(self, rows: Sequence[StoredRow], *, moving: bool = False) -> list[Statement]:
-        """Writes whole rows, in order. A stored row's scope columns change only if `moving`."""
+    def upsert(self, rows: Sequence[StoredRow], unchanged: frozenset[int] = frozenset()) -> list[Statement]:
+        """Writes whole rows, in order. Those that are stored keep their values at the `unchanged` positions."""
         items = []
         for row in rows:
             items.append(self._pack(row, hex_text=False))
@@ -216,8 +218,8 @@ class RowSql:
             if len(items[-1]) > 2 * row.size + 1024:
                 items.clear()
                 as_hex = json_lists(self._pack(each, hex_text=True) for each in rows)
-                return [Statement(self._upserts[True, moving], (chunk,)) for chunk in as_hex]
-        return [Statement(self._upserts[False, moving], (chunk,)) for chunk in json_lists(items)]
+                return [Statement(self._upsert_sql(unchanged, True), (chunk,)) for chunk in as_hex]
+        return [Statement(self._upsert_sql(unchanged, False), (chunk,)) for chunk in json_lists(items)]
 
     def reindex(self, rows: Iterable[tuple[str, int | None, str]]) -> list[Statement]:
         """Makes the search index show these rows as they now are. Each has its terms, for one version of it."""

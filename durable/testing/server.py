@@ -223,6 +223,10 @@ class Server:
         totals: dict[str, int] = self._workerd.control("d1")
         return totals
 
+    def object_rows(self) -> int:
+        """The rows that all objects have written to their own storage so far. Setting an alarm counts as one."""
+        return int(self._workerd.control("objectRows"))
+
     def inject(
         self,
         mode: FaultMode,

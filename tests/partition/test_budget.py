@@ -44,7 +44,7 @@ def cost_of(server, partitions, prepare):
 
 def test_each_published_count_is_pinned_here():
     source = Path(__file__).read_text()
-    assert (len(PUBLISHED), [request for request in PUBLISHED if f'"{request}"' not in source]) == (9, [])
+    assert (len(PUBLISHED), [request for request in PUBLISHED if f'"{request}"' not in source]) == (11, [])
 
 
 @pytest.mark.parametrize(
@@ -146,3 +146,18 @@ def test_a_pull_from_d1_reads_only_what_it_returns(server, partition):
         with d1_cost(server) as cost:
             assert len(device.sync_once().sections["tasks"].commits) == expected
         assert cost["rows_read"] <= 200
+
+
+@pytest.mark.parametrize(
+    ("changes", "row"),
+    [
+        ({"title": "other"}, "An update that changes no indexed column"),
+        ({"priority": 2}, "An update of one index's column"),
+    ],
+)
+def test_an_update(server, partitions, changes, row):
+    def prepare(device):
+        device.commit(task("updated", "warm"))
+        return lambda: device.commit(task("updated", "warm", **changes))
+
+    assert cost_of(server, partitions, prepare) == PUBLISHED[row]

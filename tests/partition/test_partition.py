@@ -87,7 +87,7 @@ def test_an_idle_partition_keeps_no_timer_and_no_alarm(in_process):
     assert (world.host.timers, world.host.alarm_at, set(world.host.storage)) == (
         {},
         None,
-        {"witness", "database", "activity", "recount"},
+        {"witness", "database", "recount"},
     )
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from collections import Counter
 from unittest.mock import patch
 
@@ -23,6 +24,7 @@ from support.databases import own_objects
 from support.in_process import InProcess
 
 WAYS = [*EFFECTS, "before, evicted", "after, evicted"]
+LONG_FLOW_WAYS = WAYS if os.environ.get("EVERY_FAULT") else ["late", "after, evicted"]
 
 
 class World(InProcess):
@@ -104,7 +106,7 @@ def test_export(way, tmp_path):
     sweep(way, lambda world, _: exported(world, tmp_path / "first"), flow)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", LONG_FLOW_WAYS)
 @pytest.mark.parametrize(("database", "one_batch"), [("A", True), ("A", False), ("B", False)])
 @pytest.mark.slow
 def test_import(way, database, one_batch, tmp_path, monkeypatch):
@@ -136,7 +138,7 @@ def test_import(way, database, one_batch, tmp_path, monkeypatch):
     sweep(way, prepare, flow)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", LONG_FLOW_WAYS)
 @pytest.mark.parametrize(("database", "one_batch"), [("A", True), ("A", False), ("B", False)])
 @pytest.mark.slow
 def test_an_import_that_is_refused(way, database, one_batch, tmp_path, monkeypatch):
@@ -197,7 +199,7 @@ def test_blobs_queries_and_leases(way):
     sweep(way, lambda _, device: device, flow)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", LONG_FLOW_WAYS)
 @pytest.mark.slow
 def test_move(way):
     def flow(world, device):

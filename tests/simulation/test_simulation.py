@@ -67,8 +67,10 @@ def test_the_quick_seeds_keep_every_promise_and_meet_every_fault():
 def test_a_seed_replays_in_any_order_and_in_any_process():
     here = {seed: simulate(seed).trace() for seed in (3, 2, 1)}
     assert here[1] != here[2]
+    tests = Path(__file__).parents[1]
+    path = os.pathsep.join(map(str, (tests, tests / "apps")))
     for seed in (1, 2):
-        variables = {"PYTHONHASHSEED": str(seed), "PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONUTF8": "1"}
+        variables = {"PYTHONHASHSEED": str(seed), "PYTHONPATH": path, "PYTHONUTF8": "1"}
         there = subprocess.check_output([sys.executable, "-m", "simulation", str(seed)], env=os.environ | variables)
         assert there.decode().splitlines() == here[seed]
 

@@ -36,9 +36,10 @@ export function moveAlarms({ storage }) {
 export const countAlarm = ({ id }) => rung.set(String(id), (rung.get(String(id)) ?? 0) + 1);
 
 /** Runs inside an object. Its alarm was set by the clock as it was, so it rings now, and is set again. */
-export async function ringNow({ id, storage }) {
+export async function ringNow({ id, storage }, onSet) {
   const before = rung.get(String(id));
   if ((await storage.getAlarm()) !== null) {
+    onSet();
     await storage.setAlarm(Date.now());
     while (rung.get(String(id)) === before) await sleep(5);
   }

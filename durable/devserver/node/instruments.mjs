@@ -11,6 +11,7 @@ const POLL_MS = 5;
 const totals = { calls: 0, statements: 0, rows_read: 0, rows_written: 0 };
 const inAlarm = new AsyncLocalStorage();
 const recorded = new Map(); // SQL text to its number of parameters
+let objectRows = 0;
 let located = null;
 let faults = [];
 let waiting = []; // Held calls, and batches that have yet to land late
@@ -128,10 +129,22 @@ export function envFor(env, [request]) {
   return envs.get(env)[isTwin ? "twin" : "plain"];
 }
 
-export const prepareObject = (ctx) => settings.record && clock.moveAlarms(ctx);
+/** Each put, delete and alarm that is set is billed as a row written. */
+function countWrites({ storage }) {
+  for (const [owner, name] of [[storage.kv, "put"], [storage.kv, "delete"], [storage, "setAlarm"]]) {
+    const write = owner[name].bind(owner);
+    owner[name] = (...args) => (objectRows++, write(...args));
+  }
+}
+
+export function prepareObject(ctx) {
+  if (!settings.record) return;
+  clock.moveAlarms(ctx);
+  countWrites(ctx);
+}
 
 export function aroundObject(method, [request], ctx, next) {
-  if (method === "fetch" && request.url === RING) return clock.ringNow(ctx);
+  if (method === "fetch" && request.url === RING) return clock.ringNow(ctx, () => objectRows--);
   const done = inAlarm.run(method === "alarm", next);
   return method === "alarm" && settings.record ? done.finally(() => clock.countAlarm(ctx)) : done;
 }
@@ -157,6 +170,7 @@ const controls = {
     const reply = await env[binding].getByName(partition).fetch("https://partition/", sent);
     return { ok: reply.ok, body: (await reply.bytes()).toBase64() };
   },
+  objectRows: () => objectRows,
   located: () => located,
   waiting: () => waiting.length,
   async objects({ binding, prefix }, env) {

@@ -35,6 +35,10 @@ class Job(StrEnum):
     WATCHES = "watches"
 
 
+_OF_MEMORY = (Job.ACTIVITY, Job.CURSORS)
+"""They only save what is in memory, so that they are due need not outlast it."""
+
+
 class Alarm:
     """When each job is due is kept in the object's storage, so it outlives hibernation.
 
@@ -46,6 +50,7 @@ class Alarm:
         self._host = host
         self._due = msgspec.json.decode(host.load(_DUE) or b"{}", type=dict[str, tuple[int, int]])
         """Each job's time, and how often it has failed in a row."""
+        self._stored = dict(self._due)
         self._running: set[str] = set()
 
     @property
@@ -73,7 +78,7 @@ class Alarm:
             # Its retry is stored first, so that a crash neither loses it nor lets it starve the others.
             wait, attempts = min(FIRST_RETRY_MS << failures, LONGEST_RETRY_MS), min(failures + 1, 20)
             self._due[job] = now + wait, attempts
-            self._host.store(_DUE, msgspec.json.encode(self._due))
+            self._save()
             self._running.add(job)
             try:
                 with Span("job", job=job):
@@ -88,6 +93,11 @@ class Alarm:
         self._arm()
 
     def _arm(self) -> None:
-        self._host.store(_DUE, msgspec.json.encode(self._due) if self._due else None)
+        self._save()
         if self._due:
             self._host.set_alarm(min(self._due.values())[0])
+
+    def _save(self) -> None:
+        if (lasting := {job: due for job, due in self._due.items() if job not in _OF_MEMORY}) != self._stored:
+            self._host.store(_DUE, msgspec.json.encode(lasting) if lasting else None)
+            self._stored = lasting

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from durable.errors import Unavailable
 from durable.events import log_error
+from durable.partition.base.activity import Activity, Counts
 from durable.partition.base.epochs import new_epoch
 from durable.partition.base.host import Host
 from durable.partition.base.recent_log import RecentLog
@@ -31,10 +32,18 @@ _WITNESS = "witness"
 Results = list[list[Record]]
 
 
+class _StoredWitness(Witness, frozen=True):
+    """The first release reads it as a plain one."""
+
+    activity: Counts = msgspec.field(default_factory=dict)
+
+
 class Ledger:
     """One instance's way into D1, and what it knows of the partition's head."""
 
-    def __init__(self, store: Store, host: Host, account: Account, on_move: Callable[[], None]) -> None:
+    def __init__(
+        self, store: Store, host: Host, account: Account, activity: Activity, on_move: Callable[[], None]
+    ) -> None:
         """`on_move` hears of commits that this instance did not announce, and of a new epoch."""
         self.store = store
         self.recent = RecentLog(account)
@@ -44,8 +53,10 @@ class Ledger:
         """Goes up whenever memory is dropped. A call that spans a change of it proves nothing."""
         self._on_move = on_move
         self._host = host
-        stored = host.load(_WITNESS)
-        self._witness = msgspec.json.decode(stored, type=Witness) if stored else None
+        self._activity = activity
+        stored = msgspec.json.decode(host.load(_WITNESS) or b"null", type=_StoredWitness | None)
+        self._witness = Witness(stored.epoch, stored.counter, stored.announced) if stored else None
+        activity.take_up(stored.activity if stored else {})
         self._heard_at = 0
         self._recovery: asyncio.Future[Exception | None] | None = None
         self._rotation = self._rotated = 0
@@ -119,6 +130,7 @@ class Ledger:
         statements: Sequence[Statement],
         entries: Sequence[Logged] = (),
         growth: tuple[int, int] = (0, 0),
+        rejections: int = 0,
     ) -> Head:
         """Run statements if D1 is still at `base`. `entries` are the commits that they append."""
         if self.head is None or (self.head.epoch, self.head.counter) != (base.epoch, base.counter):
@@ -131,6 +143,7 @@ class Ledger:
                 raise Unavailable("D1 was restored while a batch was in flight")
             rows, size = max(base.rows + growth[0], 0), max(base.size + growth[1], 0)
             head = replace(self.head, counter=base.counter + 1, seq=base.seq + len(entries), rows=rows, size=size)
+            self._activity.count_commits(len(entries), rejections)
             self._save_witness(head, head.seq)
         except Refused:
             raise  # Rolled back for certain, so memory still holds.
@@ -170,6 +183,8 @@ class Ledger:
         self._retired = for_good
         self.forget()
         self._witness = None
+        if not for_good:
+            self._activity.save()
         self._host.store(_WITNESS, None)
 
     def forget(self) -> None:
@@ -191,6 +206,8 @@ class Ledger:
             if witness is not None and witness.epoch != head.epoch:
                 log_error("epoch.rotated", partition=self.store.partition, restored=expected is witness)
             if generation == self.generation:
+                if self._witness == Witness(head.epoch, head.counter - 1, head.seq):
+                    self._witness = Witness(head.epoch, head.counter, head.seq)  # Nothing new can be revealed.
                 self._adopt(head)
                 self._heard_at = now
             outcome = None
@@ -204,7 +221,8 @@ class Ledger:
         old = self._witness
         counter = max(head.counter, old.counter) if old and old.epoch == head.epoch else head.counter
         if (witness := Witness(head.epoch, counter, announced)) != old:
-            self._host.store(_WITNESS, msgspec.json.encode(witness))
+            stored = _StoredWitness(head.epoch, counter, announced, self._activity.for_witness())
+            self._host.store(_WITNESS, msgspec.json.encode(stored))
             self._witness = witness
 
     def _adopt(self, head: Head) -> None:

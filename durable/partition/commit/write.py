@@ -29,7 +29,6 @@ class CommittedGroup(NamedTuple):
     writes: Sequence[StagedWrite]
     changed_actors: Set[str]
     has_released_blobs: bool
-    rejections: int
 
     @property
     def tables(self) -> set[str]:
@@ -61,9 +60,9 @@ async def write_group(ledger: Ledger, group: StagedGroup, now: int) -> Committed
         size = sum([each.added_bytes for each in applied]) + sizes.of_results(group.verdicts.items())
         size += sum([each.added_bytes for each in group.replacements])
         growth = sum([each.added_rows for each in applied]), size
-        await ledger.write_fenced(group.base, statements, entries, growth)
-    rejections = sum([verdict.seq is None for verdict in group.verdicts.values()])
-    return CommittedGroup(group.base.seq, entries, writes, group.changed_actors, bool(released), rejections)
+        rejections = sum([verdict.seq is None for verdict in group.verdicts.values()])
+        await ledger.write_fenced(group.base, statements, entries, growth, rejections)
+    return CommittedGroup(group.base.seq, entries, writes, group.changed_actors, bool(released))
 
 
 async def find_refused_operation(ledger: Ledger, group: StagedGroup) -> int:
@@ -86,7 +85,7 @@ def _row_statements(store: Store, writes: Sequence[StagedWrite], handed_over: Se
     """
     sql = store.tables
     stored = {(write.table, write.row_id): write.old for write in reversed(writes)}
-    moving = {write.table for write in writes if write.moves}
+    unchanged = _unchanged(sql, writes)
     deleted: dict[Table[Any], dict[str, None]] = {}
     written: dict[Table[Any], list[StoredRow]] = {}
     settled = set()
@@ -102,10 +101,21 @@ def _row_statements(store: Store, writes: Sequence[StagedWrite], handed_over: Se
         *(
             statement
             for table in reversed(written)
-            for statement in sql[table.name].upsert(written[table][::-1], moving=table in moving)
+            for statement in sql[table.name].upsert(written[table][::-1], unchanged[table])
         ),
         *_reindex(store.partition, sql, writes, stored),
     ]
+
+
+def _unchanged(sql: Mapping[str, RowSql], writes: Sequence[StagedWrite]) -> dict[Table[Any], frozenset[int]]:
+    """The indexed columns in which no update changes a value."""
+    found: dict[Table[Any], frozenset[int]] = {}
+    for _, table, _, old, new, _, _ in writes:
+        positions = found.setdefault(table, sql[table.name].indexed_positions)
+        if old and new:
+            unknown = {at for at, _ in (*old.left_out, *old.packed, *new.packed)}
+            found[table] = frozenset([at for at in positions if old.values[at] == new.values[at] and at not in unknown])
+    return found
 
 
 def _reindex(

@@ -195,3 +195,15 @@ def test_activity_outlives_hibernation_for_a_day(in_process):
     assert commits() == [2, 3]
     world.pass_time(86_400_000)
     assert commits() == []
+
+
+def test_activity_is_exact_though_it_is_seldom_saved_by_itself(in_process, monkeypatch):
+    world, saves = in_process(brief.make()), []
+    device, store = world.device(), world.host.store
+    monkeypatch.setattr(world.host, "store", lambda key, value: (saves.append(key), store(key, value)))
+    for n in range(120):
+        device.commit(doc(str(n)))
+        world.pass_time(150_000)
+        world.restart()
+    series = admin(world, "status", partition="tenant").json()["activity"]
+    assert ([bucket["commits"] for bucket in series], saves.count("activity")) == ([2] * 60, 2)

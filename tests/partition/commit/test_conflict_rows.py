@@ -13,7 +13,7 @@ from support.rows import commit, example_app, task, tasks
 from support.servers import server_commit
 
 LARGE = 940_000
-COPIES = "SELECT count(*) AS n FROM _sync_results WHERE length(server_row) > 1000"
+COPIES = "SELECT count(*) AS n FROM _sync_results WHERE length(server_row) > 1000 AND NOT coalesce(seq, 0)"
 
 
 def record(device, operation, commit_id):

@@ -97,8 +97,7 @@ def test_commits_during_a_recount_do_not_spoil_a_size_that_is_right(in_process, 
     device = world.device()
     fill(device, [task(f"m{n}") for n in range(200)])
     job = world.partition.parts.recount
-    job.start_over()
-    assert world.run(job.step())
+    assert not world.run(job.run(1))
     device.commit(task("a, which it has passed"))
     while world.run(job.step()):
         pass
