@@ -41,6 +41,8 @@ def _suspension(api: AdminApi, action: str, name: str, actor: str | None) -> Non
     now, who = answer["suspended"], printable(name if actor is None else f"{actor} in {name}")
     if action == "suspend":
         click.echo(f"{who} is suspended. Devices keep their rows and outboxes, and try again.")
+        if actor is not None and not api.get("clients", partition=name, actor=actor, limit=1)["items"]:
+            click.echo("But no client has synced under exactly this name. Check it with `actors`.")
     else:
         click.echo(f"{who} {'is no longer' if answer['changed'] else 'was not'} suspended.")
         if still := ["the whole partition"] * (now["partition"] is not None) + list(now["actors"]):
@@ -80,7 +82,8 @@ def move(api: AdminApi, name: str, database: str | None, cancel: bool) -> None:
                 if cancel
                 else api.post("move", name, database=database, id=answer.get("id"))
             )
-            progress(answer.get("phase", "moving").capitalize(), max(answer.get("rows", rows) - rows, 0))
+            if not answer["done"]:
+                progress(answer.get("phase", "moving").capitalize(), max(answer.get("rows", rows) - rows, 0))
     if "source" not in answer:
         return click.echo(f"It is in {answer['database']}, and no move is under way.")
     paused = "" if answer["pause_ms"] is None else f" Writes were paused for {answer['pause_ms']} ms."

@@ -6,7 +6,7 @@ const [WIDTH, HEIGHT, TOP, BOTTOM] = [360, 104, 16, 18];
 const MOST_BARS = 48;
 const FEWEST_BARS = 24;
 
-const clock = (at) => new Date(at).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit" });
+const clock = (at) => `${new Date(at).toISOString().slice(11, 16)}Z`;
 
 /** From two hours to a day, as far back as the series reaches. */
 export function Bars({ series, field, label }) {

@@ -2,7 +2,7 @@
 import { Action } from "./action.js";
 import { get, patiently, post } from "./api.js";
 import { html, useContext, useEffect, useRef, useState } from "./html.js";
-import { Section, Table, badge, column, counted } from "./parts.js";
+import { Section, Table, badge, column, counted, moment } from "./parts.js";
 import { rowLink } from "./records.js";
 import { Tenant } from "./state.js";
 
@@ -15,10 +15,14 @@ const COLUMNS = [
   column("Remedy", (fault) => fault.remedy.replace(FIX, fault.fixed ? "Fixed." : "Press Fix.")),
 ];
 
+/** The last check that ended, so that following a fault and coming back costs no second scan. */
+let last = {};
+
 export function Check() {
   const [partition, runs] = [useContext(Tenant).name, useRef(0)];
-  const [state, setState] = useState();
+  const [state, setState] = useState(last.partition === partition ? last.state : undefined);
   useEffect(() => () => runs.current++, []);
+  if (state) last = state.endedAt ? { partition, state } : {};
 
   async function check(call, { mayStop }) {
     const [run, faults, checked] = [++runs.current, new Map(), { rows: 0, commits: 0, blobs: 0 }];
@@ -32,7 +36,7 @@ export function Check() {
         for (const name in checked) checked[name] += page.checked[name] ?? 0;
         [after, unlisted] = [page.next, unlisted + page.unlisted];
       }
-      show({});
+      show({ endedAt: Date.now() });
     } catch (error) {
       show({ error });
       if (!mayStop) throw error;
@@ -55,7 +59,7 @@ export function Check() {
         ${!state ? html`<p class="empty">The check has not been run.</p>`
           : state.error ? html`<p class="note red">The check stopped after ${counts}. ${state.error.message}</p>`
           : state.isRunning ? html`<p class="empty loading">Checked ${counts} so far…</p>`
-          : html`<p class="note ${faults ? "red" : "green"}">Checked ${counts}. ${faults ? `${counted(faults, "fault")} left.` : "All is well."}</p>`}
+          : html`<p class="note ${faults ? "red" : "green"}">Checked ${counts} at ${moment(state.endedAt)}. ${faults ? `${counted(faults, "fault")} left.` : "All is well."}</p>`}
       </div>
       ${state?.faults.length > 0 && html`<${Table} label="Faults" columns=${COLUMNS} items=${state.faults} />`}
     <//>

@@ -112,7 +112,8 @@ export function Commit() {
   const about = state.data && html`${counted(state.data.rows, "row")} by <b>${state.data.actor}</b> at ${moment(state.data.created_at)}`;
   const undo = state.data && html`
     <a class="button" href=${to("undo", { commit: place.seq })}>Undo this commit…</a>
-    <a class="button" href=${to("undo", { since: place.seq - 1 })}>Undo from here on…</a>`;
+    <a class="button" href=${to("undo", { since: place.seq - 1, actor: state.data.actor })}>Undo this actor's from here on…</a>
+    <a class="button" href=${to("undo", { since: place.seq - 1 })}>Undo everyone's from here on…</a>`;
   return html`
     <${Section} title=${`Commit ${place.seq}`} about=${about} actions=${undo}>
       <${Loaded} state=${state} what="the commit">${(page) => html`

@@ -1,6 +1,6 @@
 // What an operator can do to a tenant as a whole.
 import { Action } from "./action.js";
-import { Failure, post, untilDone } from "./api.js";
+import { Failure, get, post, untilDone } from "./api.js";
 import { html, useContext } from "./html.js";
 import { Choice, Field, Section, ago, counted, number, quoted, size } from "./parts.js";
 import { Console, Tenant, currentPlace, link } from "./state.js";
@@ -19,6 +19,12 @@ export function Suspension({ actor, small }) {
   return (actor == null ? suspended.partition != null : Object.hasOwn(suspended.actors, actor))
     ? html`<${Action} small=${small} label="Resume" question=${(tenant) => `Lift the suspension of ${whom(tenant)}?`} effect="Its devices sync again, and send the changes that they have kept." run=${run("resume", "is no longer suspended")} />`
     : html`<${Action} small=${small} danger label="Suspend" question=${(tenant) => `Suspend ${whom(tenant)}?`} effect=${`Its devices are turned away at once, whatever their tokens. ${KEEPS}`} run=${run("suspend", "is suspended")} />`;
+}
+
+async function suspendTyped(tenant, { actor }) {
+  await post("suspend", tenant, { actor });
+  const hasClients = (await get("clients", { partition: tenant, actor, limit: 1 }).catch(() => null))?.items.length !== 0;
+  return `${quoted(actor)} is suspended.${hasClients ? "" : " But no client has synced under exactly this name. Check it under Actors."}`;
 }
 
 export const CancelMove = () => html`
@@ -66,7 +72,7 @@ export function Manage() {
         <${Setting} title="The whole tenant" about=${suspended.partition ? html`Suspended ${ago(suspended.partition)}.` : "Its devices sync. The app's own code goes on during a suspension."}><${Suspension} /><//>
         <${Setting} title="One actor" about="By its exact name, also if it has not synced yet.">
           <${Action} danger label="Suspend an actor" question=${(tenant) => `Suspend an actor in ${tenant}?`} effect=${`Its devices are turned away at once, whatever their tokens. ${KEEPS}`}
-            fields=${html`<${Field} label="Actor" name="actor" required />`} run=${async (tenant, { actor }) => (await post("suspend", tenant, { actor }), `${quoted(actor)} is suspended.`)} />
+            fields=${html`<${Field} label="Actor" name="actor" required />`} run=${suspendTyped} />
         <//>
         ${Object.entries(suspended.actors).map(([actor, since]) => html`<${Setting} key=${actor} title=${actor} about=${html`Suspended ${ago(since)}.`}><${Suspension} actor=${actor} /><//>`)}
       </ul>

@@ -27,6 +27,6 @@ export function Overview() {
   `;
   return html`
     <${Figures} of=${figures} />
-    <${Section} title="The last 24 hours"><div class="charts">${CHARTS.map(chart)}</div><//>
+    <${Section} title="Activity, for up to 24 hours"><div class="charts">${CHARTS.map(chart)}</div><//>
   `;
 }

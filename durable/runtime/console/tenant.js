@@ -49,6 +49,12 @@ export function TenantPage({ name }) {
     const [box, item] = [menu.current, menu.current?.querySelector("[aria-current]")];
     if (item) box.scrollLeft = item.offsetLeft - (box.clientWidth - item.clientWidth) / 2;
   }, [current]);
+  // An action's button is often gone once it has run, and the keyboard's place with it.
+  const [heading, hasAsked] = [useRef(), useRef(false)];
+  useEffect(() => {
+    if (asked) hasAsked.current = true;
+    else if (hasAsked.current && document.activeElement === document.body) heading.current?.focus({ preventScroll: true });
+  }, [asked, status]);
   if (state.error?.status === 404) {
     return html`
       <main class="alone stack">
@@ -61,7 +67,7 @@ export function TenantPage({ name }) {
     <${Tenant.Provider} value=${{ name, status, ask }}>
       <div class="tenant">
         <div class="title buttons">
-          <h2 tabindex="-1"><bdi>${name}</bdi></h2>
+          <h2 tabindex="-1" ref=${heading}><bdi>${name}</bdi></h2>
           ${status && html`${stateBadge(status.state)}${badge("", status.database)}`}
         </div>
         <nav class="menu" aria-label="This tenant" ref=${menu}>${MENU.map((group) => html`<div>${Object.entries(group).map(item)}</div>`)}</nav>

@@ -1,7 +1,7 @@
 // Undo: choose commits, see what would change, and run exactly that.
 import { Action } from "./action.js";
 import { get, given, post, untilDone } from "./api.js";
-import { html, useContext, useState } from "./html.js";
+import { html, useContext, useEffect, useState } from "./html.js";
 import { Field, Loaded, PlaceForm, Section, Table, badge, column, counted, moment, number } from "./parts.js";
 import { rowLink } from "./records.js";
 import { Console, Tenant, useLink, useLoad } from "./state.js";
@@ -15,16 +15,25 @@ export const undoPlace = ({ after, through, commit, actor }) => given({ since: a
 export function Undo() {
   const { place } = useContext(Console);
   const asked = given({ after: place.since, through: place.through, commit: place.commit, actor: place.actor });
+  const [key, [editedSince, setEditedSince]] = [JSON.stringify(asked), useState()];
+  useEffect(() => setEditedSince(undefined), [key]);
+  const result = editedSince === key
+    ? html`<p class="empty">The choice has changed. Press Preview to see what it would undo.</p>`
+    : asked.after || asked.commit
+    ? html`<${Preview} key=${key} asked=${asked} />`
+    : html`<p class="empty">Say where to start. Nothing changes until you have seen the preview and confirmed it.</p>`;
   return html`
     <${Section} title="Undo" about="Reverses commits with new ones. No device is reset, and what others changed later is kept. Rules do not block it, and no reaction fires.">
-      <${PlaceForm} values=${asked} to=${(values) => ({ partition: place.partition, tab: "undo", ...undoPlace(values) })}>
-        <${Field} label="After commit or time" name="after" placeholder="120 or 2026-01-02 03:04Z" />
-        <${Field} label="Through" name="through" placeholder="The last" />
-        <${Field} label="Or only commit" name="commit" inputmode="numeric" pattern="[0-9]+" />
-        <${Field} label="Only by actor" name="actor" placeholder="Anyone" />
-        <button>Preview</button>
-      <//>
-      ${asked.after || asked.commit ? html`<${Preview} key=${JSON.stringify(asked)} asked=${asked} />` : html`<p class="empty">Say where to start. Nothing changes until you have seen the preview and confirmed it.</p>`}
+      <div onInput=${() => setEditedSince(key)} onSubmit=${() => setEditedSince(undefined)}>
+        <${PlaceForm} values=${asked} to=${(values) => ({ partition: place.partition, tab: "undo", ...undoPlace(values) })}>
+          <${Field} label="After commit or time" name="after" placeholder="120 or 2026-01-02 03:04Z" />
+          <${Field} label="Through" name="through" placeholder="The last" />
+          <${Field} label="Or only commit" name="commit" inputmode="numeric" pattern="[0-9]+" />
+          <${Field} label="Only by actor" name="actor" placeholder="Anyone" />
+          <button>Preview</button>
+        <//>
+      </div>
+      ${result}
     <//>
   `;
 }
@@ -67,7 +76,7 @@ function Preview({ asked }) {
           ${isIdle ? "Nothing would change." : `It would change ${rows}.`}${" "}
           ${!preview.is_whole && `It has ${counted(preview.writes, "write")}, and only the newest are shown.`}
         </span>
-        ${!isIdle && html`<${Action} danger label="Undo" question=${(tenant) => `Undo ${commits} in ${tenant}?`} effect=${`This changes ${rows} on every device. It can be undone in its turn.`} run=${run} />`}
+        ${!isIdle && html`<${Action} danger label="Undo" question=${(tenant) => `Undo ${commits} in ${tenant}?`} effect=${`They are by ${actors}. This changes ${rows} on every device. It can be undone in its turn.`} run=${run} />`}
       </div>
       <${Outcome} of=${preview} />
       ${preview.rows.length > 0 && html`

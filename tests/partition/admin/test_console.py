@@ -221,7 +221,13 @@ def test_a_noisy_actor_is_found_suspended_and_undone(console, operated, partitio
     page.get_by_label("After commit or time").fill("0")
     page.keyboard.press("Enter")
     console.shows("It would change 61 rows")
+    page.get_by_label("Only by actor").fill("someone")
+    console.shows("The choice has changed")
+    expect(page.get_by_role("button", name="Undo", exact=True)).to_have_count(0)
+    page.get_by_label("Only by actor").fill("eve")
+    page.keyboard.press("Enter")
     console.do("Undo", "Undid 61 commits")
+    expect(page.get_by_role("heading", level=2)).to_be_focused()
     assert [row["id"] for row in operate("rows", partition, "posts", "--json")] == ["mine"]
     page.get_by_role("link", name="Take it back").click()
     console.shows("1 commit by durable:undo")
@@ -229,6 +235,15 @@ def test_a_noisy_actor_is_found_suspended_and_undone(console, operated, partitio
     console.do("Resume", "no longer suspended")
     console.open(partition, tab="actions")
     expect(page.locator("td b")).to_have_text(["resume", "undo", "suspend", "revoke", "retry"])
+
+
+def test_suspending_a_mistyped_actor_says_so(console, operated, partition):
+    operated.device(partition, "eve").commit(post("a"))
+    console.open(partition, tab="manage")
+    console.do("Suspend an actor", "no client has synced under exactly this name", actor="Eve")
+    said = [operate("suspend", partition, "--actor", actor) for actor in ("Eve", "eve")]
+    assert ["no client has synced" in each for each in said] == [True, False]
+    assert "Eve" in operate("actions", "--search", "suspend")
 
 
 def test_a_tenant_is_checked_moved_backed_up_restored_and_deleted(console, operated, partition, tmp_path):
@@ -240,6 +255,10 @@ def test_a_tenant_is_checked_moved_backed_up_restored_and_deleted(console, opera
     operated.sql("UPDATE _sync_partitions SET row_count = 9 WHERE _sync_partition = ?", partition, database=source)
     console.open(partition, tab="check")
     page.get_by_role("button", name="Run the check").click()
+    console.shows("1 fault left")
+    page.get_by_role("link", name="Actors").click()
+    console.shows("Who is behind")
+    page.go_back()
     console.shows("listed with 9 rows, and has 2")
     console.do("Fix", "corrected")
     console.shows("All is well")

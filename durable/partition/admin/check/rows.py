@@ -19,7 +19,7 @@ from durable.storage.bucket import blob_key
 
 BLOBS_PER_PAGE, BLOBS_AT_ONCE = 100, 5
 _PAGE_BYTES = 16 * MIB
-_CORRECT = "Write the row again through the app, or undo the commit that did this."
+_CORRECT = "Write the row again through the app. If its history shows that a commit did this, you can undo that."
 _CORRECT_IN_SQL = "Correct the value in SQL. If devices may hold the wrong one, rotate the epoch."
 
 
