@@ -44,13 +44,13 @@ class Instance:
     """One life of the object. Once it is evicted, none of its calls starts or returns."""
 
     def __init__(self, world):
-        self.gone = asyncio.Event()
+        self.gone, self._never = asyncio.Event(), world.never
         bound = {name: Faulty(world, self, name) for name in world.databases}
         self.partition = Partition(APP, "tenant", Bindings(Databases(bound, ["A"]), world.bucket), world.host, Budget())
 
     async def stop_if_gone(self):
         if self.gone.is_set():
-            await asyncio.Event().wait()
+            await self._never.wait()
 
     async def serve(self, work):
         task, gone = asyncio.ensure_future(work), asyncio.ensure_future(self.gone.wait())
@@ -103,6 +103,7 @@ class OperatedWorld:
         self.bucket, self.host = MemoryBucket(), MemoryHost("tenant", seed)
         self.fault_rate, self.is_over = 0, False
         self.acknowledged, self.violations, self.tasks = {}, [], []
+        self.never = asyncio.Event()  # It holds evicted tasks, or the collector would unwind them at any moment.
         self.epoch = self.bobs_last = None
 
     def run(self, scenario, **_):
