@@ -4,14 +4,16 @@ from decimal import Decimal
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 import workshop
 from durable import App, Delete, Put, Row, Schema, SchemaError, Table
 from durable.protocol.bases import clashed_columns
-from durable.protocol.requests import PushCommit
+from durable.protocol.requests import PullHeader, PushCommit
 from durable.protocol.responses import Conflict
 from durable.testing import upsert
 from merging.shop import Editor
+from support.rows import commit
 from workshop import Part, drafts, jobs, parts, plain, steps
 
 OK, CONFLICT, MISSING = ["applied"], ["sync.version_conflict"], ["sync.row_missing"]
@@ -260,6 +262,14 @@ def test_a_push_with_no_pull_goes_by_the_last_pull_and_a_blind_one_overwrites(lo
     writes = [Put(parts, Part("1", "s", stock=1))], [Put(parts, Part("1", "s"))]
     blind = local.device("blind")
     assert ([blind.commit(*each) for each in writes], local.row()) == (CONFLICT + OK, Part("1", "s"))
+
+
+def test_a_reloading_client_whose_position_is_lost_does_not_overwrite(local):
+    (ann,), lost = local.editors(1), local.device("lost")
+    assert ann.edit(name="nut").send() == OK
+    pull = [PullHeader(), *(replace(each, cursor=-1) for each in ann.device.subscriptions.values())]
+    (result,) = lost.send([commit(upsert(parts, Part("1", "s", bin="b"))), *pull]).results
+    assert ([result.results[0].code], local.row()) == (CONFLICT, Part("1", "s", "nut"))
 
 
 @either

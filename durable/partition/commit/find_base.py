@@ -182,6 +182,8 @@ class BaseFinder:
             if write is None:
                 raise BaseNotKept
             return Found(write.pushed, write, False, knows_counters or self._origin.cursor is not None)
+        if cursor is None and self._origin.is_reloading:
+            raise BaseNotKept  # It may have had rows, and a crash may have lost its position.
         if cursor is None:
             return None
         if seen.deleted if seen else newest.inserted_seq > cursor:

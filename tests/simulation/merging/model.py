@@ -165,6 +165,12 @@ class Intents:
 
     def _may_replace(self, edit, group, met):
         """Its device's earlier edits, which came to nothing, may have shown it those values."""
+        # A device that catches up in steps can be shown the row as it was before an applied edit of its own.
+        applied = (each for each in self._own_edits(edit) if self.verdicts.get(each, "undone") is None)
+        if any(
+            own.seen and own.wanted and _part(own.seen, group) != _part(own.wanted, group) == met for own in applied
+        ):
+            return True
         shown = [edit.seen]
         while edit := edit.over:
             shown += filter(None, [edit.seen])
