@@ -150,4 +150,5 @@ def test_the_release_serves_what_todays_kit_has_stored(deployment, stations, rec
     # Nor can it read today's signed URLs. They last minutes, and a client that is refused asks for another.
     signed = [released.pop(f"transfers: signed {kind}") for kind in ("segment", "download", "upload")]
     assert signed == [[403, False], 403, 403]
-    assert changed(released, today) == []
+    # The charts' latest counts are in the witness, where it does not look.
+    assert [each for each in changed(released, today) if "status/activity/" not in each] == []

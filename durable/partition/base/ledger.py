@@ -143,7 +143,7 @@ class Ledger:
                 raise Unavailable("D1 was restored while a batch was in flight")
             rows, size = max(base.rows + growth[0], 0), max(base.size + growth[1], 0)
             head = replace(self.head, counter=base.counter + 1, seq=base.seq + len(entries), rows=rows, size=size)
-            self._activity.count_commits(len(entries), rejections)
+            self._count(len(entries), rejections)
             self._save_witness(head, head.seq)
         except Refused:
             raise  # Rolled back for certain, so memory still holds.
@@ -186,6 +186,13 @@ class Ledger:
         if not for_good:
             self._activity.save()
         self._host.store(_WITNESS, None)
+
+    def _count(self, applied: int, rejected: int) -> None:
+        """The commits have landed, so a fault of the charts must not keep them from being announced."""
+        try:
+            self._activity.count_commits(applied, rejected)
+        except Exception as error:
+            log_error("fanout.failed", error)
 
     def forget(self) -> None:
         self.head = self._seen_meanwhile = None
