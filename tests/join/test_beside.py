@@ -76,7 +76,8 @@ def test_it_commits_and_passes_the_routes_on(site):
             {"status": "rejected", "code": "note.empty", "message": "a note needs some text", "index": 0},
         ]
         assert device.rows(notes) == {"a": notes.row("a", "support", "é")}
-        assert "synced_notes.text is no string" in own.post("/notes", json={"id": "c", "text": 1}).text + server.log()
+        refusal = own.post("/notes", json={"id": "c", "text": 1}).text
+        assert eventually(lambda: "synced_notes.text is no string" in refusal + server.log())
         assert own.get("/").text == "Home"
 
 
