@@ -1,6 +1,6 @@
-// Trials of Syncular's own client against the example app. Each prints what the client ends up with, as JSON.
+// Trials of Syncular's own client against the example app, or the operated one. Each prints what the client ends up with, as JSON.
 // Usage: bun syncular_client.ts SETTINGS_AS_JSON
-const { checkout, url, trial, socket, token, otherToken, schema } = JSON.parse(process.argv[2]);
+const { checkout, url, trial, socket, token, otherToken, schema, admin } = JSON.parse(process.argv[2]);
 const syncular = await import(`${checkout}/packages/web-client/src/index.ts`);
 const { openBunDatabase } = await import(`${checkout}/packages/web-client/src/bun-database.ts`);
 
@@ -28,7 +28,8 @@ async function open(hooks: { token: string; onReply?: () => void }, limits = {})
       )({ ...handlers, onBinary: (bytes: Uint8Array) => (beforeReply(), handlers.onBinary(bytes)) }),
   });
   await client.start();
-  client.subscribe({ id: "tasks", table: "tasks", scopes: { project_id: ["p"] } });
+  const table = schema.tables[0].name;
+  client.subscribe({ id: table, table, scopes: { project_id: ["p"] } });
   return client;
 }
 
@@ -106,6 +107,41 @@ const trials: Record<string, () => Promise<unknown>> = {
     hooks.token = token;
     await client.syncUntilIdle();
     return { error, meanwhile, pending: client.pendingCommits().length };
+  },
+
+  /** An operator suspends the tenant, undoes a commit and moves it, while the client has a write pending. */
+  async operated() {
+    async function call(action: string, body?: object) {
+      const target = `${url}/admin/${action}${action.includes("?") ? "&" : "?"}partition=${encodeURIComponent(admin.partition)}`;
+      const headers = { authorization: `Bearer ${admin.secret}`, "content-type": "application/json" };
+      const reply = await fetch(target, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body) });
+      if (!reply.ok) throw new Error(await reply.text());
+      return reply.json();
+    }
+    const post = (id: string, title: string) => ({ table: "posts", op: "upsert", values: { id, project_id: "p", title } });
+    const client = await open({ token });
+    const shown = () => client.query("SELECT title FROM posts ORDER BY id").map((row: any) => row.title);
+    for (const writes of [[post("a", "good"), post("b", "good")], [post("a", "spoilt"), { table: "posts", op: "delete", rowId: "b" }]]) {
+      client.mutate(writes);
+      await client.syncUntilIdle();
+    }
+    const before = await call("status");
+
+    await call("suspend", {});
+    client.mutate([post("c", "pending")]);
+    const error = await client.sync().then(() => null, (each: any) => [each.code, each.retryable]);
+    const meanwhile = { error, pending: client.pendingCommits().length, titles: shown() };
+    const { undo } = await call("undo/preview?commit=2");
+    while (!(await call("undo", undo)).done);
+    const database = before.database === "DB" ? "MORE" : "DB";
+    for (let move: any = {}; !move.done; ) move = await call("move", { database, id: move.id });
+    await call("resume", {});
+
+    if (socket) await client.connectRealtime();
+    await client.syncUntilIdle();
+    const after = await call("status");
+    const server = { isMoved: after.database === database, isSameEpoch: Boolean(after.epoch) && after.epoch === before.epoch, seq: after.seq };
+    return { meanwhile, titles: shown(), pending: client.pendingCommits().length, server };
   },
 };
 

@@ -8,7 +8,9 @@ import subprocess
 import pytest
 
 from durable.testing import Server
+from operated import posts
 from support import ROOT
+from support.admin import ADMIN_SECRET
 from support.projects import durable, make_project
 from support.rows import tasks
 from support.servers import stored_ids
@@ -41,13 +43,32 @@ def trial(request, server, partition):
         "schema": {"version": 1, "tables": [described(tasks)]},
     }
 
-    def run(name):
-        command = ["bun", ROOT / "tests/conformance/syncular_client.ts", json.dumps({**settings, "trial": name})]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+    return lambda name: run_trial(name, settings)
 
-    return run
+
+def run_trial(name, settings):
+    command = ["bun", ROOT / "tests/conformance/syncular_client.ts", json.dumps({**settings, "trial": name})]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("socket", [False, True])
+def test_it_keeps_its_outbox_through_a_suspension_an_undo_and_a_move(operated, partition, socket):
+    settings = {
+        "checkout": CHECKOUT,
+        "url": operated.url,
+        "socket": socket,
+        "token": operated.token("alice", partition, {"project_id": ["p"]}),
+        "schema": {"version": 1, "tables": [described(posts)]},
+        "admin": {"partition": partition, "secret": ADMIN_SECRET},
+    }
+    assert run_trial("operated", settings) == {
+        "meanwhile": {"error": ["sync.rate_limited", True], "pending": 1, "titles": ["spoilt", "pending"]},
+        "titles": ["good", "good", "pending"],
+        "pending": 0,
+        "server": {"isMoved": True, "isSameEpoch": True, "seq": 4},
+    }
 
 
 def test_it_converges_after_a_refused_edit(trial):
