@@ -176,11 +176,7 @@ def misfit_verdict(table: str, misfit: Misfit, operations: int, index: int) -> V
 def unique_keys(table: Table[Any], values: Values) -> list[tuple[Index, Values]]:
     """The row's key in each unique index. A key with a null in it collides with nothing, as in SQL."""
     values = comparable(table, values)
-    keys = (
-        (index, tuple([values[table.positions[name]] for name in index.columns]))
-        for index in table.indexes.values()
-        if index.unique
-    )
+    keys = ((index, tuple([values[table.positions[name]] for name in index.columns])) for index in table.unique_indexes)
     return [(index, key) for index, key in keys if None not in key]
 
 

@@ -158,6 +158,7 @@ class Table(Generic[R]):
         self.variables = {scope.variable: scope for scope in self.scopes}
         self.blob_positions = [at for at, column in enumerate(self.columns) if column.type == "blob_ref"]
         self.crdt_positions = [at for at, column in enumerate(self.columns) if column.type == "crdt"]
+        self.unique_indexes = [index for index in self.indexes.values() if index.unique]
         self.indexed_positions = {self.positions[name] for index in self.indexes.values() for name in index.columns}
         self.mapped_positions = [at for at, column in enumerate(self.columns) if column.field]
         self.decimal_positions = [at for at, column in enumerate(self.columns) if column.mapped == "decimal"]

@@ -23,6 +23,7 @@ from durable.partition.base.suspensions import Suspensions
 from durable.partition.commit.costs import group_cost
 from durable.partition.commit.failures import Failures
 from durable.partition.commit.group import StagedGroup, stage_group
+from durable.partition.commit.plan import GroupPlan
 from durable.partition.commit.queued import Answer, Push, PutOff, QueuedCommit, RequestFailed
 from durable.partition.commit.read import read_group
 from durable.partition.commit.reply import room_after
@@ -178,7 +179,7 @@ class CommitQueue:
             read = staged = None
             memory.used = size
             try:
-                read = await read_group(app, ledger, commits, memory)
+                read = await read_group(app, ledger, GroupPlan(app, commits), memory)
                 room = {each.push: self._waiters[each.push].room for each in commits if each.push in self._waiters}
                 staged = await stage_group(app, host, self._bindings, self._quotas, ledger.store.partition, read, room)
                 self._fail_requests(staged)

@@ -10,7 +10,7 @@ from durable.partition.base.pinned_reader import reading
 from durable.partition.rows.read_cache import ReadCache, RowKey
 from durable.schema.table import Table
 from durable.storage import versions as versions_sql
-from durable.storage.database import Record, Superseded
+from durable.storage.database import Superseded
 from durable.storage.positions import Position
 from durable.storage.rows import READ_BYTES, READ_COPIES
 from durable.storage.versions import Ask, Change, Version
@@ -33,10 +33,10 @@ class RowVersions:
     def lacks(self, key: RowKey) -> bool:
         return key not in self._known
 
-    def seed(self, asked: Iterable[Ask], records: Iterable[Record]) -> None:
+    def seed(self, asked: Iterable[Ask], records: Iterable[tuple[RowKey, Version]]) -> None:
         """The cache must have these rows."""
         found: dict[RowKey, dict[int, Version]] = {(each.table, each.row_id): {} for each in asked}
-        for key, version in map(versions_sql.parse, records):
+        for key, version in records:
             found[key][version.version] = version
             self._cache.memory.used += RECORD_BYTES + _length(version)
         for key, known in found.items():
@@ -51,7 +51,8 @@ class RowVersions:
         if asks := [Ask(table.name, row_id) for row_id in row_ids if self.lacks((table.name, row_id))]:
             reader = self._cache.reader
             with reading(self._cache.memory, 0, READ_COPIES * RECORD_BYTES * len(asks)):
-                self.seed(asks, chain.from_iterable(await reader.read(versions_sql.read(asks, reader.head.epoch, 0))))
+                results = await reader.read(versions_sql.read(asks, reader.head.epoch, 0))
+                self.seed(asks, map(versions_sql.parse, chain.from_iterable(results)))
             self._cache.memory.hold(0)
 
     def of(self, key: RowKey) -> list[Version]:
