@@ -7,6 +7,7 @@ import time
 from collections import Counter
 
 from simulation.chance import Violation
+from simulation.edited import edited_in_sql
 from simulation.merging.world import MergingWorld, edits
 from simulation.operated import OperatedWorld
 from simulation.scheduled import ScheduledWorld, ticks
@@ -15,6 +16,7 @@ from simulation.world import World
 
 WORLDS = {
     "rules": (World, workload),
+    "edited": (World, edited_in_sql),
     "merging": (MergingWorld, edits),
     "schedules": (ScheduledWorld, ticks),
     "operator": (OperatedWorld, OperatedWorld.operate),

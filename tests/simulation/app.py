@@ -62,7 +62,7 @@ pins = Table("pins", Pin, scopes=SCOPES, indexes=[Index("of_step", "step")])
 SCHEMA = Schema(version=1, tables=[tasks, notes, members, steps, pins])
 
 
-def build(chance, settings, readings, on_delivery):
+def build(chance, settings, readings, on_delivery, on_validation):
     """`readings` gets, for each commit id, the answers that its hooks' reads had in its latest attempt."""
     app = App(SCHEMA, expand_mine=True, **settings)
 
@@ -100,6 +100,7 @@ def build(chance, settings, readings, on_delivery):
 
     @app.validate_commit
     async def across_rows(commit):
+        on_validation(commit.client_commit_id)
         seen = readings[commit.client_commit_id] = []
         for op in commit.operations:
             if code := await _broken_rule(commit, op, lambda answer: seen.append(answer) or answer):

@@ -137,6 +137,14 @@ class History:
 
         return restore
 
+    def edit(self, row_id, row):
+        """Takes a task as SQL is about to leave it. Returns False, and changes nothing, if that would break a rule."""
+        rows = {key: each for key, each in {**self.state["tasks"], row_id: row}.items() if each}
+        if model.broken_invariant(state := {**self.state, "tasks": rows}):
+            return False
+        self.state = state
+        return True
+
     def delivered(self, commit_id, payload):
         label = label_of(commit_id)
         planned = [entry.outcome.reaction for entry in self.entries(label, 0)]

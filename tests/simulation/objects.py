@@ -60,9 +60,13 @@ class Instance(MemoryHost):
         if self is self._site.current:
             self._site.set_alarm(at_ms)
 
+    @property
+    def is_idle(self):
+        return not self._work and not self.timers
+
     def hibernate(self):
         """Memory goes and sockets stay. Only an idle object does this."""
-        if self._partition is not None and not self._work and not self.timers:
+        if self._partition is not None and self.is_idle:
             self._site.chance.count("object.hibernated", self)
             self._partition.close()
             self._partition = None

@@ -67,8 +67,13 @@ class Database:
         self._chance = chance
         self._histories = histories
         self._d1, empty = _database(schema, triggers)
-        self._restores = 0
+        self._restores = self._calls = 0
         _load(self._d1.connection, empty)
+
+    @property
+    def has_calls(self):
+        """Whether a batch has been sent, and has yet to run."""
+        return self._calls > 0
 
     def call(self, instance, statements):
         chance, loop = self._chance, self._chance.loop
@@ -82,6 +87,7 @@ class Database:
             return chance.randint(50, 1500) if chance.strikes("d1.slow", instance) else chance.latency()
 
         def execute():
+            self._calls -= 1
             # A restore cancels the calls that are under way.
             outcome = self._run(instance, statements, readings) if restores == self._restores else lost
             if is_late and is_group:
@@ -94,6 +100,7 @@ class Database:
             instance.risk_eviction()
             settle(reply, outcome)
 
+        self._calls += runs
         if not runs or (is_late and not evicts):
             loop.after(delay(), answer, lost)
         if is_late:
@@ -150,6 +157,16 @@ class CheckedDatabase(Database):
                     "SELECT commit_id FROM _sync_results WHERE _sync_partition = ? AND client_id != ''", name
                 )
                 history.compare_log(log, horizon, [commit_id for (commit_id,) in results])
+
+    def edit(self, name, row_id, row):
+        """Puts a task in place of the stored one, past the object. The size is corrected, as `check --fix` would."""
+        self._sql("DELETE FROM tasks WHERE _sync_partition = ? AND id = ?", name, row_id)
+        if row:
+            columns = ", ".join(SCHEMA.tables["tasks"].positions)
+            insert = f"INSERT INTO tasks (_sync_partition, _sync_version, {columns}) VALUES (?, ?{', ?' * len(row[1])})"
+            self._sql(insert, name, row[0], *row[1])
+        size = measured_size(SCHEMA, name, self._sql)
+        self._sql("UPDATE _sync_partitions SET row_bytes = ? WHERE _sync_partition = ?", size, name)
 
     def _observe(self, readings):
         stored = self._sql("SELECT * FROM journal ORDER BY rowid")

@@ -12,7 +12,7 @@ from simulation import app, callers
 from simulation.audit import Audit
 from simulation.chance import Chance, require
 from simulation.client import Client
-from simulation.history import History
+from simulation.history import History, label_of
 from simulation.model import MARKER, PRIORITY, PROJECTS, Write
 from simulation.objects import Site
 from simulation.storage import CheckedDatabase
@@ -68,7 +68,12 @@ class World:
         return sites, CheckedDatabase(self.chance, histories)
 
     def build_app(self, site, instance):
-        return app.build(self.chance, self.settings, instance.readings, site.history.delivered)
+        def on_validation(commit_id):
+            # One of two instances cannot know at once what the other has stored.
+            if label_of(commit_id) in site.history.verdicts and instance.alive and not site.may_be_unaware:
+                self.chance.loop.call_soon(require, False, "duplicates", "a hook ran for", commit_id)
+
+        return app.build(self.chance, self.settings, instance.readings, site.history.delivered, on_validation)
 
     def run(self, scenario, *, tracebacks=False):
         """Raises Violation."""
