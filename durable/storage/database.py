@@ -43,6 +43,10 @@ class Refused(Unavailable):
     """D1 rolled a batch back for what it held: a constraint, or a value's size."""
 
 
+class WrongGuess(Refused):
+    """A guard has rolled a batch back, since D1 is not as the group assumed."""
+
+
 class Locked(Unavailable):
     """The partition is being imported, moved or deleted."""
 

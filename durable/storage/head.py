@@ -2,7 +2,7 @@
 
 import msgspec
 
-from durable.schema.system import UNTAGGED
+from durable.schema.system import STORAGE_FORMAT, UNTAGGED
 from durable.storage.database import Record, Statement
 
 
@@ -20,6 +20,7 @@ class Head(msgspec.Struct, frozen=True):
     rows: int = 0
     size: int = 0
     """The partition's rows, and all its bytes in D1."""
+    oldest_code: int = 1
 
     @property
     def state(self) -> tuple[str, int, int, int]:
@@ -51,8 +52,10 @@ _RESTORED = "(?3 IS NOT NULL AND (epoch != ?3 OR counter < ?4))"
 
 
 def parse(record: Record) -> Head | None:
-    _, _, database_version, epoch, rotated, counter, seq, horizon, rows, size, _ = record
-    return None if epoch is None else Head(epoch, bool(rotated), counter, seq, horizon, database_version, rows, size)
+    _, oldest_code, version, epoch, rotated, counter, seq, horizon, rows, size, _ = record
+    return (
+        None if epoch is None else Head(epoch, bool(rotated), counter, seq, horizon, version, rows, size, oldest_code)
+    )
 
 
 def owner_of(epoch: str) -> Statement:
@@ -62,6 +65,10 @@ def owner_of(epoch: str) -> Statement:
         f"WHERE epoch = ?2 AND {UNTAGGED} AND _sync_partition != ?1 LIMIT 1",
         (epoch,),
     )
+
+
+def other_size(size: int) -> Statement:
+    return Statement("SELECT 1 FROM _sync_partitions WHERE _sync_partition = ?1 AND row_bytes != ?2", (size,))
 
 
 def advance(witness: Witness | None, new_epoch: str, now: int) -> Statement:
@@ -85,9 +92,10 @@ def fence(base: Head, seq: int, now: int, growth: tuple[int, int] = (0, 0)) -> S
     """
     return Statement(
         f"{INSERT} VALUES (?1, ?2, 0, (SELECT p.counter + 1 FROM _sync_partitions p CROSS JOIN _sync_schema s "
-        "WHERE p._sync_partition = ?1 AND p.epoch = ?2 AND p.counter = ?3 AND s.id = 1 AND s.version = ?4), "
+        "WHERE p._sync_partition = ?1 AND p.epoch = ?2 AND p.counter = ?3 AND p.lock IS NULL "
+        f"AND s.id = 1 AND s.version = ?4 AND s.oldest_code = ?9 AND s.format = {STORAGE_FORMAT}), "
         "?5, 0, ?6, ?6) ON CONFLICT DO UPDATE SET counter = excluded.counter, seq = ?5, "
         "active_at = iif(seq = ?5, active_at, ?6), "
         "row_count = max(row_count + ?7, 0), row_bytes = max(row_bytes + ?8, 0)",
-        (base.epoch, base.counter, base.database_version, seq, now, *growth),
+        (base.epoch, base.counter, base.database_version, seq, now, *growth, base.oldest_code),
     )

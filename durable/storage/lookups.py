@@ -127,6 +127,13 @@ def holders(sql: RowSql, index: Index, keys: Iterable[Values]) -> list[Statement
     )
 
 
+def held(sql: RowSql, index: Index, keys: Iterable[Values]) -> list[Statement]:
+    """Finds a record if a row has any of the keys."""
+    return [
+        Statement(f"SELECT 1 FROM ({each}) WHERE ids != '[]'", params) for each, params in holders(sql, index, keys)
+    ]
+
+
 def referring(
     sql: RowSql, position: int, index: str | None, keys: Iterable[Value], limit: int, row_bytes: int
 ) -> list[Statement]:

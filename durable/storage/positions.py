@@ -43,6 +43,20 @@ def read(client_ids: Iterable[str], epoch: str) -> list[Statement]:
     return for_each(sql, client_ids, epoch)
 
 
+def differing(assumed: Iterable[tuple[str, Position, Position]], epoch: str) -> list[Statement]:
+    """Takes clients, each with a stored position and a later one. Finds a record unless D1's would come to the same."""
+    count, terms = len(Position._fields), []
+    for at, name in enumerate(Position._fields, 1):
+        stored, later = f"p.{name}", f"j.value->>{at}"
+        both = later if name == "latest" else f"max({later}, {stored})"
+        terms.append(f"coalesce({both}, {later}, {stored}) IS NOT j.value->>{count + at}")
+    return for_each(
+        f"SELECT 1 FROM json_each(?2) j LEFT JOIN {OF_CLIENT.format('j.value->>0')} WHERE {' OR '.join(terms)}",
+        ((client_id, *later, *stored.then(later)) for client_id, stored, later in assumed),
+        epoch,
+    )
+
+
 def save(positions: Mapping[str, Position], epoch: str) -> list[Statement]:
     updates = (f"{name} = coalesce(excluded.{name}, iif(epoch = ?3, {name}, NULL))" for name in Position._fields)
     return for_each(

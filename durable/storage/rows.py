@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Container, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from sys import getsizeof
 from typing import Any
 
@@ -107,6 +107,7 @@ class RowSql:
         source = f"FROM json_each(?2) j CROSS JOIN {self.name} t ON t.{PARTITION} = ?1"
         self._by_id = f"SELECT {self.select} {source} AND {self.key} = j.value"
         self._by_version = f"SELECT {self.select} {source} AND {self.key} = j.value->>0 AND t.{VERSION} = j.value->>1"
+        self._present = f"SELECT 1 {source} AND {self.key} = j.value"
         self._delete = (
             f"DELETE FROM {self.name} AS t WHERE {PARTITION} = ?1 AND {self.key} IN (SELECT value FROM json_each(?2))"
         )
@@ -163,6 +164,24 @@ class RowSql:
     def whole(self, rows: Iterable[StoredRow]) -> list[Statement]:
         """Fetches all of these rows' values, leaving out a row that has changed since."""
         return for_each(self._by_version, ((row.row_id, row.version) for row in rows), READ_BYTES)
+
+    def present(self, row_ids: Iterable[str]) -> list[Statement]:
+        """Finds a record if any of these rows exists."""
+        return for_each(self._present, row_ids)
+
+    def differing(self, rows: Iterable[StoredRow]) -> list[Statement]:
+        """Finds a record unless D1 has all these rows just so. An edit in SQL need not have changed a version."""
+        return [Statement(self._differing, (chunk,)) for chunk in json_lists(self._pack(row, False) for row in rows)]
+
+    @cached_property
+    def _differing(self) -> str:
+        given = [column.kind.unpack_sql("j.value", at, False) for at, column in enumerate(self._columns)]
+        terms = [f"t.{quote(each.name)} IS NOT ({value})" for each, value in zip(self._columns, given, strict=True)]
+        return (
+            f"SELECT 1 FROM json_each(?2) j LEFT JOIN {self.name} t ON t.{PARTITION} = ?1 "
+            f"AND {self.key} = {given[self._key_at]} "
+            f"WHERE t.{VERSION} IS NOT j.value->>{len(given)} OR {sum_of(terms, ' OR ')}"
+        )
 
     def row_id_of(self, record: Record) -> str:
         return str(record[self._key_at])

@@ -9,7 +9,7 @@ from durable.errors import Unavailable
 from durable.events import charge, log_error
 from durable.schema.schema import Schema
 from durable.schema.system import FENCE, IMPORT_PREFIX, KIT_OBJECTS, MOVE_PREFIX, STORAGE_FORMAT
-from durable.storage import head
+from durable.storage import guards, head
 from durable.storage.database import (
     Database,
     Locked,
@@ -19,6 +19,7 @@ from durable.storage.database import (
     Refused,
     Statement,
     Superseded,
+    WrongGuess,
     are_queries,
 )
 from durable.storage.head import Head
@@ -109,7 +110,7 @@ class Store:
                 hint = indexed_by(missing[1]) if missing else None
                 if hint is None or not any(hint in sql for sql, _ in bound):
                     fault = await self._classify(str(error))
-                    if not isinstance(fault, Superseded | NotUpgraded):
+                    if not isinstance(fault, Superseded | WrongGuess | NotUpgraded):
                         log_error("storage.fault", store="d1", cause=str(fault)[:500], statements=len(bound))
                     raise fault from error
                 log_error("index.missing", partition=self.partition, cause=str(error), fix=await self._advice())
@@ -130,6 +131,8 @@ class Store:
             f"no such table: {each}" in text for each in (IMPORT_PREFIX, MOVE_PREFIX)
         ):
             return Superseded(text)
+        if guards.REFUTED in text:
+            return WrongGuess(text)
         if "SQLITE_CONSTRAINT" in text or "SQLITE_TOOBIG" in text:
             return Refused(text)
         if any(f"no such table: {each.name}" in text for each in KIT_OBJECTS if each.upgrade):

@@ -11,7 +11,8 @@ import msgspec
 
 from durable.schema.system import VERSIONS
 from durable.storage import positions, sizes
-from durable.storage.database import Record, Statement, fields, for_each
+from durable.storage.database import Record, Statement, fields, for_each, to_json
+from durable.storage.positions import Position
 
 MAX_VERSIONS_BACK = 10_000
 """A base that is further behind its row counts as not kept."""
@@ -94,7 +95,7 @@ _NEAR = f"iif(a.cursor IS NULL, a.top, coalesce(a.found, {_OLDEST})) - {MAX_OWN_
 _OWN = _newest(
     "client_id = a.client_id", f"max(iif(a.client_id IS NULL, a.top, coalesce(a.base, a.first, {_NEAR})), {_OLDEST})"
 )
-_READ = f"""WITH
+_WANTED = f"""WITH
 asked AS MATERIALIZED (
   SELECT j.value->>0 AS table_name, j.value->>1 AS row_id, j.value->>2 AS client_id, j.value->>3 AS base,
     coalesce(j.value->>4, p.latest) AS cursor, max(coalesce(j.value->>5, -1), coalesce(p.earliest, -1)) AS earliest
@@ -109,12 +110,41 @@ bounded AS MATERIALIZED (
   FROM based a),
 wanted AS MATERIALIZED (
   SELECT DISTINCT table_name, row_id, j.value AS version
-  FROM bounded a, json_each(json_array(top, found, first, max(base, 0) + 1, {_OWN})) j)
-{_select("?4")} FROM wanted a CROSS JOIN {VERSIONS} v ON {_KEY} AND v.version = a.version"""
+  FROM bounded a, json_each(json_array(top, found, first, max(base, 0) + 1, {_OWN})) j)"""
+_FOUND = f"FROM wanted a CROSS JOIN {VERSIONS} v ON {_KEY} AND v.version = a.version"
+_READ = f"{_WANTED} {_select('?4')} {_FOUND}"
+_IS_ASSUMED = "(v.table_name, v.row_id, v.version) IN (SELECT value->>0, value->>1, value->>2 FROM json_each(?4))"
+_DIFFERING = (
+    f"{_WANTED} SELECT 1 FROM (SELECT count(*) AS found, total({_IS_ASSUMED}) AS assumed {_FOUND}) "
+    "WHERE found != assumed OR found != json_array_length(?4)"
+)
 
 
 def read(asks: Iterable[Ask], epoch: str, longest: int) -> list[Statement]:
     return for_each(_READ, asks, epoch, longest)
+
+
+def differing(asks: Iterable[Ask], epoch: str, assumed: Iterable[tuple[str, str, int]]) -> Statement:
+    """Finds a record unless `read` would give just the `assumed` versions."""
+    return Statement(_DIFFERING, (to_json(list(asks)), epoch, to_json(list(assumed))))
+
+
+def expected(ask: Ask, known: Sequence[Version], stored: Position) -> list[Version] | None:
+    """What `read` would give, going by some of a row's records, the newest first. None if it seems to need others."""
+    if not known or ask.client_id is None:
+        return list(known[:1])
+    cursor, earliest = stored.latest if ask.cursor is None else ask.cursor, stored.then(Position(ask.earliest)).earliest
+    if ask.base is not None:
+        numbers: list[int | None] = [ask.base, max(ask.base, 0) + 1]
+        above, is_known = ask.base, ask.base <= 0 or any(each.version == ask.base for each in known)
+    else:
+        first = -1 if earliest is None else earliest if cursor is None else min(earliest, cursor)
+        seqs = [each for each in (cursor, first) if each is not None]
+        numbers = [next((each.version for each in known if each.seq <= seq), None) for seq in seqs]
+        above = numbers[-1] or 0
+        is_known = all(number or seq < known[0].inserted_seq for number, seq in zip(numbers, seqs, strict=True))
+    own = next((each.version for each in known if each.client_id == ask.client_id and each.version > above), None)
+    return [each for each in known if each is known[0] or each.version in (*numbers, own)] if is_known else None
 
 
 def read_whole(keys: Iterable[tuple[str, str, int]]) -> list[Statement]:

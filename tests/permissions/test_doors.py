@@ -301,5 +301,5 @@ def test_permissions_add_no_d1_call_to_a_warm_commit_or_pull(in_process):
         calls(clinic.app, "doctor")
         == calls(clinic.app, "nurse")
         == calls(clinic.App(clinic.SCHEMA), "any")
-        == [2, 0] * 3
+        == [2, 0, 1, 0, 1, 0]
     )

@@ -9,6 +9,8 @@ from durable.migrate.inventory import Inventory
 from durable.migrate.migrations import compose
 from durable.migrate.plan import Plan
 from durable.project.migration_folder import MigrationFolder
+from durable.schema.system import FENCE
+from durable.storage.guards import REFUTED
 from durable.testing.fakes import SqliteD1
 from durable.testing.faults import EFFECTS
 from simulation.app import SCHEMA
@@ -132,8 +134,10 @@ class Database:
         try:
             results = self._d1.run(statements)
         except RuntimeError as error:
-            self._chance.count("d1.fenced" if "_sync_fence" in str(error) else "d1.refused", instance, error)
+            cause = "fenced" if FENCE in str(error) else "wrong_guess" if REFUTED in str(error) else "refused"
+            self._chance.count(f"d1.{cause}", instance, error)
             return error
+        self._chance.tally["groups.guessed"] += "SET seq = NULL" in statements[0].sql
         self._chance.note("d1", instance, *(sql[:32] for sql, _ in statements[:2]), "->", results[-1])
         if self._d1.connection.total_changes() != changes:
             self._observe(readings)

@@ -12,7 +12,7 @@ import pytest
 from durable.partition.access.resolver import ScopeResolver
 from durable.partition.base.hook_runner import HookRunner
 from durable.partition.base.ledger import Ledger
-from durable.partition.commit import group, queue, reply
+from durable.partition.commit import attempt, group, reply
 from durable.partition.commit.authorize import Authorization
 from durable.partition.commit.cascade import Cascade
 from durable.partition.commit.fill import Filling
@@ -85,18 +85,18 @@ def no_fence(patch):
 
 
 def acknowledgement_before_the_batch(patch):
-    write_group = queue.write_group
+    write_group = attempt.write_group
 
-    async def answer_first(ledger, group, now):
-        waiting = sys._getframe(1).f_locals["self"]
+    async def answer_first(ledger, group, *rest):
+        waiting = sys._getframe(2).f_locals["self"]
         for queued, outcome in group.outcomes:
             if isinstance(outcome, Answer) and (waiter := waiting._waiters.get(queued.push)):
                 waiter.outcomes.append(outcome)
                 if len(waiter.outcomes) == waiter.commits:
                     waiting._release(queued.push)
-        return await write_group(ledger, group, now)
+        return await write_group(ledger, group, *rest)
 
-    patch.setattr(queue, "write_group", answer_first)
+    patch.setattr(attempt, "write_group", answer_first)
 
 
 def rejected_rows_left_staged(patch):
@@ -169,10 +169,10 @@ def restores_go_unnoticed(patch):
 
 
 def no_recovery(patch):
-    async def never(ledger, done):
+    async def never(ledger, done, queries):
         ledger._recovery = done if ledger.generation else None
         if not ledger.generation:
-            await recover(ledger, done)
+            await recover(ledger, done, queries)
 
     recover = Ledger._recover
     patch.setattr(Ledger, "_recover", never)

@@ -21,6 +21,7 @@ from durable.partition.rows.staged_state import StagedState
 from durable.permissions.rights import Rights, no_rights
 from durable.protocol.errors import SyncError
 from durable.protocol.responses import Lease
+from durable.storage.head import Head
 from durable.storage.lookups import Lookup
 
 REMEMBERED_ACTORS = 1000
@@ -76,11 +77,16 @@ class ScopeResolver:
         )
 
     async def resolve(
-        self, identity: Identity, client_id: str | None = None, memory: WorkMemory | None = None
+        self,
+        identity: Identity,
+        client_id: str | None = None,
+        memory: WorkMemory | None = None,
+        head: Head | None = None,
     ) -> Access:
         """Given a client id, that client's lease may stand in for a resolver that reports an outage.
 
-        A caller that holds `memory` must pass it, so that the resolver does not wait for that.
+        A caller that holds `memory` must pass it, so that the resolver does not wait for that. With a `head`,
+        reads in another epoch raise EpochChanged.
         """
         tick = self._tick
         if (hook := hooks_of(self._app).scope_resolver) is None:
@@ -88,7 +94,7 @@ class ScopeResolver:
         else:
             try:
                 memory = memory or WorkMemory(self._account, identity.actor)
-                access = await memory.run_aside(partial(self._ask_resolver, hook, identity, memory))
+                access = await memory.run_aside(partial(self._ask_resolver, hook, identity, memory, head))
             except Outage:
                 if self.leases is None or client_id is None:
                     raise
@@ -121,10 +127,12 @@ class ScopeResolver:
         lease = await self.leases.issue(reader, client_id, identity.actor, access.rights)
         return None if access.rights is None else lease
 
-    async def _ask_resolver(self, hook: Callable[[Caller], object], identity: Identity, memory: WorkMemory) -> Access:
+    async def _ask_resolver(
+        self, hook: Callable[[Caller], object], identity: Identity, memory: WorkMemory, head: Head | None
+    ) -> Access:
         limits, tick, rights = self._app.limits, self._tick, None
         with HookRunner(self._host, limits.hook_ms) as runner:
-            state = await StagedState.committed(self._ledger, limits, memory)
+            state = await StagedState.committed(self._ledger, limits, memory, head)
             caller = Caller(identity, state, runner, limits, self._permits)
             try:
                 granted = await runner.call(normalize_scopes, await runner.call(hook, caller))

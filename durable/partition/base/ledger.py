@@ -30,12 +30,14 @@ READ_ATTEMPTS = 3
 _WITNESS = "witness"
 
 Results = list[list[Record]]
+_Recovered = tuple[Head, Results] | Exception
 
 
 class _StoredWitness(Witness, frozen=True):
     """The first release reads it as a plain one."""
 
     activity: Counts = msgspec.field(default_factory=dict)
+    rotated: bool | None = None
 
 
 class Ledger:
@@ -51,14 +53,17 @@ class Ledger:
         """None until a recovery has run, and again after any write whose outcome is in doubt."""
         self.generation = 0
         """Goes up whenever memory is dropped. A call that spans a change of it proves nothing."""
+        self.lineage = 0
+        """Goes up whenever D1 may have had a fenced write that this instance did not see land."""
         self._on_move = on_move
         self._host = host
         self._activity = activity
         stored = msgspec.json.decode(host.load(_WITNESS) or b"null", type=_StoredWitness | None)
         self._witness = Witness(stored.epoch, stored.counter, stored.announced) if stored else None
         activity.take_up(stored.activity if stored else {})
+        self._was_rotated = stored.rotated if stored else None
         self._heard_at = 0
-        self._recovery: asyncio.Future[Exception | None] | None = None
+        self._recovery: asyncio.Future[_Recovered] | None = None
         self._rotation = self._rotated = 0
         self._writing = self._retired = False
         self._seen_meanwhile: Head | None = None
@@ -81,17 +86,31 @@ class Ledger:
         """Whether memory, with its recent commits, shows that state."""
         return self.head is not None and self.head.state == head.state
 
+    def presumed(self) -> Head | None:
+        """After hibernation, the witness as a head. Work that starts on it has its first read do the recovery too.
+
+        Only its epoch, and whether that was rotated, are to be relied on, and only until a read shows another.
+        """
+        if self.head is not None or self.lineage or self._witness is None or self._was_rotated is None:
+            return None
+        return Head(self._witness.epoch, self._was_rotated, self._witness.counter, self._witness.announced, 0, 0)
+
     async def known(self) -> Head:
         """The head in memory, however old."""
         while self.head is None:
-            if self._retired:  # A recovery would create the partition again.
-                raise Locked("the partition is being deleted")
-            if self._recovery is None:
-                self._recovery = asyncio.get_running_loop().create_future()
-                self._host.spawn(self._recover(self._recovery))
-            if error := await asyncio.shield(self._recovery):
-                raise Unavailable(str(error)) from error
+            await self._recovered(())
         return self.head
+
+    async def _recovered(self, queries: Sequence[Statement]) -> tuple[Head, Results]:
+        """The queries are run only if no recovery is under way yet."""
+        if self._retired:  # A recovery would create the partition again.
+            raise Locked("the partition is being deleted")
+        if self._recovery is None:
+            self._recovery = asyncio.get_running_loop().create_future()
+            self._host.spawn(self._recover(self._recovery, queries))
+        if isinstance(outcome := await asyncio.shield(self._recovery), Exception):
+            raise Unavailable(str(outcome)) from outcome
+        return outcome
 
     async def current(self) -> Head:
         """A head that is fresh enough to answer from."""
@@ -102,6 +121,10 @@ class Ledger:
         """Runs queries, and returns the head of the same snapshot. It may be of a new epoch, or ahead of memory's."""
         if not are_queries(statements):
             raise TypeError("a read takes only queries")
+        if self.head is None and self._recovery is None:
+            generation, found = self.generation, await self._recovered(statements)
+            if generation == self.generation:
+                return found
         return await self._with_head(statements)
 
     async def write_unfenced(self, statements: Sequence[Statement]) -> tuple[Head, Results]:
@@ -131,14 +154,16 @@ class Ledger:
         entries: Sequence[Logged] = (),
         growth: tuple[int, int] = (0, 0),
         rejections: int = 0,
-    ) -> Head:
-        """Run statements if D1 is still at `base`. `entries` are the commits that they append."""
+        guards: Sequence[Statement] = (),
+    ) -> Results:
+        """Run statements if D1 is still at `base`, and the guards hold. `entries` are the commits that they append."""
         if self.head is None or (self.head.epoch, self.head.counter) != (base.epoch, base.counter):
             raise Superseded("the head moved while the group was staged")
         generation, now = self.generation, self._host.now()
         self._writing = True
         try:
-            await self.store.run([head_sql.fence(base, base.seq + len(entries), now, growth), *statements])
+            fence = head_sql.fence(base, base.seq + len(entries), now, growth)
+            results = await self.store.run([*guards, fence, *statements])
             if self.head is None or generation != self.generation:
                 raise Unavailable("D1 was restored while a batch was in flight")
             rows, size = max(base.rows + growth[0], 0), max(base.size + growth[1], 0)
@@ -155,7 +180,7 @@ class Ledger:
         self.head, self._heard_at = head, max(self._heard_at, now)
         for entry in entries:
             self.recent.append(entry)
-        return head
+        return results[len(guards) + 1 :]
 
     def settle(self) -> None:
         """Take up what reads saw during a write. Call it once the write's own commits have been announced."""
@@ -197,17 +222,18 @@ class Ledger:
     def forget(self) -> None:
         self.head = self._seen_meanwhile = None
         self.generation += 1
+        self.lineage += 1
         self.recent.clear()
 
-    async def _recover(self, done: asyncio.Future[Exception | None]) -> None:
-        outcome: Exception | None = Unavailable("recovery was interrupted")
+    async def _recover(self, done: asyncio.Future[_Recovered], queries: Sequence[Statement]) -> None:
+        outcome: _Recovered = Unavailable("recovery was interrupted")
         try:
             generation, witness, now = self.generation, self._witness, self._host.now()
             rotation = self._rotation
             # A witness of no epoch makes any state look restored.
             expected = witness if rotation == self._rotated else Witness("", 0, 0)
             epoch = new_epoch(self.store.partition, self._host.token())
-            head, _ = await self.store.with_head([head_sql.advance(expected, epoch, now)])
+            head, (_, *results) = await self.store.with_head([head_sql.advance(expected, epoch, now), *queries])
             self._rotated = rotation
             assert head is not None
             if witness is not None and witness.epoch != head.epoch:
@@ -217,7 +243,7 @@ class Ledger:
                     self._witness = Witness(head.epoch, head.counter, head.seq)  # Nothing new can be revealed.
                 self._adopt(head)
                 self._heard_at = now
-            outcome = None
+            outcome = head, results
         except Exception as error:
             outcome = error
         finally:
@@ -228,7 +254,7 @@ class Ledger:
         old = self._witness
         counter = max(head.counter, old.counter) if old and old.epoch == head.epoch else head.counter
         if (witness := Witness(head.epoch, counter, announced)) != old:
-            stored = _StoredWitness(head.epoch, counter, announced, self._activity.for_witness())
+            stored = _StoredWitness(head.epoch, counter, announced, self._activity.for_witness(), head.rotated)
             self._host.store(_WITNESS, msgspec.json.encode(stored))
             self._witness = witness
 
@@ -236,6 +262,7 @@ class Ledger:
         moved = (head.epoch, head.seq) != (self.epoch, self.announced)
         self._save_witness(head, head.seq)
         self.head = head
+        self.lineage += 1
         if moved:
             self.recent.clear()
             self._on_move()
@@ -245,10 +272,10 @@ class Ledger:
         if known is None:
             return
         if head.counter <= known.counter:
-            if head.horizon > known.horizon or head.database_version != known.database_version:
-                self.head = replace(
-                    known, horizon=max(head.horizon, known.horizon), database_version=head.database_version
-                )
+            # These change outside the fence.
+            schema = {"database_version": head.database_version, "oldest_code": head.oldest_code}
+            size = head.size if head.counter == known.counter else known.size
+            self.head = replace(known, horizon=max(head.horizon, known.horizon), size=size, **schema)
         elif self._writing:
             # Most likely this instance's own batch, whose reply is still on its way.
             if self._seen_meanwhile is None or head.counter > self._seen_meanwhile.counter:

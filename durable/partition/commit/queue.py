@@ -20,14 +20,14 @@ from durable.partition.base.ledger import Ledger
 from durable.partition.base.replies import LARGE_REPLY_BYTES
 from durable.partition.base.shares import Counted
 from durable.partition.base.suspensions import Suspensions
+from durable.partition.commit.attempt import Attempt, CommitParts
 from durable.partition.commit.costs import group_cost
 from durable.partition.commit.failures import Failures
-from durable.partition.commit.group import StagedGroup, stage_group
-from durable.partition.commit.plan import GroupPlan
+from durable.partition.commit.group import StagedGroup
+from durable.partition.commit.guesser import Guesser
 from durable.partition.commit.queued import Answer, Push, PutOff, QueuedCommit, RequestFailed
-from durable.partition.commit.read import read_group
 from durable.partition.commit.reply import room_after
-from durable.partition.commit.write import CommittedGroup, find_refused_operation, write_group
+from durable.partition.commit.write import CommittedGroup, find_refused_operation
 from durable.partition.memory.account import Account, Busy
 from durable.partition.memory.reservation import Outgrown, WorkMemory
 from durable.partition.usage.quotas import Quotas
@@ -85,8 +85,7 @@ class CommitQueue:
         self._host = host
         self._account = account
         self._ledger = ledger
-        self._bindings = bindings
-        self._quotas = quotas
+        self._parts = CommitParts(app, host, ledger, bindings, quotas, Guesser(app, host, account, ledger))
         self._failures = failures
         self._suspensions = suspensions
         self._listener = listener
@@ -174,26 +173,29 @@ class CommitQueue:
 
     async def _commit(self, commits: list[QueuedCommit], memory: WorkMemory, size: int, span: Span) -> int | None:
         """Answers some leading commits, or returns how many the next group may have. `size` is their own cost."""
-        app, host, ledger = self._app, self._host, self._ledger
-        for attempts_left in reversed(range(FENCE_ATTEMPTS)):
-            read = staged = None
-            memory.used = size
+
+        def room() -> dict[Push, int]:
+            return {each.push: self._waiters[each.push].room for each in commits if each.push in self._waiters}
+
+        attempts_left, may_guess = FENCE_ATTEMPTS, True
+        while True:
+            attempt, memory.used = Attempt(self._parts, memory), size
             try:
-                read = await read_group(app, ledger, GroupPlan(app, commits), memory)
-                room = {each.push: self._waiters[each.push].room for each in commits if each.push in self._waiters}
-                staged = await stage_group(app, host, self._bindings, self._quotas, ledger.store.partition, read, room)
-                self._fail_requests(staged)
-                self._listener.writing(staged)
-                committed = await write_group(ledger, staged, host.now())
+                committed = await attempt.run(commits, room, self._before_write, may_guess=may_guess)
                 break
             except Refused as refusal:
-                return await self._narrow_down(staged, refusal)
+                if not attempt.guess:
+                    return await self._narrow_down(attempt.staged, refusal)
+                self._parts.guesser.was_wrong(attempt.guess)
             except Outgrown:
                 raise
             except Unavailable as fault:
+                attempts_left -= not attempt.guess
                 if not attempts_left or not isinstance(fault, Superseded):
-                    self._listener.doubted(staged)
+                    self._listener.doubted(attempt.staged)
                     raise
+            may_guess = False
+        staged = attempt.staged
         assert staged is not None
         self._listener.written(committed)
         self._answer(staged, span)
@@ -246,13 +248,14 @@ class CommitQueue:
         self._commits[0] = replace(queued, refusal=verdict)
         return 1
 
-    def _fail_requests(self, group: StagedGroup) -> None:
-        """A failure reveals nothing, so it need not wait for the write."""
+    def _before_write(self, group: StagedGroup) -> None:
+        """A request's failure reveals nothing, so it need not wait for the write."""
         for queued, outcome in group.outcomes:
             if isinstance(outcome, RequestFailed) and outcome.is_fault:
                 self._abandon([queued], outcome.error)
             elif isinstance(outcome, RequestFailed):
                 self._release(queued.push, outcome.error)
+        self._listener.writing(group)
 
     def _abandon(self, commits: Sequence[QueuedCommit], error: Exception) -> None:
         """Fails these commits and the same clients' later ones, so that each client's order holds."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from durable.app.operation import StagedWrite
 from durable.app.reactions import payload_of
-from durable.partition.base.ledger import Ledger
+from durable.partition.base.ledger import Ledger, Results
 from durable.partition.commit.group import StagedGroup
 from durable.partition.commit.stage import StagedCommit
 from durable.schema import search
@@ -29,15 +29,22 @@ class CommittedGroup(NamedTuple):
     writes: Sequence[StagedWrite]
     changed_actors: Set[str]
     has_released_blobs: bool
+    answers: Results
+    """To the queries that went with it."""
 
     @property
     def tables(self) -> set[str]:
         return {name for entry in self.entries for name in entry.frame.tables}
 
 
-async def write_group(ledger: Ledger, group: StagedGroup, now: int) -> CommittedGroup:
-    """Raises Superseded or Refused if nothing was written, and another Unavailable if that is in doubt."""
-    applied, released = group.applied, group.released_blobs
+async def write_group(
+    ledger: Ledger, group: StagedGroup, now: int, guards: Sequence[Statement], queries: Sequence[Statement]
+) -> CommittedGroup:
+    """Raises Superseded or Refused if nothing was written, and another Unavailable if that is in doubt.
+
+    The guards go first in the batch, and the queries last.
+    """
+    applied, released, answers = group.applied, group.released_blobs, []
     entries, writes = [each.entry for each in applied], [write for each in applied for write in each.writes]
     if group.verdicts or group.new_clients or group.replacements:
         handed_over = {name for each in applied for name in each.handed_over}
@@ -56,13 +63,15 @@ async def write_group(ledger: Ledger, group: StagedGroup, now: int) -> Committed
             *reactions.enqueue((stored for each in applied for stored in _reactions(each)), now),
             *results.write(group.verdicts.items(), own, now),
             *results.replace(group.replacements, now),
+            *queries,
         ]
         size = sum([each.added_bytes for each in applied]) + sizes.of_results(group.verdicts.items())
         size += sum([each.added_bytes for each in group.replacements])
         growth = sum([each.added_rows for each in applied]), size
         rejections = sum([verdict.seq is None for verdict in group.verdicts.values()])
-        await ledger.write_fenced(group.base, statements, entries, growth, rejections)
-    return CommittedGroup(group.base.seq, entries, writes, group.changed_actors, bool(released))
+        found = await ledger.write_fenced(group.base, statements, entries, growth, rejections, guards)
+        answers = found[len(found) - len(queries) :]
+    return CommittedGroup(group.base.seq, entries, writes, group.changed_actors, bool(released), answers)
 
 
 async def find_refused_operation(ledger: Ledger, group: StagedGroup) -> int:

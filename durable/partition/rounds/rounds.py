@@ -80,7 +80,7 @@ class Rounds:
         check_client_id(header.client_id)
         if request.wire > 1 and header.log_epoch is None and request.commits:
             raise invalid("a request that pushes must carry the log epoch")
-        head = await (ledger.known() if request.commits else ledger.current())
+        head = self._presumed(request) or await (ledger.known() if request.commits else ledger.current())
         if header.log_epoch not in (None, head.epoch):
             head, _ = await ledger.read([])  # A reset costs the client its rows, so memory is not trusted with it.
         stale = request.wire > 1 and header.log_epoch != head.epoch
@@ -93,6 +93,13 @@ class Rounds:
                 return await self._serve(round, PinnedReader(ledger, head), held_results)
         except EpochChanged:
             return self._turn_away(request, await ledger.known(), reset=True)
+
+    def _presumed(self, request: Request) -> Head | None:
+        """For a push that the witness gives no reason to turn away. Its group's read shows whether that is so."""
+        head, header = self._ledger.presumed() if request.commits else None, request.header
+        if head is None or not self._app.schema.serves(header.schema_version):
+            return None
+        return head if header.log_epoch == head.epoch or (request.wire == 1 and not head.rotated) else None
 
     def opening(self, wire: int, epoch: str, *, reset: bool = False, floor: int | None = None) -> bytes:
         header = RespHeader(floor, self._app.schema.version, epoch, reset)
@@ -111,7 +118,7 @@ class Rounds:
         identity, request, _, memory, _ = round
         app, header, epoch = self._app, request.header, reader.head.epoch
         registration = check_pull(request, app.schema, app.limits) if request.pull else b""
-        access = await self._resolver.resolve(identity, header.client_id)
+        access = await self._resolver.resolve(identity, header.client_id, head=reader.head)
         await self._client_cap.admit(reader, header.client_id, identity.actor)
         shown = await self._shown(request, registration, access, reader)
         push = Push(

@@ -53,6 +53,8 @@ class ReadCache:
         self.doomed: dict[str, bool] = {}
         """Whether the sweep is deleting each blob."""
         self.read_ahead = read_ahead or ReadAhead({})
+        self.recall: Callable[[Table[Any], str], StoredRow | None] | None = None
+        """In a group that is staged on guesses, it may give a row in place of a read by key."""
         self._pages: dict[tuple[Lookup, str | None, int], list[StoredRow]] = {}
         self._totals: dict[tuple[Lookup, int | None, tuple[str, ...]], Total] = {}
         self._passing_bytes = 0
@@ -79,7 +81,7 @@ class ReadCache:
 
     async def load(self, table: Table[Any], row_ids: Collection[str]) -> None:
         """Puts these in `rows`, perhaps without their long values, with at most one D1 call."""
-        if wanted := [row_id for row_id in row_ids if (table.name, row_id) not in self.rows]:
+        if wanted := [row_id for row_id in row_ids if not self._has(table, row_id)]:
             asked = dict.fromkeys([*wanted, *self._ids_alike(table, wanted[0])])
             sql = self.reader.tables[table.name]
             with reading(self.memory, len(asked), len(asked) * sql.row_memory) as row_bytes:
@@ -99,7 +101,7 @@ class ReadCache:
 
     async def get(self, table: Table[Any], row_id: str) -> StoredRow | None:
         key = (table.name, row_id)
-        if key not in self.rows and self._ids_alike(table, row_id):
+        if not self._has(table, row_id) and self._ids_alike(table, row_id):
             await self.load(table, [row_id])
         if key in self.rows and ((row := self.rows[key]) is None or not row.left_out):
             return row and row.unpack()
@@ -195,6 +197,12 @@ class ReadCache:
         if len(whole) < len(rows) or not all(row.whole for row in whole):
             raise Superseded("a row changed between two reads")
         return whole
+
+    def _has(self, table: Table[Any], row_id: str) -> bool:
+        key = table.name, row_id
+        if key not in self.rows and self.recall and (row := self.recall(table, row_id)):
+            self.rows[key] = row
+        return key in self.rows
 
     def _alike(self, lookup: Lookup, is_known: Callable[[Lookup], bool], most: int) -> list[Lookup]:
         guesses = self.read_ahead.alike(lookup) if self.held_bytes < CACHE_BYTES // 2 else ()

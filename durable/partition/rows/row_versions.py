@@ -38,7 +38,7 @@ class RowVersions:
         found: dict[RowKey, dict[int, Version]] = {(each.table, each.row_id): {} for each in asked}
         for key, version in records:
             found[key][version.version] = version
-            self._cache.memory.used += RECORD_BYTES + _length(version)
+            self._cache.memory.used += memory_of(version)
         for key, known in found.items():
             row, newest = self._cache.rows[key], known[max(known)] if known else None
             if newest and (None if newest.deleted else newest.version) != (row.version if row else None):
@@ -112,5 +112,5 @@ class RowVersions:
                 self._known[key][number] = before
 
 
-def _length(version: Version) -> int:
-    return len(version.pushed or b"") + len(version.body or b"")
+def memory_of(version: Version) -> int:
+    return RECORD_BYTES + len(version.pushed or b"") + len(version.body or b"")

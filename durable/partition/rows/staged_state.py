@@ -13,6 +13,7 @@ from durable.partition.rows.read_cache import ReadCache
 from durable.protocol.rows import Values
 from durable.schema.table import Index, Table
 from durable.storage import lookups
+from durable.storage.head import Head
 from durable.storage.lookups import Lookup
 from durable.storage.rows import StoredRow
 
@@ -33,9 +34,11 @@ class StagedState:
         self.overlay = overlay or Overlay()
 
     @classmethod
-    async def committed(cls, ledger: Ledger, limits: Limits, memory: WorkMemory) -> "StagedState":
+    async def committed(
+        cls, ledger: Ledger, limits: Limits, memory: WorkMemory, head: Head | None = None
+    ) -> "StagedState":
         """With nothing staged, for a hook that runs outside the queue."""
-        return cls(ReadCache(PinnedReader(ledger, await ledger.known()), limits, memory))
+        return cls(ReadCache(PinnedReader(ledger, head or await ledger.known()), limits, memory))
 
     @property
     def calls(self) -> int:

@@ -1,6 +1,7 @@
 """Which commits make a watch run again, and what that costs. These run on the stand-ins."""
 
 from functools import partial
+from unittest.mock import patch
 
 import msgspec
 import pytest
@@ -9,9 +10,8 @@ from durable import App, Identity, RateCap, rpc
 from durable.protocol import operations
 from durable.testing import delete
 from durable.testing.fakes import MemorySocket
+from durable.testing.faults import POINTS
 from support.rows import example_app, label, labels, task, tasks
-
-COMMIT_CALLS = 2
 
 
 class Some(msgspec.Struct):
@@ -54,11 +54,12 @@ class Watcher:
 
 
 def calls_of(world, device, *writes):
-    """Beyond the commit's own."""
-    before = world.database.calls
-    assert device.commit(*writes) == "applied"
-    world.settle()
-    return world.database.calls - before - COMMIT_CALLS
+    """Beyond the commit's own, which are its write and perhaps a read."""
+    run, own = world.database.run, (POINTS["read"], POINTS["write"])
+    with patch.object(world.database, "run", side_effect=run) as calls:
+        assert device.commit(*writes) == "applied"
+        world.settle()
+    return sum(not any(text in sql for sql, _ in each.args[0] for text in own) for each in calls.call_args_list)
 
 
 @pytest.mark.parametrize("hibernates", [False, True])
@@ -69,7 +70,7 @@ def test_a_commit_in_a_scope_that_the_actor_does_not_hold_costs_its_watches_noth
     writer.sync()
     if hibernates:
         world.restart()
-    assert calls_of(world, writer, task("a", project="q")) == hibernates
+    assert calls_of(world, writer, task("a", project="q")) == 0
     assert not any(each.snapshots() for each in watchers)
     assert calls_of(world, writer, task("b")) == 320
     assert [each.snapshots() for each in watchers] == [[["b"]] * 32] * 10
@@ -140,7 +141,7 @@ def test_a_watch_follows_the_scopes_that_a_resolver_gives(in_process, hibernates
     writer = world.device()
     writer.commit(label("p", "p"), task("old", project="q"))
     watcher = Watcher(world, {})
-    assert commit(task("a", project="r")) == (3 * hibernates, [])
+    assert commit(task("a", project="r")) == (2 * hibernates, [])
     assert commit(label("q", "q"))[1] == [["old"]]
     assert commit(task("b", project="r"))[1] == []
     assert commit(delete(labels, "q"), task("c", project="q"))[1] == [[]]

@@ -93,10 +93,10 @@ def test_nothing_is_added_for_a_row_that_the_log_brings_or_an_applied_commit(in_
     world = in_process(example_app)
     device = following(world.device())
     world.device().commit(task("a"))
-    for operation, outcome in ((task("a", base=7), "sync.version_conflict"), (task("a"), "applied")):
+    for operation, outcome, calls in ((task("a", base=7), "sync.version_conflict", 2), (task("a"), "applied", 1)):
         before = world.database.calls
         reply = device.send([commit(operation), device.pull, *device.subscriptions.values()])
-        assert (reply.outcomes, mended(reply), world.database.calls - before) == ([outcome], {}, 2)
+        assert (reply.outcomes, mended(reply), world.database.calls - before) == ([outcome], {}, calls)
 
 
 def test_nothing_is_added_for_a_row_that_cannot_have_changed_under_the_edit(in_process):

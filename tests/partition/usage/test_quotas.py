@@ -172,7 +172,7 @@ def test_known_clients_go_on_and_a_new_one_is_turned_away(in_process, when_full,
     puller.sync()
     calls = world.database.calls
     assert [pusher.commit(task(name)) for name in "cd"] == ["applied"] * 2
-    assert world.database.calls - calls == 1 + 2 * 2
+    assert world.database.calls - calls == 1 + 2 + 1
     assert [event["event"] for event in seen] == ["quota.warning", "quota.exceeded"]
     assert AdminApi(world.http, "").status("tenant")["clients"] == 2
 
