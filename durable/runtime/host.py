@@ -47,10 +47,16 @@ class ObjectHost(Timers):
         return secrets.token_urlsafe(16)
 
     def spawn(self, work: Coroutine[object, object, None]) -> None:
-        # An object stays alive while it has I/O pending, so the task needs only to be held on to.
-        task = asyncio.ensure_future(work)
+        async def run() -> None:
+            try:
+                await work
+            finally:
+                self.tasks.discard(task)
+
+        # An object stays alive while it has I/O pending, so the task needs only to be held on to. It has no done
+        # callback, which the loop's own tasks do, since each callback is a call from JavaScript.
+        task = asyncio.Task(run(), loop=asyncio.get_event_loop())
         self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
 
     def set_alarm(self, at_ms: int) -> None:
         if not self.erased:

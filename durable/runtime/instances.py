@@ -5,10 +5,8 @@ instance holds no state. The state lives here, and is dropped once it has been i
 needed; an instance that turns out to be alive builds it again, as it would after hibernation.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import count
-from typing import Any
+from typing import Any, Self
 
 from durable.partition.base.host import Bindings
 from durable.partition.memory.budget import Budget
@@ -53,12 +51,23 @@ class LiveInstance:
         self.number = number
         self.events = 0
         self.used_at = interop.now()
-        self.record_size = self.partition.parts.account.cache(self._give_way)
+        self._record_size = self.partition.parts.account.cache(self._give_way)
         self._key = key
 
     @property
     def is_busy(self) -> bool:
         return bool(self.events or self.host.tasks or self.host.pending)
+
+    def __enter__(self) -> Self:
+        self.events += 1
+        self.used_at = interop.now()
+        if self.budget.has_too_many_sockets or not 0 <= self.used_at - LiveInstance.swept_at < SWEEP_MS:
+            _sweep(self.budget, self.used_at)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._record_size(self.partition.parts.cached_bytes)
+        self.events -= 1
 
     def drop(self) -> None:
         if _instances.get(self._key) is self:
@@ -73,8 +82,8 @@ class LiveInstance:
             self.drop()
 
 
-@contextmanager
-def visit(instance: Any) -> Iterator[LiveInstance]:
+def visit(instance: Any) -> LiveInstance:
+    """Enter the result for as long as one event runs."""
     if _KEY not in vars(instance):
         vars(instance)[_KEY] = str(instance.ctx._ctx.id.toString()), next(_numbers)
     key, number = vars(instance)[_KEY]
@@ -84,15 +93,7 @@ def visit(instance: Any) -> Iterator[LiveInstance]:
             live.drop()
         live = LiveInstance(instance, key, number)
     _instances[key] = live
-    live.events += 1
-    live.used_at = interop.now()
-    if live.budget.has_too_many_sockets or not 0 <= live.used_at - LiveInstance.swept_at < SWEEP_MS:
-        _sweep(live.budget, live.used_at)
-    try:
-        yield live
-    finally:
-        live.record_size(live.partition.parts.cached_bytes)
-        live.events -= 1
+    return live
 
 
 def _sweep(budget: Budget, now: int) -> None:

@@ -58,17 +58,17 @@ class HookRunner:
             result = hook(argument)
         except BaseException as error:
             return self._judge(None, error)
-        if not inspect.isawaitable(result):
-            return self._judge(result, None)
+        if result is None or not inspect.isawaitable(result):
+            return result if self._fault is None else self._judge(result, None)
         result = self._judge(*await self._within_deadline(result))
-        if inspect.iscoroutine(result):
+        if result is not None and inspect.iscoroutine(result):
             raise HookFailed("a hook did not run to its end") from never_ran(result)
         return result
 
     async def run(self, hook: Callable[[T], object], argument: T) -> object:
         """As `call`, for a hook whose result nobody iterates over."""
         result = await self.call(hook, argument)
-        if is_deferred(result):
+        if result is not None and is_deferred(result):
             raise HookFailed("a hook did not run to its end") from never_ran(result)
         return result
 
@@ -120,7 +120,7 @@ class HookRunner:
         self._counting_since = now if running else None
 
     async def _within_deadline(self, work: Awaitable[object]) -> _Outcome:
-        outcome: asyncio.Future[_Outcome] = asyncio.get_running_loop().create_future()
+        outcome: asyncio.Future[_Outcome] = asyncio.Future()  # The loop's own would cost a callback.
         timer: list[Callable[[], None]] = []  # What cancels it. Most hooks never wait, and get none.
 
         async def run() -> None:
