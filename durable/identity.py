@@ -20,10 +20,13 @@ _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 def normalize_scopes(given: object) -> dict[str, Any]:
     """Each variable's values as the wire spells them. One value may stand without a list. Raises ValueError."""
-    if not isinstance(given, Mapping) or not all(isinstance(variable, str) for variable in given):
+    if not isinstance(given, dict | Mapping) or not all(isinstance(variable, str) for variable in given):
         raise ValueError("scopes must be a mapping from the names of scope variables to their values")
     scopes: dict[str, Any] = {}
     for variable, held in given.items():
+        if _is_plain(held):
+            scopes[variable] = held.copy()
+            continue
         several = isinstance(held, Iterable) and not isinstance(held, str | bytes)
         values = list(held) if several else [held]
         try:
@@ -34,6 +37,13 @@ def normalize_scopes(given: object) -> dict[str, Any]:
         if isinstance(held, Mapping):
             scopes[variable] = dict(zip(scopes[variable], map(_roles, held.values()), strict=True))
     return scopes
+
+
+def _is_plain(held: Any) -> bool:
+    """As most are, and all that come from the Worker."""
+    if type(held) is dict:
+        return {*map(type, held), *map(type, held.values())} <= {str}
+    return type(held) is list and set(map(type, held)) <= {str}
 
 
 def _roles(given: Any) -> str | list[str]:
@@ -67,6 +77,7 @@ class Identity(msgspec.Struct, frozen=True, omit_defaults=True):
             force_setattr(self, "expires_at_ms", math.floor(max(min(expiry, MAX_SAFE_INTEGER), 0)))
         for name in ("scopes", "claims"):
             try:
-                _decode_object(msgspec.json.encode(getattr(self, name)))
+                if (value := getattr(self, name)) != {}:
+                    _decode_object(msgspec.json.encode(value))
             except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
                 raise ValueError(f"the {name} must be a dict that JSON can hold: {error}") from None

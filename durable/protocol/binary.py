@@ -1,10 +1,10 @@
 """The primitive encodings that every frame is made of."""
 
 import struct
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from durable.protocol.errors import invalid
+from durable.protocol.errors import SyncError, invalid
 from durable.protocol.jsontext import MAX_VALUE_DEPTH, is_json
 
 T = TypeVar("T")
@@ -17,6 +17,11 @@ U32 = struct.Struct("<I")
 I32 = struct.Struct("<i")
 I64 = struct.Struct("<q")
 F64 = struct.Struct("<d")
+_read_u32 = U32.unpack_from
+
+
+def _cut_short() -> SyncError:
+    return invalid("the data ends in the middle of a value")
 
 
 def utf16_order(text: str) -> bytes:
@@ -38,43 +43,46 @@ class Reader:
         start = self.at
         self.at = stop = start + size
         if stop > self.end:
-            raise invalid("the data ends in the middle of a value")
+            raise _cut_short()
         return self.data[start:stop]
 
-    def _unpack(self, layout: struct.Struct) -> Any:
+    def unpack(self, layout: struct.Struct) -> tuple[Any, ...]:
         start = self.at
         self.at = start + layout.size
         if self.at > self.end:
-            raise invalid("the data ends in the middle of a value")
-        return layout.unpack_from(self.data, start)[0]
+            raise _cut_short()
+        return layout.unpack_from(self.data, start)
 
     def finish(self, what: str) -> None:
         if self.at != self.end:
             raise invalid(f"unexpected bytes after {what}")
 
     def u8(self) -> int:
-        return self.take(1)[0]
+        if (at := self.at) >= self.end:
+            raise _cut_short()
+        self.at = at + 1
+        return self.data[at]
 
     def u16(self) -> int:
-        value: int = self._unpack(U16)
+        value: int = self.unpack(U16)[0]
         return value
 
     def u32(self) -> int:
-        value: int = self._unpack(U32)
+        value: int = self.unpack(U32)[0]
         return value
 
     def i32(self) -> int:
-        value: int = self._unpack(I32)
+        value: int = self.unpack(I32)[0]
         return value
 
     def i64(self) -> int:
-        value: int = self._unpack(I64)
+        value: int = self.unpack(I64)[0]
         if not -MAX_SAFE_INTEGER <= value <= MAX_SAFE_INTEGER:
             raise invalid("an integer is outside the safe range")
         return value
 
     def f64(self) -> float:
-        value: float = self._unpack(F64)
+        value: float = self.unpack(F64)[0]
         return value
 
     def flag(self) -> bool:
@@ -84,11 +92,15 @@ class Reader:
         return byte == 1
 
     def blob(self) -> memoryview:
-        return self.take(self._unpack(U32))
+        start = self.at + 4
+        if start > self.end or (stop := start + _read_u32(self.data, self.at)[0]) > self.end:
+            raise _cut_short()
+        self.at = stop
+        return self.data[start:stop]
 
     def text(self) -> str:
         try:
-            return str(self.take(self._unpack(U32)), "utf-8")
+            return str(self.blob(), "utf-8")
         except UnicodeDecodeError:
             raise invalid("a string is not well-formed UTF-8") from None
 
@@ -161,7 +173,7 @@ def text(value: str) -> bytes:
 
 
 def choice(names: tuple[T, ...], value: T) -> bytes:
-    return u8(names.index(value) + 1)
+    return (names.index(value) + 1).to_bytes()
 
 
 def optional(write: Callable[[T], bytes], value: T | None) -> bytes:
@@ -173,9 +185,14 @@ def sequence(items: Iterable[bytes]) -> bytes:
     return b"".join([u32(len(parts)), *parts])
 
 
+def texts(values: Sequence[str]) -> bytes:
+    return b"".join([u32(len(values)), *map(text, values)])
+
+
 def mapping(write: Callable[[T], bytes], value: Mapping[str, T]) -> bytes:
-    return sequence(text(key) + write(value[key]) for key in sorted(value, key=utf16_order))
+    keys = sorted(value, key=utf16_order) if len(value) > 1 else value
+    return b"".join([u32(len(value)), *[text(key) + write(value[key]) for key in keys]])
 
 
 def scope_lists(value: Mapping[str, list[str]]) -> bytes:
-    return mapping(lambda values: sequence(map(text, values)), value)
+    return mapping(texts, value)

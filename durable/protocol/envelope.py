@@ -44,6 +44,10 @@ _GRAMMAR = {
     "response": re.compile(r"HL?(?:RD?)*(?:S(?:C+|G+)?E)*(?:(?:S(?:C+|G+)?)?X)?"),
 }
 _BY_TYPE = {frame.TYPE: frame for frame in _LETTERS}
+_OF_KIND = {
+    kind: {frame.TYPE: frame for frame, letter in _LETTERS.items() if letter.islower() == (kind == "request")}
+    for kind in _KINDS
+}
 
 
 class Message(msgspec.Struct):
@@ -83,22 +87,23 @@ def decode_message(data: Buffer | bytearray, admit: Callable[[int, memoryview], 
     reader = Reader(data)
     reader.at = HEADER.size
     frames: list[Frame] = []
+    known_frames, letters = _OF_KIND[kind], ""
     while frame_type := reader.u8():
         payload = reader.blob()
         fields = admit(frame_type, payload) if admit else Reader(payload)
-        known = _BY_TYPE.get(frame_type)
-        if known is None:
-            frames.append(UnknownFrame(frame_type, payload))
-            continue
-        if _LETTERS[known].islower() != (kind == "request"):
+        if known := known_frames.get(frame_type):
+            frames.append(known.read(fields, wire))
+            fields.finish("a frame's last field")
+            letters += _LETTERS[known]
+        elif frame_type in _BY_TYPE:
             raise invalid(f"frame type {frame_type:#04x} does not belong in a {kind}")
-        frames.append(known.read(fields, wire))
-        fields.finish("a frame's last field")
+        else:
+            frames.append(UnknownFrame(frame_type, payload))
+            letters += "?"
     if reader.u32():
         raise invalid("the END frame has a payload")
     reader.finish("the END frame")
-    letters = "".join([_LETTERS.get(type(frame), "?") for frame in frames])
-    if letters.startswith("?") or "X?" in letters or not _GRAMMAR[kind].fullmatch(letters.replace("?", "")):
+    if letters[:1] == "?" or "X?" in letters or not _GRAMMAR[kind].fullmatch(letters.replace("?", "")):
         raise invalid(f"the {kind}'s frames are missing or out of order")
     return Message(wire, kind, frames)
 

@@ -1,5 +1,6 @@
 """The frames that a client sends (§1.5, §4.2, §4.3, §6.1)."""
 
+import struct
 from typing import Self
 
 import msgspec
@@ -10,6 +11,7 @@ from durable.protocol.errors import SyncError, invalid
 from durable.protocol.frame import OPS, Frame, Op
 
 ACCEPT_INLINE, ACCEPT_EXTERNAL, ACCEPT_SQLITE, ACCEPT_SIGNED_URLS = 1, 2, 4, 8
+_PULL_HEADER = struct.Struct("<iiiB")
 
 
 class ReqHeader(Frame):
@@ -43,10 +45,11 @@ class PushOperation(msgspec.Struct):
 
     @classmethod
     def read(cls, r: Reader) -> Self:
-        operation = cls(r.text(), r.text(), r.choice(OPS, "op"), r.optional(r.i64), r.optional(r.blob))
-        if (operation.payload is None) == (operation.op == "upsert"):
+        table, row_id, op = r.text(), r.text(), r.choice(OPS, "op")
+        base_version, payload = r.i64() if r.flag() else None, r.blob() if r.flag() else None
+        if (payload is None) == (op == "upsert"):
             raise invalid("an upsert needs a payload, and a delete takes none")
-        return operation
+        return cls(table, row_id, op, base_version, payload)
 
     def write(self) -> bytes:
         target = b.text(self.table) + b.text(self.row_id) + b.choice(OPS, self.op)
@@ -62,7 +65,7 @@ class PushCommit(Frame):
 
     @classmethod
     def read(cls, reader: Reader, wire: int) -> Self:
-        commit = cls(reader.name("clientCommitId"), reader.sequence(lambda: PushOperation.read(reader)))
+        commit = cls(reader.name("clientCommitId"), [PushOperation.read(reader) for _ in range(reader.u32())])
         if not commit.operations:
             raise SyncError("sync.empty_commit", "a commit has no operations")
         return commit
@@ -89,7 +92,7 @@ class PullHeader(Frame):
 
     @classmethod
     def read(cls, reader: Reader, wire: int) -> Self:
-        header = cls(reader.i32(), reader.i32(), reader.i32(), reader.u8())
+        header = cls(*reader.unpack(_PULL_HEADER))
         if header.accept & 0xF0:
             raise invalid("accept has an unknown bit set")
         return header

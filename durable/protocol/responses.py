@@ -124,7 +124,7 @@ class PushResult(Frame):
 
     def write(self, wire: int) -> bytes:
         verdict = b.choice(_PUSH_STATUSES, self.status) + b.optional(b.i64, self.commit_seq)
-        return b.text(self.client_commit_id) + verdict + b.sequence(record.write() for record in self.results)
+        return b.text(self.client_commit_id) + verdict + b.sequence([record.write() for record in self.results])
 
 
 class Detail(msgspec.Struct):
@@ -198,9 +198,12 @@ class Change(msgspec.Struct):
         return change
 
     def write(self) -> bytes:
-        target = b.u16(self.table_index) + b.text(self.row_id) + b.choice(OPS, self.op)
-        version = b.optional(b.i64, self.row_version)
-        return target + version + b.mapping(b.text, self.scopes) + b.optional(b.blob, self.row)
+        target, scopes = b.u16(self.table_index) + b.text(self.row_id), b.mapping(b.text, self.scopes)
+        if self.op == "upsert" and self.row_version is not None and self.row is not None:
+            version, size = b.i64(self.row_version), b.u32(len(self.row))
+            return b"".join([target, b"\x01\x01", version, scopes, b"\x01", size, self.row])
+        version, row = b.optional(b.i64, self.row_version), b.optional(b.blob, self.row)
+        return target + b.choice(OPS, self.op) + version + scopes + row
 
 
 class CommitFrame(Frame):
@@ -223,8 +226,7 @@ class CommitFrame(Frame):
 
     def write(self, wire: int) -> bytes:
         origin = b.i64(self.commit_seq) + b.i64(self.created_at_ms) + b.text(self.actor_id)
-        tables = b.sequence(map(b.text, self.tables))
-        return b"".join([origin, tables, b.u32(len(self.changes)), *(change.write() for change in self.changes)])
+        return b"".join([origin, b.texts(self.tables), b.u32(len(self.changes)), *map(Change.write, self.changes)])
 
 
 class SegmentRef(Frame):

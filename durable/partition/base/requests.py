@@ -1,5 +1,6 @@
 """A sync request's frames, within the app's limits."""
 
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -83,16 +84,17 @@ class _CommitReader(_KeyReader):
 
 async def take_request(body: bytearray, limits: Limits, memory: BodyMemory) -> Request:
     def size_of(request: Request) -> int:
-        size = len(body) + sum([_subscription_bytes(each.id, each.scopes) for each in request.subscriptions])
-        size += sum(
-            [4 * len(each.params or "") + 4 * len(each.bootstrap_state or "") for each in request.subscriptions]
-        )
+        size = len(body)
+        for each in request.subscriptions:
+            size += _subscription_bytes(each.id, each.scopes)
+            size += 4 * len(each.params or "") + 4 * len(each.bootstrap_state or "")
         for commit in request.commits:
             size += 6 * len(commit.client_commit_id)
-            size += sum([_OPERATION_BYTES + 4 * len(each.row_id) + 4 * len(each.table) for each in commit.operations])
+            for operation in commit.operations:
+                size += _OPERATION_BYTES + 4 * len(operation.row_id) + 4 * len(operation.table)
         return size
 
-    return await decode_within(memory, lambda: decode_request(body, limits), size_of)
+    return await decode_within(memory, partial(decode_request, body, limits), size_of)
 
 
 def decode_request(body: bytes | bytearray, limits: Limits) -> Request:
@@ -118,18 +120,20 @@ def decode_request(body: bytes | bytearray, limits: Limits) -> Request:
         return _KeyReader(payload) if is_long and frame_type == ReqHeader.TYPE else Reader(payload)
 
     message = decode_message(body, admit)
-    header = message.frames[0]
+    header, *frames = message.frames
     if not isinstance(header, ReqHeader):
         raise invalid("the body is a response, not a request")
-    unknown = (frame for frame in message.frames if isinstance(frame, UnknownFrame))
-    return Request(
-        message.wire,
-        header,
-        [frame for frame in message.frames if isinstance(frame, PushCommit)],
-        next((frame for frame in message.frames if isinstance(frame, PullHeader)), None),
-        [frame for frame in message.frames if isinstance(frame, Subscription)],
-        next((each.payload for each in unknown if each.frame_type == BASES_FRAME), None),
-    )
+    commits, wanted, pull, bases = [], [], None, None
+    for frame in frames:
+        if isinstance(frame, PushCommit):
+            commits.append(frame)
+        elif isinstance(frame, Subscription):
+            wanted.append(frame)
+        elif isinstance(frame, PullHeader):
+            pull = frame
+        elif bases is None and isinstance(frame, UnknownFrame) and frame.frame_type == BASES_FRAME:
+            bases = frame.payload
+    return Request(message.wire, header, commits, pull, wanted, bases)
 
 
 def _too_many_subscriptions(limits: Limits) -> SyncError:
