@@ -82,16 +82,22 @@ class Reference:
     def too_large(self, what: str, at: int) -> Reject:
         return self._at_parent(f"it would change {what} that refer to this row", at=at, reason="cascade_too_large")
 
-    def validator(self, audit_tables: Collection[str]) -> Callable[[Commit], Awaitable[None]]:
+    def validator(self, audit_tables: Collection[str]) -> Callable[[Commit], Awaitable[None] | None]:
         """Each side takes one D1 call for the whole commit.
 
         A parent must be in the writer's scopes, or a stranger could learn of it and keep it from being deleted.
         """
 
-        async def validate(commit: Commit) -> None:
+        async def check(commit: Commit) -> None:
             await self._check_parents(commit, self.child.name in audit_tables)
             if self.on_delete == "restrict":
                 await self._check_children(commit)
+
+        def validate(commit: Commit) -> Awaitable[None] | None:
+            for op in commit.operations:
+                if op.table is self.child or (op.table is self.parent and op.kind == "delete"):
+                    return check(commit)
+            return None
 
         validate.__qualname__ = self.name
         return validate

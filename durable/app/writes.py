@@ -58,7 +58,7 @@ class Write(msgspec.Struct):
 
 
 def commit_size(commit: PushCommit) -> int:
-    return sum(len(op.payload or b"") + len(op.row_id) for op in commit.operations)
+    return sum([len(op.payload or b"") + len(op.row_id) for op in commit.operations])
 
 
 def is_too_long(key: str) -> bool:

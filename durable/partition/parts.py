@@ -45,6 +45,7 @@ from durable.partition.operations.gate import Gate
 from durable.partition.operations.own_code import OwnCode
 from durable.partition.operations.queries import Queries
 from durable.partition.operations.watches import Watches
+from durable.partition.pull.feed_cache import FeedCache
 from durable.partition.pull.images import Images
 from durable.partition.pull.pages import Stores
 from durable.partition.pull.segments import Segments
@@ -106,6 +107,7 @@ class Parts:
             queue,
             self._clients,
             self._client_cap,
+            FeedCache(app, account),
             stores,
             self._failures,
             self._positions,

@@ -15,7 +15,7 @@ PART_BYTES = 480_000
 READ_COPIES = 8
 """A read takes so many times its bytes in memory, as their hex passes through JavaScript and JSON."""
 _COPY_BYTES = 64 * 1024
-_CHANGE_BYTES = 500
+_CHANGE_BYTES = 600
 
 ScopeKey = tuple[str, str, str]
 """A table, a scope variable and a value."""

@@ -24,7 +24,7 @@ def _texts(*columns: str) -> str:
 
 
 def _size_of(*texts: str | bytes | None) -> int:
-    return sum([octets(text) for text in texts if text])
+    return sum(map(octets, filter(None, texts)))
 
 
 def if_long(value: str) -> str:

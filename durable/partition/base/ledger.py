@@ -178,8 +178,7 @@ class Ledger:
         finally:
             self._writing = False
         self.head, self._heard_at = head, max(self._heard_at, now)
-        for entry in entries:
-            self.recent.append(entry)
+        self.recent.extend(entries)
         return results[len(guards) + 1 :]
 
     def settle(self) -> None:

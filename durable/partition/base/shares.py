@@ -1,8 +1,5 @@
 """Holding one actor to a share of what its partition may have."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from durable.partition.memory.tally import Tally
 from durable.protocol.errors import SyncError
 
@@ -20,13 +17,11 @@ class Counted:
         self._refusal = refusal
         self._held: Tally[str] = Tally()
 
-    @contextmanager
-    def holding(self, actor: str, count: int = 1) -> Iterator[None]:
+    def take(self, actor: str, count: int = 1) -> None:
         total, own = self._held.total, self._held.of(actor)
         if (total and total + count > self._limit) or (own and own + count > actor_share(self._limit)):
             raise SyncError("sync.rate_limited", self._refusal)
         self._held.add(actor, count)
-        try:
-            yield
-        finally:
-            self._held.add(actor, -count)
+
+    def give_back(self, actor: str, count: int = 1) -> None:
+        self._held.add(actor, -count)

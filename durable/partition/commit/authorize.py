@@ -56,7 +56,12 @@ class Authorization:
 
     def check_change(self, table: Table[Any], old: StoredRow | None, new: StoredRow | None) -> None:
         """For every write, also one that follows from another. A move may not bring a hidden value into view."""
-        if old and new and set(self._rights.hidden(table, old.values)) - set(self._rights.hidden(table, new.values)):
+        if (
+            old
+            and new
+            and self._permits
+            and set(self._rights.hidden(table, old.values)) - set(self._rights.hidden(table, new.values))
+        ):
             raise Forbidden("the move would show the actor a column that is hidden from it")
 
     def note_row(self, table: Table[Any], values: Values) -> None:

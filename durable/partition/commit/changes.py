@@ -9,7 +9,7 @@ class Changes:
     """Gathers them in the order of the writes."""
 
     def __init__(self) -> None:
-        self._tables: list[str] = []
+        self.tables: list[str] = []
         self._changes: list[Change] = []
 
     def __bool__(self) -> bool:
@@ -22,9 +22,9 @@ class Changes:
         """
         table, row = write.table, write.new or write.old
         assert row is not None
-        if table.name not in self._tables:
-            self._tables.append(table.name)
-        at, scopes = self._tables.index(table.name), table.scopes_of(row.values)
+        if table.name not in self.tables:
+            self.tables.append(table.name)
+        at, scopes = self.tables.index(table.name), table.scopes_of(row.values)
         left = table.scopes_of(write.old.values) if write.old and write.moves else expected
         if left is not None and left != scopes:
             self._changes.append(Change(at, write.row_id, "delete", None, left, None))
@@ -32,4 +32,4 @@ class Changes:
         self._changes.append(Change(at, write.row_id, "upsert" if write.new else "delete", version, scopes, payload))
 
     def frame(self, seq: int, now: int, actor: str) -> CommitFrame:
-        return CommitFrame(seq, now, actor, self._tables, self._changes)
+        return CommitFrame(seq, now, actor, self.tables, self._changes)

@@ -11,7 +11,6 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from durable.app import App
-from durable.app.writes import commit_size
 from durable.errors import Unavailable
 from durable.events import Span, current, emit, log_error
 from durable.limits import MAX_KEY_BYTES
@@ -61,8 +60,7 @@ class _Waiter:
         self.room = room
         """The bytes that its reply may still take."""
         self.outcomes: list[Answer | PutOff] = []
-        self.error: Exception | None = None
-        self.done = asyncio.Event()
+        self.done: asyncio.Future[Exception | None] = asyncio.Future()
         self.span = current()
 
 
@@ -105,15 +103,17 @@ class CommitQueue:
                 self._ledger.settle()
 
     async def submit(self, push: Push, commits: Sequence[PushCommit]) -> list[Answer | PutOff]:
-        with self._queued.holding(push.identity.actor, len(commits)):
+        self._queued.take(push.identity.actor, len(commits))
+        try:
             waiter = self._waiters[push] = _Waiter(len(commits), self._app.limits.reply_bytes)
-            self._commits.extend(QueuedCommit(push, commit, commit_size(commit)) for commit in commits)
+            self._commits += [QueuedCommit.of(push, commit) for commit in commits]
             if not self._draining:
                 self._draining = True
                 self._host.spawn(self._drain())
-            await waiter.done.wait()
-        if waiter.error is not None:
-            raise waiter.error
+            if error := await waiter.done:
+                raise error
+        finally:
+            self._queued.give_back(push.identity.actor, len(commits))
         return waiter.outcomes
 
     async def _drain(self) -> None:
@@ -229,9 +229,8 @@ class CommitQueue:
             self._note_failures(list(over), Unavailable(next(iter(over.values()))))
 
     def _release(self, push: Push, error: Exception | None = None) -> None:
-        if waiter := self._waiters.pop(push, None):
-            waiter.error = error
-            waiter.done.set()
+        if (waiter := self._waiters.pop(push, None)) and not waiter.done.cancelled():
+            waiter.done.set_result(error)
 
     async def _narrow_down(self, group: StagedGroup | None, refusal: Refused) -> int:
         """Halves a group that D1 has refused. A commit that is refused alone is rejected in the next attempt."""

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from durable.app.writes import Write
+from durable.app.writes import Write, commit_size
 from durable.identity import Identity
 from durable.partition.base.device_views import Shown
 from durable.partition.commit.origins import Origins
@@ -64,13 +64,14 @@ class QueuedCommit(msgspec.Struct, frozen=True, eq=False):
 
     push: Push
     commit: PushCommit
+    key: CommitKey
     size: int
     refusal: Verdict | None = None
     """Set once D1 has refused this commit on its own."""
 
-    @property
-    def key(self) -> CommitKey:
-        return self.push.client_id, self.commit.client_commit_id
+    @classmethod
+    def of(cls, push: Push, commit: PushCommit) -> "QueuedCommit":
+        return cls(push, commit, (push.client_id, commit.client_commit_id), commit_size(commit))
 
 
 class Answer(NamedTuple):

@@ -165,7 +165,7 @@ class _Staging:
             await self._cascade()
         if not self._changes and all(write.by_server for write in self._writes):
             return Verdict(0, len(self._writes))
-        if self._hooks.audits:
+        if not self._hooks.audits.keys().isdisjoint(self._changes.tables):
             await self._append_audits()
         reactions, changed_actors = await self._validation.check_commit(self._state)
         earlier = earlier_values(self._staged, self._state.cache, self._push.undoes)
@@ -362,7 +362,8 @@ class _Staging:
 
     async def _append_audits(self) -> None:
         """They follow the commit's own writes, each under the index of the one that caused it."""
-        appended = await self._validation.audit_rows()
+        if not (appended := await self._validation.audit_rows()):
+            return
         await prefetch(self._app, self._state.cache, self._versions, [write for _, write in appended])
         for index, write in appended:
             self._index = index

@@ -126,8 +126,8 @@ class Validation:
         planned: list[Reaction] = []
         try:
             for planner in self._hooks.planners:
-                more = await self._runner.call(reactions.checked, await self._runner.call(planner, commit))
-                planned = reactions.checked([*planned, *more])
+                if (given := await self._runner.call(planner, commit)) not in (None, [], ()):
+                    planned = reactions.checked([*planned, *await self._runner.call(reactions.checked, given)])
             if unhandled := [each.type for each in planned if each.type not in self._hooks.handlers]:
                 raise ValueError(f"no handler is registered for the reaction {unhandled[0]!r}")
         except (HookFailed, Reject, ValueError, TypeError) as error:

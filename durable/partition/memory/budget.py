@@ -45,6 +45,7 @@ class Budget:
         self.cached = 0
         self._bodies, self._work, self._sockets = self.large["body"], self.large["work"], self.large["sockets"]
         self._small_limit = capacity // 12
+        self._within_any_share = share_of(share_of(self._small_limit))
         self._most_small: dict[Kind, int] = {"body": capacity // 192, "work": capacity // 96}
         self._claims: dict[Claim, None] = {}
         self._caches: dict[Cache, None] = {}
@@ -65,7 +66,10 @@ class Budget:
             self._collect()
         small, large = self.small[claim.kind], self.large[claim.kind]
         for pool in (small, large) if size <= self._most_small[claim.kind] else (large,):
-            if pool.is_open_to(claim) and size <= min(self._room(pool, claim), *self._shares(pool, claim)):
+            is_ample = pool is small and pool.total + size <= self._within_any_share
+            if pool.is_open_to(claim) and (
+                is_ample or size <= min(self._room(pool, claim), *self._shares(pool, claim))
+            ):
                 self.set(claim, size, pool)
                 return True
         return False

@@ -38,13 +38,16 @@ class Calls:
         self._open = Counted(app.limits.open_rounds, "the partition has too many operations in flight")
 
     async def serve(self, identity: Identity, body: bytes | bytearray, memory: WorkMemory) -> bytes:
-        with self._open.holding(identity.actor):
+        self._open.take(identity.actor)
+        try:
             request = operations.decode(body, QueryRequest | CommandRequest)
             note(operation=request.operation_id)
             self._limiter.admit(identity.actor)
             if isinstance(request, CommandRequest):
                 return await self._command(identity, request, memory)
             return operations.encode("query", **await self._queries.answer(identity, request, memory))
+        finally:
+            self._open.give_back(identity.actor)
 
     async def _command(self, identity: Identity, request: CommandRequest, memory: WorkMemory) -> bytes:
         check_client_id(request.client_id)

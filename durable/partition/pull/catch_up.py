@@ -10,7 +10,7 @@ from durable.partition.memory.reservation import Outgrown, WorkMemory
 from durable.partition.pull.feed import Feed
 from durable.partition.pull.section import DraftSection
 from durable.storage import commits
-from durable.storage.commits import READ_COPIES, Logged, Want
+from durable.storage.commits import READ_COPIES, Logged, ScopeKey, Want
 
 WINDOW_COMMITS = 4000
 """The log positions that one read looks up, shared among its subscriptions."""
@@ -53,7 +53,9 @@ class CatchUp:
         gaps = [head.seq - section.subscription.cursor for section, _ in following]
         if not any(gaps) or (self._ledger.is_at(head) and max(gaps) <= len(recent) and sum(gaps) <= MEMORY_SCAN_STEPS):
             return [
-                Stretch(section, feed, feed.among(recent.last(gap)) if gap else (), head.seq, head.seq)
+                Stretch(
+                    section, feed, _in_order(recent.touching(feed.scope_keys, gap)) if gap else (), head.seq, head.seq
+                )
                 for (section, feed), gap in zip(following, gaps, strict=True)
             ]
         stretches = {each: Stretch(each, feed, (), each.subscription.cursor, head.seq) for each, feed in following}
@@ -119,3 +121,8 @@ class CatchUp:
         if section.subscription.cursor < self._reader.head.horizon:
             section.close("reset", "sync.cursor_expired")
         return not section.parts
+
+
+def _in_order(found: Sequence[tuple[ScopeKey, Logged]]) -> list[Logged]:
+    by_seq = {entry.frame.commit_seq: entry for _, entry in found}
+    return [by_seq[seq] for seq in sorted(by_seq)]

@@ -1,7 +1,7 @@
 """An active subscription, and its share of each commit."""
 
 import hashlib
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from durable.protocol.scopes import ScopeLists, as_sets, scope_digest
 from durable.schema.ddl import scope_index
 from durable.schema.schema import Schema
 from durable.schema.table import Table
-from durable.storage.commits import Logged
+from durable.storage.commits import Logged, ScopeKey
 from durable.storage.lookups import Lookup
 
 Projected = dict[tuple[object, ...], Buffer]
@@ -36,6 +36,7 @@ class Feed:
         self.schema_version = schema_version
         self.key = key
         self._rights = rights
+        self._start: tuple[str | None, bytes] = None, b""
         sight = rights.sight_within(table, self.sets)
         self.projection = Projection(table, schema_version, sight)
         self.shows = sight.shows
@@ -85,11 +86,11 @@ class Feed:
             self.table, tuple(scope.position for scope in scopes), choices, scope_index(self.table, self.scope)
         )
 
-    def among(self, entries: Iterable[Logged]) -> list[Logged]:
-        """The commits that touch one of the values of `scope`, as the log's index in D1 would find them."""
+    @cached_property
+    def scope_keys(self) -> set[ScopeKey]:
+        """The values of `scope`, by which the log's index finds its commits."""
         name, variable = self.table.name, self.scope.variable
-        keys = {(name, variable, value) for value in self.effective[variable]}
-        return [entry for entry in entries if not keys.isdisjoint(entry.scope_keys())]
+        return {(name, variable, value) for value in self.effective[variable]}
 
     def can_read(self, entry: Logged, schema: Schema) -> bool:
         """False when the entry's rows cannot be given truthfully in this feed's layout."""
@@ -133,7 +134,11 @@ class Feed:
         )
 
     def start(self, subscription_id: str, *, bootstrap: bool = False, echo: ScopeLists | None = None) -> bytes:
-        return encode_frame(SubStart(subscription_id, "active", "", echo or self.echo, bootstrap), 2)
+        if bootstrap or echo:
+            return encode_frame(SubStart(subscription_id, "active", "", echo or self.echo, bootstrap), 2)
+        if self._start[0] != subscription_id:
+            self._start = subscription_id, encode_frame(SubStart(subscription_id, "active", "", self.echo, False), 2)
+        return self._start[1]
 
 
 def end(cursor: int, resume: str | None = None) -> bytes:

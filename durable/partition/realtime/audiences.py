@@ -38,6 +38,9 @@ class Audience:
         self.weight = _BYTES_PER_VALUE * len(self.keys) + _BYTES_PER_FEED * len(feeds) + 4 * text
         self.weight += _BYTES_PER_VALUE * sum(map(len, rights.scopes.values()))
 
+    def sees_any(self, commits: Iterable[tuple[ScopeKey, Logged]]) -> bool:
+        return any(self.feeds[at][1].count(entry) for key, entry in commits for at in self.keys[key])
+
     def delta(
         self, commits: Iterable[tuple[ScopeKey, Logged]], header: RespHeader, cursor: int, most: int, known: Projected
     ) -> bytes | None:

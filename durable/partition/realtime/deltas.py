@@ -31,8 +31,9 @@ class Deltas:
         sender.relieve(self._sessions.by_id.values())
         known = Projected()
         for audience, commits in self._sessions.audiences.touched(entries).items():
-            delta = self._encode(audience, commits, known)
-            if delta == b"":
+            is_wanted = any(each.state.live and not each.in_round for each in audience.sessions)
+            delta = self._encode(audience, commits, known) if is_wanted else None
+            if delta == b"" or not (is_wanted or audience.sees_any(commits)):
                 continue
             message = None
             for session in audience.sessions:
@@ -74,8 +75,7 @@ class Deltas:
             return b""
         if gap > min(len(recent), BRIDGE_COMMITS):
             return None
-        keys = session.audience.keys
-        found = [(key, entry) for entry in recent.last(gap) for key in entry.scope_keys() if key in keys]
+        found = recent.touching(session.audience.keys, gap)
         return self._encode(session.audience, found, {}) if found else b""
 
     def _encode(self, audience: Audience, commits: list[tuple[ScopeKey, Logged]], known: Projected) -> bytes | None:

@@ -106,30 +106,40 @@ class Hub:
             self._sender.tell(
                 session, Hello(1, session_id, identity.actor, client_id, cursor, latest, not caught_up, now)
             )
-            with self._guarding(session):
+            try:
                 self._reauthorizer.apply(session, grant, access)
+            except Exception:
+                sessions.close(session, TRY_AGAIN, "")
+                raise
             self._schedule(session)
 
     def receive(self, session_id: str, message: Message) -> None:
         session = self._sessions.by_id.get(session_id)
-        with self._burst():
-            if session is None or not self._sender.is_current(session):
-                return
-            with self._guarding(session):
-                self._rounds.release_reply(session)
-                if not isinstance(message, str):
-                    self._note_position(session.state)
-                if isinstance(message, str) and len(message) > MAX_CONTROL_LENGTH:
-                    self._sessions.close(session, TOO_BIG, "sync.invalid_request")
-                elif isinstance(message, str):
-                    self._control(session, message)
-                elif isinstance(message, LargeMessage) and message.tag == TAG_ROUND:
-                    self._rounds.receive(session, message)
-                elif isinstance(message, bytes) and message[:1] == TAG_ROUND:
-                    self._rounds.receive(session, memoryview(message)[1:])
-                else:
-                    self._sessions.close(session, POLICY, "unknown channel tag")
-                self._sessions.presences.catch_up(session)
+        try:
+            if session is not None and self._sender.is_current(session):
+                self._receive(session, message)
+        except Exception:
+            if session is not None:
+                self._sessions.close(session, TRY_AGAIN, "")
+            raise
+        finally:
+            self._sessions.settle()
+
+    def _receive(self, session: Session, message: Message) -> None:
+        self._rounds.release_reply(session)
+        if not isinstance(message, str):
+            self._note_position(session.state)
+        if isinstance(message, bytes) and message[:1] == TAG_ROUND:
+            self._rounds.receive(session, memoryview(message)[1:])
+        elif isinstance(message, LargeMessage) and message.tag == TAG_ROUND:
+            self._rounds.receive(session, message)
+        elif not isinstance(message, str):
+            self._sessions.close(session, POLICY, "unknown channel tag")
+        elif len(message) > MAX_CONTROL_LENGTH:
+            self._sessions.close(session, TOO_BIG, "sync.invalid_request")
+        else:
+            self._control(session, message)
+        self._sessions.presences.catch_up(session)
 
     def closed(self, session_id: str) -> None:
         with self._burst():
@@ -261,14 +271,6 @@ class Hub:
     def _of_actors(self, actors: Collection[str]) -> dict[Session, None]:
         sessions = self._sessions.by_id.values() if actors else ()
         return {session: None for session in sessions if session.state.actor in actors}
-
-    @contextmanager
-    def _guarding(self, session: Session) -> Iterator[None]:
-        try:
-            yield
-        except Exception:
-            self._sessions.close(session, TRY_AGAIN, "")
-            raise
 
     @contextmanager
     def _burst(self) -> Iterator[None]:

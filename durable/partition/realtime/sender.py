@@ -62,11 +62,14 @@ class Sender:
         self._unsaved[session] = None
 
     def flush(self) -> None:
-        """Saves attachments. It comes after the sending, so that the last recipient does not wait for it."""
+        """Saves attachments. It comes after the sending, so that the last recipient does not wait for it.
+
+        The object cannot hibernate during a round, so that socket's is saved when the round ends.
+        """
         while self._unsaved:
             session, _ = self._unsaved.popitem()
             try:
-                if session.open:
+                if session.open and not session.in_round:
                     session.save()
             except Exception:
                 self.close(session, TRY_AGAIN, "")
@@ -82,10 +85,10 @@ class Sender:
     def heard(self, session: Session, through: int | None = None) -> None:
         """The client has spoken, so all counts as read but the deltas past its ack, `through`."""
         state = session.state
-        if through is not None:
-            self.unacked_bytes -= sum(size for cursor, size in state.unacked if cursor <= through)
+        if through is not None and state.unacked:
+            self.unacked_bytes -= sum([size for cursor, size in state.unacked if cursor <= through])
             state.unacked = [delta for delta in state.unacked if delta[0] > through]
-        self.count(session, sum(size for _, size in state.unacked) - state.unheard_bytes)
+        self.count(session, sum([size for _, size in state.unacked]) - state.unheard_bytes)
         state.heard_at, state.owing_since = self.now, self.now if state.unacked else None
 
     def count(self, session: Session, size: int) -> None:

@@ -128,6 +128,7 @@ class SocketRounds:
             self._sessions.close(session, TRY_AGAIN, "")
         finally:
             session.in_round = session.woken_in_round = False
+            self._sessions.sender.touch(session)
             self._buffers.pop(session).finish()
             memory.release()
             self._sessions.settle()

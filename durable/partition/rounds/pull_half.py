@@ -17,7 +17,8 @@ from durable.partition.base.requests import Request
 from durable.partition.commit.failures import Failures
 from durable.partition.commit.queued import Answer, PutOff
 from durable.partition.memory.reservation import WorkMemory
-from durable.partition.pull.feeds import feeds_for, unexpanded
+from durable.partition.pull.feed_cache import FeedCache
+from durable.partition.pull.feeds import unexpanded
 from durable.partition.pull.following import Following
 from durable.partition.pull.mend import Refusals, echoed_writes, unread_writes
 from durable.partition.pull.pages import Pager, Stores
@@ -63,6 +64,7 @@ class PullParts(NamedTuple):
     ledger: Ledger
     resolver: ScopeResolver
     clients: Clients
+    feeds: FeedCache
     stores: Stores
     failures: Failures
     positions: Positions
@@ -72,17 +74,21 @@ class PullParts(NamedTuple):
 class PullHalf:
     """For one round, whose commits have their answers."""
 
-    def __init__(self, parts: PullParts, round: Round, reader: PinnedReader, pushed: Pushed, access: Access) -> None:
+    def __init__(
+        self, parts: PullParts, round: Round, reader: PinnedReader, pushed: Pushed, access: Access, registration: bytes
+    ) -> None:
         self._parts = parts
         self._round = round
         self._reader = reader
         self._pushed = pushed
+        self._registration = registration
         self._adopt(access)
 
-    async def run(self, registration: bytes, room: int) -> RoundResult:
+    async def run(self, room: int) -> RoundResult:
         """`room` is the bytes that the reply may still take."""
         identity, request, _, _, acknowledges = self._round
         clients, reader, client_id = self._parts.clients, self._reader, request.header.client_id
+        registration = self._registration
         record = await clients.register(reader, client_id, identity.actor, registration, self._first_views)
         # A bootstrap's cursor is its pin, and the rows up to there are still on their way.
         held = (each.cursor if each.bootstrap_state is None else 0 for each in request.subscriptions)
@@ -127,9 +133,8 @@ class PullHalf:
         return bool(self._pushed) or self._parts.failures.has_any(self._round.request.header.client_id)
 
     def _adopt(self, access: Access) -> None:
-        request, self._access = self._round.request, access
-        wanted = request.registration().subscriptions
-        self._feeds = feeds_for(self._parts.app, access.rights, wanted, request.header.schema_version)
+        self._access = access
+        self._feeds = self._parts.feeds.feeds(self._round.request, self._registration, access.rights)
 
     def _draft(self, stored: DeviceViews, *, is_inherited: bool = False) -> tuple[list[DraftSection], Following]:
         sections = list(map(DraftSection, self._round.request.subscriptions, self._feeds))
@@ -157,7 +162,7 @@ class PullHalf:
     async def _pull(self, record: ClientRecord, refused: Refusals, room: int) -> tuple[list[DraftSection], Following]:
         identity, request, origin, memory, _ = self._round
         assert request.pull is not None
-        (app, ledger, resolver, _, stores, *_), header, kept = self._parts, request.pull, memory.used
+        (app, ledger, resolver, _, _, stores, *_), header, kept = self._parts, request.pull, memory.used
         stored, pager = record.views or DeviceViews(), Pager(app.limits, stores, self._reader, header, origin)
 
         async def attempt() -> tuple[list[DraftSection], Following]:

@@ -1,6 +1,7 @@
 """One sync round, whichever transport carried it (§1.5, §1.6, §2.1)."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from durable.app import App, hooks_of
 from durable.events import note
@@ -22,6 +23,7 @@ from durable.partition.commit.queue import CommitQueue
 from durable.partition.commit.queued import Answer, Push
 from durable.partition.commit.reply import push_result
 from durable.partition.memory.reservation import BodyMemory, WorkMemory
+from durable.partition.pull.feed_cache import FeedCache
 from durable.partition.pull.pages import Stores
 from durable.partition.pull.pull import REPLY_COPIES
 from durable.partition.rounds.pull_half import PullHalf, PullParts, Round, RoundResult, unknown_to
@@ -34,6 +36,11 @@ from durable.storage.positions import Position
 
 SMALL_RESULTS_BYTES = 32 * KIB
 """The reservation of a request's body covers results of this size."""
+
+
+@lru_cache(maxsize=256)
+def _opening(wire: int, floor: int | None, version: int, epoch: str, reset: bool) -> bytes:
+    return opening(wire, "response") + encode_frame(RespHeader(floor, version, epoch, reset), wire)
 
 
 class Rounds:
@@ -49,6 +56,7 @@ class Rounds:
         queue: CommitQueue,
         clients: Clients,
         client_cap: ClientCap,
+        feeds: FeedCache,
         stores: Stores,
         failures: Failures,
         positions: Positions,
@@ -62,7 +70,7 @@ class Rounds:
         self._queue = queue
         self._clients = clients
         self._client_cap = client_cap
-        self._pull_parts = PullParts(app, ledger, resolver, clients, stores, failures, positions, on_new_views)
+        self._pull_parts = PullParts(app, ledger, resolver, clients, feeds, stores, failures, positions, on_new_views)
         self._open = Counted(app.limits.open_rounds, "the partition has too many requests in flight")
 
     async def run(
@@ -71,8 +79,11 @@ class Rounds:
         """`memory` then holds the reply. A client that `acknowledges` has its cursor moved by its acks alone."""
         note(client=request.header.client_id[:MAX_KEY_BYTES], commits=len(request.commits))
         self._limiter.admit(identity.actor, sum([len(commit.operations) for commit in request.commits]) or 1)
-        with self._open.holding(identity.actor):
+        self._open.take(identity.actor)
+        try:
             return await self._run(Round(identity, request, origin, memory, acknowledges))
+        finally:
+            self._open.give_back(identity.actor)
 
     async def _run(self, round: Round) -> RoundResult:
         request = round.request
@@ -102,8 +113,7 @@ class Rounds:
         return head if header.log_epoch == head.epoch or (request.wire == 1 and not head.rotated) else None
 
     def opening(self, wire: int, epoch: str, *, reset: bool = False, floor: int | None = None) -> bytes:
-        header = RespHeader(floor, self._app.schema.version, epoch, reset)
-        return opening(wire, "response") + encode_frame(header, wire)
+        return _opening(wire, floor, self._app.schema.version, epoch, reset)
 
     def _turn_away(self, request: Request, head: Head, *, reset: bool) -> RoundResult:
         if request.wire == 1 and head.rotated:
@@ -149,8 +159,8 @@ class Rounds:
         result = RoundResult([], access=access)
         if request.pull:
             await self._client_cap.admit_subscriptions(reader, header.client_id, identity.actor, registration)
-            pull = PullHalf(self._pull_parts, round, reader, pushed, access)
-            result = await pull.run(registration, app.limits.reply_bytes - size)
+            pull = PullHalf(self._pull_parts, round, reader, pushed, access, registration)
+            result = await pull.run(app.limits.reply_bytes - size)
         # By now the client id is known to be this actor's.
         lease = await self._resolver.renew_lease(reader, identity, header.client_id, result.access or access, memory)
         parts = [self.opening(request.wire, epoch), *([encode_frame(lease, request.wire)] if lease else []), *results]
