@@ -1,5 +1,6 @@
 """The one way from a stored row to what a reader gets: its schema version's columns, with null in the hidden ones."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from durable.permissions.sight import Scopes, Sight
@@ -25,6 +26,9 @@ class Projection:
         if self.sight.columns:
             stored = without(stored, self.sight.hidden(self._table.scopes_of(stored)))
         return self._layout.narrow(stored)
+
+    def many(self, stored: Sequence[Values]) -> Sequence[Values]:
+        return list(map(self.values, stored)) if self.sight.columns or not self._layout.is_newest else stored
 
     def encode(self, stored: Values) -> bytes:
         return self.codec.encode(self.values(stored))

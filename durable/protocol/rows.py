@@ -1,6 +1,6 @@
 """The positional row codec (§2.4)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -82,3 +82,32 @@ class RowCodec:
             raise ValueError("null in a column that is not nullable")
         parts[0] = nulls.to_bytes(self._bitmap_size, "little")
         return b"".join(parts)
+
+    def encode_many(self, rows: Sequence[Values], prefixes: Iterable[bytes]) -> list[bytes]:
+        """Each row after its prefix. It goes a column at a time, which leaves most of the loops to the interpreter."""
+        parts: list[Iterable[bytes]] = []
+        nulls, always_null = [0] * len(rows), 0
+        for (bit, write), column, values in zip(
+            self._writers, self.columns, zip(*rows, strict=True), strict=bool(rows)
+        ):
+            if (absent := values.count(None)) and not column.nullable:
+                raise ValueError("null in a column that is not nullable")
+            if absent == len(rows):
+                always_null |= bit
+            elif absent:
+                nulls = [known | bit if value is None else known for known, value in zip(nulls, values, strict=True)]
+                parts.append([b"" if value is None else write(value) for value in values])
+            elif write is binary.text:
+                encoded = list(map(str.encode, values))
+                parts += written_once(binary.u32, list(map(len, encoded))), encoded
+            else:
+                parts.append(
+                    written_once(write, values) if column.type in ("integer", "boolean") else map(write, values)
+                )
+        bitmaps = written_once(lambda bits: (bits | always_null).to_bytes(self._bitmap_size, "little"), nulls)
+        return list(map(b"".join, zip(prefixes, bitmaps, *parts, strict=True)))
+
+
+def written_once(write: Callable[[Any], bytes], values: Sequence[Any]) -> Iterable[bytes]:
+    """As `map`, for values that repeat."""
+    return map({value: write(value) for value in set(values)}.__getitem__, values)

@@ -1,13 +1,15 @@
 """Rows segments, the SSG2 format (§5.2)."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
 import msgspec
 
 from durable.protocol import binary
 from durable.protocol.binary import Buffer, Reader
 from durable.protocol.errors import invalid
-from durable.protocol.rows import COLUMN_TYPES, RowCodec, Values, WireColumn
+from durable.protocol.rows import COLUMN_TYPES, RowCodec, Values, WireColumn, written_once
 
 _OPENING = b"SSG2\x01\x00\x00\x00"  # magic, format version 1, no flags
 BLOCK_ROWS = 1000
@@ -28,17 +30,17 @@ def record(codec: RowCodec, version: int, values: Values) -> bytes:
     return binary.i64(version) + codec.encode(values)
 
 
-def into_blocks(records: Iterable[bytes]) -> Iterator[list[bytes]]:
-    block: list[bytes] = []
-    size = 0
-    for item in records:
-        block.append(item)
-        size += len(item)
-        if len(block) >= BLOCK_ROWS or size >= BLOCK_BYTES:
-            yield block
-            block, size = [], 0
-    if block:
+def records(codec: RowCodec, versions: Sequence[int], rows: Sequence[Values]) -> list[bytes]:
+    return codec.encode_many(rows, written_once(binary.i64, versions))
+
+
+def into_blocks(records: list[bytes]) -> Iterator[list[bytes]]:
+    start = 0
+    while block := records[start : start + BLOCK_ROWS]:
+        if sum(map(len, block)) > BLOCK_BYTES:
+            del block[bisect_left(list(accumulate(map(len, block))), BLOCK_BYTES) + 1 :]
         yield block
+        start += len(block)
 
 
 def assemble(table: str, schema_version: int, columns: Sequence[WireColumn], blocks: Iterable[list[bytes]]) -> bytes:

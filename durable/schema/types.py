@@ -118,6 +118,14 @@ class Kind(ABC):
         """Turns what `select_sql` gave into a value."""
         return None
 
+    def item_sql(self, selected: str) -> str:
+        """Puts what `select_sql` gave into a JSON array that SQLite writes."""
+        return selected
+
+    def item_parser(self) -> Convert | None:
+        """The reverse."""
+        return None
+
     def result_sql(self, value: str) -> str:
         """Selects a cell of an app's query, which may hold anything.
 
@@ -291,6 +299,16 @@ class _Float(Kind):
 
     def parser(self) -> Convert | None:
         return float
+
+    def item_sql(self, selected: str) -> str:
+        # SQLite's JSON keeps 15 digits. This is m * 2^e in hex, scaled in two steps so that neither overflows.
+        exponent = f"(CAST(log2(abs({selected})) AS INTEGER) - 55)"
+        scaled = f"abs({selected}) * pow(2, -({exponent} / 2)) * pow(2, {exponent} / 2 - {exponent})"
+        exact = f"printf('%s0x%llxp%d', iif({selected} < 0, '-', ''), CAST({scaled} AS INTEGER), {exponent})"
+        return f"iif(typeof({selected}) = 'real' AND {selected} != 0, {exact}, {selected})"
+
+    def item_parser(self) -> Convert | None:
+        return lambda item: float.fromhex(item) if isinstance(item, str) and "0x" in item else item
 
     def result_sql(self, value: str) -> str:
         return _if_number(value, f"iif({value} IN (9e999, -9e999), CAST({value} AS TEXT), {value})")

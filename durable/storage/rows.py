@@ -93,15 +93,17 @@ class RowSql:
         self.name = quote(table.name)
         self.key = f"t.{quote(ddl.key_column(table).name)}"
         self._schema_version = schema_version
-        self._columns = columns = ddl.stored_columns(table)
+        self.columns = columns = ddl.stored_columns(table)
         self.row_memory = 400 + 60 * len(columns)
         """What a row that has been read takes in memory, beside its long values."""
         self._key_at = columns.index(ddl.key_column(table))
         fixed = {table.primary_key, ddl.ROW_ID.name, *(scope.column for scope in table.scopes)}
-        self._long = [at for at, column in enumerate(columns) if column.kind.is_long and column.name not in fixed]
+        self.long_positions = [
+            at for at, column in enumerate(columns) if column.kind.is_long and column.name not in fixed
+        ]
         self._copies, self._entry_bytes = _copies(table)
         self._parsers = [(at, parse) for at, column in enumerate(columns) if (parse := column.kind.parser())]
-        selected = [_select(column, at in self._long) for at, column in enumerate(columns)]
+        selected = [_select(column, at in self.long_positions) for at, column in enumerate(columns)]
         # The last term mentions ?3 because D1 refuses a parameter that the statement does not use.
         self.select = ", ".join(f"{sql} AS c{at}" for at, sql in enumerate([*selected, f"t.{VERSION} + 0 * ?3"]))
         source = f"FROM json_each(?2) j CROSS JOIN {self.name} t ON t.{PARTITION} = ?1"
@@ -123,7 +125,7 @@ class RowSql:
     def stored_bytes_sql(self) -> str:
         """`stored_bytes` of the row `t`."""
         terms = [str(self._entry_bytes)]
-        for column, copies in zip(self._columns, self._copies, strict=True):
+        for column, copies in zip(self.columns, self._copies, strict=True):
             name = f"t.{quote(column.name)}"
             size = f"coalesce(octet_length({name}), 0)" if column.kind.is_long else f"{NUMBER_BYTES} * ({name} NOTNULL)"
             terms.append(f"{copies} * {size}")
@@ -139,10 +141,10 @@ class RowSql:
 
     def _build_upsert(self, unchanged: frozenset[int], hex_text: bool) -> str:
         fixed = {ddl.key_column(self.table).name, *(self.table.columns[at].name for at in unchanged)}
-        names = [*(quote(column.name) for column in self._columns), VERSION]
-        values = [column.kind.unpack_sql("j.value", at, hex_text) for at, column in enumerate(self._columns)]
+        names = [*(quote(column.name) for column in self.columns), VERSION]
+        values = [column.kind.unpack_sql("j.value", at, hex_text) for at, column in enumerate(self.columns)]
         # SQLite rewrites each index of a column that an update names, and D1 bills that.
-        changed = [*(quote(column.name) for column in self._columns if column.name not in fixed), VERSION]
+        changed = [*(quote(column.name) for column in self.columns if column.name not in fixed), VERSION]
         return (
             f"INSERT INTO {upsert_target(self.table.name)} ({PARTITION}, {', '.join(names)}) "
             f"SELECT ?1, {', '.join(values)}, j.value->>{len(values)} FROM json_each(?2) j WHERE true "
@@ -156,7 +158,7 @@ class RowSql:
 
     def longest_value(self, row_bytes: int) -> int:
         """The value of ?3 that keeps each row of a read within so many bytes."""
-        return row_bytes // max(len(self._long), 1)
+        return row_bytes // max(len(self.long_positions), 1)
 
     def by_id(self, row_ids: Iterable[str], row_bytes: int) -> list[Statement]:
         return for_each(self._by_id, row_ids, self.longest_value(row_bytes))
@@ -175,8 +177,8 @@ class RowSql:
 
     @cached_property
     def _differing(self) -> str:
-        given = [column.kind.unpack_sql("j.value", at, False) for at, column in enumerate(self._columns)]
-        terms = [f"t.{quote(each.name)} IS NOT ({value})" for each, value in zip(self._columns, given, strict=True)]
+        given = [column.kind.unpack_sql("j.value", at, False) for at, column in enumerate(self.columns)]
+        terms = [f"t.{quote(each.name)} IS NOT ({value})" for each, value in zip(self.columns, given, strict=True)]
         return (
             f"SELECT 1 FROM json_each(?2) j LEFT JOIN {self.name} t ON t.{PARTITION} = ?1 "
             f"AND {self.key} = {given[self._key_at]} "
@@ -189,7 +191,7 @@ class RowSql:
     def parse(self, record: Record) -> StoredRow:
         *values, version = record
         size, left_out = ROW_OVERHEAD_BYTES + 16 * len(values), _NONE_LEFT_OUT
-        for at in self._long:
+        for at in self.long_positions:
             value = values[at]
             if type(value) is int:
                 size, left_out, values[at] = size + value, (*left_out, (at, value)), None
@@ -204,7 +206,7 @@ class RowSql:
         return StoredRow(row_id, int(version), tuple(values[: len(self.table.columns)]), size, left_out)
 
     def _from_payload(self, cells_read: list[Any]) -> Values:
-        found = {column.name: value for column, value in zip(self._columns, cells_read, strict=True)}
+        found = {column.name: value for column, value in zip(self.columns, cells_read, strict=True)}
         payload, written_at = found[ddl.PAYLOAD.name], found[ddl.PAYLOAD_SCHEMA.name]
         if payload is None:
             return tuple(found.get(column.name) for column in self.table.columns)
@@ -219,7 +221,7 @@ class RowSql:
             return row
         values: list[Any] = list(row.values)
         left_out = [*row.left_out, *((at, len(data)) for at, data in row.packed)]
-        for at in self._long:
+        for at in self.long_positions:
             if getsizeof(values[at]) > LONG_VALUE_BYTES:
                 left_out.append((at, octets(values[at])))
                 values[at] = None
@@ -255,9 +257,9 @@ class RowSql:
         values: list[Any] = list(row.values)
         if self.table.payload_only:
             positions = self.table.positions
-            values = [row.values[positions[column.name]] for column in self._columns if column.name in positions]
+            values = [row.values[positions[column.name]] for column in self.columns if column.name in positions]
             values += None if row.left_out else self.table.codec.encode(row.values), self._schema_version
-        if len(values) < len(self._columns):
+        if len(values) < len(self.columns):
             values.append(row.row_id)
         return values
 

@@ -63,7 +63,7 @@ def test_pushes(server, partitions, name, commits, operations, projects, row):
 
 def test_a_new_clients_first_commit(server, partitions):
     def prepare(device):
-        device.client_id += "-new"
+        device.client_id = "a new one"
         return lambda: device.commit(task("first"))
 
     assert cost_of(server, partitions, prepare) == PUBLISHED["The same as a new client's first request"]

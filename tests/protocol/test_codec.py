@@ -94,6 +94,13 @@ def test_rows_round_trip(cells):
     assert codec.decode(codec.encode(values)) == values
 
 
+@given(st.data(), st.lists(st.sampled_from(sorted(VALUES)), min_size=1, max_size=10))
+def test_many_rows_encode_as_each_does_alone(data, kinds):
+    codec = RowCodec([WireColumn(str(at), kind, True) for at, kind in enumerate(kinds)])
+    rows = data.draw(st.lists(st.tuples(*(st.none() | VALUES[kind] for kind in kinds)), max_size=3))
+    assert codec.encode_many(rows, [b"!"] * len(rows)) == [b"!" + codec.encode(row) for row in rows]
+
+
 @settings(max_examples=500)
 @given(st.data())
 def test_damaged_messages_fail_cleanly_or_stay_canonical(data):

@@ -3,15 +3,16 @@
 import json
 import math
 import random
+import struct
 
 import pytest
 
 import lab
 from durable import Limits
-from durable.protocol.requests import ACCEPT_INLINE, PullHeader
+from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SQLITE, PullHeader
 from durable.testing import Server, delete, upsert
 from support import ROOT
-from support.rows import commit, fill, report, task, tasks
+from support.rows import commit, example_app, fill, report, task, tasks
 from support.servers import stored, stored_ids, together
 from support.values import EDGES
 
@@ -38,6 +39,34 @@ def test_edge_values_round_trip(labs, partition, table):
     assert labs.device(partition).commit(*(upsert(table, row) for row in rows)) == "applied"
     for found in both_ways(labs, partition, table, project_id="p"):
         assert found == {row.id: row for row in rows}
+
+
+@pytest.mark.parametrize("accept", [ACCEPT_INLINE, ACCEPT_INLINE | ACCEPT_EXTERNAL | ACCEPT_SQLITE])
+def test_a_bootstrap_keeps_every_bit_of_a_float(labs, partition, accept):
+    chance = random.Random(1)
+    powers = [2.0**power for power in range(-1074, 1024, 7)]
+    numbers = [
+        *powers,
+        *(math.nextafter(each, 0) for each in powers),
+        *struct.unpack("1500d", chance.randbytes(12_000)),
+    ]
+    rows = {str(at): lab.Sample(str(at), "p", real=each) for at, each in enumerate(numbers) if not math.isnan(each)}
+    device = labs.device(partition)
+    fill(device, (upsert(lab.samples, row) for row in rows.values()))
+    device.subscribe(lab.samples, project_id="p")
+    device.pull = PullHeader(accept=accept)
+    device.sync()
+    assert device.rows(lab.samples) == rows
+
+
+@pytest.mark.parametrize(("id_length", "title"), [(5, "\x01" * 190), (600, "t")], ids=["escapes", "long keys"])
+def test_a_bootstrap_whose_column_is_too_long_for_one_d1_value(in_process, id_length, title):
+    world = in_process(example_app)
+    device, names = world.device(), [f"{n:0{id_length}}" for n in range(4000)]
+    fill(device, (task(name, title=title) for name in names))
+    device.subscribe(tasks, project_id="p")
+    device.sync()
+    assert {name: row.title for name, row in device.rows(tasks).items()} == dict.fromkeys(names, title)
 
 
 def test_odd_text_works_as_a_scope_a_client_id_and_a_partition(labs, partition):

@@ -1,15 +1,17 @@
 """Writing a SQLite image (§5.3)."""
 
 import sqlite3
-from collections.abc import Sequence
+from operator import add
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import msgspec
 
 from durable.partition.pull.feed import Feed
 from durable.schema.columns import Column
 from durable.schema.ddl import column_definition
 from durable.schema.sqltext import quote
-from durable.storage.rows import StoredRow
+from durable.storage.row_lists import Rows
 
 _CACHE_KIB = 1024
 _PAGE_BYTES = 16_384
@@ -48,14 +50,15 @@ class ImageFile:
         )
         return int(pages * page_size)
 
-    def add(self, rows: Sequence[StoredRow]) -> None:
+    def add(self, rows: Rows) -> None:
         """A row that moved to another scope value during the walk may come twice."""
+        shown = self._feed.projection.many(rows.values)
         if not self.rows:
             # Without a rowid the key needs no index, but a row of over a quarter page gets a second page to itself.
-            are_short = all(row.size < _PAGE_BYTES // 8 for row in rows)
+            are_short = max(map(len, map(msgspec.msgpack.encode, shown)), default=0) < _PAGE_BYTES // 8
             self._database.execute(self._create + " WITHOUT ROWID" * are_short)
-        shown, self.rows = self._feed.projection.values, self.rows + len(rows)
-        self._database.executemany(self._insert, ((*shown(row.values), row.version) for row in rows))
+        self.rows += len(shown)
+        self._database.executemany(self._insert, map(add, shown, zip(rows.versions, strict=True)))
 
     def finish(self, pin: int) -> bytes:
         database, feed = self._database, self._feed

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 from contextlib import closing
 from functools import partial
-from operator import attrgetter
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -124,10 +123,10 @@ class Images:
                 return await memory.run(partial(self._write, feed, reader, pin, key, memory), 2 * STEP_BYTES)
 
     async def _write(self, feed: Feed, reader: PinnedReader, pin: int, key: str, memory: WorkMemory) -> Segment | None:
-        limits, snapshot = self._limits, Snapshot(feed, reader, attrgetter("size"))
+        limits, snapshot = self._limits, Snapshot(feed, reader)
         with closing(ImageFile(feed)) as file:
             while not snapshot.finished:
-                file.add(await snapshot.next_rows(memory, STEP_BYTES, ROWS_PER_READ, READ_BYTES))
+                file.add(await snapshot.next_rows(memory, STEP_BYTES, 2 * ROWS_PER_READ, READ_BYTES))
                 if (
                     file.size > limits.image_bytes
                     or file.rows > limits.image_rows
@@ -139,7 +138,7 @@ class Images:
             memory.use((IMAGE_COPIES - 1) * file.size)
             data = file.finish(pin)
         memory.keep_only(IMAGE_COPIES * len(data))
-        return await self._segments.store(reader, data, feed.segment_digest, file.rows, image_key=key)
+        return await self._segments.image(reader, data, feed.segment_digest, file.rows, key)
 
 
 def _count(feed: Feed, reader: PinnedReader, most: int) -> Statement:

@@ -65,19 +65,26 @@ class Pager:
         snapshot.pin, snapshot.finished = image.pin, True
         return await self._reference(snapshot, image.segment, "sqlite", None, None)
 
-    async def page(
-        self, snapshot: Snapshot, records: list[bytes], start: Position | None, end: Position | None
-    ) -> bytes:
-        data = snapshot.segment(records)
-        small = len(data) < self._limits.inline_bytes or not self._accept & ACCEPT_EXTERNAL
-        if small and self._accept & ACCEPT_INLINE:
-            return encode_frame(SegmentInline(data), 2)
-        segment = await self._stores.segments.rows(self._reader, data, snapshot.feed.segment_digest, len(records))
-        return await self._reference(snapshot, segment, "rows", snapshot.cursor(start), snapshot.cursor(end))
+    async def pages(self, snapshot: Snapshot, pages: list[list[bytes]], bounds: list[Position | None]) -> list[bytes]:
+        """A frame for each page of records, which lies between two of the bounds."""
+        encoded = list(map(snapshot.segment, pages))
+        apart = {at: (data, len(pages[at])) for at, data in enumerate(encoded) if not self._goes_inline(data)}
+        digest = snapshot.feed.segment_digest
+        stored = await self._stores.segments.rows(self._reader, list(apart.values()), digest) if apart else []
+        references = {
+            at: await self._reference(snapshot, segment, "rows", *map(snapshot.cursor, bounds[at : at + 2]))
+            for at, segment in zip(apart, stored, strict=True)
+        }
+        return [references.get(at) or encode_frame(SegmentInline(data), 2) for at, data in enumerate(encoded)]
+
+    def _goes_inline(self, data: bytes) -> bool:
+        is_small = len(data) < self._limits.inline_bytes or not self._accept & ACCEPT_EXTERNAL
+        return is_small and bool(self._accept & ACCEPT_INLINE)
 
     async def _reference(
         self, snapshot: Snapshot, segment: Segment, kind: MediaType, start: str | None, end: str | None
     ) -> bytes:
+        self._stores.segments.hand_out(self._reader.head.epoch, segment)
         url, expires_at = await self._stores.segments.link(segment, self._origin) or (None, None)
         about = (snapshot.feed.table.name, segment.size, segment.rows, snapshot.as_of, snapshot.feed.scope_digest)
         return encode_frame(SegmentRef(segment.id, kind, *about, start, end, url, expires_at), 2)

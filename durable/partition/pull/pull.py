@@ -162,9 +162,9 @@ class Pull:
             if self._sent_data and not self._memory.take(self._memory.used + least):
                 break
             rows = await snapshot.next_rows(self._memory, least, pager.most_rows - len(records), self._room)
-            ends = rows[pager.page_rows - 1 - len(records) % pager.page_rows :: pager.page_rows]
+            fresh = snapshot.records(rows, self._room)
+            ends = rows.values[pager.page_rows - 1 - len(records) % pager.page_rows : len(fresh) : pager.page_rows]
             starts += map(snapshot.position_of, ends)
-            fresh = list(snapshot.records(rows))
             records += fresh
             del rows
             self._room, self._sent_data = self._room - (size := sum(map(len, fresh))), True
@@ -172,7 +172,7 @@ class Pull:
         # Even with no rows there is a segment, because the first one makes the client clear its old rows.
         pages = [records[at : at + pager.page_rows] for at in range(0, len(records), pager.page_rows)] or [[]]
         bounds = [*starts[: len(pages)], None if snapshot.finished else snapshot.position]
-        return [await pager.page(snapshot, page, *bounds[at : at + 2]) for at, page in enumerate(pages)]
+        return await pager.pages(snapshot, pages, bounds)
 
     def _may_read(self) -> bool:
         return not self._sent_data or (self._room > 0 and self._reader.calls < MAX_PULL_READS)

@@ -1,6 +1,8 @@
 """Segments that travel by reference: stored in R2, and authorized again at each download (§5.4, §5.5)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from cachetools import FIFOCache
 
 from durable.app import App
 from durable.auth.signed_urls import Link, Signer
@@ -19,6 +21,9 @@ from durable.storage.database import is_locked
 from durable.storage.segments import Segment
 
 SWEEP_STEP = 500
+REMEMBERED_SEGMENTS = 50
+"""Those that were last handed out. Their downloads follow at once, and need no D1 call."""
+_SEGMENT_BYTES = 800
 
 
 class Segments:
@@ -34,46 +39,60 @@ class Segments:
         self._bucket = bucket
         self._signer = signer
         self._partition = ledger.store.partition
-        self._single_flight: SingleFlight[Segment] = SingleFlight(host)
+        self._single_flight: SingleFlight[list[Segment]] = SingleFlight(host)
+        self._handed_out: FIFOCache[tuple[str, str], Segment] = FIFOCache(REMEMBERED_SEGMENTS)
+
+    @property
+    def cached_bytes(self) -> int:
+        return _SEGMENT_BYTES * len(self._handed_out)
+
+    def hand_out(self, epoch: str, segment: Segment) -> None:
+        self._handed_out[epoch, segment.id] = segment
 
     @property
     def reusable_until(self) -> int:
         """A stored segment is handed out again only if it lives at least this long."""
         return self._host.now() + self._app.retention.segment_ms // 4
 
-    async def rows(self, reader: PinnedReader, data: bytes, digest: str, count: int) -> Segment:
-        """Stores a rows segment, unless the same bytes are there already for these scopes."""
-        epoch, segment_id = reader.head.epoch, content_id(data)
+    async def rows(self, reader: PinnedReader, pages: Sequence[tuple[bytes, int]], digest: str) -> list[Segment]:
+        """Stores rows segments, each given with its count, unless the same bytes are there already for these scopes."""
+        epoch, ids = reader.head.epoch, tuple([content_id(data) for data, _ in pages])
 
-        async def find_or_store() -> Segment:
-            (found,) = await reader.read([segments_sql.by_id(segment_id, digest, epoch)])
-            if found and (segment := Segment(*found[0])).expires_at >= self.reusable_until:
-                return segment
-            return await self.store(reader, data, digest, count, segment_id=segment_id)
+        async def find_or_store() -> list[Segment]:
+            results = await reader.read([segments_sql.by_id(each, digest, epoch) for each in ids])
+            found = (Segment(*records[0]) for records in results if records)
+            known = {each.id: each for each in found if each.expires_at >= self.reusable_until}
+            new = {
+                self._new(each, digest, data, count): data
+                for each, (data, count) in zip(ids, pages, strict=True)
+                if each not in known
+            }
+            await self._store(reader, new, None)
+            known |= {each.id: each for each in new}
+            return [known[each] for each in ids]
 
-        return await self._single_flight.join((epoch, segment_id, digest), find_or_store)
+        return await self._single_flight.join((epoch, ids, digest), find_or_store)
 
-    async def store(
-        self,
-        reader: PinnedReader,
-        data: bytes,
-        digest: str,
-        count: int,
-        *,
-        segment_id: str = "",
-        image_key: str | None = None,
-    ) -> Segment:
-        lifetime = self._app.retention.segment_ms
-        segment = Segment(segment_id or content_id(data), digest, self._host.now() + lifetime, len(data), count)
-        self._alarm.within(Job.SEGMENTS, lifetime)
-        await self._bucket.put(self._key(segment), data)
+    async def image(self, reader: PinnedReader, data: bytes, digest: str, count: int, key: str) -> Segment:
+        segment = self._new(content_id(data), digest, data, count)
+        await self._store(reader, {segment: data}, key)
+        return segment
+
+    def _new(self, segment_id: str, digest: str, data: bytes, count: int) -> Segment:
+        return Segment(segment_id, digest, self._host.now() + self._app.retention.segment_ms, len(data), count)
+
+    async def _store(self, reader: PinnedReader, segments: Mapping[Segment, bytes], image_key: str | None) -> None:
+        if not segments:
+            return
+        self._alarm.within(Job.SEGMENTS, self._app.retention.segment_ms)
+        for segment, data in segments.items():
+            await self._bucket.put(self._key(segment), data)
         try:
-            await reader.write_unfenced([segments_sql.record(segment, reader.head.epoch, image_key)])
+            await reader.write_unfenced([segments_sql.record(each, reader.head.epoch, image_key) for each in segments])
         except Unavailable as error:
             if is_locked(error):  # A delete may have emptied the bucket already, and leaves no sweep.
-                await self._bucket.delete([self._key(segment)])
+                await self._bucket.delete(list(map(self._key, segments)))
             raise
-        return segment
 
     async def link(self, segment: Segment, origin: str) -> Link | None:
         settings = self._app.signed_urls
@@ -85,6 +104,10 @@ class Segments:
 
     async def locate(self, segment_id: str, digests: Sequence[str]) -> str:
         """The R2 key of a segment that was stored under one of the digests, in the current epoch."""
+        if (known := self._handed_out.get((self._ledger.epoch, segment_id))) and known.scope_digest in digests:
+            epoch = self._ledger.epoch
+            if (await self._ledger.current()).epoch == epoch and known.expires_at > self._host.now():
+                return self._key(known)
         epoch = (await self._ledger.known()).epoch
         statements = [
             segments_sql.by_id_among(segment_id, digests, epoch),
