@@ -28,7 +28,7 @@ from durable.cli.common import (
 from durable.cli.demo import DEMO_TABLES
 from durable.cli.generate import MODULE_FILE, write_module
 from durable.devserver.saves import Saves
-from durable.devserver.workerd import Workerd
+from durable.devserver.workerd import Workerd, start_node
 from durable.migrate import applying
 from durable.migrate.targets import Local
 from durable.project import toolchain
@@ -61,30 +61,37 @@ def dev(
     """Apply the migrations and serve the app on 127.0.0.1. It reloads when you save."""
     if native and d1_latency:
         raise click.UsageError("--d1-latency needs the kit's loader, so it does not go with --native")
-    project = current_project()
-    app = project.load_app()
-    _check_port(port)
-    if module:
-        write_module(project, app, module)
-    if SECRET_VARIABLE not in overrides:
-        project.ensure_secret()
-    project.remember_python()
-    state = state or project.state
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with suppress(KeyboardInterrupt):
-        if native:
-            _start(project, app, state, None, 0, 0).stop()
-            _run_wrangler(project, port, state, overrides)
-        _serve(project, app, state, overrides, port, d1_latency, module)
+    with start_node() as node:  # It loads miniflare while wrangler reads the project.
+        project = current_project()
+        app = project.load_app()
+        _check_port(port)
+        if module:
+            write_module(project, app, module)
+        if SECRET_VARIABLE not in overrides:
+            project.ensure_secret()
+        project.remember_python()
+        state = state or project.state
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        with suppress(KeyboardInterrupt):
+            if native:
+                _start(project, app, state, None, 0, 0, node).stop()
+                _run_wrangler(project, port, state, overrides)
+            _serve(project, app, state, overrides, port, d1_latency, module, node)
 
 
 def _start(
-    project: Project, app: App, state: Path, overrides: dict[str, str] | None, port: int, latency_ms: float
+    project: Project,
+    app: App,
+    state: Path,
+    overrides: dict[str, str] | None,
+    port: int,
+    latency_ms: float,
+    node: subprocess.Popen[str] | None = None,
 ) -> Workerd:
     """Without `overrides`, only the databases run."""
     variables = project.variables() | (overrides or {})
     served = None if overrides is None else variables
-    workerd = Workerd(project, state, variables=served, port=port, latency_ms=latency_ms, finds_others=True)
+    workerd = Workerd(project, state, variables=served, port=port, latency_ms=latency_ms, finds_others=True, node=node)
     try:
         _migrate(project, app, workerd, variables)
         for note in workerd.notes:
@@ -105,12 +112,13 @@ def _serve(
     port: int,
     latency_ms: float,
     module: Path | None,
+    node: subprocess.Popen[str],
 ) -> None:
     """Starts the server again on each save. After a mistake, it waits for the next."""
     saves = Saves(project)
     workerd: Workerd | None = None
     try:
-        workerd = _start(project, app, state, overrides, port, latency_ms)
+        workerd = _start(project, app, state, overrides, port, latency_ms, node)
         url = workerd.url
         _greet(project, app, url, overrides)
         while (code := workerd.exit_code() if workerd else None) is None:

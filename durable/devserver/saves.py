@@ -9,7 +9,7 @@ from durable.project.config import Project
 from durable.project.source import CONFIG_NAMES
 
 IGNORED = ("__pycache__", *upload.NOT_SOURCE)
-WAIT_MS = 100
+WAIT_MS = 50
 
 
 class Saves:

@@ -20,11 +20,24 @@ from durable.project.errors import ProjectError, SqlError
 STOP_SECONDS = 10
 
 
+def start_node(output: IO[bytes] | None = None, *, for_tests: bool = False) -> subprocess.Popen[str]:
+    """It loads miniflare, and then waits for a `Workerd` to take it, or for its input to close."""
+    return subprocess.Popen(
+        [toolchain.node(), Path(__file__).with_name("node") / "serve.mjs", toolchain.node_modules()],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=output,
+        env=toolchain.environment(),
+        encoding="utf-8",
+        start_new_session=for_tests,
+    )
+
+
 class Workerd:
     """With `variables`, runs the project's Worker. Without, only its databases.
 
     `entry` replaces its main module, and `others` run beside it. With `finds_others`, it and the other dev servers of
-    this machine can call each other.
+    this machine can call each other. `node` is a process that was started ahead.
     """
 
     def __init__(
@@ -42,10 +55,10 @@ class Workerd:
         others: Sequence[LocalWorker] = (),
         finds_others: bool = False,
         serves_assets: bool = True,
+        node: subprocess.Popen[str] | None = None,
     ) -> None:
         self.key = secrets.token_urlsafe(16)
         config: dict[str, Any] = {
-            "nodeModules": str(toolchain.node_modules()),
             "port": port,
             "inspector": inspector,
             "state": str(state.resolve() / "v3"),  # Where wrangler's --persist-to puts it.
@@ -67,15 +80,7 @@ class Workerd:
             # Miniflare starts without a Worker that another is bound to only if it has somewhere to look for it.
             if finds_others or any(each.calls() - names for each in served):
                 config["registry"] = worker.registry if finds_others else str(state.resolve() / "registry")
-        self._process = subprocess.Popen(
-            [toolchain.node(), Path(__file__).with_name("node") / "serve.mjs"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=output,
-            env=toolchain.environment(),
-            encoding="utf-8",
-            start_new_session=for_tests,
-        )
+        self._process = node or start_node(output, for_tests=for_tests)
         try:
             started = self.command(config)
         except BaseException:

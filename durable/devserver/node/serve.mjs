@@ -5,11 +5,12 @@ import { createRequire } from "node:module";
 import { createInterface } from "node:readline";
 import { bundledModules, controlModules, databaseModules, pythonModules } from "./modules.mjs";
 
+const { Miniflare, convertV4MiniflareOptions } = createRequire(`${process.argv[2]}/`)("miniflare");
 const lines = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
-const config = JSON.parse((await lines.next()).value);
+const first = await lines.next();
+if (first.done) process.exit(0);
+const config = { ...JSON.parse(first.value), nodeModules: process.argv[2] };
 const { worker, python, others } = config;
-const require = createRequire(`${config.nodeModules}/`);
-const { Miniflare, convertV4MiniflareOptions } = require("miniflare");
 
 const reply = (value) => console.log(JSON.stringify(value));
 
