@@ -8,6 +8,8 @@ from collections import Counter
 
 from simulation.chance import Violation
 from simulation.edited import edited_in_sql
+from simulation.features.workload import uses
+from simulation.features.world import FeatureWorld
 from simulation.merging.world import MergingWorld, edits
 from simulation.operated import OperatedWorld
 from simulation.scheduled import ScheduledWorld, ticks
@@ -17,6 +19,7 @@ from simulation.world import World
 WORLDS = {
     "rules": (World, workload),
     "edited": (World, edited_in_sql),
+    "features": (FeatureWorld, uses),
     "merging": (MergingWorld, edits),
     "schedules": (ScheduledWorld, ticks),
     "operator": (OperatedWorld, OperatedWorld.operate),

@@ -21,7 +21,7 @@ MOST_STEPS = 100_000
 ACTORS = {"ann": "pqr", "bob": "pq", "cy": "qr"}
 TASK_IDS = ["a", "B", "b", "c", "é", "\uff5e", "\U0001f600", "0", "10", "9", "z", "_"]
 """Their order differs between UTF-8, UTF-16, and a comparison that ignores case."""
-PASSING = ("Unavailable", "Superseded", "EpochChanged", "Busy", "ConnectionResetError")
+PASSING = ("Unavailable", "Superseded", "EpochChanged", "Busy", "Outage", "ConnectionResetError")
 
 
 def membership(actor, project, *, granted=True, role=None):
