@@ -19,6 +19,7 @@ from durable.protocol.rows import RowCodec, WireColumn
 from durable.protocol.scopes import as_sets, canonical_json, effective_scopes
 from durable.protocol.segments import RowsSegment, decode_segment, encode_segment
 from simulation.decoders import DECODERS
+from simulation.parsers import PARSERS
 from support.servers import refused
 
 import wire_values
@@ -209,9 +210,9 @@ def test_any_operation_value_round_trips_with_its_type(value):
     assert repr(operations.decode(operations.encode("query", params=value))["params"]) == repr(value)
 
 
-@pytest.mark.parametrize("check", DECODERS)
+@pytest.mark.parametrize("check", DECODERS | PARSERS)
 def test_the_fuzzers_checks_hold_one_bit_away_from_valid_inputs(check):
-    for example in DECODERS[check]:
+    for example in (DECODERS | PARSERS)[check]:
         for at, byte in enumerate(example):
             for bit in (1, 128):
                 check(example[:at] + bytes([byte ^ bit]) + example[at + 1 :])

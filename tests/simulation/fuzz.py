@@ -1,4 +1,4 @@
-"""Fuzzes the decoders with atheris. The first byte of an input chooses the decoder, and arguments go to libFuzzer."""
+"""Fuzzes the decoders and parsers with atheris. An input's first byte chooses one, and arguments go to libFuzzer."""
 
 import sys
 import tempfile
@@ -8,8 +8,10 @@ import atheris
 
 with atheris.instrument_imports(include=["durable", "simulation"]):
     from simulation.decoders import DECODERS
+    from simulation.parsers import PARSERS
 
-CHECKS = list(DECODERS)
+EXAMPLES = DECODERS | PARSERS
+CHECKS = list(EXAMPLES)
 
 
 def check(data):
@@ -20,7 +22,7 @@ def check(data):
 def main():
     # libFuzzer ends the process without any cleanup, so the folder is the caller's to remove.
     corpus = Path(tempfile.mkdtemp())
-    for number, examples in enumerate(DECODERS.values()):
+    for number, examples in enumerate(EXAMPLES.values()):
         for at, example in enumerate(examples):
             (corpus / f"{number}-{at}").write_bytes(bytes([number]) + example)
     is_replay = any(not argument.startswith("-") for argument in sys.argv[1:])
