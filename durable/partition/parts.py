@@ -164,7 +164,7 @@ class Parts:
         )
         return AdminActions(
             reader,
-            Listings(reader, self._failures, lambda: self.hub.cursors()),
+            Listings(reader, self._failures, self._clients, lambda: self.hub.cursors()),
             RowBrowser(app, reader),
             Exporter(app, host, reader),
             importer,

@@ -1,6 +1,7 @@
 """Each client id's actor, cursor and subscriptions (§1.5, §4.5, §8.1)."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from durable.storage import sizes
 from durable.storage.database import Statement, fields, for_each
@@ -13,6 +14,14 @@ COMMAND_PREFIX = '["remote-command",'
 
 _OWN = "_sync_clients WHERE _sync_partition = ?1 AND client_id = ?2"
 _VIEWS = ',"views":'
+
+
+class LaterCursor(NamedTuple):
+    """A client's cursor at some time. `after` is the time of the record that it follows."""
+
+    cursor: int
+    seen_at: int
+    after: int
 
 
 def count(most: str) -> str:
@@ -108,6 +117,19 @@ def save_cursors(cursors: Iterable[tuple[str, str, int | None]], epoch: str, now
         cursors,
         epoch,
         now,
+    )
+
+
+def save_later_cursors(cursors: Mapping[str, LaterCursor], epoch: str) -> list[Statement]:
+    """A record that has changed since is left alone."""
+    return for_each(
+        "INSERT INTO _sync_clients (_sync_partition, client_id, actor, cursor, seen_at) "
+        f"SELECT ?1, c.client_id, c.actor, {fields(2, 1)} FROM json_each(?2) j CROSS JOIN _sync_clients c "
+        "ON c._sync_partition = ?1 AND c.client_id = j.value->>0 "
+        "WHERE c.seen_at = j.value->>3 AND c.epoch = ?3 AND c.cursor IS NOT NULL "
+        "ON CONFLICT DO UPDATE SET cursor = excluded.cursor, seen_at = excluded.seen_at",
+        ((client_id, *each) for client_id, each in cursors.items()),
+        epoch,
     )
 
 

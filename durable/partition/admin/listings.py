@@ -7,6 +7,7 @@ import msgspec
 
 from durable.partition.admin.direct_reader import DirectReader, no_such_partition
 from durable.partition.admin.pages import Narrowed, Page, Seq, next_of
+from durable.partition.base.client_records import Clients
 from durable.partition.commit.failures import Failures
 from durable.storage import inspection
 from durable.storage.database import NotUpgraded
@@ -34,11 +35,16 @@ class Listings:
     """Answers an operator's questions about the partition."""
 
     def __init__(
-        self, reader: DirectReader, failures: Failures, cursors: Callable[[], Mapping[str, int | None]]
+        self,
+        reader: DirectReader,
+        failures: Failures,
+        clients: Clients,
+        cursors: Callable[[], Mapping[str, int | None]],
     ) -> None:
         """`cursors` gives those of the clients that have a socket open."""
         self._reader = reader
         self._failures = failures
+        self._clients = clients
         self._cursors = cursors
 
     async def status(self) -> dict[str, Any]:
@@ -58,6 +64,7 @@ class Listings:
         return {"items": items, "next": next_of(listing, position), "seq": head.seq}
 
     async def clients(self, page: Narrowed) -> object:
+        await self._clients.save_parked_cursors()
         found, live = await self.page(inspection.CLIENTS, page), self._cursors()
         for item in found["items"]:
             acked = live.get(item["client_id"])

@@ -14,6 +14,7 @@ from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.device_views import DeviceViews
 from durable.partition.base.host import Host
 from durable.partition.base.ledger import Ledger
+from durable.partition.base.parked_cursors import ParkedCursors
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import Registration, taken_client_id
 from durable.protocol.errors import SyncError
@@ -41,6 +42,8 @@ class ClientRecord(msgspec.Struct):
     views: DeviceViews | None = None
     """None until they have been read."""
     views_bytes: int = 0
+    has_saved_cursor: bool = False
+    """Whether D1 has one, as of `saved_at`."""
     edits_after: int = 0
     """The client had the log up to here when it made any commit that is now in its outbox."""
     last_applied: Collection[int] = ()
@@ -73,6 +76,8 @@ class Clients:
         self._ledger = ledger
         self._records: LRUCache[str, ClientRecord] = LRUCache(CACHED_BYTES, _weight)
         self._unsaved: dict[str, ClientRecord] = {}
+        self._parked = ParkedCursors(host, ledger)
+        self._parked_at = 0
         self._epoch = ""
 
     @property
@@ -144,13 +149,15 @@ class Clients:
         _, stored = await self._fetch(reader, client_id, actor, None)
         return len(registration) > octets(stored or "")
 
-    def move(self, epoch: str, client_id: str, record: ClientRecord, cursor: int | None) -> None:
+    def move(self, epoch: str, client_id: str, record: ClientRecord, cursor: int | None, *, may_park: bool) -> None:
         stale = self._host.now() - record.saved_at > clients_sql.REFRESH_MS
         if self._enter(epoch) and (cursor != record.cursor or stale):
             record.cursor = cursor
-            self._save_soon(client_id, record)
+            self._save_soon(client_id, record, may_park)
 
-    def acknowledge(self, epoch: str, client_id: str, actor: str, cursor: int | None, *, save: bool) -> bool:
+    def acknowledge(
+        self, epoch: str, client_id: str, actor: str, cursor: int | None, *, save: bool, may_park: bool
+    ) -> bool:
         """Notes a socket's ack, with no D1 call. Returns whether there was a cursor to note."""
         if cursor is None or not self._enter(epoch):
             return False
@@ -158,7 +165,7 @@ class Clients:
         record.cursor = cursor
         self._records[client_id] = record
         if save:
-            self._save_soon(client_id, record)
+            self._save_soon(client_id, record, may_park)
         return True
 
     def lowest_unsaved_cursor(self) -> int | None:
@@ -172,10 +179,22 @@ class Clients:
             for client_id in idle:
                 self._records.pop(client_id, None)
 
-    def _save_soon(self, client_id: str, record: ClientRecord) -> None:
+    def _save_soon(self, client_id: str, record: ClientRecord, may_park: bool) -> None:
+        """While cursors keep moving, one alarm for many costs less than parking each."""
+        is_alone = may_park and not self._unsaved and self._host.now() - self._parked_at >= SAVE_CURSORS_MS
+        if is_alone and record.has_saved_cursor and record.cursor is not None:
+            self._parked_at = self._host.now()
+            if self._parked.park(client_id, record.cursor, record.saved_at):
+                return
         if len(self._unsaved) < UNSAVED_CURSORS:
             self._unsaved[client_id] = record
             self._alarm.within(Job.CURSORS, SAVE_CURSORS_MS)
+
+    async def save_parked_cursors(self) -> None:
+        """Before D1's cursors are read for more than one client."""
+        for client_id in await self._parked.save():
+            if record := self._records.get(client_id):
+                record.has_saved_cursor = False  # Its time is no longer known, so its next cursor is saved as usual.
 
     async def save_cursors(self) -> None:
         epoch, now = self._epoch, self._host.now()
@@ -184,7 +203,7 @@ class Clients:
         if cursors:
             await self._ledger.write_unfenced(clients_sql.save_cursors(cursors, epoch, now))
         for (client_id, record), (_, _, cursor) in zip(batch, cursors, strict=True):
-            record.saved_at = now
+            record.saved_at, record.has_saved_cursor = now, cursor is not None
             if record.cursor == cursor:
                 self._unsaved.pop(client_id, None)
         if self._unsaved:
@@ -218,7 +237,9 @@ class Clients:
             clients_sql.register(client_id, actor, registration, given, epoch, self._host.now())
         )
         owner, cursor, seen_at, stored, stored_views = found
+        cursor = self._parked.over(client_id, cursor, seen_at)
         record = self._cached(epoch, client_id) or _record(client_id, owner, cursor, seen_at)
+        record.has_saved_cursor = cursor is not None and record.saved_at == seen_at
         record.views = msgspec.json.decode(stored_views or "{}", type=DeviceViews)
         record.views_bytes = len(stored_views or "")
         if registration is not None and owner == actor:

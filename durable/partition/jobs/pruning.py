@@ -110,6 +110,7 @@ class Pruning:
 
     async def _survey_clients(self, reader: PinnedReader, state: _Pass) -> None:
         cutoff = self._host.now() - self._app.retention.active_ms
+        await self._clients.save_parked_cursors()
         (page,) = await reader.read([clients_sql.page(state.after_client or "", CLIENTS_PER_STEP, state.epoch)])
         idle = []
         for client_id, seen_at, cursor, has_state in page:

@@ -98,8 +98,10 @@ class PullHalf:
             await clients.store_views(reader, client_id, identity.actor, registration, views)
             self._parts.on_new_views(client_id, views)
         has_cursor = record.cursor is not None
-        clients.move(reader.head.epoch, client_id, record, _cursor(sections, record, acknowledges))
-        if merges := hooks_of(self._parts.app).merges:
+        merges, cursor = hooks_of(self._parts.app).merges, _cursor(sections, record, acknowledges)
+        # A position needs the alarm in any case.
+        clients.move(reader.head.epoch, client_id, record, cursor, may_park=bool(self._pushed) and not merges)
+        if merges:
             await self._note_position(
                 [each for each in sections if each.feed and each.feed.table.name in merges], has_cursor
             )
