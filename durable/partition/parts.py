@@ -190,7 +190,6 @@ class Parts:
         """What the parts hold beside their reservations and the recent commits."""
         leases = self.resolver.leases.cached_bytes if self.resolver.leases else 0
         others = self.limiter.cached_bytes + self._images.cached_bytes + self._failures.cached_bytes
-        others += self.segments.cached_bytes
         return PARTS_BYTES + self._clients.cached_bytes + self._positions.cached_bytes + leases + others
 
     def drop_caches(self) -> None:

@@ -84,7 +84,6 @@ class Pager:
     async def _reference(
         self, snapshot: Snapshot, segment: Segment, kind: MediaType, start: str | None, end: str | None
     ) -> bytes:
-        self._stores.segments.hand_out(self._reader.head.epoch, segment)
         url, expires_at = await self._stores.segments.link(segment, self._origin) or (None, None)
         about = (snapshot.feed.table.name, segment.size, segment.rows, snapshot.as_of, snapshot.feed.scope_digest)
         return encode_frame(SegmentRef(segment.id, kind, *about, start, end, url, expires_at), 2)

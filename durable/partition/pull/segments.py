@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from cachetools import FIFOCache
-
 from durable.app import App
 from durable.auth.signed_urls import Link, Signer
 from durable.errors import Unavailable
@@ -21,9 +19,6 @@ from durable.storage.database import is_locked
 from durable.storage.segments import Segment
 
 SWEEP_STEP = 500
-REMEMBERED_SEGMENTS = 50
-"""Those that were last handed out. Their downloads follow at once, and need no D1 call."""
-_SEGMENT_BYTES = 800
 
 
 class Segments:
@@ -40,14 +35,6 @@ class Segments:
         self._signer = signer
         self._partition = ledger.store.partition
         self._single_flight: SingleFlight[list[Segment]] = SingleFlight(host)
-        self._handed_out: FIFOCache[tuple[str, str], Segment] = FIFOCache(REMEMBERED_SEGMENTS)
-
-    @property
-    def cached_bytes(self) -> int:
-        return _SEGMENT_BYTES * len(self._handed_out)
-
-    def hand_out(self, epoch: str, segment: Segment) -> None:
-        self._handed_out[epoch, segment.id] = segment
 
     @property
     def reusable_until(self) -> int:
@@ -104,10 +91,6 @@ class Segments:
 
     async def locate(self, segment_id: str, digests: Sequence[str]) -> str:
         """The R2 key of a segment that was stored under one of the digests, in the current epoch."""
-        if (known := self._handed_out.get((self._ledger.epoch, segment_id))) and known.scope_digest in digests:
-            epoch = self._ledger.epoch
-            if (await self._ledger.current()).epoch == epoch and known.expires_at > self._host.now():
-                return self._key(known)
         epoch = (await self._ledger.known()).epoch
         statements = [
             segments_sql.by_id_among(segment_id, digests, epoch),
