@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
-from bench import growth, operating, report, search, tenants
+from bench import field_service, growth, operating, report, search, tenants
 from bench.compare import Result, compare
 from bench.errors import BenchError
 from bench.launch import example_command, launch, with_value
@@ -180,6 +180,15 @@ def measure_search(rows: int) -> None:
 def measure_operating(rows: int, d1_latency: int) -> None:
     """Measure a move under writers, a check, an undo and the list of tenants. Each line is JSON."""
     for found in operating.measure(rows, d1_latency):
+        click.echo(msgspec.json.encode(found))
+
+
+@bench.command("field-service")
+@click.option("--times", type=click.IntRange(1), default=41, help="Of each work.")
+@click.option("--d1-latency", type=_LATENCY, default=DISTANT_MS, metavar="MS", help="Added to each D1 call.")
+def measure_field_service(times: int, d1_latency: float) -> None:
+    """Measure commits in the field-service example. Each line is JSON."""
+    for found in field_service.measure(d1_latency, times):
         click.echo(msgspec.json.encode(found))
 
 

@@ -88,6 +88,12 @@ class Client:
         pull = [self.pull, *self.subscriptions.values()] if self.subscriptions else []
         replies.check_applied(await self._round([commit, *pull]), commit.client_commit_id)
 
+    async def replay(self, *rows: Values) -> None:
+        """Sends its last commit again."""
+        commit = PushCommit(str(self._commits), [tasks.upsert(row) for row in rows])
+        if [each.status for each in await self._round([commit]) if isinstance(each, r.PushResult)] != ["cached"]:
+            raise BenchError("a replay was not answered from its stored result")
+
     async def sync(self) -> list[Frame]:
         return await self._round([self.pull, *self.subscriptions.values()])
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from bench import bootstrap, growth, report, tasks, trial
+from bench import bootstrap, field_service, growth, report, tasks, trial
 from bench.compare import Result, run_once, summarise
 from bench.errors import BenchError
 from bench.trial import Size, Target, Trial
@@ -57,6 +57,13 @@ def test_growth_gives_its_figures(server, target):
     assert stages[-1]["requests"] == 25
 
 
+@pytest.mark.workerd
+def test_the_field_service_works_are_applied_and_counted():
+    lines = list(field_service.measure(latency_ms=0, times=1))
+    assert len(lines) == 5
+    assert all(line["calls"] >= 1 for line in lines)
+
+
 def test_a_rejected_commit_fails_the_run(target):
     async def play(running):
         await (await running.client()).commit(*(tasks.task(f"t{number}", "p", priority=1) for number in range(4)))
@@ -78,7 +85,7 @@ def test_a_bootstrap_that_lacks_a_row_fails_the_run(target, rows, media_type):
         bootstrap.store(segments, rows + 1)
 
 
-@pytest.mark.parametrize(("latency_ms", "verdict"), [(10, "20 (MISSES >= 25)"), (0, "20 (meets >= 2)"), (5, "20")])
+@pytest.mark.parametrize(("latency_ms", "verdict"), [(10, "20 (MISSES >= 45)"), (0, "20 (meets >= 3)"), (5, "20")])
 def test_the_table_has_medians_spreads_and_the_goal_for_its_latency(latency_ms, verdict):
     samples = {"ours": [{"rate": 1900.0}, {"rate": 150.0}, {"rate": 160.0}], "peer": [{"rate": 8.0}]}
     line = summarise(WORKS["http"].figures[0], samples, latency_ms)

@@ -3,9 +3,12 @@
 import time
 import uuid
 from collections.abc import Awaitable, Callable
+from functools import partial
+from itertools import count, cycle
 from statistics import median
 
 from bench import replies, tasks
+from bench.bootstrap import PUSH_ROWS
 from bench.client import Client
 from bench.commits import for_seconds
 from bench.errors import BenchError
@@ -14,6 +17,7 @@ from bench.trial import Sample, Trial, together
 
 FEWEST_PUSHES = 3
 NEW_PARTITIONS = 10
+COLD_ROWS = 1500
 
 
 async def _repeat(trial: Trial, request: Callable[[], Awaitable[None]]) -> Sample:
@@ -38,6 +42,31 @@ async def idle_pull(trial: Trial) -> Sample:
     return await _repeat(trial, pull)
 
 
+async def updates(trial: Trial, *, cold: bool) -> Sample:
+    """With no base version. A cold row is one of so many that the server does not remember it."""
+    client, stored = await trial.client(), min(trial.size.rows, COLD_ROWS) if cold else 1
+    for start in range(0, stored, PUSH_ROWS):
+        await client.commit(*tasks.stock(start, min(start + PUSH_ROWS, stored)))
+    rows = cycle(tasks.stock(0, stored))
+
+    async def update() -> None:
+        row_id, project, _, *rest = next(rows)
+        await client.commit((row_id, project, uuid.uuid4().hex, *rest))
+
+    return await _repeat(trial, update)
+
+
+async def replay(trial: Trial) -> Sample:
+    client, rows = await trial.client(), list(tasks.stock(0, 1))
+    await client.commit(*rows)
+    return await _repeat(trial, partial(client.replay, *rows))
+
+
+async def large_commit(trial: Trial) -> Sample:
+    client, starts = await trial.client(), count(0, PUSH_ROWS)
+    return await _repeat(trial, lambda: client.commit(*tasks.stock(start := next(starts), start + PUSH_ROWS)))
+
+
 async def refusal(trial: Trial) -> Sample:
     client = trial.stranger(secret=f"not {trial.target.secret}")
 
@@ -50,8 +79,8 @@ async def refusal(trial: Trial) -> Sample:
 async def fan_out(trial: Trial, sockets: int) -> Sample:
     """From sending a push over HTTP until the last socket has the row. Each push waits for the last one's acks."""
     project, writer = tasks.PROJECTS[0], await trial.client()
-    count = min(sockets, trial.size.most_clients)
-    listeners = await together(trial.client(project, socket=True) for _ in range(count))
+    sockets = min(sockets, trial.size.most_clients)
+    listeners = await together(trial.client(project, socket=True) for _ in range(sockets))
 
     async def push() -> Sample:
         row_id = uuid.uuid4().hex

@@ -56,13 +56,16 @@ def _rate(goals: Mapping[float, float]) -> list[Figure]:
     return [rate, Figure("wait", "median wait, ms"), *_costs("commit")]
 
 
-def _wait(unit: str, bound: float | None = None) -> list[Figure]:
-    return [Figure("wait", "median wait, ms", {DISTANT_MS: Goal(bound)} if bound else {}), *_costs(unit)]
+def _wait(unit: str, goals: Mapping[float, float] = {}) -> list[Figure]:
+    return [
+        Figure("wait", "median wait, ms", {latency: Goal(bound) for latency, bound in goals.items()}),
+        *_costs(unit),
+    ]
 
 
 _BOOTSTRAP = [
-    Figure("download", "first client, downloaded, s", {DISTANT_MS: Goal(0.5)}),
-    Figure("stored", "first client, in SQLite, s", {DISTANT_MS: Goal(0.5)}),
+    Figure("download", "first client, downloaded, s", {DISTANT_MS: Goal(0.2)}),
+    Figure("stored", "first client, in SQLite, s", {DISTANT_MS: Goal(0.2)}),
     Figure("later_download", "later clients, downloaded, s", {DISTANT_MS: Goal(0.1)}),
     Figure("later_stored", "later clients, in SQLite, s", {DISTANT_MS: Goal(0.1)}),
     Figure("megabytes", "segments, MB"),
@@ -73,25 +76,38 @@ _BOOTSTRAP = [
 
 WORKS = {
     "http": Work(
-        "32 writers over HTTP", partial(commits.throughput, count=32), _rate({DISTANT_MS: 25, 0: 2}), near=True
+        "32 writers over HTTP", partial(commits.throughput, count=32), _rate({DISTANT_MS: 45, 0: 3}), near=True
     ),
     "sockets": Work(
         "64 writers over sockets, each pulling and acknowledging its own project",
         partial(commits.throughput, count=64, socket=True, subscribed=True),
-        _rate({DISTANT_MS: 75}),
+        _rate({DISTANT_MS: 115}),
     ),
     "sockets-push": Work(
         "64 writers over sockets, with no subscriptions",
         partial(commits.throughput, count=64, socket=True),
-        _rate({DISTANT_MS: 75}),
+        _rate({DISTANT_MS: 115}),
     ),
     "validator": Work(
         "32 writers over HTTP, each commit reading an index",
         partial(commits.throughput, count=32, urgent=True),
         _rate({DISTANT_MS: 15}),
     ),
-    "one-writer": Work("One writer over HTTP", partial(commits.throughput, count=1), _wait("commit", 0.3), near=True),
-    "fan-out": Work("A push, to the last of 100 sockets", partial(waits.fan_out, sockets=100), _wait("commit", 0.5)),
+    "one-writer": Work(
+        "One writer over HTTP",
+        partial(commits.throughput, count=1),
+        _wait("commit", {DISTANT_MS: 0.18, 0: 1}),
+        near=True,
+    ),
+    "updates": Work("One writer that updates one row", partial(waits.updates, cold=False), _wait("commit")),
+    "cold-updates": Work(
+        "One writer that updates cold rows", partial(waits.updates, cold=True), _wait("commit"), near=True
+    ),
+    "replay": Work("A commit that is sent again", waits.replay, _wait("commit"), near=True),
+    "large-commit": Work("A commit of 500 inserts", waits.large_commit, _wait("commit"), distant=False, near=True),
+    "fan-out": Work(
+        "A push, to the last of 100 sockets", partial(waits.fan_out, sockets=100), _wait("commit", {DISTANT_MS: 0.3})
+    ),
     "bootstrap": Work("Bootstrap of {rows:,} rows over 10 scope values", bootstrap.first_and_later, _BOOTSTRAP),
     "idle-pull": Work("An idle pull of 10 subscriptions", waits.idle_pull, _wait("pull"), distant=False, near=True),
     "refusal": Work("A request refused with 401", waits.refusal, _wait("request"), distant=False, near=True),
@@ -105,7 +121,7 @@ WORKS = {
     "start-up": Work(
         "From the server's command to its first commit",
         waits.start_up,
-        [Figure("seconds", "time, s")],
+        [Figure("seconds", "time, s", {0: Goal(3)})],
         distant=False,
         near=True,
         starts_server=True,
