@@ -191,7 +191,7 @@ def test_a_groups_validators_share_their_reads(labs, partition):
     device.commit(item("a"))
     with d1_cost(labs) as cost:
         reply = device.push(*([item(f"n{n}"), probe(call("scan", P, limit=2), call("count", P))] for n in range(20)))
-    assert (reply.outcomes, cost["calls"]) == (["applied"] * 20, 4)
+    assert (reply.outcomes, cost["calls"]) == (["applied"] * 20, 3)
 
 
 def member_of(labs, partition, *projects):

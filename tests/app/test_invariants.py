@@ -58,10 +58,12 @@ def test_references_hold_in_the_candidate_state(offices, partition):
     ]
     names = [f"quiet{n}" for n in range(100)]
     device.commit(*(put(Folder(name)) for name in names))
+    calls = []
     for operations in ([put(File(name, folder=name)) for name in names[:50]], [delete(folders, n) for n in names[50:]]):
         with d1_cost(offices) as cost:
             assert device.commit(*operations) == "applied"
-        assert cost["calls"] == 3
+        calls.append(cost["calls"])
+    assert calls == [1, 2]  # The folders are remembered, but not which files refer to them.
 
 
 def test_a_parent_outside_the_writers_scopes_is_missing(offices, partition):

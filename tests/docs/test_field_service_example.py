@@ -69,7 +69,7 @@ def test_the_largest_cascade_moves_and_deletes_in_a_few_calls(field_server, part
     with d1_cost(server) as deleting:
         assert device.commit(Delete(customers, ACME)) == "applied"
     device.sync()
-    assert (device.rows(items), moving["calls"], deleting["calls"]) == ({}, 10, 11)
+    assert (device.rows(items), moving["calls"], deleting["calls"]) == ({}, 10, 10)
     assert server.heap_bytes() <= 96 * MIB
 
 

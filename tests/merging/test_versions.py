@@ -139,7 +139,8 @@ def test_the_cost_in_d1(real, versions):
 
     ann, bob = real.editors(2, versions=versions)
     calls, rows = cost(Editor(real.device("cy"), plain, versions), bin="b")
-    assert cost(ann, bin="b")[0] == cost(bob, name="nut")[0] == cost(ann, bin="c")[0] == calls == 2
+    # Each client's first commit is read for.
+    assert [calls, cost(ann, bin="b")[0], cost(bob, name="nut")[0], cost(ann, bin="c")[0]] == [2, 2, 2, 1]
     assert cost(Editor(real.device("cy"), workshop.drafts, versions), bin="b") == (calls, rows + 3)
 
 

@@ -143,9 +143,9 @@ def test_each_thing_is_one_event_with_its_cost_and_no_contents(operated, partiti
     ]
     commits = events(operated, partition=partition, event="commit", client=device.client_id)
     assert [(each["outcome"], each.get("code"), each["group"], each["d1_calls"]) for each in commits[1:]] == [
-        ("applied", None, 2, 2),
-        ("rejected", "post.markup", 2, 2),
-        ("retry", None, 1, 2),
+        ("applied", None, 2, 1),
+        ("rejected", "post.markup", 2, 1),
+        ("retry", None, 1, 1),
     ]
     eventually(lambda: len(events(operated, partition=partition, event="socket")) == 2)
     assert len(events(operated, partition=partition, event="storage.fault")) == 1

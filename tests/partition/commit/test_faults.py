@@ -99,7 +99,7 @@ def test_any_one_call_of_a_cold_round_may_fail(server, partition, mode):
         device.apply(reply := Reply(device.post(body).content))
         assert (reply.results[0].commit_seq, device.versions(tasks), log_seqs(server, name)) == (1, {"a": 1}, [1])
         if status != 503:
-            assert (status, skip) == (200, 6)
+            assert (status, skip) == (200, 5)
             break
 
 

@@ -294,7 +294,7 @@ def test_a_commit_to_the_membership_table_ends_access_by_itself(labs, partition,
     with d1_cost(labs) as cost:
         admin.commit(delete(lab.members, "1"), sample("secret", "p"))
         assert heard(bob) == ["catchup-required"]
-    assert cost["calls"] == 3 + hibernating  # Only Bob's scopes were resolved again.
+    assert cost["calls"] == 2 + hibernating  # Only Bob's scopes were resolved again.
     cy.publish("project:p", {"private": True})
     assert heard(cy) == [["secret"], ("leave", "project:p", "member:bob", None)]
     bob.sync()
