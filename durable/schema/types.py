@@ -36,6 +36,8 @@ Json = Annotated[str, TextOf("json")]
 """The text of a JSON document, kept byte for byte."""
 BlobRef = Annotated[str, TextOf("blob_ref")]
 """The JSON text that names an uploaded blob."""
+_MISFIT = "json_array(0)"
+"""Stands for a stored value of the wrong type. Like that value, it fails when its row is encoded."""
 
 
 class Kind(ABC):
@@ -119,8 +121,8 @@ class Kind(ABC):
         return None
 
     def item_sql(self, selected: str) -> str:
-        """Puts what `select_sql` gave into a JSON array that SQLite writes."""
-        return selected
+        """Puts what `select_sql` gave into a JSON array that SQLite writes, which would take a stray blob for JSONB."""
+        return f"iif(typeof({selected}) = 'blob', {_MISFIT}, {selected})"
 
     def item_parser(self) -> Convert | None:
         """The reverse."""
@@ -305,7 +307,8 @@ class _Float(Kind):
         exponent = f"(CAST(log2(abs({selected})) AS INTEGER) - 55)"
         scaled = f"abs({selected}) * pow(2, -({exponent} / 2)) * pow(2, {exponent} / 2 - {exponent})"
         exact = f"printf('%s0x%llxp%d', iif({selected} < 0, '-', ''), CAST({scaled} AS INTEGER), {exponent})"
-        return f"iif(typeof({selected}) = 'real' AND {selected} != 0, {exact}, {selected})"
+        other = f"iif(typeof({selected}) = 'blob' OR instr({selected}, '0x'), {_MISFIT}, {selected})"
+        return f"iif(typeof({selected}) = 'real' AND {selected} != 0, {exact}, {other})"
 
     def item_parser(self) -> Convert | None:
         return lambda item: float.fromhex(item) if isinstance(item, str) and "0x" in item else item

@@ -15,14 +15,15 @@ LIST_BYTES = 1_900_000
 
 
 class Rows(NamedTuple):
-    """Whole rows, and their versions."""
+    """Whole rows, their versions, and the keys that they are stored under."""
 
     values: Sequence[Values]
     versions: Sequence[int]
+    row_ids: Sequence[str]
 
     @classmethod
     def of(cls, rows: Sequence[StoredRow]) -> "Rows":
-        return cls([row.values for row in rows], [row.version for row in rows])
+        return cls([row.values for row in rows], [row.version for row in rows], [row.row_id for row in rows])
 
 
 def as_lists(sql: RowSql, rows: Statement) -> Statement:
@@ -47,8 +48,9 @@ def parse(sql: RowSql, record: Record) -> Rows | list[StoredRow]:
     lists = [_converted(each, column.kind.item_parser()) for column, each in zip(sql.columns, lists, strict=True)]
     if sql.table.payload_only or any(int in map(type, lists[at]) for at in sql.long_positions):
         return list(map(sql.parse, zip(*lists, versions, strict=True)))
+    row_ids = lists[sql.key_at]
     lists = [_converted(each, column.kind.parser()) for column, each in zip(sql.table.columns, lists, strict=False)]
-    return Rows(list(zip(*lists, strict=True)), versions)
+    return Rows(list(zip(*lists, strict=True)), versions, row_ids)
 
 
 def _converted(items: list[Any], convert: Convert | None) -> list[Any]:

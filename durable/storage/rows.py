@@ -96,7 +96,7 @@ class RowSql:
         self.columns = columns = ddl.stored_columns(table)
         self.row_memory = 400 + 60 * len(columns)
         """What a row that has been read takes in memory, beside its long values."""
-        self._key_at = columns.index(ddl.key_column(table))
+        self.key_at = columns.index(ddl.key_column(table))
         fixed = {table.primary_key, ddl.ROW_ID.name, *(scope.column for scope in table.scopes)}
         self.long_positions = [
             at for at, column in enumerate(columns) if column.kind.is_long and column.name not in fixed
@@ -148,7 +148,7 @@ class RowSql:
         return (
             f"INSERT INTO {upsert_target(self.table.name)} ({PARTITION}, {', '.join(names)}) "
             f"SELECT ?1, {', '.join(values)}, j.value->>{len(values)} FROM json_each(?2) j WHERE true "
-            f"ON CONFLICT ({PARTITION}, {names[self._key_at]}) "
+            f"ON CONFLICT ({PARTITION}, {names[self.key_at]}) "
             f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in changed)}"
         )
 
@@ -181,12 +181,12 @@ class RowSql:
         terms = [f"t.{quote(each.name)} IS NOT ({value})" for each, value in zip(self.columns, given, strict=True)]
         return (
             f"SELECT 1 FROM json_each(?2) j LEFT JOIN {self.name} t ON t.{PARTITION} = ?1 "
-            f"AND {self.key} = {given[self._key_at]} "
+            f"AND {self.key} = {given[self.key_at]} "
             f"WHERE t.{VERSION} IS NOT j.value->>{len(given)} OR {sum_of(terms, ' OR ')}"
         )
 
     def row_id_of(self, record: Record) -> str:
-        return str(record[self._key_at])
+        return str(record[self.key_at])
 
     def parse(self, record: Record) -> StoredRow:
         *values, version = record
@@ -200,7 +200,7 @@ class RowSql:
         for at, parse in self._parsers:
             if values[at] is not None:
                 values[at] = parse(values[at])
-        row_id = values[self._key_at]
+        row_id = values[self.key_at]
         if self.table.payload_only:
             return StoredRow(row_id, int(version), self._from_payload(values), size, left_out)
         return StoredRow(row_id, int(version), tuple(values[: len(self.table.columns)]), size, left_out)

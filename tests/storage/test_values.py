@@ -10,7 +10,7 @@ import pytest
 import lab
 from durable import Limits
 from durable.protocol.requests import ACCEPT_EXTERNAL, ACCEPT_INLINE, ACCEPT_SQLITE, PullHeader
-from durable.testing import Server, delete, upsert
+from durable.testing import Server, SyncError, delete, upsert
 from support import ROOT
 from support.rows import commit, example_app, fill, report, task, tasks
 from support.servers import stored, stored_ids, together
@@ -67,6 +67,39 @@ def test_a_bootstrap_whose_column_is_too_long_for_one_d1_value(in_process, id_le
     device.subscribe(tasks, project_id="p")
     device.sync()
     assert {name: row.title for name, row in device.rows(tasks).items()} == dict.fromkeys(names, title)
+
+
+@pytest.mark.parametrize("new_id", [0, 9])
+def test_a_key_edited_in_sql_costs_a_bootstrap_no_other_row(labs, partition, new_id):
+    device = labs.device(partition)
+    device.commit(*(upsert(lab.numbered, lab.Numbered(n, 1)) for n in range(1, 7)))
+    labs.sql('UPDATE "select" SET id = ? WHERE id = 2 AND _sync_partition = ?', new_id, partition)
+    device.subscribe(lab.numbered, shelf="1")
+    device.pull = PullHeader(limit_snapshot_rows=2, max_snapshot_pages=1, accept=ACCEPT_INLINE)
+    for _ in range(3):
+        device.sync_once()
+    assert {row.id for row in device.rows(lab.numbered).values()} == {1, new_id, 3, 4, 5, 6}
+
+
+@pytest.mark.parametrize("edit", ["text = x'1761'", "text = x'00'", "number = x'1337'", "real = '0x10'"])
+def test_a_value_of_the_wrong_type_never_goes_out_as_another(labs, partition, edit):
+    device = labs.device(partition)
+    device.commit(upsert(lab.samples, lab.Sample("a", "p")))
+    labs.sql(f"UPDATE samples SET {edit} WHERE _sync_partition = ?", partition)
+    device.subscribe(lab.samples, project_id="p")
+    with pytest.raises(SyncError):
+        device.sync()
+    labs.sql("DELETE FROM samples WHERE _sync_partition = ?", partition)
+
+
+def test_a_stray_blob_in_a_row_that_is_not_sent_does_no_harm(labs, partition):
+    device = labs.device(partition)
+    device.commit(*(upsert(lab.items, lab.Item(name, org)) for name, org in zip("abc", "oxo", strict=True)))
+    labs.sql("UPDATE items SET kind = x'ffee' WHERE id = 'b' AND _sync_partition = ?", partition)
+    device.subscribe(lab.items, org_id="o", projectId="p")
+    device.sync()
+    assert list(device.rows(lab.items)) == ["a", "c"]
+    labs.sql("DELETE FROM items WHERE _sync_partition = ?", partition)
 
 
 def test_odd_text_works_as_a_scope_a_client_id_and_a_partition(labs, partition):

@@ -107,8 +107,8 @@ class Snapshot:
             self.pin = self._reader.head.seq
         return self.pin
 
-    def position_of(self, values: Values) -> Position:
-        return render_key(values[self.feed.scope.position]), render_key(values[self.feed.table.key_position])
+    def position_of(self, values: Values, row_id: str) -> Position:
+        return render_key(values[self.feed.scope.position]), row_id
 
     async def next_rows(self, memory: WorkMemory, least: int, most_rows: int, most_bytes: int) -> Rows:
         """One step of the walk, in at least `least` of memory. The caller is to let go of the rows at once.
@@ -130,7 +130,7 @@ class Snapshot:
             rows = Rows.of(stored)
         elif may_differ:
             shown = list(map(self._shows, rows.values))
-            rows = Rows(list(compress(rows.values, shown)), list(compress(rows.versions, shown)))
+            rows = Rows._make(list(compress(each, shown)) for each in rows)
         memory.used = used
         return rows
 
@@ -144,19 +144,20 @@ class Snapshot:
         found, self.pin = row_lists.parse(self._sql, record), self.as_of
         if isinstance(found, Rows):
             total, taken = len(found.values), min(count, len(found.values))
-            rows: Rows | list[StoredRow] = Rows(found.values[:taken], found.versions[:taken])
-            last, self._row_bytes = found.values[:taken][-1:], sum(map(len, record)) // max(total, 1)
+            rows: Rows | list[StoredRow] = Rows(found.values[:taken], found.versions[:taken], found.row_ids[:taken])
+            last = list(zip(found.values[taken - 1 : taken], found.row_ids[taken - 1 : taken], strict=True))
+            self._row_bytes = sum(map(len, record)) // max(total, 1)
         else:
             # Their long values are yet to be fetched, so those that would not fit are left for later.
             total, sizes = len(found), list(accumulate(map(_wire_bytes, found[:count])))
             rows = found[: min(max(1, bisect_left(sizes, most_bytes)), count)]
-            taken, last = len(rows), [row.values for row in rows[-1:]]
+            taken, last = len(rows), [(row.values, row.row_id) for row in rows[-1:]]
             self._row_bytes = sum(map(_wire_bytes, rows[-10:])) // len(rows[-10:]) if rows else 1
         self._are_short = isinstance(found, Rows) and self._row_bytes <= SHORT_ROW_BYTES
         self.passed += taken
         self.filled = taken < min(count, total)
         if taken < total:
-            self.position = self.position_of(*last)
+            self.position = self.position_of(*last[0])
         elif start + VALUES_PER_READ < len(self._values):
             self.position = render_key(self._values[start + VALUES_PER_READ]), None
         else:
@@ -187,7 +188,8 @@ class Snapshot:
         records = segments.records(projection.codec, rows.versions, projection.many(rows.values))
         if len(records) > 1 and sum(map(len, records)) > most_bytes:
             del records[max(1, bisect_right(list(accumulate(map(len, records))), most_bytes)) :]
-            self.position, self.filled, self.finished = self.position_of(rows.values[len(records) - 1]), True, False
+            self.position = self.position_of(rows.values[len(records) - 1], rows.row_ids[len(records) - 1])
+            self.filled, self.finished = True, False
         if records:
             self._row_bytes = max(self._row_bytes, sum(map(len, records[-10:])) // len(records[-10:]))
         return records
