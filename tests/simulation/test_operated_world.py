@@ -57,8 +57,8 @@ def an_undo_takes_every_actor(patch):
     ("plant", "first_seed", "promises"),
     [
         (the_last_changes_are_not_copied, 0, {"durability"}),
-        (updates_are_not_noted, 0, {"check", "exactly once", "undo"}),
-        (the_source_is_unlocked_after_it_has_given_up, 23, {"one owner"}),
+        (updates_are_not_noted, 23, {"check", "exactly once", "undo"}),
+        (the_source_is_unlocked_after_it_has_given_up, 74, {"one owner"}),
         (queued_commits_escape_a_suspension, 5, {"suspension"}),
         (an_undo_takes_every_actor, 0, {"undo"}),
     ],
