@@ -20,7 +20,7 @@ from durable.partition.base.recent_log import RecentLog
 from durable.partition.memory.account import Account
 from durable.storage import head as head_sql
 from durable.storage.commits import Logged
-from durable.storage.database import Locked, Record, Refused, Statement, Superseded, are_queries
+from durable.storage.database import Locked, Misread, NotUpgraded, Record, Refused, Statement, Superseded, are_queries
 from durable.storage.head import Head, Witness
 from durable.storage.store import Store
 
@@ -102,7 +102,7 @@ class Ledger:
         return self.head
 
     async def _recovered(self, queries: Sequence[Statement]) -> tuple[Head, Results]:
-        """The queries are run only if no recovery is under way yet."""
+        """The queries are run only if no recovery is under way yet, and give no results if they fail."""
         if self._retired:  # A recovery would create the partition again.
             raise Locked("the partition is being deleted")
         if self._recovery is None:
@@ -123,7 +123,7 @@ class Ledger:
             raise TypeError("a read takes only queries")
         if self.head is None and self._recovery is None:
             generation, found = self.generation, await self._recovered(statements)
-            if generation == self.generation:
+            if generation == self.generation and len(found[1]) == len(statements):
                 return found
         return await self._with_head(statements)
 
@@ -232,7 +232,13 @@ class Ledger:
             # A witness of no epoch makes any state look restored.
             expected = witness if rotation == self._rotated else Witness("", 0, 0)
             epoch = new_epoch(self.store.partition, self._host.token())
-            head, (_, *results) = await self.store.with_head([head_sql.advance(expected, epoch, now), *queries])
+            advance = head_sql.advance(expected, epoch, now)
+            try:
+                head, (_, *results) = await self.store.with_head([advance, *queries])
+            except (Refused, Misread, NotUpgraded):
+                if not queries:
+                    raise
+                head, (_, *results) = await self.store.with_head([advance])  # Their caller gets that error by itself.
             self._rotated = rotation
             assert head is not None
             if witness is not None and witness.epoch != head.epoch:
