@@ -25,7 +25,7 @@ from durable.protocol.details import encode_details
 from durable.protocol.errors import QUOTA_EXCEEDED, SyncError
 from durable.protocol.verdict import CommitKey, Verdict
 from durable.storage import results, sizes
-from durable.storage.database import Superseded
+from durable.storage.database import Superseded, WrongGuess
 from durable.storage.head import Head
 from durable.storage.results import Replacement
 from durable.storage.rows import READ_BYTES, READ_COPIES
@@ -61,9 +61,12 @@ class StagedGroup(NamedTuple):
 async def stage_group(
     app: App, host: Host, bindings: Bindings, quotas: Quotas, partition: str, read: GroupRead, room: Mapping[Push, int]
 ) -> StagedGroup:
-    """`room` has the bytes that each waiting request's reply may still take. Raises Superseded or Outgrown."""
+    """`room` has the bytes that each request's reply may still take. Raises Superseded, WrongGuess or Outgrown."""
     blobs = BlobChecks(bindings.bucket, partition, read.cache)
-    workspace = Workspace(app, host, StagedState(read.cache), blobs, bindings.yjs, quotas, {}, read.versions)
+    is_guessed = read.cache.recall is not None
+    workspace = Workspace(
+        app, host, StagedState(read.cache), blobs, bindings.yjs, quotas, {}, read.versions, is_guessed
+    )
     return await _Group(workspace, read, room).run()
 
 
@@ -112,7 +115,7 @@ class _Group:
         except OverQuota as over:
             self._room |= {other: 0 for other in self._room if other.client == push.client}
             return PutOff(over_quota=str(over))
-        except (Superseded, Outgrown):
+        except (Superseded, WrongGuess, Outgrown):
             raise
         except Exception as error:
             self._room = {other: room for other, room in self._room.items() if other.client != push.client}

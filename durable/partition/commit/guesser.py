@@ -18,6 +18,7 @@ from durable.partition.memory.reservation import WorkMemory
 from durable.partition.rows.read_ahead import ReadAhead
 from durable.partition.rows.read_cache import ReadCache
 from durable.partition.rows.recent_rows import RecentRows
+from durable.partition.usage.quotas import Quotas
 from durable.storage.commit_ids import MOST_IDS
 
 MOST_ROWS = 200
@@ -31,8 +32,9 @@ DOUBT, MOST_DOUBT = 4, 8
 class Guesser:
     """A wrong guess costs a D1 call and a second staging. It changes no answer."""
 
-    def __init__(self, app: App, host: Host, account: Account, ledger: Ledger) -> None:
+    def __init__(self, app: App, host: Host, account: Account, ledger: Ledger, quotas: Quotas) -> None:
         self._app = app
+        self._quotas = quotas
         self._ledger = ledger
         self._rows = RecentRows(account)
         self._clients = KnownClients(host, account)
@@ -42,7 +44,7 @@ class Guesser:
     def guess(self, plan: GroupPlan, memory: WorkMemory) -> Guess | None:
         """None unless the group is of devices' commits that are all known to be new. Raises Outgrown."""
         self._drop_if_outdated()
-        if (head := self._ledger.head) is None or plan.needs.rows > MOST_ROWS:
+        if (head := self._ledger.head) is None or plan.needs.rows > MOST_ROWS or self._quotas.is_near(head.size):
             return None
         actors, positions = {}, {}
         for queued in plan.proposals:

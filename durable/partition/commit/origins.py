@@ -76,6 +76,15 @@ class Origins:
         """The newest commit whose rows the client may have. During a catch-up, a mend may have brought the latest."""
         return head.seq if self._cursor == self.position.behind else self._cursor
 
+    def checkpoint(self) -> Callable[[], None]:
+        """Returns what takes back all that an attempt notes from now on, since that may rest on a wrong guess."""
+        has_stale_write, replaced = self.has_stale_write, {row: dict(each) for row, each in self._replaced.items()}
+
+        def restore() -> None:
+            self.has_stale_write, self._replaced = has_stale_write, replaced
+
+        return restore
+
     def add_bases(self, commit_id: str, writes: Sequence[Write]) -> None:
         for at, write in enumerate(writes):
             write.base = self._bases.get((commit_id, at))

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from itertools import dropwhile
 from typing import Protocol
@@ -83,7 +83,7 @@ class CommitQueue:
         self._host = host
         self._account = account
         self._ledger = ledger
-        self._parts = CommitParts(app, host, ledger, bindings, quotas, Guesser(app, host, account, ledger))
+        self._parts = CommitParts(app, host, ledger, bindings, quotas, Guesser(app, host, account, ledger, quotas))
         self._failures = failures
         self._suspensions = suspensions
         self._listener = listener
@@ -181,7 +181,8 @@ class CommitQueue:
         while True:
             attempt, memory.used = Attempt(self._parts, memory), size
             try:
-                committed = await attempt.run(commits, room, self._before_write, may_guess=may_guess)
+                with _taken_back_on_failure(commits):
+                    committed = await attempt.run(commits, room, self._before_write, may_guess=may_guess)
                 break
             except Refused as refusal:
                 if not attempt.guess:
@@ -272,6 +273,18 @@ class CommitQueue:
         """Only each client's first, since the others wait for that one."""
         first = {queued.push.client_id: queued for queued in reversed(commits)}
         self._failures.note(((queued.key, queued.push.identity.actor) for queued in first.values()), error)
+
+
+@contextmanager
+def _taken_back_on_failure(commits: Sequence[QueuedCommit]) -> Iterator[None]:
+    """What staging notes on these commits' requests."""
+    restores = [origins.checkpoint() for origins in {each.push.origins for each in commits} if origins]
+    try:
+        yield
+    except BaseException:
+        for restore in restores:
+            restore()
+        raise
 
 
 def _report(queued: QueuedCommit, answer: Answer | None, span: Span, group: int) -> None:

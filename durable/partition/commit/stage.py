@@ -35,6 +35,7 @@ from durable.schema.fields import Misfit
 from durable.schema.table import Table
 from durable.storage import sizes
 from durable.storage.commits import Logged
+from durable.storage.database import WrongGuess
 from durable.storage.earlier import ToKeep
 from durable.storage.rows import LONG_VALUE_BYTES, READ_COPIES, ROW_OVERHEAD_BYTES, StoredRow
 from durable.storage.versions import Change
@@ -55,6 +56,7 @@ class Workspace(NamedTuple):
     numbers: dict[str, int]
     """The last of each table's sequence, where a commit has asked for it."""
     versions: RowVersions
+    is_guessed: bool
 
 
 class StagedCommit(NamedTuple):
@@ -90,6 +92,8 @@ async def stage_commit(
         with HookRunner(workspace.host, workspace.app.limits.hook_ms) as runner:
             staged = await _Staging(workspace, runner, queued, writes, seq).run()
         if isinstance(staged, StagedCommit) and staged.added_bytes > 0 and queued.push.undoes is None:
+            if workspace.is_guessed and workspace.quotas.is_near(partition_bytes + staged.added_bytes):
+                raise WrongGuess("a quota's events must not rest on a guess")
             if any(write.payload for write in writes):
                 workspace.quotas.check("row_bytes", partition_bytes + staged.added_bytes)
             elif staged.added_rows >= 0:
@@ -124,7 +128,7 @@ class _Staging:
     def __init__(
         self, workspace: Workspace, runner: HookRunner, queued: QueuedCommit, writes: Sequence[Write], seq: int
     ) -> None:
-        self._app, self._host, self._state, self._blobs, self._yjs, _, numbers, self._versions = workspace
+        self._app, self._host, self._state, self._blobs, self._yjs, _, numbers, self._versions, _ = workspace
         self._seq = seq
         self._hooks = hooks_of(self._app) if queued.push.undoes is None else hooks_of(self._app).for_undo()
         self._memory = self._state.cache.memory

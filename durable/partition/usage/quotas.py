@@ -62,6 +62,11 @@ class Quotas:
         if most is not None and size >= WARNING_SHARE * most:
             self._report("quota.warning", cap, most, size)
 
+    def is_near(self, size: int) -> bool:
+        """Whether the partition would be reported at that size."""
+        most = self.current.row_bytes
+        return most is not None and size >= WARNING_SHARE * most
+
     def is_past_margin(self, size: int) -> bool:
         """Whether a full partition has grown by a tenth of its cap through what no cap stops, such as rejections."""
         most = self.current.row_bytes

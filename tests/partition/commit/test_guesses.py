@@ -8,6 +8,7 @@ from durable.partition.commit import known_clients
 from durable.partition.commit.guesser import DOUBT, MOST_ROWS
 from durable.partition.rows.recent_rows import LONGEST_ROW_BYTES, RECENT_ROWS_BYTES
 from durable.protocol.requests import PullHeader
+from durable.storage.database import Refused, Statement
 from durable.testing import delete, upsert
 from merging.shop import Shop
 from support.rows import comments, commit, example_app, fill, label, note, task, tasks
@@ -264,3 +265,34 @@ def test_a_table_that_merges_takes_one_call_too(in_process, versions):
         calls.append(world.database.calls - before)
         world.advance_clock(6, "tenant")
     assert calls == [1] * 4
+
+
+def test_a_wrong_guess_leaves_nothing_behind_for_the_merge(in_process):
+    shop = Shop(in_process(workshop.app), "tenant")
+    ann, bob = shop.editors(2, versions=False)
+    assert bob.edit(bin="bob").sync() == ["applied"]
+    shop.hibernate()
+    ann.put(workshop.Part("2", "s")).edit(name="x", bin="ann").edit(name="y")
+    assert ann.device.send([ann.outbox.pop(0)[0]]).outcomes == ["applied"]
+    assert (ann.send(), shop.row().name) == (["sync.version_conflict", "applied"], "y")
+
+
+@pytest.mark.parametrize(("size", "cap", "length"), [(70_000, 92_000, 15_000), (85_000, 100_000, 10_000)])
+def test_nor_does_it_mark_a_partition_as_full(in_process, size, cap, length):
+    world = in_process(App(example_app.schema, quota=Quota(row_bytes=cap)))
+    device, long = world.device(), f'"{"x" * length}"'
+    device.commit(task("cold", meta=long))
+    world.sql(f"UPDATE _sync_partitions SET row_bytes = {size}")
+    world.restart()
+    assert warm(device).commit(task("cold", meta=long, title="edited")) == "applied"
+    assert not world.partition.parts.quotas.is_short_of_bytes
+
+
+def test_a_first_read_that_d1_refuses_is_refused_as_any_other(in_process):
+    world = in_process(example_app)
+    warm(world.device())
+    world.restart()
+    ledger = world.partition.parts.ledger
+    with pytest.raises(Refused):
+        world.run(ledger.read([Statement("SELECT zeroblob(2000000000) WHERE ?1 NOT NULL")]))
+    assert ledger.head.seq == 1
