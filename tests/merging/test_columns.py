@@ -145,6 +145,13 @@ def test_an_edit_between_the_pages_of_a_catch_up_starts_from_the_older_row_that_
     assert (ann.send(), shop.row()) == (OK if versions else CONFLICT, Part("1", "s", "bolt", "b", 7 - versions, "c"))
 
 
+def test_a_count_made_again_between_the_pages_of_a_catch_up_is_not_dropped(local):
+    (ann,) = local.editors(1, versions=False)
+    ann.device.pull.limit_commits = 1
+    assert (ann.edit(bin="b").add(1).send(), ann.shown().stock) == (OK * 2, 10)
+    assert (ann.edit(name="nut", stock=11).send(), local.row().stock) == (CONFLICT, 11)
+
+
 def test_a_write_that_follows_a_rejected_one_brings_only_its_own_changes(local):
     ann, bob = local.editors(2)
     bob.edit(name="nut").send()

@@ -191,10 +191,12 @@ class BaseFinder:
         if not seen or seen.seq < newest.inserted_seq or newest.version - seen.version >= MAX_VERSIONS_BACK:
             raise BaseNotKept
         values = await rows.row(seen)
-        if is_paged and write and any(write.pushed[at] != values[at] for at in self._rules.counters):
-            knows_counters = False
+        had_two_counts = is_paged and write and any(write.pushed[at] != values[at] for at in self._rules.counters)
+        knows_counters &= not had_two_counts
         may_hide_count = not knows_counters and seen.counted_seq > (earliest or 0)
         if write and 0 < len(changes(write.pushed)) < len(changes(values)):
+            if had_two_counts:  # It may have been shown the older count again, and made the same change to it.
+                return Found(write.pushed, write, False, False, True)
             values = write.pushed
         if may_hide_count and (changed := changes(values)):
             # It has changed other columns, so its count is taken to be left alone, unless those look out of date.
