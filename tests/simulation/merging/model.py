@@ -137,6 +137,9 @@ class Intents:
             return None
         if edit.is_old and edit.kind != "python" and self._follows_an_undone_edit(edit):
             return None
+        if edit.is_old and edit.is_parted and edit.is_doubtful and edit.kind != "python":
+            self._chance.tally["limit.doubt_lost_in_a_restore"] += 1
+            return None
         changed = [group for group in GROUPS if _part(wanted, group) != _part(seen, group)]
         clashes = [group for group in changed if _part(before, group) not in (_part(seen, group), _part(wanted, group))]
         stock = before.stock + wanted.stock - seen.stock
