@@ -9,8 +9,8 @@ from durable.partition.commit.known_clients import KnownClient
 from durable.partition.rows.read_cache import ReadCache
 from durable.storage.database import Statement
 from durable.storage.rows import RowSql
-from simulation.chance import Violation
 from simulation.edited import edited_in_sql
+from simulation.planting import assert_caught
 from simulation.world import World
 
 QUICK_SEEDS = range(20)
@@ -86,15 +86,5 @@ def every_commit_counts_as_new(patch):
         (every_commit_counts_as_new, "duplicates"),
     ],
 )
-def test_a_planted_fault_is_caught(plant, promise, monkeypatch):
-    for seed in range(200):
-        with monkeypatch.context() as patch:
-            plant(patch)
-            try:
-                simulate(seed)
-            except Violation as violation:
-                if violation.promise == promise:
-                    break
-    else:
-        pytest.fail("no seed caught it")
-    simulate(seed)
+def test_a_planted_fault_is_caught(plant, promise):
+    assert_caught(plant, promise, simulate, range(200))

@@ -12,9 +12,9 @@ from durable.permissions.rights import all_rights
 from durable.storage import blobs, leases, lookups
 from durable.storage.app_query import Query
 from durable.storage.database import Statement
-from simulation.chance import Violation
 from simulation.features.workload import uses
 from simulation.features.world import FeatureWorld
+from simulation.planting import assert_caught
 
 EVERYTHING = all_rights(["project"])
 MUST_OCCUR = [
@@ -119,15 +119,5 @@ LAST_CAUGHT_BY = {downloads_ignore_scopes: 142, a_lease_grants_everything: 74, t
     ],
 )
 @pytest.mark.slow
-def test_a_planted_fault_is_caught(plant, promise, monkeypatch):
-    for seed in range(LAST_CAUGHT_BY.get(plant, 0), 1000):
-        with monkeypatch.context() as patch:
-            plant(patch)
-            try:
-                simulate(seed)
-            except Violation as violation:
-                if violation.promise == promise:
-                    break
-    else:
-        pytest.fail("no seed caught it")
-    simulate(seed)
+def test_a_planted_fault_is_caught(plant, promise):
+    assert_caught(plant, promise, simulate, range(LAST_CAUGHT_BY.get(plant, 0), 1000))

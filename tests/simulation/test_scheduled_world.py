@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from durable.partition.jobs.tick import Step
 from durable.storage import results
-from simulation.chance import Violation
+from simulation.planting import assert_caught
 from simulation.scheduled import ScheduledWorld, ticks
 
 
@@ -50,12 +50,5 @@ def a_result_is_not_stored(patch):
     ],
 )
 @pytest.mark.slow
-def test_a_planted_fault_is_caught(plant, promise, monkeypatch):
-    plant(monkeypatch)
-    for seed in range(200):
-        try:
-            simulate(seed)
-        except Violation as violation:
-            if violation.promise == promise:
-                return
-    pytest.fail("no run caught it")
+def test_a_planted_fault_is_caught(plant, promise):
+    assert_caught(plant, promise, simulate, range(200))
