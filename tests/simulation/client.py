@@ -131,7 +131,8 @@ class Client:
         line = self.line = Line(self.site, self)
         try:
             await request(self.site, line.open, repeatable=False)
-        except (Lost, SyncError):
+        except (Lost, SyncError) as error:
+            self.wants_socket &= getattr(error, "code", "") != "sync.websocket_connection_limit"
             line.cut()
             raise
         self._chance.count("socket.opened", self.site.name, self.id)

@@ -95,6 +95,7 @@ class Hub:
             if registration is not None and not self._app.schema.serves(registration.schema_version):
                 registration, caught_up = None, False
             grant = grant_for(self._app, identity, origin, registration, access)
+            sessions.check_grant(grant)
             has_old_view = registration is not None and not (record.views and record.views.agree_with(grant.views))
             caught_up &= not has_old_view and None not in grant.effective
             state = SocketState(

@@ -67,6 +67,14 @@ class Sessions:
         if len(self.by_id) >= most or len(of_actor) >= actor_share(most) or self.room(actor) <= 0:
             raise SyncError("sync.websocket_connection_limit", "the partition has too many sockets open")
 
+    def check_grant(self, grant: Grant) -> None:
+        """A client that is refused goes on over HTTP. One that is accepted and closed would lose each round to that."""
+        if not self._fits(grant.identity.actor, self.audiences.for_grant(grant)):
+            raise SyncError("sync.websocket_connection_limit", "the partition has no room for these subscriptions")
+
+    def _fits(self, actor: str, audience: Audience | None, freed: int = 0) -> bool:
+        return audience is None or bool(audience.sessions) or audience.weight <= self.room(actor) + freed
+
     def add(self, session_id: str, socket: Socket, state: SocketState) -> Session:
         session = self.by_id[session_id] = Session(session_id, socket, state, self._overflow)
         emit("socket", state="open", route="realtime", actor=state.actor, client=state.client_id)
@@ -79,7 +87,7 @@ class Sessions:
             return False
         old, audience = session.audience, self.audiences.for_grant(grant)
         freed = old.weight if old and len(old.sessions) == 1 else 0
-        if audience is not None and not audience.sessions and audience.weight > self.room(session.state.actor) + freed:
+        if not self._fits(session.state.actor, audience, freed):
             self.close(session, TRY_AGAIN, "sync.websocket_connection_limit")
             return True
         session.keep_grant(grant)

@@ -203,7 +203,8 @@ def test_limits_on_sockets(in_process):
         Client(world, client_id="phone")
     world.host.advance(60_000)
     assert Client(world, client_id="phone").socket.is_open() and not ghost.socket.is_open()
-    assert Client(world, list(map(str, range(1000)))).socket.closed == (1013, "sync.websocket_connection_limit")
+    with refused("sync.websocket_connection_limit", 429):
+        Client(world, list(map(str, range(1000))))
     Client(world)
     with refused("sync.websocket_connection_limit", 429):
         Client(world)
@@ -247,8 +248,14 @@ def test_one_actor_cannot_take_all_of_a_partitions_sockets(in_process):
 
 
 def test_what_sockets_register_is_held_to_the_isolates_budget_and_given_back(world):
-    clients = [Client(world, [f"{at}-{n}" for n in range(5000)]) for at in range(6)]
-    assert [client.socket.closed for client in clients] == [None] * 4 + [(1013, "sync.websocket_connection_limit")] * 2
+    many = [[f"{at}-{n}" for n in range(5000)] for at in range(5)]
+    clients = [Client(world, each) for each in [*many[:4], ["p"]]]
+    with refused("sync.websocket_connection_limit", 429):
+        Client(world, many[4])
+    growing = clients[-1].device
+    growing.subscribe(tasks, project_id=many[4])
+    clients[-1].say(b"\x01" + growing.encode([PullHeader(), *growing.subscriptions.values()]))
+    assert [client.socket.closed for client in clients] == [None] * 4 + [(1013, "sync.websocket_connection_limit")]
     assert 12_000_000 < world.budget.held < 13_000_000
     for client in clients:
         world.partition.closed(client.id)
