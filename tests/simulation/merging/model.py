@@ -137,9 +137,6 @@ class Intents:
             return None
         if edit.is_old and edit.kind != "python" and self._follows_an_undone_edit(edit):
             return None
-        if edit.is_old and edit.is_parted and edit.is_doubtful and edit.kind != "python":
-            self._chance.tally["limit.doubt_lost_in_a_restore"] += 1
-            return None
         changed = [group for group in GROUPS if _part(wanted, group) != _part(seen, group)]
         clashes = [group for group in changed if _part(before, group) not in (_part(seen, group), _part(wanted, group))]
         stock = before.stock + wanted.stock - seen.stock
@@ -160,6 +157,9 @@ class Intents:
             if left == (meant if group in changed else met) and (
                 group not in clashes or self._may_replace(edit, group, met)
             ):
+                continue
+            if left == meant and self._has_lost_its_doubt(edit):
+                self._chance.tally["limit.doubt_lost_in_a_restore"] += 1
                 continue
             if not is_blurred or any(each not in pair for each, *pair in zip(left, met, meant, strict=True)):
                 return f"its change of {group} was lost" if left == met else f"another's {group} was replaced unseen"
@@ -194,6 +194,9 @@ class Intents:
         if edit.kind != "unversioned":
             return is_forgotten and edit.is_old
         return edit.is_blurred or is_forgotten or any(each.wanted is None for each in self._own_edits(edit))
+
+    def _has_lost_its_doubt(self, edit):
+        return edit.is_old and edit.is_parted and edit.is_doubtful and edit.kind != "python"
 
     def _follows_an_undone_edit(self, edit):
         return any(each in self._undone for each in self._own_edits(edit))
