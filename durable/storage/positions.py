@@ -37,6 +37,11 @@ _CURSORS = ", ".join(Position._fields)
 OF_CLIENT = f"{POSITIONS} p ON p._sync_partition = ?1 AND p.client_id = {{}} AND p.epoch = ?3"
 
 
+def _then(name: str, stored: str, later: str) -> str:
+    both = later if name == "latest" else f"max({later}, {stored})"
+    return f"coalesce({both}, {later}, {stored})"
+
+
 def read(client_ids: Iterable[str], epoch: str) -> list[Statement]:
     joined = OF_CLIENT.format("j.value")
     sql = f"SELECT p.client_id, {_CURSORS} FROM json_each(?2) j CROSS JOIN {joined}"
@@ -47,9 +52,7 @@ def differing(assumed: Iterable[tuple[str, Position, Position]], epoch: str) -> 
     """Takes clients, each with a stored position and a later one. Finds a record unless D1's would come to the same."""
     count, terms = len(Position._fields), []
     for at, name in enumerate(Position._fields, 1):
-        stored, later = f"p.{name}", f"j.value->>{at}"
-        both = later if name == "latest" else f"max({later}, {stored})"
-        terms.append(f"coalesce({both}, {later}, {stored}) IS NOT j.value->>{count + at}")
+        terms.append(f"{_then(name, f'p.{name}', f'j.value->>{at}')} IS NOT j.value->>{count + at}")
     return for_each(
         f"SELECT 1 FROM json_each(?2) j LEFT JOIN {OF_CLIENT.format('j.value->>0')} WHERE {' OR '.join(terms)}",
         ((client_id, *later, *stored.then(later)) for client_id, stored, later in assumed),
@@ -58,7 +61,10 @@ def differing(assumed: Iterable[tuple[str, Position, Position]], epoch: str) -> 
 
 
 def save(positions: Mapping[str, Position], epoch: str) -> list[Statement]:
-    updates = (f"{name} = coalesce(excluded.{name}, iif(epoch = ?3, {name}, NULL))" for name in Position._fields)
+    """Like `Position.then`, so that a save that lands late, or is another instance's, takes nothing back."""
+    updates = (
+        f"{name} = {_then(name, f'iif(epoch = ?3, {name}, NULL)', f'excluded.{name}')}" for name in Position._fields
+    )
     return for_each(
         f"INSERT INTO {POSITIONS} (_sync_partition, client_id, {_CURSORS}, epoch) "
         f"SELECT ?1, {fields(1 + len(Position._fields))}, ?3 FROM json_each(?2) j WHERE {IN_EPOCH.format(3)} "

@@ -11,6 +11,8 @@ from durable import App, Delete, Put, Row, Schema, SchemaError, Table
 from durable.protocol.bases import clashed_columns
 from durable.protocol.requests import PullHeader, PushCommit
 from durable.protocol.responses import Conflict
+from durable.storage import positions
+from durable.storage.positions import Position
 from durable.testing import upsert
 from merging.shop import Editor
 from support.rows import commit
@@ -150,6 +152,38 @@ def test_a_count_made_again_between_the_pages_of_a_catch_up_is_not_dropped(local
     ann.device.pull.limit_commits = 1
     assert (ann.edit(bin="b").add(1).send(), ann.shown().stock) == (OK * 2, 10)
     assert (ann.edit(name="nut", stock=11).send(), local.row().stock) == (CONFLICT, 11)
+
+
+def test_a_late_save_of_a_position_does_not_hide_the_later_pages_of_a_catch_up(local):
+    ann, bob = local.editors(2)
+    assert bob.edit(bin="b").edit(bin="c").edit(code="c").send() == OK * 3
+    ann.device.pull.limit_commits = 1
+    assert ann.edit(stock=7).send() + ann.send() == OK
+    ((epoch, behind),) = local.server.sql("SELECT epoch, behind FROM _sync_positions WHERE behind")
+    (late,) = positions.save({ann.device.client_id: Position(behind=behind - 1)}, epoch)
+    local.server.database.connection.execute(late.sql, (local.name, *late.params))
+    local.server.evict(local.name)
+    assert (ann.add(-1).send(), local.row()) == (OK, Part("1", "s", "bolt", "c", 6, "c"))
+
+
+def test_an_edit_between_pages_that_show_a_row_which_its_device_has_replaced_is_a_conflict(local):
+    ann, bob = local.editors(2)
+    assert bob.edit(bin="b").edit(bin="c").send() == OK * 2
+    ann.device.pull.limit_commits = 1
+    assert ann.delete().put(Part("1", "s", "new")).send() == OK * 2
+    assert (ann.add(-1).send(), local.row()) == (CONFLICT, Part("1", "s", "new"))
+
+
+def test_a_version_that_a_mend_brought_under_an_edit_is_distrusted_after_hibernation(shop):
+    ann, bob = shop.editors(2)
+    for number in range(3):
+        assert bob.put(Part(f"other {number}", "s")).send() == OK
+    assert bob.edit(name="nut").send() == OK
+    ann.device.pull.limit_commits, ann.device.subscriptions = 1, {"parts": ann.device.subscriptions["parts"]}
+    assert ann.edit(name="pin").edit(bin="b", name="peg").send(1) == CONFLICT
+    shop.server.evict(shop.name)
+    assert ann.edit(code="c").send(1) + ann.send() == CONFLICT * 2
+    assert shop.row() == Part("1", "s", "nut")
 
 
 def test_a_write_that_follows_a_rejected_one_brings_only_its_own_changes(local):
@@ -295,6 +329,18 @@ def test_nor_does_it_come_back_when_the_delete_arrived_under_the_edit(local):
     ann, bob = local.editors(2, versions=False)
     ann.delete().send()
     assert bob.edit(name="nut").send(0) + bob.send() == MISSING
+
+
+def test_nor_when_its_device_is_reset_and_the_object_restarts(local):
+    ann, bob = local.editors(2, versions=False)
+    local.server.evict(local.name)
+    assert ann.delete().send() == OK
+    local.server.sql("UPDATE _sync_partitions SET horizon = seq")
+    local.server.evict(local.name)
+    assert bob.edit(name="nut").edit(bin="b").send(1) == MISSING
+    assert bob.reply.sections["parts"].start.status == "reset"
+    local.server.evict(local.name)
+    assert (bob.send(), local.row()) == (MISSING, None)
 
 
 @either

@@ -104,8 +104,7 @@ class BaseFinder:
         own = next((each for each in rows.records if each.client_id == self._client.id), None)
         own = own if own and own.seq >= inserted_seq else None
         named = next((each for each in rows.records if each.version == origin.version), None)
-        is_replaced = 0 < (origin.version or 0) < rows.records[0].inserted_version and not self._rules.restore_deleted
-        if not own and (origin.version == -1 or is_replaced) and not self._follows_delete():
+        if not own and (origin.version == -1 or self._is_of_earlier_row(rows)) and not self._follows_delete():
             raise BaseNotKept  # It is an edit of another row with this id.
 
         def changes(before: Values) -> set[int]:
@@ -153,6 +152,8 @@ class BaseFinder:
                 return Found(write.pushed, write)
             else:
                 raise BaseNotKept
+        if self._is_of_earlier_row(rows):
+            raise BaseNotKept
         if named is None or is_unsure or rows.records[0].version - version >= MAX_VERSIONS_BACK:
             raise BaseNotKept
         if self._is_from_before_restore() and named.epoch == self._client.epoch[:EPOCH_MARK]:
@@ -218,6 +219,10 @@ class BaseFinder:
         """
         had, behind = own.client_cursor, self._position.behind
         return had is not None and behind is not None and had < (behind if seq is None else seq) <= behind
+
+    def _is_of_earlier_row(self, rows: EarlierRows) -> bool:
+        """Whether it names a version from before its id was deleted and inserted again."""
+        return 0 < (self._origin.version or 0) < rows.records[0].inserted_version and not self._rules.restore_deleted
 
     def _is_from_before_restore(self) -> bool:
         position = self._position

@@ -1,6 +1,6 @@
 """What a request tells of the rows that its writes were made over."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -39,6 +39,7 @@ class Origins:
         self.position = position
         self.has_stale_write = False
         """Whether one names an older version than its client has by now. The group's read finds out."""
+        self._behind = position.behind
         self._replaced: dict[tuple[str, str], dict[tuple[str, int], Replaced]] = {}
         self._client_id = request.header.client_id
         self._cursors: dict[tuple[str, str, str], int] = {}
@@ -74,7 +75,11 @@ class Origins:
 
     def furthest(self, head: Head) -> int:
         """The newest commit whose rows the client may have. During a catch-up, a mend may have brought the latest."""
-        return head.seq if self._cursor == self.position.behind else self._cursor
+        return head.seq if self._behind is not None and self._cursor <= self._behind else self._cursor
+
+    def add_stored(self, positions: Mapping[str, Position]) -> None:
+        """D1 may know of a catch-up that memory has lost."""
+        self._behind = positions.get(self._client_id, Position()).then(self.position).behind
 
     def checkpoint(self) -> Callable[[], None]:
         """Returns what takes back all that an attempt notes from now on, since that may rest on a wrong guess."""

@@ -82,5 +82,6 @@ class GroupPlan:
 
     def note_stale_writes(self, versions: RowVersions, head: Head) -> None:
         for origins, key, base in self._versioned:
+            origins.add_stored(versions.positions)
             cursor = origins.furthest(head)
             origins.has_stale_write |= any(each.version > base and each.seq <= cursor for each in versions.of(key))

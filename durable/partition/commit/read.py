@@ -67,8 +67,8 @@ async def read_group(app: App, ledger: Ledger, plan: GroupPlan, memory: WorkMemo
     _seed(cache, needs, answers)
     versions = RowVersions(cache)
     versions.seed(asks, map(versions_sql.parse, next(answers)))
-    plan.note_stale_writes(versions, head)
     versions.positions = {client_id: Position(*cursors) for client_id, *cursors in next(answers)}
+    plan.note_stale_writes(versions, head)
     memory.hold(sum([len(each.row) for each in verdicts.values() if each and each.row]))
     return GroupRead(head, plan.proposals, actors, verdicts, cache, versions)
 

@@ -127,8 +127,10 @@ class PullHalf:
             earliest = latest  # It has had no rows.
         behind = max((each.cursor for each in sections if each.is_cut_short and each.cursor is not None), default=None)
         positions.note(epoch, client_id, Position(None if self._has_outbox() else earliest, latest, behind))
-        if behind is not None:
-            await positions.save_now(epoch, client_id, Position(behind=behind))
+        # After a reset, its requests no longer say what it has.
+        needed = Position(latest=latest if any(each.was_reset for each in sections) else None, behind=behind)
+        if needed != Position():
+            await positions.save_now(epoch, client_id, needed)
 
     def _has_outbox(self) -> bool:
         """A client sends its outbox with every round, but it may only pull while a commit of its keeps failing."""
