@@ -93,7 +93,7 @@ class Parts:
         self.quotas = quotas = Quotas(app.quota, host)
         self._client_cap = ClientCap(self._clients, quotas)
         self._queue = queue = CommitQueue(
-            app, host, account, ledger, bindings, quotas, self._failures, self.suspensions, listener
+            app, host, account, ledger, self._clients, bindings, quotas, self._failures, self.suspensions, listener
         )
         self.segments = Segments(app, host, ledger, alarm, bindings.bucket, bindings.signer)
         self._images = Images(app, host, account, ledger, self.segments)

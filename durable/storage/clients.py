@@ -51,6 +51,19 @@ def actors(client_ids: Iterable[str]) -> list[Statement]:
     )
 
 
+def registered(registrations: Iterable[tuple[str, str]], epoch: str, longest: int) -> list[Statement]:
+    """The records of those of these clients that have this registration, and that are no longer than `longest`."""
+    return for_each(
+        "SELECT client_id, actor, iif(epoch = ?3, cursor, NULL) AS cursor, seen_at, registration->'$.views' AS views "
+        "FROM json_each(?2) j CROSS JOIN _sync_clients ON _sync_partition = ?1 AND client_id = j.value->>0 "
+        "WHERE CASE WHEN octet_length(registration) <= ?4 AND json_valid(registration) "
+        "THEN json_remove(registration, '$.views') = j.value->>1 END",
+        registrations,
+        epoch,
+        longest,
+    )
+
+
 def bind(pairs: Iterable[tuple[str, str]], now: int) -> list[Statement]:
     """Binds client ids inside a fenced batch. If another actor came first, the batch fails as superseded."""
     return for_each(

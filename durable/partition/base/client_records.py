@@ -2,14 +2,17 @@
 
 import hashlib
 from array import array
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 from sys import getsizeof
+from typing import Any
 
 import msgspec
 from cachetools import LRUCache
 
 from durable.errors import Unavailable
-from durable.limits import MIB
+from durable.limits import KIB, MIB
 from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.device_views import DeviceViews
 from durable.partition.base.host import Host
@@ -19,6 +22,7 @@ from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import Registration, taken_client_id
 from durable.protocol.errors import SyncError
 from durable.storage import clients as clients_sql
+from durable.storage.database import Record, Statement
 from durable.storage.rows import octets
 
 CACHED_BYTES = 4 * MIB
@@ -26,6 +30,8 @@ UNSAVED_CURSORS = 5000
 CURSORS_PER_SAVE = 1000
 MAX_RECORD_BYTES = 1_900_000
 """Of a client's subscriptions and views together, which one D1 row holds."""
+EARLY_RECORDS, EARLY_RECORD_BYTES = 16, 4 * KIB
+"""A group's read brings so many records along for its clients' pulls, each up to this size."""
 _VIEW_COPIES = 8
 SAVE_CURSORS_MS = 5000
 """Shorter than the ten idle seconds after which an object hibernates and forgets them."""
@@ -107,6 +113,21 @@ class Clients:
         if record.actor != actor:
             raise taken_client_id()
         return record
+
+    def ask_early(self, epoch: str, registrations: Mapping[str, bytes]) -> list[Statement]:
+        """Queries for another's call, whose answer can spare `register` its own. Give that to `take_early`."""
+        wanted = (
+            (client_id, each.decode())
+            for client_id, each in registrations.items()
+            if len(each) <= EARLY_RECORD_BYTES and self.known_views(epoch, client_id) is None
+        )
+        return clients_sql.registered(islice(wanted, EARLY_RECORDS), epoch, EARLY_RECORD_BYTES)
+
+    def take_early(self, epoch: str, registrations: Mapping[str, bytes], found: Iterable[Record]) -> None:
+        for client_id, *stored in found:
+            if self.known_views(epoch, client_id) is None:
+                with suppress(msgspec.ValidationError):  # A damaged record is to fail its own client's pull alone.
+                    self._take_up(epoch, client_id, stored, registrations[client_id])
 
     async def store_views(
         self, reader: PinnedReader, client_id: str, actor: str, registration: bytes, views: DeviceViews
@@ -237,17 +258,25 @@ class Clients:
             clients_sql.register(client_id, actor, registration, given, epoch, self._host.now())
         )
         owner, cursor, seen_at, stored, stored_views = found
+        record = self._take_up(
+            epoch, client_id, (owner, cursor, seen_at, stored_views), registration if owner == actor else None
+        )
+        if owner != actor:
+            raise taken_client_id()
+        return record, stored
+
+    def _take_up(self, epoch: str, client_id: str, found: Sequence[Any], registration: bytes | None) -> ClientRecord:
+        """`registration` is D1's, if that is known."""
+        owner, cursor, seen_at, stored_views = found
         cursor = self._parked.over(client_id, cursor, seen_at)
         record = self._cached(epoch, client_id) or _record(client_id, owner, cursor, seen_at)
         record.has_saved_cursor = cursor is not None and record.saved_at == seen_at
         record.views = msgspec.json.decode(stored_views or "{}", type=DeviceViews)
         record.views_bytes = len(stored_views or "")
-        if registration is not None and owner == actor:
+        if registration is not None:
             record.registration_digest = hashlib.sha256(registration).digest()
             if cursor is None:
                 record.cursor = None
         if self._enter(epoch):
             self._records[client_id] = record
-        if owner != actor:
-            raise taken_client_id()
-        return record, stored
+        return record

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from durable.app import App
+from durable.partition.base.client_records import Clients
 from durable.partition.base.host import Bindings, Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.commit.group import StagedGroup, stage_group
@@ -25,6 +26,7 @@ class CommitParts(NamedTuple):
     app: App
     host: Host
     ledger: Ledger
+    clients: Clients
     bindings: Bindings
     quotas: Quotas
     guesser: Guesser
@@ -48,10 +50,10 @@ class Attempt:
         may_guess: bool,
     ) -> CommittedGroup:
         """`room` gives the bytes that each waiting request's reply may still take. Raises Unavailable."""
-        (app, host, ledger, bindings, quotas, guesser), memory = self._parts, self._memory
+        (app, host, ledger, clients, bindings, quotas, guesser), memory = self._parts, self._memory
         plan = GroupPlan(app, commits)
         self.guess = guesser.guess(plan, memory) if may_guess else None
-        read = self.guess.read if self.guess else await read_group(app, ledger, plan, memory)
+        read = self.guess.read if self.guess else await read_group(app, ledger, clients, plan, memory)
         if not self.guess:
             guesser.compare(read)
         staged = await stage_group(app, host, bindings, quotas, ledger.store.partition, read, room())

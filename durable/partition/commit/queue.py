@@ -14,6 +14,7 @@ from durable.app import App
 from durable.errors import Unavailable
 from durable.events import Span, current, emit, log_error
 from durable.limits import MAX_KEY_BYTES
+from durable.partition.base.client_records import Clients
 from durable.partition.base.host import Bindings, Host
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.replies import LARGE_REPLY_BYTES
@@ -73,6 +74,7 @@ class CommitQueue:
         host: Host,
         account: Account,
         ledger: Ledger,
+        clients: Clients,
         bindings: Bindings,
         quotas: Quotas,
         failures: Failures,
@@ -83,7 +85,8 @@ class CommitQueue:
         self._host = host
         self._account = account
         self._ledger = ledger
-        self._parts = CommitParts(app, host, ledger, bindings, quotas, Guesser(app, host, account, ledger, quotas))
+        guesser = Guesser(app, host, account, ledger, quotas)
+        self._parts = CommitParts(app, host, ledger, clients, bindings, quotas, guesser)
         self._failures = failures
         self._suspensions = suspensions
         self._listener = listener

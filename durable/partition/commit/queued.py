@@ -45,6 +45,8 @@ class Push(msgspec.Struct, frozen=True, eq=False):
     """Where the client had hidden columns' values when it made the commits."""
     origins: Origins | None = None
     """Set for a client's request, if the app merges or hides columns."""
+    registration: bytes = b""
+    """As stored, if the request goes on to pull."""
     finish: Finish | None = None
     supersede: Supersede | None = None
     undoes: Undone | None = None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from durable.app import App, hooks_of
 from durable.app.writes import Write, is_too_long
+from durable.partition.base.client_records import Clients
 from durable.partition.base.ledger import Ledger
 from durable.partition.base.pinned_reader import PinnedReader, reading
 from durable.partition.commit.costs import writes_cost
@@ -39,10 +40,11 @@ class GroupRead(NamedTuple):
     versions: RowVersions
 
 
-async def read_group(app: App, ledger: Ledger, plan: GroupPlan, memory: WorkMemory) -> GroupRead:
+async def read_group(app: App, ledger: Ledger, records: Clients, plan: GroupPlan, memory: WorkMemory) -> GroupRead:
     commits, needs, asks = plan.proposals, plan.needs, plan.asks
     keys = dict.fromkeys(queued.key for queued in commits if not is_too_long(queued.key[1]))
     client_ids = chain.from_iterable((queued.push.client_id, queued.push.caller_id) for queued in commits)
+    pulling = {queued.push.client_id: queued.push.registration for queued in commits if queued.push.registration}
     # A stored row tends to be as long as the one that replaces it. A commit has a stored verdict or reads its rows.
     size, epoch = sum([queued.size for queued in commits]), ledger.epoch
     with (
@@ -57,6 +59,7 @@ async def read_group(app: App, ledger: Ledger, plan: GroupPlan, memory: WorkMemo
             *_questions(needs, ledger.store.tables, row_bytes),
             versions_sql.read(asks, epoch, old_bytes // 2),
             positions.read({each.client_id: None for each in asks if each.client_id}, epoch),
+            records.ask_early(epoch, pulling),
         ]
         head, found = await ledger.read(list(chain.from_iterable(asked)))
 
@@ -69,6 +72,7 @@ async def read_group(app: App, ledger: Ledger, plan: GroupPlan, memory: WorkMemo
     versions.seed(asks, map(versions_sql.parse, next(answers)))
     versions.positions = {client_id: Position(*cursors) for client_id, *cursors in next(answers)}
     plan.note_stale_writes(versions, head)
+    records.take_early(epoch, pulling, next(answers))
     memory.hold(sum([len(each.row) for each in verdicts.values() if each and each.row]))
     return GroupRead(head, plan.proposals, actors, verdicts, cache, versions)
 

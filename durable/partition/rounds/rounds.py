@@ -139,6 +139,7 @@ class Rounds:
             access.rights,
             shown=shown,
             origins=self._origins(request, epoch),
+            registration=registration,
         )
         outcomes = await self._queue.submit(push, request.commits) if request.commits else []
         pushed = list(zip(request.commits, outcomes, strict=True))

@@ -1,5 +1,7 @@
 """Commits that go without their read: when they do, and that no answer shows it."""
 
+from contextlib import nullcontext
+
 import pytest
 
 import workshop
@@ -58,6 +60,47 @@ def test_a_warm_commit_takes_one_call_and_the_first_after_hibernation_two(server
     assert calls_for(server, device, delete(tasks, "a")) == 1
     server.evict(partition)
     assert [calls_for(server, device, task(name)) for name in "bc"] == [2, 1]
+
+
+@pytest.mark.parametrize("over_socket", [False, True])
+def test_a_pull_beside_it_adds_no_call_after_hibernation(server, partition, over_socket):
+    device = server.device(partition)
+    device.subscribe(tasks, project_id="é")
+    device.sync()
+    with device.connect() if over_socket else nullcontext(device) as line:
+        line.sync()
+        server.evict(partition)
+        if over_socket:
+            line.ack(0)
+        for name, calls in ("a", 2), ("b", 1):
+            with d1_cost(server) as cost:
+                reply = line.send([commit(task(name, "é")), device.pull, *device.subscriptions.values()])
+            assert (reply.outcomes, len(reply.sections["tasks"].commits), cost["calls"]) == (["applied"], 1, calls)
+            device.apply(reply)
+
+
+def test_subscriptions_that_changed_during_hibernation_are_stored(watched):
+    world, _ = watched
+    device = world.device()
+    device.subscribe(tasks, project_id="p")
+    device.sync()
+    world.restart()
+    device.subscribe(tasks, project_id="q")
+    assert device.send([commit(task("a")), device.pull, *device.subscriptions.values()]).outcomes == ["applied"]
+    assert world.sql("SELECT registration->>'$.subscriptions[0][2].project_id[0]' FROM _sync_clients") == [("q",)]
+
+
+@pytest.mark.parametrize("damage", ["'{'", "json_set(registration, '$.views', 1)"])
+def test_a_damaged_client_record_keeps_no_commit_from_being_stored(watched, damage):
+    world, _ = watched
+    device = world.device()
+    device.subscribe(tasks, project_id="p")
+    device.sync()
+    world.sql(f"UPDATE _sync_clients SET registration = {damage}")
+    world.restart()
+    with retryable():
+        device.send([commit(task("a")), device.pull, *device.subscriptions.values()])
+    assert world.sql("SELECT id FROM tasks") == [("a",)]
 
 
 def test_so_does_one_over_a_socket_that_has_slept(server, partition):
