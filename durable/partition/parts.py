@@ -87,7 +87,8 @@ class Parts:
         self.resolver = ScopeResolver(app, host, account, ledger)
         self.limiter = RateLimiter(app.rate_cap, host.now)
         self._epochs = Epochs(host, name, self._placement.owner_of)
-        self._clients = Clients(host, ledger, alarm)
+        # An app that merges needs the alarm in any case, for its clients' positions.
+        self._clients = Clients(host, ledger, alarm, parks=not hooks_of(app).merges)
         self._positions = Positions(ledger, alarm)
         self._failures = Failures(host, app.retention.active_ms)
         self.quotas = quotas = Quotas(app.quota, host)

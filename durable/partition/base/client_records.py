@@ -76,7 +76,9 @@ def _record(client_id: str, actor: str, cursor: int | None, saved_at: int) -> Cl
 class Clients:
     """Cursors are saved later and in batches. One that is lost only leaves an older, safe one in D1."""
 
-    def __init__(self, host: Host, ledger: Ledger, alarm: Alarm) -> None:
+    def __init__(self, host: Host, ledger: Ledger, alarm: Alarm, *, parks: bool) -> None:
+        """One that `parks` may keep a lone writer's cursor in the object's storage, and so spare the alarm."""
+        self._parks = parks
         self._alarm = alarm
         self._host = host
         self._ledger = ledger
@@ -170,14 +172,14 @@ class Clients:
         _, stored = await self._fetch(reader, client_id, actor, None)
         return len(registration) > octets(stored or "")
 
-    def move(self, epoch: str, client_id: str, record: ClientRecord, cursor: int | None, *, may_park: bool) -> None:
+    def move(self, epoch: str, client_id: str, record: ClientRecord, cursor: int | None, *, has_pushed: bool) -> None:
         stale = self._host.now() - record.saved_at > clients_sql.REFRESH_MS
         if self._enter(epoch) and (cursor != record.cursor or stale):
             record.cursor = cursor
-            self._save_soon(client_id, record, may_park)
+            self._save_soon(client_id, record, has_pushed)
 
     def acknowledge(
-        self, epoch: str, client_id: str, actor: str, cursor: int | None, *, save: bool, may_park: bool
+        self, epoch: str, client_id: str, actor: str, cursor: int | None, *, save: bool, has_pushed: bool
     ) -> bool:
         """Notes a socket's ack, with no D1 call. Returns whether there was a cursor to note."""
         if cursor is None or not self._enter(epoch):
@@ -186,7 +188,7 @@ class Clients:
         record.cursor = cursor
         self._records[client_id] = record
         if save:
-            self._save_soon(client_id, record, may_park)
+            self._save_soon(client_id, record, has_pushed)
         return True
 
     def lowest_unsaved_cursor(self) -> int | None:
@@ -200,10 +202,10 @@ class Clients:
             for client_id in idle:
                 self._records.pop(client_id, None)
 
-    def _save_soon(self, client_id: str, record: ClientRecord, may_park: bool) -> None:
+    def _save_soon(self, client_id: str, record: ClientRecord, has_pushed: bool) -> None:
         """While cursors keep moving, one alarm for many costs less than parking each."""
-        is_alone = may_park and not self._unsaved and self._host.now() - self._parked_at >= SAVE_CURSORS_MS
-        if is_alone and record.has_saved_cursor and record.cursor is not None:
+        is_alone = has_pushed and not self._unsaved and self._host.now() - self._parked_at >= SAVE_CURSORS_MS
+        if self._parks and is_alone and record.has_saved_cursor and record.cursor is not None:
             self._parked_at = self._host.now()
             if self._parked.park(client_id, record.cursor, record.saved_at):
                 return

@@ -261,9 +261,8 @@ class Hub:
             state.applied = None
 
     def _note_cursor(self, state: SocketState, *, save: bool) -> bool:
-        may_park = state.has_pushed and not hooks_of(self._app).merges
         return self._clients.acknowledge(
-            state.epoch, state.client_id, state.actor, state.acked, save=save, may_park=may_park
+            state.epoch, state.client_id, state.actor, state.acked, save=save, has_pushed=state.has_pushed
         )
 
     def _publish(self, session: Session, message: Publish) -> None:

@@ -99,8 +99,7 @@ class PullHalf:
             self._parts.on_new_views(client_id, views)
         has_cursor = record.cursor is not None
         merges, cursor = hooks_of(self._parts.app).merges, _cursor(sections, record, acknowledges)
-        # A position needs the alarm in any case.
-        clients.move(reader.head.epoch, client_id, record, cursor, may_park=bool(self._pushed) and not merges)
+        clients.move(reader.head.epoch, client_id, record, cursor, has_pushed=bool(self._pushed))
         if merges:
             await self._note_position(
                 [each for each in sections if each.feed and each.feed.table.name in merges], has_cursor

@@ -1,7 +1,6 @@
 """One sync round, whichever transport carried it (§1.5, §1.6, §2.1)."""
 
 from collections.abc import Callable
-from functools import lru_cache
 
 from durable.app import App, hooks_of
 from durable.events import note
@@ -36,11 +35,6 @@ from durable.storage.positions import Position
 
 SMALL_RESULTS_BYTES = 32 * KIB
 """The reservation of a request's body covers results of this size."""
-
-
-@lru_cache(maxsize=256)
-def _opening(wire: int, floor: int | None, version: int, epoch: str, reset: bool) -> bytes:
-    return opening(wire, "response") + encode_frame(RespHeader(floor, version, epoch, reset), wire)
 
 
 class Rounds:
@@ -113,7 +107,7 @@ class Rounds:
         return head if header.log_epoch == head.epoch or (request.wire == 1 and not head.rotated) else None
 
     def opening(self, wire: int, epoch: str, *, reset: bool = False, floor: int | None = None) -> bytes:
-        return _opening(wire, floor, self._app.schema.version, epoch, reset)
+        return opening(wire, "response") + encode_frame(RespHeader(floor, self._app.schema.version, epoch, reset), wire)
 
     def _turn_away(self, request: Request, head: Head, *, reset: bool) -> RoundResult:
         if request.wire == 1 and head.rotated:
