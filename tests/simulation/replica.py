@@ -50,7 +50,7 @@ class Replica:
         self._actor = actor
         self._numbers = count()
         self._strays = set()
-        """Rows put back as they were before a reset. If the actor has lost them, the server cannot know of them."""
+        """Rows put back as they were before a reset or a revocation. The server cannot know of them."""
         tables = [table for table, _ in wanted]
         self._unrecorded = set()
         self._split = {table for table in tables if tables.count(table) > 1}
@@ -105,7 +105,7 @@ class Replica:
     def roll_back(self, epoch, images):
         """As Syncular's client does, though the rows may have changed since."""
         for (table, row_id), row in images.items():
-            if epoch != self.epoch:
+            if epoch != self.epoch or any(each.is_revoked for each in self.views.values() if each.table == table):
                 self._strays.add((table, row_id))
             self._rows[table].pop(row_id, None) if row is None else self._rows[table].update({row_id: row})
 
