@@ -20,7 +20,10 @@ class Position(NamedTuple):
     heard: int | None = None
     """The last delta that it has acknowledged since a round with no commits. It may have had a pending edit even so."""
     unsure: int | None = None
-    """What it had when it was last told of a write that no version shows: rejected, echoed already, or undone."""
+    """What it had when it was last told of a write that no version shows: rejected, echoed already, or undone.
+
+    A mend may have brought it rows from past its cursor, and this is then the log's end at that time.
+    """
     replayed: int | None = None
     """What it had when it last sent a write again."""
 

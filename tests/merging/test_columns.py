@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 import workshop
-from durable import App, Delete, Put, Row, Schema, SchemaError, Table
+from durable import App, Delete, Put, Row, Schema, SchemaError, Table, rpc
 from durable.protocol.bases import clashed_columns
 from durable.protocol.requests import PullHeader, PushCommit
 from durable.protocol.responses import Conflict
@@ -184,6 +184,36 @@ def test_a_version_that_a_mend_brought_under_an_edit_is_distrusted_after_hiberna
     shop.server.evict(shop.name)
     assert ann.edit(code="c").send(1) + ann.send() == CONFLICT * 2
     assert shop.row() == Part("1", "s", "nut")
+
+
+def test_a_count_that_a_mend_has_shown_is_not_added_again(local):
+    ann, bob = local.editors(2, versions=False)
+    assert bob.put(Part("other", "s")).add(-3).send() == OK * 2
+    ann.device.pull.limit_commits = 1
+    assert ann.edit(bin="b").edit(stock=-1).send() == [*OK, "stock.negative"]
+    assert ann.shown() == Part("1", "s", bin="b", stock=7)
+    assert (ann.edit(name="nut").send(), local.row().stock) == (CONFLICT, 7)
+    assert (ann.sync() + ann.edit(name="nut").send(), local.row()) == (OK, Part("1", "s", "nut", "b", 7))
+
+
+def test_a_page_that_nobody_noted_as_cut_short_is_known_by_the_cursor(local):
+    ann, bob = local.editors(2)
+    assert bob.edit(bin="b").send() == OK
+    ann.device.pull.limit_commits = 1
+    assert (ann.edit(stock=7).send(), ann.shown()) == (OK, Part("1", "s", bin="b"))
+    local.server.sql("UPDATE _sync_positions SET behind = NULL")
+    local.server.evict(local.name)
+    assert (ann.edit(name="nut").send(), local.row()) == (OK, Part("1", "s", "nut", "b", 7))
+
+
+def test_an_edit_that_lost_its_version_in_a_reset_is_not_laid_over_an_old_write_of_its_own(local):
+    ann, bob = local.editors(2)
+    assert ann.put(Part("2", "s")).sync() + bob.sync() + bob.edit("2", name="nut").send() + ann.sync() == OK * 2
+    ann.edit("2", stock=-1)
+    local.server.ask(rpc.ROTATE_EPOCH)
+    ann.device.sync_once()
+    assert ann.edit("2", stock=2).send(1) + ann.send() == ["stock.negative", *CONFLICT]
+    assert local.server.sql("SELECT stock FROM parts WHERE id = '2'") == [(10,)]
 
 
 def test_a_write_that_follows_a_rejected_one_brings_only_its_own_changes(local):

@@ -148,6 +148,8 @@ class BaseFinder:
             if self._came_over(own, named.seq if named else None):
                 # If the write was sent again, it may have been acknowledged only after that version came.
                 is_unsure |= named is not None and named.seq <= (self._position.replayed or 0)
+            elif version < 0 and self._is_from_before_restore() and own.epoch != self._client.epoch[:EPOCH_MARK]:
+                raise BaseNotKept  # The reset has taken the version of the row that it was made over.
             elif write := await rows.own_write(own):
                 return Found(write.pushed, write)
             else:
@@ -182,6 +184,9 @@ class BaseFinder:
         if is_unseen and not is_paged:
             if write is None:
                 raise BaseNotKept
+            has_two_counts = any(write.pushed[at] != write.stored[at] for at in self._rules.counters)
+            if has_two_counts and write.record.seq <= (self._position.unsure or 0):
+                return Found(write.pushed, write, False, False, True)  # A mend may have shown it the stored count.
             return Found(write.pushed, write, False, knows_counters or self._origin.cursor is not None)
         if cursor is None and self._origin.is_reloading:
             raise BaseNotKept  # It may have had rows, and a crash may have lost its position.
@@ -218,6 +223,8 @@ class BaseFinder:
         The write was then no longer pending, so the client showed the older row until its own came back.
         """
         had, behind = own.client_cursor, self._position.behind
+        if self._origin.cursor is not None and self._origin.cursor < own.seq:
+            behind = max(behind or 0, self._origin.cursor)  # An outdated instance may have taken that for the end.
         return had is not None and behind is not None and had < (behind if seq is None else seq) <= behind
 
     def _is_of_earlier_row(self, rows: EarlierRows) -> bool:

@@ -102,7 +102,7 @@ class Guess:
         if asks:
             versions.seed(asks, (((table, row_id), each) for (table, row_id, _), each in self._versions.items()))
             versions.positions = {each.client_id: stored[each.client_id] for each in asks if each.client_id}
-            self._plan.note_stale_writes(versions, self.read.head)
+            self._plan.note_stale_writes(versions)
         return True
 
     def refutations(self, *, of_size: bool) -> Iterator[Statement]:

@@ -1,6 +1,6 @@
 """What a request tells of the rows that its writes were made over."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -39,7 +39,6 @@ class Origins:
         self.position = position
         self.has_stale_write = False
         """Whether one names an older version than its client has by now. The group's read finds out."""
-        self._behind = position.behind
         self._replaced: dict[tuple[str, str], dict[tuple[str, int], Replaced]] = {}
         self._client_id = request.header.client_id
         self._cursors: dict[tuple[str, str, str], int] = {}
@@ -49,7 +48,8 @@ class Origins:
                 self._cursors[key] = max(self._cursors.get(key, -1), each.cursor)
             self._reloading.add(each.table)
         self._reloading -= {each.table for each in request.subscriptions if each.cursor >= 0}
-        self._cursor = max([-1, *self._cursors.values(), (position.latest or -1) if self._reloading else -1])
+        self.cursor = max([-1, *self._cursors.values(), (position.latest or -1) if self._reloading else -1])
+        """The furthest that the client has in a table that merges."""
         places = [(commit, at) for commit in request.commits for at in range(len(commit.operations))]
         bases = decode_bases(request.bases, len(places)) if request.bases is not None else [None] * len(places)
         self._bases: dict[tuple[str, int], Base | None] = {}
@@ -67,19 +67,11 @@ class Origins:
             return Position()
         if head.rotated and self._reloading and self.position.earliest is None:
             return Position(unsure=0)
-        had = self.furthest(head)
-        is_echoed = any(seq is not None and is_replay and seq <= self._cursor for seq, is_replay in answers)
+        had = self.cursor
+        is_echoed = any(seq is not None and is_replay and seq <= self.cursor for seq, is_replay in answers)
         is_unsure = is_echoed or (self.has_stale_write and any(seq is None for seq, _ in answers))
         has_replay = self.has_stale_write and any(is_replay for _, is_replay in answers)
         return Position(unsure=had if is_unsure else None, replayed=had if has_replay else None)
-
-    def furthest(self, head: Head) -> int:
-        """The newest commit whose rows the client may have. During a catch-up, a mend may have brought the latest."""
-        return head.seq if self._behind is not None and self._cursor <= self._behind else self._cursor
-
-    def add_stored(self, positions: Mapping[str, Position]) -> None:
-        """D1 may know of a catch-up that memory has lost."""
-        self._behind = positions.get(self._client_id, Position()).then(self.position).behind
 
     def checkpoint(self) -> Callable[[], None]:
         """Returns what takes back all that an attempt notes from now on, since that may rest on a wrong guess."""

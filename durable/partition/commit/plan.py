@@ -13,7 +13,6 @@ from durable.partition.rows.row_versions import RowVersions
 from durable.protocol.rows import Values
 from durable.protocol.verdict import Verdict
 from durable.schema.table import Index, Table
-from durable.storage.head import Head
 from durable.storage.versions import Ask
 
 
@@ -80,8 +79,6 @@ class GroupPlan:
                 if write.decoded:
                     rows.append((write.table, write.layout.widen(write.decoded)))
 
-    def note_stale_writes(self, versions: RowVersions, head: Head) -> None:
+    def note_stale_writes(self, versions: RowVersions) -> None:
         for origins, key, base in self._versioned:
-            origins.add_stored(versions.positions)
-            cursor = origins.furthest(head)
-            origins.has_stale_write |= any(each.version > base and each.seq <= cursor for each in versions.of(key))
+            origins.has_stale_write |= any(it.version > base and it.seq <= origins.cursor for it in versions.of(key))

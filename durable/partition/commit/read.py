@@ -71,7 +71,7 @@ async def read_group(app: App, ledger: Ledger, records: Clients, plan: GroupPlan
     versions = RowVersions(cache)
     versions.seed(asks, map(versions_sql.parse, next(answers)))
     versions.positions = {client_id: Position(*cursors) for client_id, *cursors in next(answers)}
-    plan.note_stale_writes(versions, head)
+    plan.note_stale_writes(versions)
     records.take_early(epoch, pulling, next(answers))
     memory.hold(sum([len(each.row) for each in verdicts.values() if each and each.row]))
     return GroupRead(head, plan.proposals, actors, verdicts, cache, versions)

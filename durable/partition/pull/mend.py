@@ -165,6 +165,7 @@ def _append(section: DraftSection, rows: Sequence[StoredRow], gone: Sequence[str
         # A section holds commits or segments, not both. So this bootstrap goes on in the next round.
         section.cursor = subscription.cursor
         section.parts = [feed.start(subscription.id), end(subscription.cursor, subscription.bootstrap_state)]
+    section.is_mended = True
     table, scopes = feed.table, feed.echo or subscription.scopes
     within = {variable: values[0] for variable, values in scopes.items() if values}
     changes = [Change(0, row_id, "delete", None, within, None) for row_id in gone]

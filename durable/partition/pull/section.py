@@ -25,6 +25,8 @@ class DraftSection:
         """Whether the client now has everything up to that cursor."""
         self.is_cut_short = False
         """Whether its commits end before the log does."""
+        self.is_mended = False
+        """Whether it also has rows as they are now."""
 
     @property
     def has_data(self) -> bool:

@@ -126,8 +126,11 @@ class PullHalf:
             earliest = latest  # It has had no rows.
         behind = max((each.cursor for each in sections if each.is_cut_short and each.cursor is not None), default=None)
         positions.note(epoch, client_id, Position(None if self._has_outbox() else earliest, latest, behind))
-        # After a reset, its requests no longer say what it has.
-        needed = Position(latest=latest if any(each.was_reset for each in sections) else None, behind=behind)
+        needed = Position(behind=behind)
+        if any(each.was_reset for each in sections):  # Its requests will no longer say what it has.
+            needed = needed._replace(latest=latest)
+        if any(each.is_cut_short and each.is_mended for each in sections):  # It gets rows from past its cursor.
+            needed = needed._replace(unsure=self._reader.head.seq)
         if needed != Position():
             await positions.save_now(epoch, client_id, needed)
 

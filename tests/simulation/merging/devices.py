@@ -110,12 +110,24 @@ class SyncularDevice(Client):
         if any(each.status != "applied" for each in reply.results) or (
             reply.header.reset_required and self.replica.epoch
         ):
-            self._is_doubtful = self._was_ever_doubtful = True
-            for edit in pending:
-                edit.is_doubtful = edit.was_ever_doubtful = True
+            self._doubt(pending)
         elif not reply.results and not reply.header.reset_required and self.replica.floor() is not None:
-            self._is_doubtful = False
+            self._is_doubtful &= any(section.body for section in reply.sections.values())
         await super()._apply(reply)
+
+    async def _exchange(self):
+        has_outbox = bool(self.outbox)
+        try:
+            return await super()._exchange()
+        except (Lost, SyncError):
+            if has_outbox:
+                self._doubt(self.pending())
+            raise
+
+    def _doubt(self, pending):
+        self._is_doubtful = self._was_ever_doubtful = True
+        for edit in pending:
+            edit.is_doubtful = edit.was_ever_doubtful = True
 
     def _settle(self, edit, later, *, is_applied):
         """An applied edit stays as it was pushed. A rejected one gives way to the row that it was made over."""

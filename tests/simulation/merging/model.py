@@ -45,7 +45,7 @@ class Edit:
     is_old: bool = False
     """It was made over a row from before a restore."""
     is_doubtful: bool = False
-    """It was made or sent after a rejection or a replay, before its device had a round with nothing to push."""
+    """It was made or sent after a rejection or a failed push, before its device was idle."""
     was_ever_doubtful: bool = False
 
     def __post_init__(self):
