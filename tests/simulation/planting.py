@@ -1,20 +1,29 @@
 """Proof that a world notices a fault which is planted in the server."""
 
+from functools import partial
+
 import pytest
 
 from simulation.chance import Violation
 
+MOST_SEEDS = 1000
 
-def assert_caught(plant, promise, simulate, seeds):
-    """Some seed breaks the promise with the fault, and passes without it."""
-    for seed in seeds:
+
+def seeds(simulate, first=0):
+    """A rare fault names the seed that last caught it, which spares the search until the workload changes."""
+    return (partial(simulate, seed) for seed in dict.fromkeys([first, *range(MOST_SEEDS)]))
+
+
+def assert_caught(plant, promises, runs):
+    """Some run breaks one of the promises with the fault, and passes without it."""
+    for run in runs:
         with pytest.MonkeyPatch.context() as patch:
             plant(patch)
             try:
-                simulate(seed)
+                run()
             except Violation as violation:
-                if violation.promise == promise:
+                if violation.promise in promises:
                     break
     else:
-        pytest.fail("no seed caught it")
-    simulate(seed)
+        pytest.fail("no run caught it")
+    run()

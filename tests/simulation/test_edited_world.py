@@ -10,7 +10,7 @@ from durable.partition.rows.read_cache import ReadCache
 from durable.storage.database import Statement
 from durable.storage.rows import RowSql
 from simulation.edited import edited_in_sql
-from simulation.planting import assert_caught
+from simulation.planting import assert_caught, seeds
 from simulation.world import World
 
 QUICK_SEEDS = range(20)
@@ -87,4 +87,4 @@ def every_commit_counts_as_new(patch):
     ],
 )
 def test_a_planted_fault_is_caught(plant, promise):
-    assert_caught(plant, promise, simulate, range(200))
+    assert_caught(plant, {promise}, seeds(simulate))

@@ -14,7 +14,7 @@ from durable.storage.app_query import Query
 from durable.storage.database import Statement
 from simulation.features.workload import uses
 from simulation.features.world import FeatureWorld
-from simulation.planting import assert_caught
+from simulation.planting import assert_caught, seeds
 
 EVERYTHING = all_rights(["project"])
 MUST_OCCUR = [
@@ -120,4 +120,4 @@ LAST_CAUGHT_BY = {downloads_ignore_scopes: 142, a_lease_grants_everything: 74, t
 )
 @pytest.mark.slow
 def test_a_planted_fault_is_caught(plant, promise):
-    assert_caught(plant, promise, simulate, range(LAST_CAUGHT_BY.get(plant, 0), 1000))
+    assert_caught(plant, {promise}, seeds(simulate, LAST_CAUGHT_BY.get(plant, 0)))

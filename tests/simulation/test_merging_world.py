@@ -11,8 +11,8 @@ from durable.partition.commit.find_base import BaseFinder
 from durable.partition.commit.origins import Origins
 from durable.partition.rounds import pull_half
 from durable.storage.positions import Position
-from simulation.chance import Violation
 from simulation.merging.world import MergingWorld, edits
+from simulation.planting import assert_caught, seeds
 
 KINDS = ("python", "versioned", "unversioned")
 OUTCOMES = ("kept_both", "sync.version_conflict", "sync.row_missing")
@@ -91,16 +91,5 @@ def the_python_client_sends_no_bases(patch):
     ],
 )
 @pytest.mark.slow
-def test_a_planted_fault_is_caught(plant, first, monkeypatch):
-    """`first` is the seed that last caught it, which spares the search until the workload changes."""
-    plant(monkeypatch)
-    for seed in (first, *range(1000)):
-        try:
-            simulate(seed)
-        except Violation as violation:
-            if violation.promise in ("intent", "convergence"):
-                break
-    else:
-        pytest.fail("no run caught it")
-    monkeypatch.undo()
-    simulate(seed)
+def test_a_planted_fault_is_caught(plant, first):
+    assert_caught(plant, {"intent", "convergence"}, seeds(simulate, first))

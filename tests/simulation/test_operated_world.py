@@ -11,8 +11,8 @@ from durable.partition.commit.queued import Push
 from durable.storage import moves
 from durable.storage.database import Statement
 from durable.storage.moves import MoveTables
-from simulation.chance import Violation
 from simulation.operated import OperatedWorld
+from simulation.planting import assert_caught, seeds
 
 
 def simulate(seed):
@@ -64,9 +64,5 @@ def an_undo_takes_every_actor(patch):
     ],
 )
 @pytest.mark.slow
-def test_a_planted_fault_is_caught(plant, first_seed, promises, monkeypatch):
-    plant(monkeypatch)
-    with pytest.raises(Violation) as caught:
-        for seed in range(first_seed, first_seed + 100):
-            simulate(seed)
-    assert caught.value.promise in promises
+def test_a_planted_fault_is_caught(plant, first_seed, promises):
+    assert_caught(plant, promises, seeds(simulate, first_seed))

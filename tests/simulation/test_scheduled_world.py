@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from durable.partition.jobs.tick import Step
 from durable.storage import results
-from simulation.planting import assert_caught
+from simulation.planting import assert_caught, seeds
 from simulation.scheduled import ScheduledWorld, ticks
 
 
@@ -51,4 +51,4 @@ def a_result_is_not_stored(patch):
 )
 @pytest.mark.slow
 def test_a_planted_fault_is_caught(plant, promise):
-    assert_caught(plant, promise, simulate, range(200))
+    assert_caught(plant, {promise}, seeds(simulate))

@@ -30,7 +30,8 @@ from durable.permissions.projection import Projection
 from durable.permissions.rights import all_rights
 from durable.storage import head, results
 from durable.storage.database import Statement
-from simulation.chance import RATES, Violation
+from simulation import planting
+from simulation.chance import RATES
 from simulation.flows import run_flow
 from simulation.workload import workload
 from simulation.world import World
@@ -212,9 +213,7 @@ def views_ignore_roles(patch):
     patch.setattr(Feed, "digest", property(lambda feed: feed.scope_digest))
 
 
-def seeds(first=None):
-    """A rare fault names the seed that last caught it, which spares the search until the workload changes."""
-    return (partial(simulate, seed) for seed in [*filter(None, [first]), *range(1000)])
+seeds = partial(planting.seeds, simulate)
 
 
 def calls_of(flow):
@@ -248,15 +247,5 @@ def calls_of(flow):
     ],
 )
 @pytest.mark.slow
-def test_a_planted_fault_is_caught(plant, runs, promises, monkeypatch):
-    plant(monkeypatch)
-    for run in runs():
-        try:
-            run()
-        except Violation as violation:
-            if violation.promise in promises:
-                break
-    else:
-        pytest.fail("no run caught it")
-    monkeypatch.undo()
-    run()  # Without the fault, the same run passes.
+def test_a_planted_fault_is_caught(plant, runs, promises):
+    planting.assert_caught(plant, promises, runs())
