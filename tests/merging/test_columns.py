@@ -196,6 +196,16 @@ def test_a_count_that_a_mend_has_shown_is_not_added_again(local):
     assert (ann.sync() + ann.edit(name="nut").send(), local.row()) == (OK, Part("1", "s", "nut", "b", 7))
 
 
+def test_nor_is_one_that_a_later_page_of_a_bootstrap_has_shown(local):
+    ann, bob = local.editors(2, versions=False)
+    assert bob.put(Part("0", "s")).put(Part("2", "s")).add(-3).send() == OK * 3
+    ann.edit(bin="b").edit(code="c")
+    ann.device.pull.limit_snapshot_rows = ann.device.pull.max_snapshot_pages = 1
+    ann.device.subscriptions["parts"].cursor = -1
+    assert (ann.send(1) + ann.send(), ann.shown()) == (OK * 2, Part("1", "s", "bolt", "b", 7, "c"))
+    assert (ann.edit(name="nut").send(), local.row().stock) == (CONFLICT, 7)
+
+
 def test_a_page_that_nobody_noted_as_cut_short_is_known_by_the_cursor(local):
     ann, bob = local.editors(2)
     assert bob.edit(bin="b").send() == OK

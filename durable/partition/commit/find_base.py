@@ -186,7 +186,7 @@ class BaseFinder:
                 raise BaseNotKept
             has_two_counts = any(write.pushed[at] != write.stored[at] for at in self._rules.counters)
             if has_two_counts and write.record.seq <= (self._position.unsure or 0):
-                return Found(write.pushed, write, False, False, True)  # A mend may have shown it the stored count.
+                return Found(write.pushed, write, False, False, True)  # It may have been shown the stored count.
             return Found(write.pushed, write, False, knows_counters or self._origin.cursor is not None)
         if cursor is None and self._origin.is_reloading:
             raise BaseNotKept  # It may have had rows, and a crash may have lost its position.

@@ -110,7 +110,7 @@ class SyncularDevice(Client):
         if any(each.status != "applied" for each in reply.results) or (
             reply.header.reset_required and self.replica.epoch
         ):
-            self._doubt(pending)
+            self.doubt(pending)
         elif not reply.results and not reply.header.reset_required and self.replica.floor() is not None:
             self._is_doubtful &= any(section.body for section in reply.sections.values())
         await super()._apply(reply)
@@ -121,10 +121,10 @@ class SyncularDevice(Client):
             return await super()._exchange()
         except (Lost, SyncError):
             if has_outbox:
-                self._doubt(self.pending())
+                self.doubt(self.pending())
             raise
 
-    def _doubt(self, pending):
+    def doubt(self, pending):
         self._is_doubtful = self._was_ever_doubtful = True
         for edit in pending:
             edit.is_doubtful = edit.was_ever_doubtful = True

@@ -46,10 +46,13 @@ class _Audit:
 
     bytes = delta = snapshot = lambda *_: None
 
-    def __init__(self, intents):
-        self._intents = intents
+    def __init__(self, world):
+        self._world, self._intents = world, world.intents
 
     def round(self, actor, reply, since):
+        (device,) = (each for each in self._world.clients if each.id == actor)
+        if device.kind != "python" and "cached" in reply.outcomes:
+            device.doubt(device.pending())  # The network may have repeated a request.
         for result in filter(is_verdict, reply.results):
             edit = self._intents.edits[result.client_commit_id]
             code = result.results[0].code if result.status == "rejected" else None
@@ -68,9 +71,7 @@ class MergingWorld(World):
 
     def _make_sites(self):
         self.intents = Intents(self.chance)
-        return [Site(self, "one", self.intents, _Audit(self.intents))], _Database(
-            self.chance, {"one": self.intents}, SCHEMA
-        )
+        return [Site(self, "one", self.intents, _Audit(self))], _Database(self.chance, {"one": self.intents}, SCHEMA)
 
     def build_app(self, site, instance):
         app = App(SCHEMA, **self.settings)
