@@ -52,6 +52,16 @@ def test_versions_count_in_the_size_and_are_pruned_to_one_for_each_row(local):
     assert before - 6000 > sizes(local)[0] == sizes(local)[1]
 
 
+def test_an_edit_over_a_write_whose_base_is_pruned_is_not_taken_for_one_of_a_later_version(local):
+    ann, bob = local.editors(2)
+    ann.add(3)
+    assert bob.edit(bin="b").edit(bin="c").send() + ann.send(0) == OK * 2
+    ann.edit(name="nut")
+    local.server.pass_time(32 * DAY_MS)
+    assert bob.sync() + bob.edit(code="c").send() == OK
+    assert (ann.send(1) + ann.send(), local.row().stock) == (CONFLICT * 2, 10)
+
+
 def test_a_deleted_tenant_leaves_none(local):
     local.editors(1)[0].edit(name="nut").sync()
     local.hibernate()

@@ -81,4 +81,6 @@ class GroupPlan:
 
     def note_stale_writes(self, versions: RowVersions) -> None:
         for origins, key, base in self._versioned:
-            origins.has_stale_write |= any(it.version > base and it.seq <= origins.cursor for it in versions.of(key))
+            later = {each.version: each.seq for each in versions.of(key) if each.version > base}
+            # If the next version's record has been pruned, the client may have any of them.
+            origins.has_stale_write |= bool(later) and later.get(max(base, 0) + 1, 0) <= origins.cursor
