@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from sys import getsizeof
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from cachetools import LRUCache
@@ -16,7 +16,7 @@ from durable.limits import KIB, MIB
 from durable.partition.base.alarm import Alarm, Job
 from durable.partition.base.device_views import DeviceViews
 from durable.partition.base.host import Host
-from durable.partition.base.ledger import Ledger
+from durable.partition.base.ledger import Ledger, Results
 from durable.partition.base.parked_cursors import ParkedCursors
 from durable.partition.base.pinned_reader import PinnedReader
 from durable.partition.base.requests import Registration, taken_client_id
@@ -65,6 +65,13 @@ class ClientRecord(msgspec.Struct):
         self.edits_after = min(self.edits_after, lowest) if pushed else lowest
 
 
+class EarlyRead(NamedTuple):
+    """Queries for clients' records, and what takes their answer."""
+
+    queries: list[Statement]
+    take: Callable[[Iterable[Record]], None]
+
+
 def _weight(record: ClientRecord) -> int:
     return min(record.memory_bytes + _VIEW_COPIES * record.views_bytes, CACHED_BYTES)
 
@@ -85,7 +92,7 @@ class Clients:
         self._records: LRUCache[str, ClientRecord] = LRUCache(CACHED_BYTES, _weight)
         self._unsaved: dict[str, ClientRecord] = {}
         self._parked = ParkedCursors(host, ledger)
-        self._parked_at = 0
+        self._parked_at = self._writes_begun = self._writes_ended = 0
         self._epoch = ""
 
     @property
@@ -116,20 +123,22 @@ class Clients:
             raise taken_client_id()
         return record
 
-    def ask_early(self, epoch: str, registrations: Mapping[str, bytes]) -> list[Statement]:
-        """Queries for another's call, whose answer can spare `register` its own. Give that to `take_early`."""
+    def ask_early(self, epoch: str, registrations: Mapping[str, bytes]) -> EarlyRead:
+        """For the call of a group, whose answer can spare `register` its own."""
         wanted = (
             (client_id, each.decode())
             for client_id, each in registrations.items()
             if len(each) <= EARLY_RECORD_BYTES and self.known_views(epoch, client_id) is None
         )
-        return clients_sql.registered(islice(wanted, EARLY_RECORDS), epoch, EARLY_RECORD_BYTES)
+        ended = self._writes_ended
 
-    def take_early(self, epoch: str, registrations: Mapping[str, bytes], found: Iterable[Record]) -> None:
-        for client_id, *stored in found:
-            if self.known_views(epoch, client_id) is None:
+        def take(found: Iterable[Record]) -> None:
+            # A write that has overlapped the read may have outdated it.
+            for client_id, *stored in found if self._writes_begun == ended else ():
                 with suppress(msgspec.ValidationError):  # A damaged record is to fail its own client's pull alone.
                     self._take_up(epoch, client_id, stored, registrations[client_id])
+
+        return EarlyRead(clients_sql.registered(islice(wanted, EARLY_RECORDS), epoch, EARLY_RECORD_BYTES), take)
 
     async def store_views(
         self, reader: PinnedReader, client_id: str, actor: str, registration: bytes, views: DeviceViews
@@ -197,7 +206,7 @@ class Clients:
     async def retire(self, reader: PinnedReader, client_ids: list[str], seen_before: int) -> None:
         idle = [client_id for client_id in client_ids if client_id not in self._unsaved]
         try:
-            await reader.write_unfenced(clients_sql.retire(idle, seen_before))
+            await self._write(reader, clients_sql.retire(idle, seen_before))
         finally:
             for client_id in idle:
                 self._records.pop(client_id, None)
@@ -243,6 +252,13 @@ class Clients:
     def _cached(self, epoch: str, client_id: str) -> ClientRecord | None:
         return self._records.get(client_id) if self._enter(epoch) else None
 
+    async def _write(self, reader: PinnedReader, statements: Sequence[Statement]) -> Results:
+        self._writes_begun += 1
+        try:
+            return await reader.write_unfenced(statements)
+        finally:
+            self._writes_ended += 1
+
     async def _fetch(
         self,
         reader: PinnedReader,
@@ -256,8 +272,8 @@ class Clients:
             raise SyncError("sync.invalid_subscription", "the subscriptions have too many scope values to be kept")
         if known := self._cached(epoch, client_id):
             known.registration_digest = None  # Whatever becomes of this call, D1's may no longer be that one.
-        *_, (found,) = await reader.write_unfenced(
-            clients_sql.register(client_id, actor, registration, given, epoch, self._host.now())
+        *_, (found,) = await self._write(
+            reader, clients_sql.register(client_id, actor, registration, given, epoch, self._host.now())
         )
         owner, cursor, seen_at, stored, stored_views = found
         record = self._take_up(

@@ -47,6 +47,7 @@ async def read_group(app: App, ledger: Ledger, records: Clients, plan: GroupPlan
     pulling = {queued.push.client_id: queued.push.registration for queued in commits if queued.push.registration}
     # A stored row tends to be as long as the one that replaces it. A commit has a stored verdict or reads its rows.
     size, epoch = sum([queued.size for queued in commits]), ledger.epoch
+    early = records.ask_early(epoch, pulling)
     with (
         reading(memory, max(needs.rows, len(commits)), 0, size) as row_bytes,
         reading(memory, len(asks), READ_COPIES * RECORD_BYTES * len(asks), size)
@@ -59,7 +60,7 @@ async def read_group(app: App, ledger: Ledger, records: Clients, plan: GroupPlan
             *_questions(needs, ledger.store.tables, row_bytes),
             versions_sql.read(asks, epoch, old_bytes // 2),
             positions.read({each.client_id: None for each in asks if each.client_id}, epoch),
-            records.ask_early(epoch, pulling),
+            early.queries,
         ]
         head, found = await ledger.read(list(chain.from_iterable(asked)))
 
@@ -72,7 +73,7 @@ async def read_group(app: App, ledger: Ledger, records: Clients, plan: GroupPlan
     versions.seed(asks, map(versions_sql.parse, next(answers)))
     versions.positions = {client_id: Position(*cursors) for client_id, *cursors in next(answers)}
     plan.note_stale_writes(versions)
-    records.take_early(epoch, pulling, next(answers))
+    early.take(next(answers))
     memory.hold(sum([len(each.row) for each in verdicts.values() if each and each.row]))
     return GroupRead(head, plan.proposals, actors, verdicts, cache, versions)
 

@@ -90,6 +90,31 @@ def test_subscriptions_that_changed_during_hibernation_are_stored(watched):
     assert world.sql("SELECT registration->>'$.subscriptions[0][2].project_id[0]' FROM _sync_clients") == [("q",)]
 
 
+def test_a_record_that_changes_while_its_group_reads_is_not_remembered(watched):
+    world, _ = watched
+    device = world.device()
+    device.subscribe(tasks, project_id="p")
+    device.sync()
+    pushing = device.encode([commit(task("a")), device.pull, *device.subscriptions.values()])
+    device.subscribe(tasks, project_id="q")
+    other = [device.encode([device.pull, *device.subscriptions.values()])]
+    world.restart()
+    batch = world.database.batch
+
+    async def overtaken(statements):
+        results = await batch(statements)
+        if other and any("_sync_results" in each.sql for each in statements):
+            await world.sync(other.pop())
+            world.partition.parts.drop_caches()
+        return results
+
+    world.run(world.partition.parts.ledger.known())
+    world.database.batch = overtaken
+    world.run(world.sync(pushing))
+    assert not other
+    assert world.sql("SELECT registration->>'$.subscriptions[0][2].project_id[0]' FROM _sync_clients") == [("p",)]
+
+
 @pytest.mark.parametrize("damage", ["'{'", "json_set(registration, '$.views', 1)"])
 def test_a_damaged_client_record_keeps_no_commit_from_being_stored(watched, damage):
     world, _ = watched
