@@ -22,7 +22,7 @@ class Position(NamedTuple):
     unsure: int | None = None
     """What it had when it was last told of a write that no version shows: rejected, echoed already, or undone.
 
-    A mend or a bootstrap may have brought it rows from past its cursor, and this is then the log's end at that time.
+    A mend may have brought it rows from past its cursor, and this is then the log's end at that time.
     """
     replayed: int | None = None
     """What it had when it last sent a write again."""

@@ -206,6 +206,17 @@ def test_nor_is_one_that_a_later_page_of_a_bootstrap_has_shown(local):
     assert (ann.edit(name="nut").send(), local.row().stock) == (CONFLICT, 7)
 
 
+def test_writes_during_a_bootstrap_cast_no_doubt_on_the_versions_that_it_brings(local):
+    assert local.owner.commit(*(Put(parts, Part(name, "s")) for name in "023")) == "applied"
+    device = local.device("ann")
+    device.pull.limit_snapshot_rows = device.pull.max_snapshot_pages = 1
+    for number in range(4):
+        pushed = commit(upsert(plain, Part(f"new {number}", "s")))
+        device.apply(device.send([pushed, device.pull, device.subscriptions["parts"]]))
+    assert len(device.rows(parts)) == 4
+    assert device.commit(Put(parts, Part("1", "s", "nut"), if_version=1)) == "applied"
+
+
 def test_a_page_that_nobody_noted_as_cut_short_is_known_by_the_cursor(local):
     ann, bob = local.editors(2)
     assert bob.edit(bin="b").send() == OK

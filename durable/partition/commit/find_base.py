@@ -185,8 +185,8 @@ class BaseFinder:
             if write is None:
                 raise BaseNotKept
             has_two_counts = any(write.pushed[at] != write.stored[at] for at in self._rules.counters)
-            if has_two_counts and write.record.seq <= (self._position.unsure or 0):
-                return Found(write.pushed, write, False, False, True)  # It may have been shown the stored count.
+            if has_two_counts and self._may_have_early(write.record):
+                return Found(write.pushed, write, False, False, True)
             return Found(write.pushed, write, False, knows_counters or self._origin.cursor is not None)
         if cursor is None and self._origin.is_reloading:
             raise BaseNotKept  # It may have had rows, and a crash may have lost its position.
@@ -226,6 +226,11 @@ class BaseFinder:
         if self._origin.cursor is not None and self._origin.cursor < own.seq:
             behind = max(behind or 0, self._origin.cursor)  # An outdated instance may have taken that for the end.
         return had is not None and behind is not None and had < (behind if seq is None else seq) <= behind
+
+    def _may_have_early(self, own: Version) -> bool:
+        """Whether a mend, or a bootstrap's pages under a cursor that stands still, may have brought its write back."""
+        cursor = self._origin.cursor
+        return own.seq <= (self._position.unsure or 0) or (cursor is not None and cursor == own.client_cursor)
 
     def _is_of_earlier_row(self, rows: EarlierRows) -> bool:
         """Whether it names a version from before its id was deleted and inserted again."""

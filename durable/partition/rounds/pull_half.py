@@ -129,21 +129,10 @@ class PullHalf:
         needed = Position(behind=behind)
         if any(each.was_reset for each in sections):  # Its requests will no longer say what it has.
             needed = needed._replace(latest=latest)
-        if self._is_sent_rows_past_cursor(sections):
+        if any(each.is_cut_short and each.is_mended for each in sections):  # It gets rows from past its cursor.
             needed = needed._replace(unsure=self._reader.head.seq)
         if needed != Position():
             await positions.save_now(epoch, client_id, needed)
-
-    def _is_sent_rows_past_cursor(self, sections: Sequence[DraftSection]) -> bool:
-        """By a mend, or by the later pages of a bootstrap. Those mislead a merge only where writes name no version."""
-        if any(each.is_cut_short and each.is_mended for each in sections):
-            return True
-        request = self._round.request
-        return (
-            request.bases is None
-            and any(each.subscription.bootstrap_state is not None for each in sections)
-            and any(each.base_version is None for commit in request.commits for each in commit.operations)
-        )
 
     def _has_outbox(self) -> bool:
         """A client sends its outbox with every round, but it may only pull while a commit of its keeps failing."""
