@@ -62,6 +62,16 @@ def test_an_edit_over_a_write_whose_base_is_pruned_is_not_taken_for_one_of_a_lat
     assert (ann.send(1) + ann.send(), local.row().stock) == (CONFLICT * 2, 10)
 
 
+@either
+def test_an_edit_between_the_pages_of_a_catch_up_is_a_conflict_once_its_base_is_pruned(local, versions):
+    ann, bob = local.editors(2, versions=versions)
+    assert bob.edit(bin="b").send() == OK
+    ann.device.pull.limit_commits = 1
+    assert (ann.edit(name="nut").send(), ann.shown()) == (OK, Part("1", "s", bin="b"))
+    local.server.pass_time(32 * DAY_MS)
+    assert (ann.edit(code="a").send(), local.row()) == (CONFLICT, Part("1", "s", "nut", "b"))
+
+
 def test_a_deleted_tenant_leaves_none(local):
     local.editors(1)[0].edit(name="nut").sync()
     local.hibernate()

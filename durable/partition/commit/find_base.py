@@ -169,7 +169,8 @@ class BaseFinder:
         is_open = own is not None and (is_unseen or earliest is None or own.seq > earliest)
         write = await rows.own_write(own) if is_open else None
         if own and is_unseen:
-            is_paged = seen is not None and self._came_over(own, seen.seq)
+            had_row = seen is not None or newest.inserted_seq <= (cursor or 0)  # That version may be pruned.
+            is_paged = had_row and self._came_over(own, seen.seq if seen else None)
         else:
             is_paged = own is not None and self._came_over(own, None)
         knows_counters = not self._is_from_before_restore() and (
