@@ -64,6 +64,14 @@ def registered(registrations: Iterable[tuple[str, str]], epoch: str, longest: in
     )
 
 
+def view_revisions(client_ids: Iterable[str]) -> list[Statement]:
+    return for_each(
+        "SELECT client_id, registration->>'$.views.revision' AS revision FROM json_each(?2) j CROSS JOIN _sync_clients "
+        "ON _sync_partition = ?1 AND client_id = j.value",
+        client_ids,
+    )
+
+
 def bind(pairs: Iterable[tuple[str, str]], now: int) -> list[Statement]:
     """Binds client ids inside a fenced batch. If another actor came first, the batch fails as superseded."""
     return for_each(

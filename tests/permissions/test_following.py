@@ -385,3 +385,48 @@ def test_the_python_client_follows_and_keeps_its_writes(in_process, wanted):
         client.unsubscribe(visits, ward=wanted)
         assert client.rows(visits) == []
     assert [(row.title, row.note) for row in place.rows(visits).values()][:2] == [("edited", "SECRET")] * 2
+
+
+def restore_point(world):
+    """Returns what takes D1 back to here, as long as no commit follows."""
+    ((counter,),) = world.sql("SELECT counter FROM _sync_partitions")
+    return lambda: world.sql(
+        f"UPDATE _sync_partitions SET counter = {counter}; DELETE FROM _sync_clients WHERE actor = 'actor'"
+    )
+
+
+@pytest.mark.parametrize("during_the_round", [False, True])
+def test_a_restore_that_loses_only_a_devices_record_does_not_let_its_nulls_erase(local, during_the_round, monkeypatch):
+    device, world = seeded(local, a="nurse"), local.server
+    restore, batch = restore_point(world), world.database.batch
+
+    async def restoring(statements):
+        if any(" AS revision " in each.sql for each in statements):
+            monkeypatch.undo()
+            restore()
+        return await batch(statements)
+
+    if during_the_round:
+        monkeypatch.setattr(world.database, "batch", restoring)
+        with retryable():
+            device.sync()
+    device.sync()
+    if not during_the_round:
+        restore()
+    world.restart()
+    local.sign_in(device, a="doctor")
+    edit = PushCommit("edit", [upsert(visits, clinic.Visit("1", "a", "edited"))])
+    while not (reply := pull(device, edit)).outcomes:
+        device.apply(reply)
+    assert (local.rows(visits)["1"].title, local.rows(visits)["1"].note) == ("edited", "SECRET")
+
+
+def test_a_restore_that_loses_only_the_record_of_a_subscription_to_mine_is_noticed(local):
+    device = seeded(local, wanted=["@mine"], a="doctor", b="doctor")
+    restore = restore_point(local.server)
+    device.sync()
+    restore()
+    local.server.restart()
+    local.sign_in(device, a="doctor")
+    device.sync()
+    assert notes(device) == {"1": "SECRET"}

@@ -52,7 +52,6 @@ class Replica:
         self._strays = set()
         """Rows put back as they were before a reset or a revocation. The server cannot know of them."""
         tables = [table for table, _ in wanted]
-        self._unrecorded = set()
         self._split = {table for table in tables if tables.count(table) > 1}
         for table, projects in wanted:
             self._subscribe(table, projects)
@@ -73,14 +72,8 @@ class Replica:
             self._subscribe(view.table, view.projects)
         return bool(revoked)
 
-    def note_restore(self):
-        """If no reset follows, the server may have forgotten for which values it has sent `@mine` rows."""
-        tables = {view.table for view in self.views.values() if view.projects == MINE}
-        self._unrecorded |= {(table, row_id) for table in tables for row_id in self._rows[table]}
-
     def reset(self, epoch):
         self.epoch = epoch
-        self._unrecorded.clear()
         for view in self.views.values():
             view.restart()
             view.effective = set()
@@ -156,8 +149,7 @@ class Replica:
                 require(view.is_following, "convergence", self._name, name, "is stuck at", view)
                 projects = model.PROJECTS if view.projects == MINE else view.projects
                 faults = self._differences(view, state, projects, held)
-                may_stay = self._strays | (self._unrecorded if view.projects == MINE else set())
-                faults = {key: pair for key, pair in faults.items() if pair[1] or (view.table, key) not in may_stay}
+                faults = {key: pair for key, pair in faults.items() if pair[1] or (view.table, key) not in self._strays}
                 require(not faults, "convergence", self._name, view, "has, and ought to have,", faults)
 
     def _subscribe(self, table, projects):

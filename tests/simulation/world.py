@@ -115,8 +115,6 @@ class World:
             undo()
             for site in self.sites:
                 site.may_be_unaware = True
-            for client in (each for each in self.clients if isinstance(each, Client)):
-                client.replica.note_restore()
 
         return restore
 

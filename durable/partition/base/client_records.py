@@ -102,6 +102,9 @@ class Clients:
     def drop_cache(self) -> None:
         self._records.clear()
 
+    def forget(self, client_id: str) -> None:
+        self._records.pop(client_id, None)
+
     async def register(
         self,
         reader: PinnedReader,
@@ -209,7 +212,7 @@ class Clients:
             await self._write(reader, clients_sql.retire(idle, seen_before))
         finally:
             for client_id in idle:
-                self._records.pop(client_id, None)
+                self.forget(client_id)
 
     def _save_soon(self, client_id: str, record: ClientRecord, has_pushed: bool) -> None:
         """While cursors keep moving, one alarm for many costs less than parking each."""

@@ -18,12 +18,13 @@ from durable.partition.commit.failures import Failures
 from durable.partition.commit.queued import Answer, PutOff
 from durable.partition.memory.reservation import WorkMemory
 from durable.partition.pull.feed_cache import FeedCache
-from durable.partition.pull.feeds import unexpanded
+from durable.partition.pull.feeds import has_alias, unexpanded
 from durable.partition.pull.following import Following
 from durable.partition.pull.mend import Refusals, echoed_writes, unread_writes
 from durable.partition.pull.pages import Pager, Stores
 from durable.partition.pull.pull import Pull
 from durable.partition.pull.section import DraftSection
+from durable.partition.rounds.view_fence import ViewFence
 from durable.permissions.rights import Rights
 from durable.protocol.requests import PushCommit
 from durable.storage.head import Head
@@ -68,6 +69,7 @@ class PullParts(NamedTuple):
     stores: Stores
     failures: Failures
     positions: Positions
+    view_fence: ViewFence
     on_new_views: Callable[[str, DeviceViews], None]
 
 
@@ -97,6 +99,8 @@ class PullHalf:
         if views := self._next_views(following):
             await clients.store_views(reader, client_id, identity.actor, registration, views)
             self._parts.on_new_views(client_id, views)
+        if (views := views or record.views) and self._starts_bootstrap_under(views, sections):
+            await self._parts.view_fence.advance(reader.head.epoch, client_id, views.revision)
         has_cursor = record.cursor is not None
         merges, cursor = hooks_of(self._parts.app).merges, _cursor(sections, record, acknowledges)
         clients.move(reader.head.epoch, client_id, record, cursor, has_pushed=bool(self._pushed))
@@ -133,6 +137,11 @@ class PullHalf:
             needed = needed._replace(unsure=self._reader.head.seq)
         if needed != Position():
             await positions.save_now(epoch, client_id, needed)
+
+    def _starts_bootstrap_under(self, views: DeviceViews, sections: Sequence[DraftSection]) -> bool:
+        """Whether the reply begins to load rows of which only those views can tell what they lack, or what they are."""
+        starting = (each.subscription for each in sections if each.feed and each.subscription.cursor < 0)
+        return any(each.table in views.shown or has_alias(self._parts.app, each.scopes) for each in starting)
 
     def _has_outbox(self) -> bool:
         """A client sends its outbox with every round, but it may only pull while a commit of its keeps failing."""

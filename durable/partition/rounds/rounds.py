@@ -26,6 +26,7 @@ from durable.partition.pull.feed_cache import FeedCache
 from durable.partition.pull.pages import Stores
 from durable.partition.pull.pull import REPLY_COPIES
 from durable.partition.rounds.pull_half import PullHalf, PullParts, Round, RoundResult, unknown_to
+from durable.partition.rounds.view_fence import ViewFence
 from durable.partition.usage.client_ids import ClientCap
 from durable.protocol.envelope import END, encode_frame, opening
 from durable.protocol.errors import SyncError, invalid
@@ -64,7 +65,18 @@ class Rounds:
         self._queue = queue
         self._clients = clients
         self._client_cap = client_cap
-        self._pull_parts = PullParts(app, ledger, resolver, clients, feeds, stores, failures, positions, on_new_views)
+        self._pull_parts = PullParts(
+            app,
+            ledger,
+            resolver,
+            clients,
+            feeds,
+            stores,
+            failures,
+            positions,
+            ViewFence(ledger, queue, clients),
+            on_new_views,
+        )
         self._open = Counted(app.limits.open_rounds, "the partition has too many requests in flight")
 
     async def run(
