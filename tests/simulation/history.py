@@ -143,6 +143,8 @@ class History:
         if model.broken_invariant(state := {**self.state, "tasks": rows}):
             return False
         self.state = state
+        if row:
+            self.homes["tasks", row_id].add(row[1][1])
         return True
 
     def delivered(self, commit_id, payload):
