@@ -23,6 +23,14 @@ _checked = {}
 """For each shared server, the statements whose plans have been looked at."""
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The modules that install come first and the quick ones last, so that both processes end together."""
+    installing = {item.path for item in items if item.get_closest_marker("install")}
+    long = {item.path for item in items if not item.get_closest_marker("quick")}
+    items.sort(key=lambda item: (item.path not in installing, item.path not in long))
+
+
 def lacking(what):
     """Skips the test, except in CI, where a skip would go unseen."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
