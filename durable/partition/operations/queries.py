@@ -68,7 +68,7 @@ class Queries:
         self._gate = gate
         self._flights: SingleFlight[_Result] = SingleFlight(host)
         self._shared: dict[_Asked, _Result] = {}
-        self._shared_at = "", 0
+        self._shared_at = 0, "", 0
         self._shared_bytes = 0
         self._record_size = account.cache(self.stop_sharing)
 
@@ -134,7 +134,8 @@ class Queries:
         raise Unavailable("the actor's access kept changing")
 
     async def _read_once(self, actor: str, asked: _Asked) -> _Result:
-        at = self._ledger.epoch, self._ledger.announced
+        # A watch may have been sent a commit whose write is still on its way, and must not go back from there.
+        at = self._ledger.generation, self._ledger.epoch, self._ledger.seen
         if at != self._shared_at:
             self.stop_sharing()
             self._shared_at = at

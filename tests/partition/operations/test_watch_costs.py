@@ -8,6 +8,7 @@ import pytest
 
 from durable import App, Identity, RateCap, rpc
 from durable.protocol import operations
+from durable.protocol.operations import Watch
 from durable.testing import delete
 from durable.testing.fakes import MemorySocket
 from durable.testing.faults import POINTS
@@ -96,6 +97,31 @@ def test_equal_watches_share_a_run_across_sockets_and_actors(in_process):
     assert [each.snapshots() for each in same] == [[["a"]] * 16 + [[]]] * 10 and other.snapshots() == [["a", "b"]]
     assert calls_of(world, writer, task("c")) == 3
     assert same[-1].snapshots()[0] == ["a", "c"]
+
+
+def test_a_shared_run_is_not_older_than_a_commit_that_a_read_has_shown(in_process):
+    world = in_process(make())
+    writer, parts, batch, seen = world.device(), world.partition.parts, world.database.batch, []
+    writer.commit(task("a"))
+    identity = Identity("bob", "tenant", {"project_id": ["p"]})
+
+    async def snapshot(*, is_first):
+        fields = await parts.watches._queries.snapshot(
+            identity, Watch(revision=1, watch_id="w", client_id="bob", operation_id="some"), None, new_client=is_first
+        )
+        seen.append(fields["maxCommitSeq"])
+
+    async def slow_to_answer(statements):
+        results = await batch(statements)
+        if any(POINTS["write"] in each.sql for each in statements):
+            await snapshot(is_first=True)
+            await snapshot(is_first=False)
+        return results
+
+    world.run(snapshot(is_first=False))
+    with patch.object(world.database, "batch", slow_to_answer):
+        writer.commit(task("b"))
+    assert seen == [1, 2, 2]
 
 
 def test_a_rerun_past_the_rate_cap_comes_later(in_process):

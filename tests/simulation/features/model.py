@@ -98,9 +98,11 @@ class Model:
         is_known = any(found == {row_id: show(doc) for row_id, doc in docs.items()} for docs in shown)
         require(is_known, "scopes", actor, "got", found, "under", grants)
 
-    def check_result(self, actor, rows, seq, since):
+    def check_result(self, actor, rows, seq, since, *, is_shared=False):
         """For a query or a snapshot, which says at which commit it was read."""
-        require(len(self.states) - len(self.states.since(since)) <= seq < len(self.states), "queries", "read at", seq)
+        # A run that watches share may be from before a commit that has landed, and of which the object is yet to hear.
+        possible = self.states.since(since - LATE_MS if is_shared else since)
+        require(len(self.states) - len(possible) <= seq < len(self.states), "queries", "read at", seq)
         expected = [within(self.states[seq][1], grant) for grant in self.grants[actor].since(since)]
         found = [(row["id"], row["title"]) for row in rows]
         is_right = any(found == sorted((row_id, doc.title) for row_id, doc in docs.items()) for docs in expected)

@@ -168,7 +168,7 @@ class Watcher(Caller):
         if message["kind"] != "snapshot":
             return require(message["retryable"], "passing faults", "a watch got", message)
         require(message["maxCommitSeq"] >= socket.seq, "watches", "a snapshot went back to", message["maxCommitSeq"])
-        self.model.check_result(self.actor, message["rows"], message["maxCommitSeq"], socket.opened_at)
+        self.model.check_result(self.actor, message["rows"], message["maxCommitSeq"], socket.opened_at, is_shared=True)
         socket.seq, self.rows = message["maxCommitSeq"], {row["id"]: row["title"] for row in message["rows"]}
         return self.chance.count("watch.snapshot", self.actor, socket.seq)
 
