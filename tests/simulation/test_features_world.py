@@ -31,7 +31,7 @@ def simulate(seed):
 
 
 def test_the_quick_seeds_use_every_feature():
-    tally = sum(map(simulate, range(25)), Counter())
+    tally = sum(map(simulate, range(40)), Counter())
     assert [event for event in MUST_OCCUR if not tally[event]] == []
 
 
@@ -98,7 +98,7 @@ def the_operator_is_shown_one_row(patch):
     patch.setattr(lookups, "page", lambda sql, lookup, after, limit, row_bytes: page(sql, lookup, after, 1, row_bytes))
 
 
-LAST_CAUGHT_BY = {downloads_ignore_scopes: 142, a_lease_grants_everything: 74, the_operator_is_shown_one_row: 45}
+LAST_CAUGHT_BY = {downloads_ignore_scopes: 142, a_lease_grants_everything: 165, the_operator_is_shown_one_row: 45}
 """It spares the search for a rare fault, until the workload changes."""
 
 

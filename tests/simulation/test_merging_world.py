@@ -85,7 +85,7 @@ def the_python_client_sends_no_bases(patch):
         (earlier_writes_of_a_request_are_ignored, 10),
         (deleted_rows_come_back, 0),
         (pages_are_ignored, 0),
-        (rejections_are_forgotten, 72),
+        (rejections_are_forgotten, 124),
         (a_replay_leaves_the_guess, 19),
         (the_python_client_sends_no_bases, 0),
     ],
