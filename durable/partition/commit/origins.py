@@ -67,11 +67,10 @@ class Origins:
             return Position()
         if head.rotated and self._reloading and self.position.earliest is None:
             return Position(unsure=0)
-        had = self.cursor
         is_echoed = any(seq is not None and is_replay and seq <= self.cursor for seq, is_replay in answers)
         is_unsure = is_echoed or (self.has_stale_write and any(seq is None for seq, _ in answers))
         has_replay = self.has_stale_write and any(is_replay for _, is_replay in answers)
-        return Position(unsure=had if is_unsure else None, replayed=had if has_replay else None)
+        return Position(unsure=self.cursor if is_unsure else None, replayed=self.cursor if has_replay else None)
 
     def checkpoint(self) -> Callable[[], None]:
         """Returns what takes back all that an attempt notes from now on, since that may rest on a wrong guess."""
