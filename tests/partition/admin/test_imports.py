@@ -210,6 +210,7 @@ def test_a_table_that_a_migration_has_added_is_replaced_too(make_case, operated)
 def test_rows_that_refer_by_another_key_stop_an_import(make_case, operated):
     case = make_case("small")
     sql = partial(operated.sql, database=case.home)
+    sql('DELETE FROM "select"')  # The key below spans partitions, and earlier tests have left theirs.
     case.create("TABLE", '(id TEXT REFERENCES "select" (_sync_row_id) ON DELETE CASCADE)')
     sql('CREATE UNIQUE INDEX own_key ON "select" (_sync_row_id)')
     case.dropped.append("DROP INDEX own_key")
