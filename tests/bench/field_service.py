@@ -24,7 +24,7 @@ Step = Callable[[], Callable[[], object]]
 """Prepares one request, and gives what sends it and returns its outcome."""
 
 
-class _Company:
+class Company:
     """A dispatcher and a technician, who both follow the orders and the parts."""
 
     def __init__(self, server: Server) -> None:
@@ -90,7 +90,7 @@ class _Company:
 
 def measure(latency_ms: float, times: int) -> Iterator[dict[str, object]]:
     with Server(FOLDER, d1_latency_ms=latency_ms) as server:
-        company = _Company(server)
+        company = Company(server)
         steps: dict[str, Step] = {
             "a technician comments": company.comment,
             "a technician's edit merges with the office's": company.merged_edit,

@@ -56,7 +56,10 @@ class Attempt:
         read = self.guess.read if self.guess else await read_group(app, ledger, clients, plan, memory)
         if not self.guess:
             guesser.compare(read)
-        staged = await stage_group(app, host, bindings, quotas, ledger.store.partition, read, room())
+        try:
+            staged = await stage_group(app, host, bindings, quotas, ledger.store.partition, read, room())
+        finally:
+            read.cache.recall = None  # Or it and the guess would keep each other, and the requests' bodies.
         unproven = await self._guards(self.guess, staged) if self.guess else []
         self.staged = staged
         before_write(staged)

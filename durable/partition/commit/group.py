@@ -63,9 +63,8 @@ async def stage_group(
 ) -> StagedGroup:
     """`room` has the bytes that each request's reply may still take. Raises Superseded, WrongGuess or Outgrown."""
     blobs = BlobChecks(bindings.bucket, partition, read.cache)
-    is_guessed = read.cache.recall is not None
     workspace = Workspace(
-        app, host, StagedState(read.cache), blobs, bindings.yjs, quotas, {}, read.versions, is_guessed
+        app, host, StagedState(read.cache), blobs, bindings.yjs, quotas, {}, read.versions, read.is_guessed
     )
     return await _Group(workspace, read, room).run()
 

@@ -34,7 +34,7 @@ class Guess:
     """For one attempt. It fills the group's cache as the read would, and notes what that rests on."""
 
     def __init__(self, plan: GroupPlan, cache: ReadCache, recent: RecentRows, doubted: Container[Kind]) -> None:
-        self.read = GroupRead(cache.reader.head, plan.proposals, {}, {}, cache, RowVersions(cache))
+        self.read = GroupRead(cache.reader.head, plan.proposals, {}, {}, cache, RowVersions(cache), is_guessed=True)
         self.kinds: set[Kind] = set()
         self._plan = plan
         self._recent = recent

@@ -38,6 +38,7 @@ class GroupRead(NamedTuple):
     """The stored ones. None for one that makes no sense."""
     cache: ReadCache
     versions: RowVersions
+    is_guessed: bool = False
 
 
 async def read_group(app: App, ledger: Ledger, records: Clients, plan: GroupPlan, memory: WorkMemory) -> GroupRead:
