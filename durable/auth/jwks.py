@@ -115,8 +115,7 @@ class Signed(NamedTuple):
 
     @classmethod
     def of(cls, token: str, algorithms: Collection[str]) -> "Signed":
-        with tokens.reading(token):
-            parts = jwt.api_jws.decode_complete(token, options={"verify_signature": False})
+        parts = tokens.read(token, jwt.api_jws.decode_complete, options={"verify_signature": False})
         if not any(parts["header"].get("alg") == name for name in algorithms) or "crit" in parts["header"]:
             advice = f"The argument algorithms of jwks() can allow {', '.join(KEY_KINDS)}"
             raise tokens.refusal(f"the token's algorithm is not {' or '.join(algorithms)}", advice)
@@ -128,5 +127,4 @@ class Signed(NamedTuple):
 
     def claims(self) -> dict[str, Any]:
         """Only once the signature holds."""
-        with tokens.reading(self.token):
-            return jwt.decode(self.token, options={"verify_signature": False})
+        return tokens.read(self.token, jwt.decode, options={"verify_signature": False})

@@ -2,8 +2,7 @@
 
 import base64
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jwt
@@ -54,13 +53,15 @@ def leeway_ms(seconds: float) -> int:
     return int(seconds * 1000)
 
 
-@contextmanager
-def reading(token: str) -> Iterator[None]:
-    """Around PyJWT's work on a token. Raises ValueError for whatever is wrong with it."""
+def read(token: str, decode: Callable[..., dict[str, Any]], **options: Any) -> dict[str, Any]:
+    """Calls one of PyJWT's decoders. Raises ValueError for whatever is wrong with the token.
+
+    A context manager that changes the error would leave each refused request for the collector.
+    """
     if len(token) > MAX_TOKEN_LENGTH or not token.isascii():
         raise ValueError("the token is too long or not ASCII")
     try:
-        yield
+        return decode(token, **options)
     except jwt.InvalidSignatureError:
         raise ValueError("the token's signature is wrong") from None
     except jwt.PyJWTError as error:
@@ -76,8 +77,7 @@ def verify(token: str, secret: str) -> dict[str, Any]:
 
     `identity_of` checks the times, since PyJWT would read Python's clock, which is wrong in a Worker.
     """
-    with reading(token):
-        parts = _HS256.decode_complete(token, secret, ["HS256"])
+    parts = read(token, _HS256.decode_complete, key=secret, algorithms=["HS256"])
     claims = jsontext.parse(parts["payload"].decode())
     if not isinstance(claims, dict) or "crit" in parts["header"]:
         raise ValueError("the token is not a plain JWT")

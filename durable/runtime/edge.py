@@ -92,16 +92,20 @@ class Edge:
             except Relayed as error:
                 response, outcome = interop.respond_error(error, cors), "ok"
             except Exception as error:
-                if not isinstance(error, SyncError):
-                    log_error("edge.failed", error)
-                failure = error if isinstance(error, SyncError) else retry_later()
-                allow = {"allow": ", ".join(self._routes.get(route, ()))} if failure.status == 405 else {}
-                response, outcome = interop.respond_error(failure, cors | allow), failure.code
+                response, outcome = self._refuse(error, route, cors)
                 await web.discard_body(raw)
             # The object logs what it has served.
             if not span.fields.pop("forwarded", False) or outcome != "ok":
                 emit("request", outcome=outcome, route=route, status=response.status, **span.fields, **span.cost())
             return response
+
+    def _refuse(self, error: Exception, route: str, cors: dict[str, str]) -> tuple[Any, str]:
+        """The response and its code. In `fetch`, a name for the error would keep the request until a collection."""
+        if not isinstance(error, SyncError):
+            log_error("edge.failed", error)
+        failure = error if isinstance(error, SyncError) else retry_later()
+        allow = {"allow": ", ".join(self._routes.get(route, ()))} if failure.status == 405 else {}
+        return interop.respond_error(failure, cors | allow), failure.code
 
     def _route(self, url: str) -> tuple[str, str]:
         """The route, or nothing, and what the path is about."""
