@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from pyodide.ffi import create_proxy
+from pyodide.ffi import create_once_callable
 
 from durable.runtime import interop
 
@@ -19,20 +19,27 @@ class Timers:
 
     def call_later(self, ms: int, callback: Callable[[], None]) -> Callable[[], None]:
         # asyncio's timers cannot be cleared, and a pending one keeps the object awake and billed.
-        live = True
+        is_due, is_over = False, False
 
         def cancel() -> None:
-            nonlocal live
-            if live:
-                live = False
-                self.pending -= 1
+            nonlocal is_over
+            if not is_over and not is_due:
                 interop.builtin("clearTimeout")(timer)
-                proxy.destroy()
+                once.destroy()
+            self.pending -= not is_over
+            is_over = True
+
+        def run() -> None:
+            if not is_over:
+                cancel()
+                callback()
 
         def fire() -> None:
-            asyncio.get_event_loop().call_soon(lambda: (cancel(), callback()) if live else None)  # type: ignore[func-returns-value]
+            nonlocal is_due
+            is_due = True
+            asyncio.get_event_loop().call_soon(run)
 
-        proxy = create_proxy(fire)
+        once = create_once_callable(fire)  # Each request's body has a timer, and a proxy costs three times as much.
         self.pending += 1
-        timer = interop.builtin("setTimeout")(proxy, max(ms, 1))
+        timer = interop.builtin("setTimeout")(once, max(ms, 1))
         return cancel
