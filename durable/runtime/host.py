@@ -82,7 +82,10 @@ class ObjectHost(Timers):
         return HibernatingSocket(socket)
 
     def id_of(self, socket: Any) -> str:
-        return str(self._state.getTags(socket)[0])
+        """Kept on the socket until it hibernates, since each message needs it."""
+        if (socket_id := getattr(socket, "durableId", None)) is None:
+            socket.durableId = socket_id = self._state.getTags(socket)[0]
+        return str(socket_id)
 
     def sockets(self) -> list[tuple[str, Socket]]:
         return [(self.id_of(socket), HibernatingSocket(socket)) for socket in self._state.getWebSockets()]
