@@ -12,6 +12,8 @@ from durable.storage.rows import RowSql, StoredRow
 
 LIST_BYTES = 1_900_000
 """What one D1 value holds. Escapes and long keys can take a list past it, and D1 then refuses the read."""
+_decode = msgspec.json.Decoder(float_hook=float).decode
+"""SQLite writes an infinity as a number that is out of range."""
 
 
 class Rows(NamedTuple):
@@ -44,7 +46,7 @@ def most_row_bytes(sql: RowSql, rows: int, list_bytes: int) -> int:
 
 def parse(sql: RowSql, record: Record) -> Rows | list[StoredRow]:
     """Stored rows if any lacks a long value, or has its values in a payload."""
-    *lists, versions = map(msgspec.json.decode, record)
+    *lists, versions = map(_decode, record)
     lists = [_converted(each, column.kind.item_parser()) for column, each in zip(sql.columns, lists, strict=True)]
     if sql.table.payload_only or any(int in map(type, lists[at]) for at in sql.long_positions):
         return list(map(sql.parse, zip(*lists, versions, strict=True)))

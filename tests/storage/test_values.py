@@ -102,6 +102,17 @@ def test_a_stray_blob_in_a_row_that_is_not_sent_does_no_harm(labs, partition):
     labs.sql("DELETE FROM items WHERE _sync_partition = ?", partition)
 
 
+@pytest.mark.parametrize("value", ["2.5", "9e999", "-9e999"])
+def test_a_bootstrap_takes_any_other_number_for_true(in_process, value):
+    world = in_process(example_app)
+    device = world.device()
+    device.commit(task("a"), task("b"))
+    world.sql(f"UPDATE tasks SET done = {value} WHERE id = 'b'")
+    device.subscribe(tasks, project_id="p")
+    device.sync()
+    assert {name: row.done for name, row in device.rows(tasks).items()} == {"a": False, "b": True}
+
+
 def test_odd_text_works_as_a_scope_a_client_id_and_a_partition(labs, partition):
     values = EDGES["text"][1:]
     for text in values:
