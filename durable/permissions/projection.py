@@ -1,11 +1,10 @@
 """The one way from a stored row to what a reader gets: its schema version's columns, with null in the hidden ones."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from durable.permissions.sight import Scopes, Sight
 from durable.protocol.binary import Buffer
-from durable.protocol.rows import Values
+from durable.protocol.rows import Columns, Values, transposed
 from durable.schema.table import Table
 
 
@@ -27,8 +26,10 @@ class Projection:
             stored = without(stored, self.sight.hidden(self._table.scopes_of(stored)))
         return self._layout.narrow(stored)
 
-    def many(self, stored: Sequence[Values]) -> Sequence[Values]:
-        return list(map(self.values, stored)) if self.sight.columns or not self._layout.is_newest else stored
+    def many(self, stored: Columns) -> Columns:
+        if not self.sight.columns and self._layout.is_newest:
+            return stored
+        return transposed(map(self.values, zip(*stored, strict=True)))
 
     def encode(self, stored: Values) -> bytes:
         return self.codec.encode(self.values(stored))

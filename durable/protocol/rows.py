@@ -1,7 +1,7 @@
 """The positional row codec (§2.4)."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
 
@@ -16,6 +16,8 @@ COLUMN_TYPES: tuple[ColumnType, ...] = ("string", "integer", "float", "boolean",
 
 Value = str | int | float | bool | bytes | None
 Values = tuple[Value, ...]
+Columns = Sequence[Sequence[Value]]
+"""Many rows, as each column's values. With no rows there may be no columns."""
 
 
 class WireColumn(msgspec.Struct, frozen=True):
@@ -83,22 +85,20 @@ class RowCodec:
         parts[0] = nulls.to_bytes(self._bitmap_size, "little")
         return b"".join(parts)
 
-    def encode_many(self, rows: Sequence[Values], prefixes: Iterable[bytes]) -> list[bytes]:
+    def encode_many(self, columns: Columns, prefixes: Iterable[bytes]) -> list[bytes]:
         """Each row after its prefix. It goes a column at a time, which leaves most of the loops to the interpreter."""
         parts: list[Iterable[bytes]] = []
-        nulls, always_null = [0] * len(rows), 0
-        for (bit, write), column, values in zip(
-            self._writers, self.columns, zip(*rows, strict=True), strict=bool(rows)
-        ):
+        nulls, always_null = [0] * len(columns[0] if columns else ()), 0
+        for (bit, write), column, values in zip(self._writers, self.columns, columns, strict=bool(columns)):
             if (absent := values.count(None)) and not column.nullable:
                 raise ValueError("null in a column that is not nullable")
-            if absent == len(rows):
+            if absent == len(values):
                 always_null |= bit
             elif absent:
                 nulls = [known | bit if value is None else known for known, value in zip(nulls, values, strict=True)]
                 parts.append([b"" if value is None else write(value) for value in values])
             elif write is binary.text:
-                encoded = list(map(str.encode, values))
+                encoded = list(map(str.encode, cast(Sequence[str], values)))
                 parts += written_once(binary.u32, list(map(len, encoded))), encoded
             else:
                 parts.append(
@@ -106,6 +106,10 @@ class RowCodec:
                 )
         bitmaps = written_once(lambda bits: (bits | always_null).to_bytes(self._bitmap_size, "little"), nulls)
         return list(map(b"".join, zip(prefixes, bitmaps, *parts, strict=True)))
+
+
+def transposed(rows: Iterable[Values]) -> Columns:
+    return list(zip(*rows, strict=True))
 
 
 def written_once(write: Callable[[Any], bytes], values: Sequence[Any]) -> Iterable[bytes]:

@@ -9,7 +9,7 @@ import msgspec
 from durable.protocol import binary
 from durable.protocol.binary import Buffer, Reader
 from durable.protocol.errors import invalid
-from durable.protocol.rows import COLUMN_TYPES, RowCodec, Values, WireColumn, written_once
+from durable.protocol.rows import COLUMN_TYPES, Columns, RowCodec, Values, WireColumn, written_once
 
 _OPENING = b"SSG2\x01\x00\x00\x00"  # magic, format version 1, no flags
 BLOCK_ROWS = 1000
@@ -30,8 +30,8 @@ def record(codec: RowCodec, version: int, values: Values) -> bytes:
     return binary.i64(version) + codec.encode(values)
 
 
-def records(codec: RowCodec, versions: Sequence[int], rows: Sequence[Values]) -> list[bytes]:
-    return codec.encode_many(rows, written_once(binary.i64, versions))
+def records(codec: RowCodec, versions: Sequence[int], columns: Columns) -> list[bytes]:
+    return codec.encode_many(columns, written_once(binary.i64, versions))
 
 
 def into_blocks(records: list[bytes]) -> Iterator[list[bytes]]:

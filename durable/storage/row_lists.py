@@ -1,11 +1,12 @@
 """Many rows of a table in one record, as a JSON list for each column. No step then makes an object for each row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
 
-from durable.protocol.rows import Values
+from durable.protocol.rows import Columns, Values, transposed
 from durable.schema.types import Convert
 from durable.storage.database import Record, Statement
 from durable.storage.rows import RowSql, StoredRow
@@ -17,15 +18,24 @@ _decode = msgspec.json.Decoder(float_hook=float).decode
 
 
 class Rows(NamedTuple):
-    """Whole rows, their versions, and the keys that they are stored under."""
+    """Whole rows by column, their versions, and the keys that they are stored under."""
 
-    values: Sequence[Values]
+    columns: Columns
     versions: Sequence[int]
     row_ids: Sequence[str]
 
     @classmethod
     def of(cls, rows: Sequence[StoredRow]) -> "Rows":
-        return cls([row.values for row in rows], [row.version for row in rows], [row.row_id for row in rows])
+        columns = transposed(row.values for row in rows)
+        return cls(columns, [row.version for row in rows], [row.row_id for row in rows])
+
+    def first(self, count: int) -> "Rows":
+        return Rows([each[:count] for each in self.columns], self.versions[:count], self.row_ids[:count])
+
+    def where(self, holds: Callable[[Values], bool]) -> "Rows":
+        kept = list(map(holds, zip(*self.columns, strict=True)))
+        columns = [list(compress(each, kept)) for each in self.columns]
+        return Rows(columns, list(compress(self.versions, kept)), list(compress(self.row_ids, kept)))
 
 
 def as_lists(sql: RowSql, rows: Statement) -> Statement:
@@ -52,7 +62,7 @@ def parse(sql: RowSql, record: Record) -> Rows | list[StoredRow]:
         return list(map(sql.parse, zip(*lists, versions, strict=True)))
     row_ids = lists[sql.key_at]
     lists = [_converted(each, column.kind.parser()) for column, each in zip(sql.table.columns, lists, strict=False)]
-    return Rows(list(zip(*lists, strict=True)), versions, row_ids)
+    return Rows(lists, versions, row_ids)
 
 
 def _converted(items: list[Any], convert: Convert | None) -> list[Any]:

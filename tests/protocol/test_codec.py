@@ -15,7 +15,7 @@ from durable.protocol.details import encode_details
 from durable.protocol.envelope import decode_message, encode_message
 from durable.protocol.errors import SyncError
 from durable.protocol.frame import UnknownFrame
-from durable.protocol.rows import RowCodec, WireColumn
+from durable.protocol.rows import RowCodec, WireColumn, transposed
 from durable.protocol.scopes import as_sets, canonical_json, effective_scopes
 from durable.protocol.segments import RowsSegment, decode_segment, encode_segment
 from simulation.decoders import DECODERS
@@ -99,7 +99,7 @@ def test_rows_round_trip(cells):
 def test_many_rows_encode_as_each_does_alone(data, kinds):
     codec = RowCodec([WireColumn(str(at), kind, True) for at, kind in enumerate(kinds)])
     rows = data.draw(st.lists(st.tuples(*(st.none() | VALUES[kind] for kind in kinds)), max_size=3))
-    assert codec.encode_many(rows, [b"!"] * len(rows)) == [b"!" + codec.encode(row) for row in rows]
+    assert codec.encode_many(transposed(rows), [b"!"] * len(rows)) == [b"!" + codec.encode(row) for row in rows]
 
 
 @settings(max_examples=500)

@@ -1,7 +1,6 @@
 """Writing a SQLite image (§5.3)."""
 
 import sqlite3
-from operator import add
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -52,13 +51,13 @@ class ImageFile:
 
     def add(self, rows: Rows) -> None:
         """A row that moved to another scope value during the walk may come twice."""
-        shown = self._feed.projection.many(rows.values)
+        shown = self._feed.projection.many(rows.columns)
         if not self.rows:
             # Without a rowid the key needs no index, but a row of over a quarter page gets a second page to itself.
-            are_short = max(map(len, map(msgspec.msgpack.encode, shown)), default=0) < _PAGE_BYTES // 8
-            self._database.execute(self._create + " WITHOUT ROWID" * are_short)
-        self.rows += len(shown)
-        self._database.executemany(self._insert, map(add, shown, zip(rows.versions, strict=True)))
+            sizes = map(len, map(msgspec.msgpack.encode, zip(*shown, strict=True)))
+            self._database.execute(self._create + " WITHOUT ROWID" * (max(sizes, default=0) < _PAGE_BYTES // 8))
+        self.rows += len(rows.versions)
+        self._database.executemany(self._insert, zip(*shown, rows.versions, strict=True))
 
     def finish(self, pin: int) -> bytes:
         database, feed = self._database, self._feed

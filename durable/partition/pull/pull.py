@@ -163,8 +163,8 @@ class Pull:
                 break
             rows = await snapshot.next_rows(self._memory, least, pager.most_rows - len(records), self._room)
             fresh = snapshot.records(rows, self._room)
-            ends = slice(pager.page_rows - 1 - len(records) % pager.page_rows, len(fresh), pager.page_rows)
-            starts += map(snapshot.position_of, rows.values[ends], rows.row_ids[ends])
+            ends = range(pager.page_rows - 1 - len(records) % pager.page_rows, len(fresh), pager.page_rows)
+            starts += [snapshot.position_in(rows, at) for at in ends]
             records += fresh
             del rows
             self._room, self._sent_data = self._room - (size := sum(map(len, fresh))), True

@@ -5,7 +5,7 @@ pulled next, and bring every row to the same state whichever page it came in.
 """
 
 from bisect import bisect_left, bisect_right
-from itertools import accumulate, compress
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -107,8 +107,8 @@ class Snapshot:
             self.pin = self._reader.head.seq
         return self.pin
 
-    def position_of(self, values: Values, row_id: str) -> Position:
-        return render_key(values[self.feed.scope.position]), row_id
+    def position_in(self, rows: Rows, at: int) -> Position:
+        return render_key(rows.columns[self.feed.scope.position][at]), rows.row_ids[at]
 
     async def next_rows(self, memory: WorkMemory, least: int, most_rows: int, most_bytes: int) -> Rows:
         """One step of the walk, in at least `least` of memory. The caller is to let go of the rows at once.
@@ -129,8 +129,7 @@ class Snapshot:
                 stored = [row for row in stored if row.whole and self._shows(row.values)]
             rows = Rows.of(stored)
         elif may_differ:
-            shown = list(map(self._shows, rows.values))
-            rows = Rows._make(list(compress(each, shown)) for each in rows)
+            rows = rows.where(self._shows)
         memory.used = used
         return rows
 
@@ -143,21 +142,20 @@ class Snapshot:
         record, count = await self._read(self._values[start : start + VALUES_PER_READ], wanted, read_bytes)
         found, self.pin = row_lists.parse(self._sql, record), self.as_of
         if isinstance(found, Rows):
-            total, taken = len(found.values), min(count, len(found.values))
-            rows: Rows | list[StoredRow] = Rows(found.values[:taken], found.versions[:taken], found.row_ids[:taken])
-            last = list(zip(found.values[taken - 1 : taken], found.row_ids[taken - 1 : taken], strict=True))
+            total, taken = len(found.versions), min(count, len(found.versions))
+            rows: Rows | list[StoredRow] = found.first(taken)
             self._row_bytes = sum(map(len, record)) // max(total, 1)
         else:
             # Their long values are yet to be fetched, so those that would not fit are left for later.
             total, sizes = len(found), list(accumulate(map(_wire_bytes, found[:count])))
             rows = found[: min(max(1, bisect_left(sizes, most_bytes)), count)]
-            taken, last = len(rows), [(row.values, row.row_id) for row in rows[-1:]]
+            taken = len(rows)
             self._row_bytes = sum(map(_wire_bytes, rows[-10:])) // len(rows[-10:]) if rows else 1
         self._are_short = isinstance(found, Rows) and self._row_bytes <= SHORT_ROW_BYTES
         self.passed += taken
         self.filled = taken < min(count, total)
         if taken < total:
-            self.position = self.position_of(*last[0])
+            self.position = self.position_in(rows if isinstance(rows, Rows) else Rows.of(rows[-1:]), -1)
         elif start + VALUES_PER_READ < len(self._values):
             self.position = render_key(self._values[start + VALUES_PER_READ]), None
         else:
@@ -185,10 +183,10 @@ class Snapshot:
     def records(self, rows: Rows, most_bytes: int) -> list[bytes]:
         """Those of the last step's rows that fit, and at least one. The walk goes on after them."""
         projection = self.feed.projection
-        records = segments.records(projection.codec, rows.versions, projection.many(rows.values))
+        records = segments.records(projection.codec, rows.versions, projection.many(rows.columns))
         if len(records) > 1 and sum(map(len, records)) > most_bytes:
             del records[max(1, bisect_right(list(accumulate(map(len, records))), most_bytes)) :]
-            self.position = self.position_of(rows.values[len(records) - 1], rows.row_ids[len(records) - 1])
+            self.position = self.position_in(rows, len(records) - 1)
             self.filled, self.finished = True, False
         if records:
             self._row_bytes = max(self._row_bytes, sum(map(len, records[-10:])) // len(records[-10:]))
