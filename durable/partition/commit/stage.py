@@ -19,6 +19,7 @@ from durable.partition.commit.column_merge import Clash, ColumnMerge, Merged
 from durable.partition.commit.costs import WRITE_COPIES
 from durable.partition.commit.earlier_values import earlier_values
 from durable.partition.commit.fill import Draft, Filling
+from durable.partition.commit.long_values import drop_old_values, fetch_old_values
 from durable.partition.commit.merging import Merging
 from durable.partition.commit.queued import QueuedCommit
 from durable.partition.commit.read import prefetch
@@ -37,11 +38,8 @@ from durable.storage import sizes
 from durable.storage.commits import Logged
 from durable.storage.database import WrongGuess
 from durable.storage.earlier import ToKeep
-from durable.storage.rows import LONG_VALUE_BYTES, READ_COPIES, ROW_OVERHEAD_BYTES, StoredRow
+from durable.storage.rows import LONG_VALUE_BYTES, ROW_OVERHEAD_BYTES, StoredRow
 from durable.storage.versions import Change
-
-FILL_BYTES = 1_500_000
-"""Long stored rows are fetched in steps of this size, since only then is it known what they take in memory."""
 
 
 class Workspace(NamedTuple):
@@ -160,7 +158,9 @@ class _Staging:
     async def _run(self) -> StagedCommit | Verdict:
         if self._push.rights is None:
             self._reject("sync.forbidden", "the actor's scopes could not be resolved")
-        await self._load_stored_rows()
+        if not await fetch_old_values(self._state, self._hooks, self._rights, self._writes, self._each_write()):
+            most = self._app.limits.replaced_bytes
+            self._reject("sync.invalid_request", f"the commit replaces more than {most} bytes of stored rows")
         if self._hooks.inheriting:
             await self._filling.load_parents()
         for write in self._each_write():
@@ -174,7 +174,9 @@ class _Staging:
         reactions, changed_actors = await self._validation.check_commit(self._state)
         earlier = earlier_values(self._staged, self._state.cache, self._push.undoes)
         if any(write.old and write.old.size > LONG_VALUE_BYTES for write in self._staged):
-            self._let_go_of_old_values()
+            self._validation.forget_operations()
+            self._deleted.clear()
+            drop_old_values(self._state.cache, self._staged)
 
         frame = self._changes.frame(self._seq, self._host.now(), self._push.identity.actor)
         entry = Logged.of(frame, self._app.schema.version, self._state.cache.reader.head.database_version)
@@ -187,18 +189,6 @@ class _Staging:
         added += sum([sizes.of_reaction(*each) for each in planned])
         about = self._released_blobs, self._handed_over, size, rows, added, self._filling.numbers, self._merge.changes
         return StagedCommit(self._key, entry, self._staged, reactions, changed_actors, *about, earlier)
-
-    def _let_go_of_old_values(self) -> None:
-        """The hooks have seen them, and the batch is about to need their memory."""
-        cache = self._state.cache
-        self._validation.forget_operations()
-        self._deleted.clear()
-        for at, write in enumerate(self._staged):
-            sql, key = cache.reader.tables[write.table.name], (write.table.name, write.row_id)
-            old = write.old and sql.shortened(write.old)
-            if cache.rows.get(key) is write.old:
-                cache.rows[key] = old
-            self._staged[at] = write._replace(old=old, replaced=old)
 
     async def _stage(self, write: Write) -> None:
         table, is_own = write.table, write.cascaded_by is None
@@ -394,38 +384,6 @@ class _Staging:
                 self._reject("sync.constraint_violation", "another row has the same values in a unique index")
             if claim == "handed over":
                 self._handed_over.add(table.name)
-
-    async def _load_stored_rows(self) -> None:
-        """Fetches the long values that the group's read left out, for the rows whose old values matter."""
-        state, most = self._state, self._app.limits.replaced_bytes
-        rows = {index: row for index, write in enumerate(self._writes) if (row := self._lacks_values(write))}
-        if not rows:
-            return
-        total = sum({(self._writes[index].table, row.row_id): row.size for index, row in rows.items()}.values())
-        self._memory.expect(min(total, most) + READ_COPIES * min(total, FILL_BYTES))
-        wanted: dict[Table[Any], dict[str, None]] = {}
-        waiting, held_before = 0, state.cache.held_bytes
-        for write in self._each_write():
-            if row := self._lacks_values(write):
-                self._rights.check_scopes(write.table, row.values)
-                wanted.setdefault(write.table, {})[write.row_id] = None
-                waiting += row.size
-            if wanted and (waiting >= FILL_BYTES or write is self._writes[-1]):
-                while wanted:
-                    await state.fill(*wanted.popitem())
-                waiting = 0
-                if state.cache.held_bytes - held_before > most:
-                    self._memory.rule_out_shortage()
-                    self._reject("sync.invalid_request", f"the commit replaces more than {most} bytes of stored rows")
-
-    def _lacks_values(self, write: Write) -> StoredRow | None:
-        table, hooks = write.table, self._hooks
-        row = self._state.peek(table, write.row_id)
-        if row is None or not row.left_out:
-            return None
-        validated = hooks.commit_validators or table.name in hooks.row_validators
-        observed = hooks.planners or table.name in hooks.audits or write.base_version is not None
-        return row if write.payload is not None or validated or observed or table.blob_positions else None
 
     def _each_write(self) -> Iterator[Write]:
         for index, write in enumerate(self._writes):
