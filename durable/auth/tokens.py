@@ -1,6 +1,7 @@
 """HS256 JSON Web Tokens, and the claims that make an identity."""
 
 import base64
+import hmac
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -27,8 +28,9 @@ class _AnySecret(HMACAlgorithm):
         return key.encode() if key and isinstance(key, str) else super().prepare_key(key)
 
 
+_HMAC = _AnySecret(HMACAlgorithm.SHA256)
 _HS256 = jwt.PyJWS([])
-_HS256.register_algorithm("HS256", _AnySecret(HMACAlgorithm.SHA256))
+_HS256.register_algorithm("HS256", _HMAC)
 
 
 def to_base64url(data: bytes) -> str:
@@ -72,12 +74,22 @@ def sign(claims: Mapping[str, object], secret: str) -> str:
     return _HS256.encode(msgspec.json.encode(claims), secret, "HS256")
 
 
+def _decode_if_signed(token: str, secret: str) -> dict[str, Any]:
+    """PyJWT would first parse a stranger's token, a character at a time."""
+    signed, _, signature = token.rpartition(".")
+    if not hmac.compare_digest(
+        signature.rstrip("="), to_base64url(_HMAC.sign(signed.encode(), _HMAC.prepare_key(secret)))
+    ):
+        raise jwt.InvalidSignatureError
+    return _HS256.decode_complete(token, secret, ["HS256"])
+
+
 def verify(token: str, secret: str) -> dict[str, Any]:
     """The claims of a token that `secret` signed. Raises ValueError.
 
     `identity_of` checks the times, since PyJWT would read Python's clock, which is wrong in a Worker.
     """
-    parts = read(token, _HS256.decode_complete, key=secret, algorithms=["HS256"])
+    parts = read(token, _decode_if_signed, secret=secret)
     claims = jsontext.parse(parts["payload"].decode())
     if not isinstance(claims, dict) or "crit" in parts["header"]:
         raise ValueError("the token is not a plain JWT")

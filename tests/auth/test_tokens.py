@@ -30,6 +30,16 @@ def test_an_empty_secret_verifies_nothing():
         tokens.verify(signed_by_hand(""), "")
 
 
+@pytest.mark.parametrize("token", ["", "junk", "!.!.!", "e30.e30.", signed_by_hand("another" * 5)])
+def test_nothing_is_parsed_before_the_signature_holds(token):
+    with pytest.raises(ValueError, match="signature is wrong"):
+        tokens.verify(token, SECRETS[-1])
+
+
+def test_a_signature_may_be_padded():
+    assert tokens.verify(signed_by_hand(SECRETS[-1]) + "=", SECRETS[-1]) == {"sub": "ann"}
+
+
 def test_leeway_moves_both_ends_and_is_bounded():
     claims = {"sub": "ann", "partition": "acme", "nbf": 10, "exp": 20}
     assert [tokens.identity_of(claims, now, 2000).expires_at_ms for now in (8000, 21_999)] == [22_000] * 2
