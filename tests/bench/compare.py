@@ -84,5 +84,5 @@ def summarise(figure: Figure, samples: dict[str, list[Sample]], latency_ms: floa
     for other in others:
         if first in spreads and other in spreads and spreads[other].median:
             ratio = spreads[first].median / spreads[other].median
-            ratios[other] = Ratio(ratio, goal.is_met(ratio) if goal else None)
+            ratios[other] = Ratio(ratio, goal.is_met(ratio) if goal and other == others[0] else None)
     return Line(figure.name, figure.label, str(goal) if goal else None, spreads, ratios)

@@ -47,4 +47,4 @@ def _spread(spread: Spread | None) -> str:
 def _ratio(ratio: Ratio | None, goal: str | None) -> str:
     if ratio is None:
         return ""
-    return number(ratio.value) + (f" ({'meets' if ratio.met else 'MISSES'} {goal})" if goal else "")
+    return number(ratio.value) + (f" ({'meets' if ratio.met else 'MISSES'} {goal})" if ratio.met is not None else "")

@@ -88,9 +88,17 @@ def test_a_bootstrap_that_lacks_a_row_fails_the_run(target, rows, media_type):
 @pytest.mark.parametrize(("latency_ms", "verdict"), [(10, "20 (MISSES >= 45)"), (0, "20 (meets >= 3)"), (5, "20")])
 def test_the_table_has_medians_spreads_and_the_goal_for_its_latency(latency_ms, verdict):
     samples = {"ours": [{"rate": 1900.0}, {"rate": 150.0}, {"rate": 160.0}], "peer": [{"rate": 8.0}]}
+    samples["older"] = [{"rate": 80.0}]
     line = summarise(WORKS["http"].figures[0], samples, latency_ms)
     row = report.comparison(Result("http", "Writers", latency_ms, [line]), list(samples)).splitlines()[-1]
-    assert [cell.strip() for cell in row.strip("|").split("|")] == ["commits/s", "160 (150-1,900)", "8", verdict]
+    assert [cell.strip() for cell in row.strip("|").split("|")] == [
+        "commits/s",
+        "160 (150-1,900)",
+        "8",
+        "80",
+        verdict,
+        "2",
+    ]
 
 
 @pytest.mark.parametrize(

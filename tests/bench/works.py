@@ -12,7 +12,7 @@ DISTANT_MS = 10
 
 
 class Goal(NamedTuple):
-    """A bound on the first server's median over another's."""
+    """A bound on the first server's median over the second's."""
 
     bound: float
     at_least: bool = False
