@@ -376,6 +376,14 @@ def test_an_edit_of_a_deleted_row_is_refused_and_an_insert_is_not(shop, versions
     assert bob.delete().put(Part("1", "s", "again")).send() == OK * 2
 
 
+def test_nor_does_a_devices_own_delete_come_back_under_its_pending_edit(shop):
+    """Between the pages of a catch-up it shows the row again. The delete then takes the version from under its edit."""
+    (ann,) = shop.editors(1)
+    assert ann.delete().send() == OK
+    assert ([ann.device.commit(upsert(parts, Part("1", "s", "nut"), -1))], shop.row()) == (MISSING, None)
+    assert ann.put(Part("1", "s", "new")).send() == OK
+
+
 def test_nor_does_it_come_back_when_the_delete_arrived_under_the_edit(local):
     ann, bob = local.editors(2, versions=False)
     ann.delete().send()

@@ -82,10 +82,10 @@ class BaseFinder:
             return base.changed is not None and (newest is not None or base.version > 0)
         if self._follows_delete():
             return False
-        if newest is None or newest.client_id == self._client.id:
-            return (origin.version or 0) > 0 or (newest is None and bool(origin.version))
         if origin.version is not None:
             return True
+        if newest is None or newest.client_id == self._client.id:
+            return False
         earliest, heard = self._position.earliest, self._position.heard
         had = self.cursor if earliest is None else max(earliest, heard or 0)
         if had is None:
