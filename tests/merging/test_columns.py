@@ -186,6 +186,23 @@ def test_a_version_that_a_mend_brought_under_an_edit_is_distrusted_after_hiberna
     assert shop.row() == Part("1", "s", "nut")
 
 
+def test_anothers_later_count_that_a_mend_has_shown_is_not_added_again(local):
+    ann, bob = local.editors(2, versions=False)
+    for n in range(6):
+        local.owner.commit(Put(parts, Part(f"other {n}", "s")))
+    bob.device.pull = PullHeader(limit_commits=1)
+    assert bob.edit(name="nut").send(is_lost=True) + ann.add(-4).send() == OK * 2
+    assert bob.add(-20).send() == ["cached", "stock.negative"]
+    assert bob.shown() == Part("1", "s", "nut", stock=6)
+    assert (bob.edit(bin="b").send(), clashed(bob), local.row().stock) == (CONFLICT, ["stock"], 6)
+
+
+def test_a_rejected_count_that_an_applied_write_has_carried_is_not_guessed_at(local):
+    (ann,) = local.editors(1, versions=False)
+    assert ann.edit(name="nut", stock=-1).edit(bin="a2").send() == ["stock.negative", "applied"]
+    assert (ann.put(Part("1", "s", bin="b", stock=-1)).send(), clashed(ann)) == (CONFLICT, ["stock"])
+
+
 def test_a_count_that_a_mend_has_shown_is_not_added_again(local):
     ann, bob = local.editors(2, versions=False)
     assert bob.put(Part("other", "s")).add(-3).send() == OK * 2

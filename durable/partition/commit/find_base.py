@@ -186,7 +186,7 @@ class BaseFinder:
             if write is None:
                 raise BaseNotKept
             has_two_counts = any(write.pushed[at] != write.stored[at] for at in self._rules.counters)
-            if has_two_counts and self._may_have_early(write.record):
+            if (has_two_counts or newest.counted_seq > write.record.seq) and self._may_have_early(write.record):
                 return Found(write.pushed, write, False, False, True)
             return Found(write.pushed, write, False, knows_counters or self._origin.cursor is not None)
         if cursor is None and self._origin.is_reloading:
@@ -198,11 +198,13 @@ class BaseFinder:
         if not seen or seen.seq < newest.inserted_seq or newest.version - seen.version >= MAX_VERSIONS_BACK:
             raise BaseNotKept
         values = await rows.row(seen)
-        had_two_counts = is_paged and write and any(write.pushed[at] != values[at] for at in self._rules.counters)
-        knows_counters &= not had_two_counts
+        has_other_count = write is not None and any(write.pushed[at] != values[at] for at in self._rules.counters)
+        knows_counters &= not has_other_count
         may_hide_count = not knows_counters and seen.counted_seq > (earliest or 0)
         if write and 0 < len(changes(write.pushed)) < len(changes(values)):
-            if had_two_counts:  # It may have been shown the older count again, and made the same change to it.
+            if (
+                is_paged and has_other_count
+            ):  # It may have been shown the older count again, and made the same change to it.
                 return Found(write.pushed, write, False, False, True)
             values = write.pushed
         if may_hide_count and (changed := changes(values)):
