@@ -202,9 +202,8 @@ class BaseFinder:
         knows_counters &= not has_other_count
         may_hide_count = not knows_counters and seen.counted_seq > (earliest or 0)
         if write and 0 < len(changes(write.pushed)) < len(changes(values)):
-            if (
-                is_paged and has_other_count
-            ):  # It may have been shown the older count again, and made the same change to it.
+            # It may have been shown the older count again, and made the same change to it.
+            if is_paged and has_other_count:
                 return Found(write.pushed, write, False, False, True)
             values = write.pushed
         if may_hide_count and (changed := changes(values)):
