@@ -4,6 +4,9 @@ import re
 
 from durable.storage import query_planner
 
+_RECOUNT_PAGE = re.compile(r"LIMIT 1 OFFSET \?3\) AS following .* LIMIT \?3\)$|blob_id > \?3 AND blob_id <= \?4")
+"""A recount walks a partition in bounded steps. An alarm of an earlier test's partition can start one at any time."""
+
 
 def query_plans(server, checked=None):
     """The plan, on workerd's D1, of each statement that the kit has sent. `checked` is left out, and added to."""
@@ -27,6 +30,8 @@ def scanning_queries(server, checked=None):
             passing = ("VIRTUAL TABLE", "CONSTANT ROW", "(subquery-")
             return step.split()[1] not in named_here + aliases and not any(word in step for word in passing)
         if not step.startswith("SEARCH") or step.split()[1] in ("p", "_sync_partitions"):
+            return False
+        if "PRIMARY KEY (_sync_partition=? AND" in step and _RECOUNT_PAGE.search(sql):
             return False
         return "AUTOMATIC" in step or not re.search(
             r"\(rowid=\?|\(_sync_partition=\? AND ((seq|client_id|\w+_since|\w+_at)[<>]|[^<>]+=\?|<expr>=\?)", step
