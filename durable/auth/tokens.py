@@ -77,9 +77,8 @@ def sign(claims: Mapping[str, object], secret: str) -> str:
 def _decode_if_signed(token: str, secret: str) -> dict[str, Any]:
     """PyJWT would first parse a stranger's token, a character at a time."""
     signed, _, signature = token.rpartition(".")
-    if not hmac.compare_digest(
-        signature.rstrip("="), to_base64url(_HMAC.sign(signed.encode(), _HMAC.prepare_key(secret)))
-    ):
+    expected = to_base64url(_HMAC.sign(signed.encode(), _HMAC.prepare_key(secret)))
+    if not hmac.compare_digest(signature.rstrip("="), expected):
         raise jwt.InvalidSignatureError
     return _HS256.decode_complete(token, secret, ["HS256"])
 
