@@ -23,11 +23,13 @@ class Timers:
 
         def cancel() -> None:
             nonlocal is_over
-            if not is_over and not is_due:
+            if is_over:
+                return
+            is_over = True
+            self.pending -= 1
+            if not is_due:
                 interop.builtin("clearTimeout")(timer)
                 once.destroy()
-            self.pending -= not is_over
-            is_over = True
 
         def run() -> None:
             if not is_over:
